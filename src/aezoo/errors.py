@@ -1,0 +1,27 @@
+"""The errors that aezoo raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AezooError(ValueError):
+    """A mistake that the user can mend. The message names the thing, its place and the way out."""
+
+
+class Unsuitable(AezooError):
+    """A recipe cannot work on this data. The runner skips the pair and gives the reason."""
+
+
+class Diverged(AezooError):
+    """A fit produced numbers that are not finite."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow "no such name": the nearest known name, or else the choices."""
+    choices = sorted(known)
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(name.casefold(), by_folded, n=1):
+        return f'Did you mean "{by_folded[nearest[0]]}"?'
+    if not choices:
+        return "There are none."
+    return f"Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else ''}."

@@ -1,0 +1,16 @@
+"""The run store: JSON and npz only, so that reading it needs no JAX."""
+
+from aezoo.records.record import FORMAT, Curve, Measurement, Record, Task
+from aezoo.records.store import DEFAULT_STORE, DamagedRun, Store, current
+
+__all__ = [
+    "DEFAULT_STORE",
+    "FORMAT",
+    "Curve",
+    "DamagedRun",
+    "Measurement",
+    "Record",
+    "Store",
+    "Task",
+    "current",
+]

@@ -1,0 +1,103 @@
+"""What is kept of one run: one combination, fitted with one seed, measured under one condition.
+
+Beside the record lies `samples.npz`, from which intervals and figures are made. With n test rows,
+c classes and k examples, it holds whichever of these the combination's roles allow:
+
+    row:<metric>           (n,) values whose mean is that metric: accuracy, binary_accuracy,
+                           reconstruction_mse, reconstruction_bce, knn_accuracy, trustworthiness,
+                           and plugins' metrics that give a value for each row
+    labels, predictions    (n,) indices into `classes + unseen_classes`
+    class_residuals        (n, c) L2 distance from each class's reconstruction, over the row's norm
+    positions              (n, 2) the code, where it has two dimensions
+    cells, clusters        (n,) the 10 by 10 cell behind uniformity; the cluster behind cluster_ari
+    example_rows           (k,) test rows kept as examples, the classes taking turns
+    example_clean          (k, *sample) those rows, in prepared units
+    example_input          (k, *sample) the same as the model saw them, with any test noise
+    example_reconstructed  (k, *sample)
+    example_by_class       (up to k, c, *sample) each class's reconstruction of the first examples
+    mistake_rows           (m,) the test rows that were most confidently wrong, worst first
+    mistake_input          (m, *sample)
+
+Pictures are (height, width, channels) in [0, 1]; table rows are flat, named by `feature_names`.
+"""
+
+from collections.abc import Hashable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+Task = Literal["classify", "reconstruct", "embed"]
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Measurement(_Stored):
+    value: float
+    higher_is_better: bool
+    task: Task | None = None
+    """None for a cost: fit_seconds, predict_seconds, parameters."""
+
+
+class Curve(_Stored):
+    """The mean loss in each epoch of one call of the training loop."""
+
+    name: str
+    loss: list[float]
+    validation_loss: list[float] = []
+
+
+class Record(_Stored):
+    format: int = FORMAT
+    id: str
+    """The evaluation key, which also names the run's folder."""
+    configuration: str
+    """A digest of all that decides the result except the seed. Repeats share it."""
+
+    combination: str
+    variant: str = ""
+    dataset: str
+    source: str = ""
+    """Where the data was read from. Two sources may go by one dataset name."""
+    test_noise: float = 0.0
+    train_limit: int | None = None
+    """The train size that was asked for, if any."""
+    unknown: list[str] = []
+    seed: int
+
+    status: Literal["finished", "failed", "skipped"] = "finished"
+    reason: str = ""
+    tasks: list[Task] = []
+    """In the order classify, reconstruct, embed."""
+    metrics: dict[str, Measurement] = {}
+    curves: list[Curve] = []
+
+    data_hash: str
+    """Covers the training and test rows. Runs that share it share their test rows, in order."""
+    train_size: int
+    test_size: int
+    sample_kind: Literal["pictures", "table"] = "table"
+    feature_names: list[str] = []
+    classes: list[str] = []
+    unseen_classes: list[str] = []
+    """Labels of test rows that no training row had."""
+    uses_labels: bool = False
+
+    settings: dict[str, Any] = {}
+    stages: list[str] = []
+    """The keys of the fitted stages that this run rests on."""
+    versions: dict[str, str] = {}
+    hardware: dict[str, str] = {}
+    files: dict[str, str] = {}
+    """The SHA-256 of each other file in the run's folder."""
+    requested_at: float
+    """When a `run` last asked for this, in seconds since the epoch."""
+
+    @property
+    def subject(self) -> Hashable:
+        """What the user asked for, by name. A newer configuration of it supersedes an older."""
+        condition = (self.test_noise, self.train_limit, tuple(self.unknown))
+        return (self.combination, self.variant, self.dataset, self.source, condition)

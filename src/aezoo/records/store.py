@@ -1,0 +1,139 @@
+"""The folder that holds runs, fitted stages and checkpoints."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from aezoo.errors import AezooError
+from aezoo.files import PARTIAL, discard, folder_hashes, replacing, sha256
+from aezoo.progress import log
+from aezoo.records.record import FORMAT, Record
+
+DEFAULT_STORE = Path("aezoo-runs")
+
+_RECORD, _SAMPLES, _MODEL = "record.json", "samples.npz", "model.aezoo"
+
+
+class DamagedRun(AezooError):
+    """A stored run cannot be read. It costs nothing else: the next `run` redoes it."""
+
+
+class NewerRun(DamagedRun):
+    """A stored run is in a format that this release does not know."""
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    def folder(self, run_id: str) -> Path:
+        return self.root / "runs" / run_id
+
+    def model_file(self, record: Record) -> Path:
+        return self.folder(record.id) / _MODEL
+
+    def run_ids(self) -> list[str]:
+        folders = (self.root / "runs").glob("*/")
+        return sorted(folder.name for folder in folders if not folder.name.startswith(PARTIAL))
+
+    def record(self, run_id: str) -> Record:
+        path = self.folder(run_id) / _RECORD
+        with _reading(path):
+            fields = json.loads(path.read_bytes())
+            if fields["format"] > FORMAT:
+                raise NewerRun(f"{path} has format {fields['format']}; upgrade aezoo to read it.")
+            record = Record.model_validate(fields)
+            if record.id != run_id:
+                raise ValueError("it belongs to another run")
+        return record
+
+    def records(self) -> list[Record]:
+        """Every readable record. Each of the others is named in a warning."""
+        found = []
+        for run_id in self.run_ids():
+            try:
+                found.append(self.record(run_id))
+            except DamagedRun as error:
+                if self.folder(run_id).exists():  # or else another process has just removed it
+                    log.warning("%s", error)
+        return found
+
+    def samples(
+        self, record: Record, wanted: Callable[[str], bool] = lambda name: True
+    ) -> dict[str, np.ndarray]:
+        """The run's per-sample arrays whose names are `wanted`. See `aezoo.records.record`."""
+        path = self.folder(record.id) / _SAMPLES
+        with _reading(path), path.open("rb") as handle, np.load(handle) as arrays:
+            return {name: arrays[name] for name in arrays.files if wanted(name)}
+
+    def intact(self, run_id: str) -> Record | None:
+        """The run's record, if the run is there with every file as it was written."""
+        if not self.folder(run_id).exists():
+            return None
+        try:
+            record = self.record(run_id)
+            for name, expected in record.files.items():
+                with _reading(path := self.folder(run_id) / name):
+                    if sha256(path) != expected:
+                        raise ValueError("its checksum has changed")
+        except DamagedRun as error:
+            log.warning("%s", error)
+            return None
+        return record
+
+    def add(
+        self,
+        record: Record,
+        samples: Mapping[str, np.ndarray] | None = None,
+        save_model: Callable[[Path], None] | None = None,
+    ) -> Record:
+        """Store a run, whole or not at all. The caller holds the run's lock."""
+        with replacing(self.folder(record.id)) as folder:
+            folder.mkdir()
+            if samples:
+                np.savez_compressed(folder / _SAMPLES, allow_pickle=False, **samples)
+            if save_model:
+                save_model(folder / _MODEL)
+            record = record.model_copy(update={"files": folder_hashes(folder)})
+            (folder / _RECORD).write_bytes(record.model_dump_json(indent=1).encode())
+            discard(self.folder(record.id))
+        return record
+
+    def update(self, record: Record) -> None:
+        with replacing(self.folder(record.id) / _RECORD) as path:
+            path.write_bytes(record.model_dump_json(indent=1).encode())
+
+
+def current(records: Collection[Record]) -> list[Record]:
+    """The records that belong to the newest configuration of whatever they measure."""
+    newest: dict[Hashable, Record] = {}
+    for record in sorted(records, key=lambda record: record.requested_at):
+        newest[record.subject] = record
+    configurations = {record.configuration for record in newest.values()}
+    return [record for record in records if record.configuration in configurations]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DamagedRun:
+        raise
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        EOFError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        cause = str(getattr(error, "strerror", None) or error).splitlines()[0]
+        raise DamagedRun(f"{path} is damaged ({cause}). `aezoo run` will redo it.") from error
