@@ -1,0 +1,202 @@
+"""The leaderboard, and the forms in which it is printed."""
+
+import json
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from aezoo.ranking import tables
+from aezoo.ranking.boards import Board, Overall, Standing, make_boards, make_overall
+from aezoo.ranking.entries import Absence, Entry, grouped, pool, require, select, stored
+from aezoo.ranking.tables import NOTHING, Notes, Table, plural
+from aezoo.records import Record, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMATS = ("table", "json", "csv", "markdown")
+
+_FIRST_COLUMNS = ("combination", "variant", "dataset", "test_noise", "rank", "ranked_by")
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    boards: list[Board]
+    overall: list[Overall]
+    absences: list[Absence]
+
+    @classmethod
+    def of(
+        cls,
+        store: Store,
+        records: Sequence[Record] | None = None,
+        *,
+        metric: str | None = None,
+        datasets: Collection[str] = (),
+        combinations: Collection[str] = (),
+    ) -> "Leaderboard":
+        """Rank `records`, or else the store's current ones, by `metric` or each task's usual one."""
+        chosen = select(stored(store) if records is None else records, datasets, combinations)
+        entries, absences = pool(store, chosen)
+        if metric is not None and entries:
+            require("metric", [metric], {name for entry in entries for name in entry.estimates})
+        boards = make_boards(entries, metric)
+        ranked = {entry for board in boards for entry in board.entries}
+        absences += [
+            Absence(entry.arena, entry.name, "not measured", f"it has no {metric or 'score'}")
+            for entry in entries
+            if entry not in ranked
+        ]
+        return cls(boards, make_overall(boards), absences)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(dict.fromkeys(entry for board in self.boards for entry in board.entries))
+
+    def objects(self) -> list[dict[str, Any]]:
+        """The JSON list: each entry once, with its rank on the board of its first task."""
+        overall = {
+            (board, standing.name): standing.rank
+            for one in self.overall
+            for board in one.boards
+            for standing in one.standings
+        }
+        found: dict[Entry, dict[str, Any]] = {}
+        for board in self.boards:
+            for standing in board.standings:
+                if (entry := standing.entry) not in found:
+                    found[entry] = _object(board, standing, overall.get((board, entry.name)))
+        return list(found.values())
+
+    def frame(self) -> "pd.DataFrame":
+        """One row for each JSON object. A metric has a column, and `_low` and `_high` beside it."""
+        import pandas as pd
+
+        columns, rows = self._flat()
+        return pd.DataFrame(rows, columns=columns)
+
+    def render(self, format: str = "table", width: int = 80) -> str:
+        tables.require_format(format, FORMATS)
+        if format == "json":
+            return json.dumps(self.objects(), indent=2, allow_nan=False) + "\n"
+        if format == "csv":
+            return tables.as_csv(*self._flat())
+        parts: list[Table | Notes] = [*map(board_table, self.boards)]
+        parts += map(overall_table, self.overall)
+        if self.absences:
+            parts.append(Notes("Not ranked", self.absence_lines()))
+        parts.append(Notes("", self.legend()))
+        return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
+
+    def show(self, format: str = "table") -> None:
+        sys.stdout.write(self.render(format, tables.terminal_width()))
+
+    def legend(self) -> list[str]:
+        if not self.boards:
+            return ["No run has finished, so there is nothing to rank."]
+        lines = [
+            "Rank: 1 + the rows that are significantly better. Close rows share a rank.",
+            "Fit *: no other row is both quicker to fit and better.",
+        ]
+        if any(len(entry.records) == 1 for entry in self.entries):
+            lines.append("One run cannot show how a score varies with the seed: add --repeats 3.")
+        if any(entry.failures for entry in self.entries):
+            lines.append("Runs 2/3: a seed failed, so the row ranks below all that never failed.")
+        return lines
+
+    def absence_lines(self) -> list[str]:
+        lines = []
+        alike = grouped(self.absences, lambda one: (one.name, one.status, one.reason))
+        for (name, status, reason), absences in alike.items():
+            places = "; ".join(dict.fromkeys(one.arena.title for one in absences))
+            seeds = sorted({seed for one in absences for seed in one.seeds})
+            if status in ("failed", "damaged"):
+                status += f" (seed {', '.join(map(str, seeds))})"
+            lines.append(f"{name} on {places}: {status}{f': {reason}' if reason else ''}")
+        return lines
+
+    def _flat(self) -> tuple[list[str], list[dict[str, Any]]]:
+        rows = []
+        for fields in self.objects():
+            metrics = fields.pop("metrics")
+            for metric, parts in metrics.items():
+                # A plugin's metric may go by the name of one of our own columns.
+                column = f"metric_{metric}" if metric in fields else metric
+                for part, value in parts.items():
+                    fields[column if part == "mean" else f"{column}_{part}"] = value
+            rows.append(fields)
+        return list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)])), rows
+
+
+def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[str, Any]:
+    entry, record = standing.entry, standing.entry.record
+    metrics = {}
+    for name, estimate in entry.estimates.items():
+        metrics[name] = {"mean": estimate.mean}
+        if record.metrics[name].task and estimate.interval:
+            metrics[name] |= {"low": estimate.interval[0], "high": estimate.interval[1]}
+    return {
+        "combination": record.combination,
+        "variant": record.variant,
+        "dataset": record.dataset,
+        "test_noise": record.test_noise,
+        "unknown": list(record.unknown),
+        "train_size": record.train_size,
+        "test_size": record.test_size,
+        "repeats": len(entry.records),
+        "failed_repeats": entry.failures,
+        "rank": standing.rank,
+        "ranked_by": board.metric,
+        "task": board.task,
+        "overall_rank": overall_rank,
+        "pareto": standing.pareto,
+        "uses_labels": record.uses_labels,
+        "data_hash": record.data_hash,
+        "metrics": metrics,
+    }
+
+
+def board_table(board: Board) -> Table:
+    estimates = [entry.estimates[board.metric] for entry in board.entries]
+    format = tables.number_format(estimate.mean for estimate in estimates)
+    record = board.entries[0].record
+    caption = (
+        f"{board.metric}, {'higher' if board.higher_is_better else 'lower'} is better; "
+        f"{record.train_size:,} training and {plural(record.test_size, 'test row')}"
+    )
+    if any(estimate.influence is None for estimate in estimates):
+        caption += "; intervals from repeats alone, and single runs in plain order"
+    rows = []
+    for standing, estimate in zip(board.standings, estimates, strict=True):
+        entry, runs = standing.entry, len(standing.entry.records)
+        rows.append(
+            [
+                str(standing.rank),
+                entry.name,
+                f"{estimate.mean:{format}}",
+                tables.span(estimate.interval, format),
+                f"{runs}/{runs + entry.failures}" if entry.failures else str(runs),
+                tables.duration(entry.mean("fit_seconds")) + ("*" if standing.pareto else " "),
+                tables.count(entry.mean("parameters")),
+                "yes" if entry.record.uses_labels else "no",
+            ]
+        )
+    header = ["Rank", "Combination", "Mean", "95% interval", "Runs", "Fit ", "Params", "Labels"]
+    return Table(board.title, caption, header, rows, name_column=1)
+
+
+def overall_table(overall: Overall) -> Table:
+    datasets = [board.arena.data for board in overall.boards]
+    rows = [
+        [
+            str(standing.rank or NOTHING),
+            standing.name,
+            NOTHING if standing.mean_rank is None else f"{standing.mean_rank:.2f}",
+            f"{standing.datasets}/{len(datasets)}",
+        ]
+        for standing in overall.standings
+    ]
+    caption = f"mean rank on {', '.join(datasets)}, among the rows that ran on all of them"
+    header = ["Rank", "Combination", "Mean rank", "Datasets"]
+    return Table(overall.title, caption, header, rows, name_column=1)

@@ -1,0 +1,182 @@
+"""Intervals, differences and ranks that count both the test rows and the repeats.
+
+A score varies with the test rows drawn and with the seed. The first share of the variance is the
+paired bootstrap's (see `influence`). The second is the spread of the repeats, less the part of it
+that the rows already explain.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaincinv, stdtr, stdtrit
+
+from aezoo.ranking.influence import Influence
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """One metric of one configuration, over its repeats."""
+
+    mean: float
+    repeats: int
+    seed_variance: float
+    """What the choice of seeds adds to the variance of `mean`."""
+    influence: Influence | None
+
+    @classmethod
+    def of(cls, values: Sequence[float], influences: Sequence[Influence | None]) -> "Estimate":
+        repeats = len(values)
+        spread = float(np.var(values, ddof=1)) if len(set(values)) > 1 else 0.0
+        mean = math.fsum(values) / repeats if spread else values[0]
+        known = [one for one in influences if one is not None]
+        if len(known) < repeats:
+            return cls(mean, repeats, spread / repeats, None)
+        rows = np.stack([one.rows for one in known])
+        shared, n = rows.mean(axis=0), rows.shape[1]
+        # Equally good fits still differ on a finite test set, and `shared` has counted that.
+        luck = float(np.sum((rows - shared) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
+        least = min(known, key=lambda one: one.grain)
+        pooled = Influence(shared, least.grain, least.limits)
+        return cls(mean, repeats, max(0.0, spread - luck) / repeats, pooled)
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval: Wilson's for one run's accuracy, Student's for repeats alone."""
+        if self.influence is None:
+            if self.repeats == 1:
+                return None
+            reach = _critical(self.repeats - 1) * math.sqrt(self.seed_variance)
+            return self.mean - reach, self.mean + reach
+        low, high = (self._bound(self.influence, side) for side in (-1, 1))
+        return min(low, self.mean), max(high, self.mean)
+
+    def _bound(self, influence: Influence, side: int) -> float:
+        """The furthest value on one `side` that a score test would not reject."""
+        rows, grain, n = influence.rows, influence.grain, len(influence.rows)
+        squares = rows * rows
+        spread = float(squares.mean())
+        # Skewed rows vary more on one side of the mean. A rate does so even if no row shows it.
+        slope = side * float(squares @ rows) / (n * spread) if spread else 0.0
+        if grain:
+            slope = max(slope, side * grain * (1 - 2 * self.mean))
+        variance = spread / (n if grain else max(n - 1, 1)) + self.seed_variance
+        freedom = _freedom(
+            variance, self.seed_variance, self.repeats - 1, math.inf if grain else n - 1
+        )
+        z2 = _critical(float(freedom)) ** 2
+        # reach² = z² (variance + (slope reach - reach²) / n), with the last term for rates only.
+        a, b = 1 + (z2 / n if grain else 0), z2 * slope / n
+        reach = (b + math.sqrt(b * b + 4 * a * z2 * variance)) / (2 * a)
+        room = side * (influence.limits[side > 0] - self.mean)
+        if grain and variance and room > 0:
+            # After a handful of mistakes the score test is too bold; Poisson's bound is not.
+            mistakes = room**2 / variance
+            reach = max(reach, room * (1 - float(gammaincinv(mistakes, ALPHA)) / mistakes))
+        return influence.limits[side > 0] if reach >= room else self.mean + side * reach
+
+
+@dataclass(frozen=True)
+class Difference:
+    mean: float
+    interval: tuple[float, float] | None
+    p_value: float | None
+
+
+def difference(a: Estimate, b: Estimate) -> Difference:
+    """`a` less `b`, paired on their shared test rows."""
+    if a.interval is None or b.interval is None:
+        return Difference(a.mean - b.mean, None, None)
+    pairs = _Pairs([a, b])
+    gap, freedom = float(pairs.gap[0, 1]), pairs.freedom(pooled=False)
+    reach = _critical(freedom[0, 1]) * math.sqrt(pairs.variance[0, 1])
+    low, high = a.influence.limits if a.influence else (-math.inf, math.inf)
+    interval = max(gap - reach, low - high), min(gap + reach, high - low)
+    return Difference(gap, interval, float(pairs.p_values(freedom)[0, 1]))
+
+
+def beats(estimates: Sequence[Estimate], higher_is_better: bool) -> np.ndarray:
+    """(k, k): whether i is significantly better than j, Holm-corrected over all pairs."""
+    pairs = _Pairs(estimates)
+    upper = np.triu_indices(len(estimates), 1)
+    # Equal models vary equally with the seed, so the corrected test may pool their repeats. Without
+    # that, three repeats have tails so long that 0.78 would share a rank with 0.98.
+    split = np.zeros(pairs.gap.shape, bool)
+    split[upper] = holm(pairs.p_values(pairs.freedom(pooled=True))[upper]) < ALPHA
+    split &= pairs.p_values(pairs.freedom(pooled=False)) < ALPHA
+    return (split | split.T) & (pairs.gap > 0 if higher_is_better else pairs.gap < 0)
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's step-down adjustment of a family of p-values."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+class _Pairs:
+    """The difference between every two estimates, and its variance, as (k, k) arrays."""
+
+    def __init__(self, estimates: Sequence[Estimate]) -> None:
+        means = np.array([one.mean for one in estimates])
+        self.gap = means[:, None] - means
+        self._seeds = np.array([one.seed_variance for one in estimates])
+        self._spare = np.array([one.repeats - 1 for one in estimates])
+        self._seed_variance = self._seeds[:, None] + self._seeds
+        self._row_freedom = math.inf
+        self.variance = self._seed_variance
+        if known := [one.influence for one in estimates if one.influence]:
+            blank = Influence(np.zeros(n := len(known[0].rows)))
+            influences = [one.influence or blank for one in estimates]
+            rows = np.stack([one.rows for one in influences])
+            products = rows @ rows.T
+            own = np.diag(products)
+            squares = np.maximum(own[:, None] + own - 2 * products, 0)
+            # Bonett and Price's one more disagreement each way: four lucky rows prove nothing.
+            grains = np.array([one.grain for one in influences]) ** 2
+            squares += grains[:, None] + grains
+            self.variance = self.variance + squares / (n * max(n - 1, 1))
+            self._row_freedom = n - 1
+
+    def freedom(self, *, pooled: bool) -> np.ndarray:
+        """Degrees of freedom, with the two sets of repeats pooled (Student) or not (Welch)."""
+        spare = self._spare[:, None] + self._spare
+        if not pooled:
+            each = self._seeds**2 / np.maximum(self._spare, 1)
+            spare = _ratio(self._seed_variance**2, each[:, None] + each)
+        return _freedom(self.variance, self._seed_variance, spare, self._row_freedom)
+
+    def p_values(self, freedom: np.ndarray) -> np.ndarray:
+        t = _ratio(np.abs(self.gap), np.sqrt(self.variance), np.inf)
+        return np.where(self.gap == 0, 1.0, 2 * stdtr(freedom, -t))
+
+
+def _freedom(
+    variance: np.ndarray | float,
+    seed_variance: np.ndarray | float,
+    seed_freedom: np.ndarray | float,
+    row_freedom: float,
+) -> np.ndarray:
+    """Degrees of freedom of a variance that is part seeds and part rows.
+
+    Satterthwaite squares the shares, which trusts three repeats too much and covers about 91%.
+    """
+    share = _ratio(seed_variance, variance)
+    doubt = _ratio(share, seed_freedom) + (1 - share) / max(row_freedom, 1)
+    return 1 / np.maximum(doubt, 1e-9)
+
+
+def _critical(freedom: float) -> float:
+    return float(stdtrit(freedom, 1 - ALPHA / 2))
+
+
+def _ratio(
+    top: np.ndarray | float, bottom: np.ndarray | float, otherwise: float = 0.0
+) -> np.ndarray:
+    out = np.full(np.broadcast(top, bottom).shape, otherwise)
+    return np.divide(top, bottom, out=out, where=np.asarray(bottom) > 0)

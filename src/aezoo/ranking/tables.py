@@ -1,0 +1,149 @@
+"""Tables of text, for a terminal or Markdown, and numbers as people like to read them."""
+
+import csv
+import io
+import math
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+
+from aezoo.errors import AezooError, suggestion
+from aezoo.files import spreadsheet_text
+from aezoo.progress import printable
+
+NOTHING = "-"
+_GAP = "  "
+# An underscore inside a word is never emphasis, and metric names are full of them.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|#&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    name_column: int = 0
+    """The column of users' names, which may be of any length. The others hold numbers."""
+
+
+@dataclass(frozen=True)
+class Notes:
+    title: str
+    lines: Sequence[str]
+
+
+def require_format(format: str, known: Collection[str]) -> None:
+    if format not in known:
+        raise AezooError(f'no format named "{format}". {suggestion(format, known)}')
+
+
+def terminal_width() -> int:
+    return max(shutil.get_terminal_size().columns, 60) if sys.stdout.isatty() else 80
+
+
+def as_text(parts: Iterable[Table | Notes], width: int) -> str:
+    blocks = []
+    for part in parts:
+        lines = textwrap.wrap(printable(part.title), width)
+        if isinstance(part, Table):
+            lines += textwrap.wrap(printable(part.caption), width) + _grid(part, width)
+        else:
+            for line in part.lines:
+                lines += textwrap.wrap(printable(line), width, subsequent_indent=_GAP)
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _grid(table: Table, width: int) -> list[str]:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    named = table.name_column
+    room = width - sum(widths) + widths[named] - len(_GAP) * (len(widths) - 1)
+    widths[named] = min(widths[named], max(room, cell_len(rows[0][named])))
+    indent = " " * sum(before + len(_GAP) for before in widths[:named])
+    lines = []
+    for row in rows:
+        # A long name is never cut: it takes a line of its own, above its numbers.
+        if cell_len(name := row[named]) > widths[named]:
+            whole = textwrap.wrap(name, width - len(indent), break_on_hyphens=False)
+            lead = "".join(cell.rjust(widths[i]) + _GAP for i, cell in enumerate(row[:named]))
+            lines += [(indent if i else lead) + piece for i, piece in enumerate(whole)]
+            row[: named + 1] = [""] * (named + 1)
+        pads = [" " * (size - cell_len(cell)) for size, cell in zip(widths, row, strict=True)]
+        cells = [cell + pads[i] if i == named else pads[i] + cell for i, cell in enumerate(row)]
+        lines.append(_GAP.join(cells).rstrip())
+    lines.insert(1, _GAP.join("-" * size for size in widths))
+    return lines
+
+
+def as_markdown(parts: Iterable[Table | Notes]) -> str:
+    def text(raw: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", printable(raw))
+
+    blocks = []
+    for part in parts:
+        if part.title:
+            blocks.append(f"### {text(part.title)}")
+        if isinstance(part, Notes):
+            blocks.append("\n".join(f"- {text(line)}" for line in part.lines))
+            continue
+        rule = [":--" if i == part.name_column else "--:" for i in range(len(part.header))]
+        rows = [map(text, part.header), rule, *(map(text, row) for row in part.rows)]
+        blocks += [text(part.caption), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, list):
+            value = ",".join(value)
+        if isinstance(value, bool):
+            return str(value).lower()
+        return spreadsheet_text(printable(value)) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def number_format(values: Iterable[float]) -> str:
+    """One format for a column: four decimals for rates, and three digits or more for the rest."""
+    sizes = [abs(value) for value in values if value] or [1.0]
+    if max(sizes) >= 1e9 or min(sizes) < 1e-5:
+        return ".3g"
+    by_largest = min(4, 3 - math.floor(math.log10(max(sizes) * 0.9999)))
+    by_smallest = 2 - math.floor(math.log10(min(sizes)))
+    return f".{max(by_largest, min(by_smallest, 6), 0)}f"
+
+
+def span(interval: tuple[float, float] | None, format: str) -> str:
+    return f"{interval[0]:{format}} to {interval[1]:{format}}" if interval else NOTHING
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds >= 6000:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 100 else 0}f} s"
+
+
+def count(number: float | None) -> str:
+    if number is None:
+        return NOTHING
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.0f}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,75 @@
+"""Stores of made-up runs, whose right answers are known by construction."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from aezoo.records import Measurement, Record, Store
+
+_TASKS = {
+    "accuracy": ("classify", True),
+    "reconstruction_mse": ("reconstruct", False),
+    "knn_accuracy": ("embed", True),
+    "trustworthiness": ("embed", True),
+}
+
+
+class Runs:
+    def __init__(self, root):
+        self.store = Store(root)
+        self.clock = 0
+
+    def add(self, combination, rows=None, *, seconds=1.0, arrays=None, extra=None, **fields):
+        """Store a run whose metrics are the means of `rows`, plus the measurements in `extra`."""
+        rows = {name: np.asarray(values, np.float32) for name, values in (rows or {}).items()}
+        metrics = {
+            name: Measurement(
+                value=values.mean(dtype=float),
+                task=_TASKS[name][0],
+                higher_is_better=_TASKS[name][1],
+            )
+            for name, values in rows.items()
+        }
+        tasks = list(dict.fromkeys(one.task for one in metrics.values()))
+        if metrics:
+            metrics["fit_seconds"] = Measurement(value=seconds, higher_is_better=False)
+            metrics["parameters"] = Measurement(value=12_345, higher_is_better=False)
+        self.clock += 1
+        dataset = fields.get("dataset", "toy")
+        fields = {
+            "combination": combination,
+            "dataset": dataset,
+            "data_hash": hashlib.sha256(dataset.encode()).hexdigest(),
+            "seed": 0,
+            "train_size": 1000,
+            "test_size": max(map(len, rows.values()), default=0),
+            "requested_at": self.clock,
+            "tasks": tasks,
+            "metrics": metrics | (extra or {}),
+        } | fields
+        decisive = ("combination", "variant", "data_hash", "test_noise", "train_limit", "unknown")
+        fields.setdefault("configuration", repr([fields.get(name) for name in decisive]))
+        record = Record(id=f"run{self.clock:04}", **fields)
+        samples = {f"row:{name}": values for name, values in rows.items()} | (arrays or {})
+        return self.store.add(record, samples)
+
+    def classifier(self, combination, wrong, *, n=200, classes="abcd", rows=None, **fields):
+        """Store a classifier that takes each of the test rows in `wrong` for the next class."""
+        labels = np.arange(n) % len(classes)
+        predictions = (labels + np.isin(np.arange(n), list(wrong))) % len(classes)
+        arrays = {"labels": labels, "predictions": predictions} | fields.pop("arrays", {})
+        rows = {"accuracy": labels == predictions} | (rows or {})
+        return self.add(
+            combination, rows, arrays=arrays, classes=list(classes), uses_labels=True, **fields
+        )
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return Runs(tmp_path / "store")
+
+
+@pytest.fixture(scope="module")
+def module_runs(tmp_path_factory):
+    return Runs(tmp_path_factory.mktemp("store"))
