@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 
-from aezoo.records import Measurement, Record, Store
+from aezoo.records import Curve, Measurement, Record, Store
 
 _TASKS = {
     "accuracy": ("classify", True),
@@ -63,6 +63,32 @@ class Runs:
         return self.add(
             combination, rows, arrays=arrays, classes=list(classes), uses_labels=True, **fields
         )
+
+    def all_rounder(self, combination, shape, *, classes="abcd", n=120, wrong=range(9), **fields):
+        """Store a run with every array that figures are made from. No classes, no labels."""
+        rng, c = np.random.default_rng(0), len(classes)
+        clean = rng.random((8, *shape), np.float32)
+        arrays = {
+            "positions": rng.random((n, 2)),
+            "example_rows": np.arange(8),
+            "example_clean": clean,
+            "example_input": clean + fields.get("test_noise", 0),
+            "example_reconstructed": clean / 2,
+        }
+        fields = {
+            "rows": {"reconstruction_mse": rng.random(n), "trustworthiness": rng.random(n)},
+            "arrays": arrays,
+            "sample_kind": "pictures" if len(shape) == 3 else "table",
+            "curves": [Curve(name=f"bank/{name}", loss=[9, 2, 1]) for name in classes]
+            + [Curve(name="fine-tune", loss=[1], validation_loss=[2])],
+        } | fields
+        if not classes:
+            return self.add(combination, **fields)
+        arrays["class_residuals"] = rng.random((n, c))
+        arrays["example_by_class"] = rng.random((2, c, *shape), np.float32)
+        arrays["mistake_rows"] = np.array(wrong[:8], int)
+        arrays["mistake_input"] = clean[: len(wrong)]
+        return self.classifier(combination, wrong, n=n, classes=classes, **fields)
 
 
 @pytest.fixture

@@ -66,6 +66,11 @@ class Entry:
     def name(self) -> str:
         return full_name(self.record)
 
+    @property
+    def classes(self) -> list[str]:
+        """The names behind the stored labels and predictions."""
+        return [*self.record.classes, *self.record.unseen_classes]
+
     def mean(self, metric: str) -> float | None:
         return self.estimates[metric].mean if metric in self.estimates else None
 

@@ -18,7 +18,7 @@ _RATE = (0.0, 1.0)
 _UNBOUNDED = (-math.inf, math.inf)
 _CELLS = 100
 _PHANTOM_ROWS = 3.84
-"""A 95% score interval reaches as far as this many more rows, all of one kind, would move a rate."""
+"""A 95% score interval reaches as far as this many more wrong rows would move a rate."""
 
 
 @dataclass(frozen=True)

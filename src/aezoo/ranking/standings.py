@@ -36,7 +36,7 @@ class Leaderboard:
         datasets: Collection[str] = (),
         combinations: Collection[str] = (),
     ) -> "Leaderboard":
-        """Rank `records`, or else the store's current ones, by `metric` or each task's usual one."""
+        """Rank `records`, or the store's current ones, by `metric` or each task's usual one."""
         chosen = select(stored(store) if records is None else records, datasets, combinations)
         entries, absences = pool(store, chosen)
         if metric is not None and entries:

@@ -17,6 +17,11 @@ from aezoo.ranking.influence import Influence
 
 ALPHA = 0.05
 
+# A few repeats can agree by chance, so this share of their luck is always treated as unsure, and
+# more of it in the far tails that Holm's correction reaches. Both were set by simulation: at zero,
+# three repeats split one board in ten of six equal models.
+_DOUBT, _DOUBT_UNDER_HOLM = 1 / 3, 2 / 3
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -26,6 +31,8 @@ class Estimate:
     repeats: int
     seed_variance: float
     """What the choice of seeds adds to the variance of `mean`."""
+    luck_variance: float
+    """How far equally good fits would differ on these test rows, over the number of repeats."""
     influence: Influence | None
 
     @classmethod
@@ -35,14 +42,18 @@ class Estimate:
         mean = math.fsum(values) / repeats if spread else values[0]
         known = [one for one in influences if one is not None]
         if len(known) < repeats:
-            return cls(mean, repeats, spread / repeats, None)
+            return cls(mean, repeats, spread / repeats, 0.0, None)
         rows = np.stack([one.rows for one in known])
         shared, n = rows.mean(axis=0), rows.shape[1]
         # Equally good fits still differ on a finite test set, and `shared` has counted that.
         luck = float(np.sum((rows - shared) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
         least = min(known, key=lambda one: one.grain)
         pooled = Influence(shared, least.grain, least.limits)
-        return cls(mean, repeats, max(0.0, spread - luck) / repeats, pooled)
+        return cls(mean, repeats, max(0.0, spread - luck) / repeats, luck / repeats, pooled)
+
+    def shaky_variance(self, doubt: float = _DOUBT) -> float:
+        """The part of the variance that has only the repeats' few degrees of freedom."""
+        return max(self.seed_variance, doubt * self.luck_variance)
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
@@ -57,7 +68,8 @@ class Estimate:
 
     def _bound(self, influence: Influence, side: int) -> float:
         """The furthest value on one `side` that a score test would not reject."""
-        rows, grain, n = influence.rows, influence.grain, len(influence.rows)
+        rows, grain = influence.rows, influence.grain
+        n: float = len(rows)
         squares = rows * rows
         spread = float(squares.mean())
         # Skewed rows vary more on one side of the mean. A rate does so even if no row shows it.
@@ -66,9 +78,12 @@ class Estimate:
             slope = max(slope, side * grain * (1 - 2 * self.mean))
         variance = spread / (n if grain else max(n - 1, 1)) + self.seed_variance
         freedom = _freedom(
-            variance, self.seed_variance, self.repeats - 1, math.inf if grain else n - 1
+            variance, self.shaky_variance(), self.repeats - 1, math.inf if grain else n - 1
         )
         z2 = _critical(float(freedom)) ** 2
+        if grain and 0 < self.mean < 1 and variance:
+            # Seeds, like rows, vary more as a rate leaves 0 or 1: they act as fewer rows would.
+            n = min(n, grain * self.mean * (1 - self.mean) / variance)
         # reach² = z² (variance + (slope reach - reach²) / n), with the last term for rates only.
         a, b = 1 + (z2 / n if grain else 0), z2 * slope / n
         reach = (b + math.sqrt(b * b + 4 * a * z2 * variance)) / (2 * a)
@@ -125,11 +140,11 @@ class _Pairs:
     def __init__(self, estimates: Sequence[Estimate]) -> None:
         means = np.array([one.mean for one in estimates])
         self.gap = means[:, None] - means
-        self._seeds = np.array([one.seed_variance for one in estimates])
+        seeds = np.array([one.seed_variance for one in estimates])
+        self._estimates = estimates
         self._spare = np.array([one.repeats - 1 for one in estimates])
-        self._seed_variance = self._seeds[:, None] + self._seeds
         self._row_freedom = math.inf
-        self.variance = self._seed_variance
+        self.variance = seeds[:, None] + seeds
         if known := [one.influence for one in estimates if one.influence]:
             blank = Influence(np.zeros(n := len(known[0].rows)))
             influences = [one.influence or blank for one in estimates]
@@ -146,10 +161,13 @@ class _Pairs:
     def freedom(self, *, pooled: bool) -> np.ndarray:
         """Degrees of freedom, with the two sets of repeats pooled (Student) or not (Welch)."""
         spare = self._spare[:, None] + self._spare
+        doubt = _DOUBT_UNDER_HOLM if pooled else _DOUBT
+        own = np.array([one.shaky_variance(doubt) for one in self._estimates])
+        shaky = own[:, None] + own
         if not pooled:
-            each = self._seeds**2 / np.maximum(self._spare, 1)
-            spare = _ratio(self._seed_variance**2, each[:, None] + each)
-        return _freedom(self.variance, self._seed_variance, spare, self._row_freedom)
+            each = own**2 / np.maximum(self._spare, 1)
+            spare = _ratio(shaky**2, each[:, None] + each)
+        return _freedom(self.variance, shaky, spare, self._row_freedom)
 
     def p_values(self, freedom: np.ndarray) -> np.ndarray:
         t = _ratio(np.abs(self.gap), np.sqrt(self.variance), np.inf)
@@ -158,16 +176,16 @@ class _Pairs:
 
 def _freedom(
     variance: np.ndarray | float,
-    seed_variance: np.ndarray | float,
-    seed_freedom: np.ndarray | float,
+    shaky_variance: np.ndarray | float,
+    repeat_freedom: np.ndarray | float,
     row_freedom: float,
 ) -> np.ndarray:
-    """Degrees of freedom of a variance that is part seeds and part rows.
+    """Degrees of freedom of a variance that is part repeats and part rows.
 
-    Satterthwaite squares the shares, which trusts three repeats too much and covers about 91%.
+    Satterthwaite squares the shares, which trusts three repeats too much.
     """
-    share = _ratio(seed_variance, variance)
-    doubt = _ratio(share, seed_freedom) + (1 - share) / max(row_freedom, 1)
+    share = np.minimum(_ratio(shaky_variance, variance), 1)
+    doubt = _ratio(share, repeat_freedom) + (1 - share) / max(row_freedom, 1)
     return 1 / np.maximum(doubt, 1e-9)
 
 

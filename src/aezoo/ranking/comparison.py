@@ -1,0 +1,305 @@
+"""Two combinations head to head, on the same test rows."""
+
+import json
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aezoo.errors import AezooError
+from aezoo.ranking import tables
+from aezoo.ranking.boards import TASKS, default_metric
+from aezoo.ranking.entries import Entry, full_name, grouped, pool, require, select, stored
+from aezoo.ranking.influence import Samples, influence
+from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
+from aezoo.ranking.tables import NOTHING, Notes, Table, plural
+from aezoo.records import Record, Store
+
+FORMATS = ("table", "json", "markdown")
+
+_CLASSES_SHOWN, _ROWS_SHOWN = 30, 10
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One number of A's against the same of B's."""
+
+    name: str
+    rows: int
+    a: float
+    b: float
+    difference: Difference
+
+    @classmethod
+    def of(cls, name: str, rows: int, a: Estimate, b: Estimate) -> "Gap":
+        return cls(name, rows, a.mean, b.mean, difference(a, b))
+
+    def fields(self) -> dict[str, float | None]:
+        low, high = self.difference.interval or (None, None)
+        own = {"a": self.a, "b": self.b, "difference": self.difference.mean}
+        return own | {"low": low, "high": high, "p_value": self.difference.p_value}
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """A test row, counted from 1, and what most of each side's repeats call it."""
+
+    row: int
+    label: str
+    a: str
+    b: str
+
+
+@dataclass(frozen=True)
+class HeadToHead:
+    a: Entry
+    b: Entry
+    metric: str
+    metrics: dict[str, Gap]
+    class_metric: str | None
+    by_class: list[Gap]
+    disagreements: list[Disagreement] | None
+
+    @property
+    def winner(self) -> Entry | None:
+        gap = self.metrics[self.metric].difference
+        if gap.p_value is None or gap.p_value >= ALPHA:
+            return None
+        higher = self.a.record.metrics[self.metric].higher_is_better
+        better = self.a if (gap.mean > 0) == higher else self.b
+        return None if better.failures else better
+
+    def fields(self) -> dict[str, Any]:
+        record = self.a.record
+        return {
+            "a": self.a.name,
+            "b": self.b.name,
+            "dataset": record.dataset,
+            "test_noise": record.test_noise,
+            "unknown": record.unknown,
+            "train_size": record.train_size,
+            "test_size": record.test_size,
+            "repeats": [len(self.a.records), len(self.b.records)],
+            "failed_repeats": [self.a.failures, self.b.failures],
+            "metric": self.metric,
+            "better": self.winner and self.winner.name,
+            "metrics": {name: gap.fields() for name, gap in self.metrics.items()},
+            "class_metric": self.class_metric,
+            "by_class": [
+                {"class": gap.name, "rows": gap.rows} | gap.fields() for gap in self.by_class
+            ],
+            "disagreements": self.disagreements and [vars(one) for one in self.disagreements],
+        }
+
+    def parts(self) -> list[Table | Notes]:
+        sides = [
+            f"{letter}: {entry.name}, {plural(len(entry.records), 'run')}"
+            + (f" and {entry.failures} that failed" if entry.failures else "")
+            for letter, entry in zip("AB", (self.a, self.b), strict=True)
+        ]
+        title = f"{self.a.arena.title}: {plural(self.a.record.test_size, 'test row')}"
+        parts: list[Table | Notes] = [Notes(title, [*sides, self._verdict()])]
+        numbers = ["A", "B", "A - B", "95% interval"]
+        rows = [
+            [gap.name, *_cells(gap, tables.number_format([gap.a, gap.b]))]
+            for gap in self.metrics.values()
+        ]
+        parts.append(Table("", "", ["Metric", *numbers], rows))
+        if self.by_class:
+            format = tables.number_format(x for gap in self.by_class for x in (gap.a, gap.b))
+            shown, caption = self.by_class, "each interval by itself, with no correction"
+            if len(shown) > _CLASSES_SHOWN:
+                shown = sorted(shown, key=lambda gap: -abs(gap.difference.mean))[:_CLASSES_SHOWN]
+                caption = f"the {len(shown)} widest gaps of {len(self.by_class):,}; {caption}"
+            rows = [[gap.name, f"{gap.rows:,}", *_cells(gap, format)] for gap in shown]
+            header = ["Class", "Rows", *numbers]
+            parts.append(Table(f"{self.class_metric} by class", caption, header, rows))
+        if self.disagreements is not None:
+            parts.append(_disagreement_notes(self.disagreements))
+        return parts
+
+    def _verdict(self) -> str:
+        p_value = self.metrics[self.metric].difference.p_value
+        if p_value is None:
+            return f"Single runs cannot show whether {self.metric} differs: add --repeats 3."
+        evidence = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+        if self.winner:
+            return f"{self.winner.name} is better by {self.metric} ({evidence})."
+        if p_value < ALPHA:
+            return f"No verdict by {self.metric}: the leader's failed runs are not in its mean."
+        return f"They cannot be told apart by {self.metric} ({evidence})."
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A head-to-head for each dataset and condition that both sides ran on."""
+
+    results: list[HeadToHead]
+
+    @classmethod
+    def of(
+        cls,
+        store: Store,
+        a: str,
+        b: str,
+        *,
+        metric: str | None = None,
+        datasets: Collection[str] = (),
+        test_noise: float | None = None,
+    ) -> "Comparison":
+        records = stored(store)
+        a, b = _resolve(a, records), _resolve(b, records)
+        if a == b:
+            raise AezooError(f'both sides are "{a}". Name two different combinations or variants.')
+        chosen = [
+            record
+            for record in select(records, datasets, ())
+            if full_name(record) in (a, b) and test_noise in (None, record.test_noise)
+        ]
+        entries, _ = pool(store, chosen)
+        arenas = grouped(entries, lambda entry: entry.arena).values()
+        named = [{entry.name: entry for entry in rivals} for rivals in arenas]
+        pairs = [(sides[a], sides[b]) for sides in named if len(sides) == 2]
+        if not pairs:
+            raise AezooError(
+                f'"{a}" and "{b}" have no finished runs on the same data'
+                + ("" if test_noise is None else f" at test noise {test_noise:g}")
+                + ". Run them together with `aezoo run`, or see `aezoo leaderboard`."
+            )
+        if metric is not None:
+            require("metric", [metric], {name for entry in entries for name in entry.estimates})
+        results = [
+            _head_to_head(store, *pair, decisive)
+            for pair in pairs
+            if (decisive := _shared_metric(*pair, metric))
+        ]
+        if not results:
+            raise AezooError(
+                f'"{a}" and "{b}" do not both have {metric or "a score on any one task"}. '
+                "Give a --metric that they share, such as fit_seconds."
+            )
+        return cls(results)
+
+    def objects(self) -> list[dict[str, Any]]:
+        return [result.fields() for result in self.results]
+
+    def render(self, format: str = "table", width: int = 80) -> str:
+        tables.require_format(format, FORMATS)
+        if format == "json":
+            return json.dumps(self.objects(), indent=2, allow_nan=False) + "\n"
+        parts = [part for result in self.results for part in result.parts()]
+        return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
+
+    def show(self, format: str = "table") -> None:
+        sys.stdout.write(self.render(format, tables.terminal_width()))
+
+    def __repr__(self) -> str:
+        return self.render()
+
+
+def _resolve(name: str, records: Sequence[Record]) -> str:
+    """The full name that `name` means: a combination, then all of its variant or a part of it."""
+    names = {full_name(record): record for record in records}
+    if name in names:
+        return name
+    matches = sorted(
+        full
+        for full, record in names.items()
+        if f"{name} ".startswith(f"{record.combination} ")
+        and name.removeprefix(record.combination).strip() in record.variant
+    )
+    if not matches:
+        require("combination", [name], names)
+    if len(matches) > 1:
+        choices = ", ".join(f'"{match}"' for match in matches)
+        raise AezooError(f'"{name}" could be any of {choices}. Give one of them, in quotes.')
+    return matches[0]
+
+
+def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:
+    candidates = [wanted] if wanted else [default_metric(task, [a, b]) for task in TASKS]
+    return next((name for name in candidates if name in a.estimates and name in b.estimates), None)
+
+
+def _head_to_head(store: Store, a: Entry, b: Entry, metric: str) -> HeadToHead:
+    shared = dict.fromkeys([metric, *(name for name in a.estimates if name in b.estimates)])
+    metrics = {
+        name: Gap.of(name, a.record.test_size, a.estimates[name], b.estimates[name])
+        for name in shared
+    }
+    runs_a, runs_b = (
+        [store.samples(record, _is_compared) if record.files else {} for record in entry.records]
+        for entry in (a, b)
+    )
+    arrays = set.intersection(*(set(samples) for samples in (*runs_a, *runs_b)))
+    if "labels" not in arrays:
+        return HeadToHead(a, b, metric, metrics, None, [], None)
+    labels, classes = runs_a[0]["labels"], a.classes
+
+    by_class = []
+    task = a.record.metrics[metric].task
+    alike = (name for name in shared if task in (None, a.record.metrics[name].task))
+    if class_metric := next((name for name in alike if f"row:{name}" in arrays), None):
+        for label in np.unique(labels):
+            rows = np.flatnonzero(labels == label)
+            sides = (_within(class_metric, runs, rows) for runs in (runs_a, runs_b))
+            by_class.append(Gap.of(classes[label], len(rows), *sides))
+
+    disagreements = None
+    if "predictions" in arrays:
+        says_a, says_b = _majority(runs_a), _majority(runs_b)
+        disagreements = [
+            Disagreement(int(row) + 1, *(classes[one[row]] for one in (labels, says_a, says_b)))
+            for row in np.flatnonzero(says_a != says_b)
+        ]
+    return HeadToHead(a, b, metric, metrics, class_metric, by_class, disagreements)
+
+
+def _is_compared(array: str) -> bool:
+    return array.startswith("row:") or array in ("labels", "predictions")
+
+
+def _within(metric: str, runs: Sequence[Samples], rows: np.ndarray) -> Estimate:
+    values = [run[f"row:{metric}"][rows] for run in runs]
+    return Estimate.of(
+        [float(one.mean(dtype=float)) for one in values],
+        [influence(metric, {f"row:{metric}": one, "labels": runs[0]["labels"]}) for one in values],
+    )
+
+
+def _majority(runs: Sequence[Samples]) -> np.ndarray:
+    """Each row's commonest prediction; in a tie, the lowest seed's."""
+    votes = np.stack([run["predictions"] for run in runs])
+    support = np.stack([(votes == vote).sum(axis=0) for vote in votes])
+    return np.take_along_axis(votes, support.argmax(axis=0)[None], axis=0)[0]
+
+
+def _cells(gap: Gap, format: str) -> list[str]:
+    interval = gap.difference.interval
+    exact = interval is None or interval[0] == interval[1]
+    return [
+        f"{gap.a:{format}}",
+        f"{gap.b:{format}}",
+        f"{gap.difference.mean:+{format}}",
+        NOTHING if exact else tables.span(interval, f"+{format}"),
+    ]
+
+
+def _disagreement_notes(disagreements: Sequence[Disagreement]) -> Notes:
+    if not disagreements:
+        return Notes("", ["They give the same answer on every test row."])
+    only_a = sum(one.a == one.label for one in disagreements)
+    only_b = sum(one.b == one.label for one in disagreements)
+    lines = [
+        f"A is right on {only_a:,}, B on {only_b:,}, "
+        f"and neither on {len(disagreements) - only_a - only_b:,}.",
+        *(
+            f"test row {one.row} is {one.label}: A says {one.a}, B says {one.b}"
+            for one in disagreements[:_ROWS_SHOWN]
+        ),
+    ]
+    if len(disagreements) > _ROWS_SHOWN:
+        lines.append("--format json lists them all.")
+    return Notes(f"They disagree on {plural(len(disagreements), 'test row')}", lines)

@@ -1,0 +1,170 @@
+"""What all figures share: colours, users' names as plain text, and the way to a page or file."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib as mpl
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+
+from aezoo.files import replacing
+from aezoo.progress import printable
+
+# The report's style sheet swaps these four for its own, so one drawing serves light and dark.
+INK, MUTED, RULE, PAPER = "#1c2230", "#5c6577", "#e1e5ec", "#fffffe"
+
+PALETTE = (
+    *("#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6"),
+    *("#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd"),
+)
+"""Petroff's ten colours (arXiv:2107.02270), chosen to stay apart under colour blindness."""
+BLUE, ORANGE, GREY = PALETTE[0], PALETTE[6], PALETTE[3]
+
+WIDTH = 4.6
+"""Of a panel, in inches: narrow enough for its text to be read on a phone."""
+
+_STYLE = {
+    "font.size": 9.5,
+    "text.color": INK,
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": RULE,
+    "axes.facecolor": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": RULE,
+    "xtick.color": RULE,
+    "ytick.color": RULE,
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    "legend.frameon": False,
+    "figure.facecolor": PAPER,
+    "savefig.dpi": 150,
+    "svg.fonttype": "none",
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    height: float
+    draw: Callable[[Axes], None]
+
+
+@dataclass(frozen=True)
+class Plate:
+    """Panels that belong side by side: one figure in Python, and a grid that wraps on a page."""
+
+    kind: str
+    title: str
+    caption: str
+    panels: Sequence[Panel]
+
+    def figure(self, heading: str = "") -> Figure:
+        columns = 2 if len(self.panels) == 4 else min(len(self.panels), 3)
+        rows = math.ceil(len(self.panels) / columns)
+        height = rows * max(panel.height for panel in self.panels) + (0.3 if heading else 0)
+        with _style():
+            figure = Figure((WIDTH * columns, height), layout="constrained")
+            if heading:
+                figure.suptitle(plain(heading, 52 * columns), x=0.01, ha="left", color=MUTED)
+            for place, panel in enumerate(self.panels, 1):
+                axes = figure.add_subplot(rows, columns, place)
+                axes.set_title(plain(panel.title, 36))
+                panel.draw(axes)
+        return figure
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    with matplotlib.style.context(_STYLE, after_reset=True):
+        yield
+
+
+def save(figure: Figure, path: Path) -> None:
+    with _style(), replacing(path) as scratch:
+        figure.savefig(scratch)
+
+
+def inline_svg(panel: Panel, salt: str) -> str:
+    """An <svg> element. `salt` keeps its ids apart from those of the others on the page."""
+    text = io.StringIO()
+    with _style(), mpl.rc_context({"svg.hashsalt": salt}), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Plate("", "", "", [panel]).figure()
+        # The page gives the title in full.
+        figure.axes[0].set_title("")
+        blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(text, format="svg", transparent=True, metadata=blank)
+    svg = text.getvalue()
+    return re.sub(r'<g id="\w+(\.\w+)?"', "<g", svg[svg.index("<svg") :])
+
+
+def plain(name: str, room: int = 22) -> str:
+    """`name` within `room` characters, and never read as mathematics."""
+    name = printable(name)
+    if len(name) > room:
+        name = f"{name[: room // 2]}…{name[len(name) - (room - 1) // 2 :]}"
+    return name.replace("$", r"\$")
+
+
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def name_columns(axes: Axes, names: Sequence[str]) -> None:
+    shown = [plain(name, 14) for name in names]
+    if max(map(len, shown)) * len(shown) <= 40:
+        axes.set_xticks(range(len(shown)), shown)
+    else:
+        axes.set_xticks(range(len(shown)), shown, rotation=45, ha="right", rotation_mode="anchor")
+
+
+def tint(axes: Axes, strength: np.ndarray) -> None:
+    """Cells from -1 (blue) through 0 (clear) to 1 (orange), which suits light and dark paper."""
+    cells = to_rgba_array([BLUE, ORANGE])[(strength > 0).astype(int)]
+    cells[..., 3] = 0.8 * np.clip(np.abs(np.nan_to_num(strength)), 0, 1)
+    axes.imshow(cells, aspect="auto", interpolation="none")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+
+
+def name_at_right(axes: Axes, marks: Sequence[tuple[str, float, float, str]]) -> None:
+    """Name each (name, x, y, colour) in the right margin, clear of the other names."""
+    axes.autoscale_view()
+    axes.set_autoscale_on(False)
+    heights = (axes.transScale + axes.transLimits).transform([mark[1:3] for mark in marks])[:, 1]
+    order = np.argsort(heights, kind="stable")
+    step = min(0.065, 0.96 / len(marks))
+    ladder = step * np.arange(len(marks))
+    wanted = heights[order] - ladder
+    lifted, lowered = np.maximum.accumulate(wanted), np.minimum.accumulate(wanted[::-1])[::-1]
+    places = np.clip((lifted + lowered) / 2, 0.02, 0.98 - ladder[-1]) + ladder
+    for index, place in zip(order, places, strict=True):
+        name, x, y, shade = marks[index]
+        leader = {"arrowstyle": "-", "color": shade, "alpha": 0.55, "lw": 0.6, "relpos": (0, 0.5)}
+        axes.annotate(
+            plain(name),
+            (x, y),
+            (1.06, place),
+            textcoords="axes fraction",
+            va="center",
+            size=8.5,
+            arrowprops=leader | {"patchA": None, "shrinkA": 3, "shrinkB": 4},
+        )

@@ -1,0 +1,177 @@
+"""Figures of single test rows: pictures as pictures, and table rows column by column."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+from PIL import Image
+
+from aezoo.ranking.drawing import canvas
+from aezoo.ranking.drawing.canvas import Panel, plain
+from aezoo.ranking.entries import Entry
+from aezoo.ranking.influence import Samples
+
+_ACROSS, _MOST_COLUMNS, _TILE_PIXELS = 10, 12, 64
+
+
+def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
+    if not {"example_clean", "example_reconstructed"} <= samples.keys():
+        return []
+    rows = {"original": samples["example_clean"], "rebuilt": samples["example_reconstructed"]}
+    if entry.arena.test_noise and "example_input" in samples:
+        clean, rebuilt = rows.values()
+        rows = {"clean": clean, "noisy": samples["example_input"], "rebuilt": rebuilt}
+    if entry.record.sample_kind == "table":
+        return [_residual_by_column(entry, rows)]
+
+    def draw(axes: Axes) -> None:
+        _sheet(axes, [list(row[:8]) for row in rows.values()])
+        axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
+
+    return [Panel(entry.name, 0.35 + 0.5 * len(rows), draw)]
+
+
+def _residual_by_column(entry: Entry, rows: Mapping[str, np.ndarray]) -> Panel:
+    (_, clean), *others = rows.items()
+    errors = {name: np.sqrt(np.mean((row - clean) ** 2, axis=0)).ravel() for name, row in others}
+    shown = np.argsort(-errors["rebuilt"], kind="stable")[:_MOST_COLUMNS]
+
+    def draw(axes: Axes) -> None:
+        places = np.arange(len(shown))
+        axes.barh(places, errors["rebuilt"][shown], 0.6, color=canvas.BLUE, label="rebuilt")
+        if "noisy" in errors:
+            axes.plot(errors["noisy"][shown], places, "D", color=canvas.ORANGE, label="noisy")
+            axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+        axes.set_yticks(places, _column_names(entry, shown))
+        axes.invert_yaxis()
+        axes.set_xlabel(f"RMS residual of {len(clean)} test rows")
+        axes.grid(axis="x")
+
+    return Panel(entry.name, 1.1 + 0.2 * len(shown), draw)
+
+
+def by_class(entry: Entry, samples: Samples) -> list[Panel]:
+    if not {"example_input", "example_by_class"} <= samples.keys():
+        return []
+    rebuilt = samples["example_by_class"]
+    if not len(rebuilt):
+        return []
+    seen = samples["example_input"][: len(rebuilt)]
+    gaps = (seen[:, None] - rebuilt).reshape(*rebuilt.shape[:2], -1)
+    norms = np.linalg.norm(seen.reshape(len(seen), -1), axis=1)
+    residuals = np.linalg.norm(gaps, axis=2) / np.where(norms, norms, 1)[:, None]
+    # With more classes than fit across, each example keeps its own nearest.
+    shown = np.sort(np.argsort(residuals, axis=1)[:, :_ACROSS], axis=1)
+    if entry.record.sample_kind == "table":
+        row = int(samples["example_rows"][0])
+        label = f" ({entry.classes[samples['labels'][row]]})" if "labels" in samples else ""
+        draw = partial(_gaps_by_class, entry, gaps[0, shown[0]], residuals[0, shown[0]], shown[0])
+        height = 1.4 + 0.2 * min(gaps.shape[2], _MOST_COLUMNS)
+        return [Panel(f"{entry.name}: test row {row + 1}{label}", height, draw)]
+    picked = np.unique(np.linspace(0, len(rebuilt) - 1, 4).astype(int))
+    room = 4 * (_ACROSS + 1) // (shown.shape[1] + 1)
+
+    def draw_pictures(axes: Axes) -> None:
+        pitch = _sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], captioned=True)
+        for y, i in zip(pitch * np.arange(len(picked)), picked, strict=True):
+            _caption(axes, 0, y, "test")
+            for x, c in enumerate(shown[i], 1):
+                best = c == residuals[i].argmin()
+                _caption(
+                    axes, x, y, f"{plain(entry.classes[c], room)}\n{residuals[i, c]:.2f}", best
+                )
+                if best:
+                    frame = Rectangle((x, y), 1, 1, fill=False, ec=canvas.ORANGE, lw=2)
+                    axes.add_patch(frame).set_clip_on(False)
+
+    return [Panel(entry.name, 0.3 + 0.8 * len(picked), draw_pictures)]
+
+
+def _gaps_by_class(
+    entry: Entry, gaps: np.ndarray, residuals: np.ndarray, classes: np.ndarray, axes: Axes
+) -> None:
+    _columns_grid(axes, entry, gaps)
+    canvas.name_columns(axes, [entry.classes[c] for c in classes])
+    axes.get_xticklabels()[residuals.argmin()].set(color=canvas.INK, weight="bold")
+    axes.set_xlabel("residual under the model of class")
+
+
+def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
+    if not {"mistake_rows", "mistake_input", "labels", "predictions"} <= samples.keys():
+        return []
+    is_table = entry.record.sample_kind == "table"
+    rows = samples["mistake_rows"][: 5 if is_table else 16]
+    if not len(rows):
+        return []
+    seen = samples["mistake_input"][: len(rows)]
+    pairs = [
+        (entry.classes[samples["labels"][row]], entry.classes[samples["predictions"][row]])
+        for row in rows
+    ]
+    across = 8 if max(len(name) for pair in pairs for name in pair) <= 5 else 5
+    room = (40 // len(rows) if is_table else 60 // across) - 1
+    captions = [f"{plain(true, room)}\n→{plain(said, room)}" for true, said in pairs]
+
+    def draw_table(axes: Axes) -> None:
+        _columns_grid(axes, entry, seen.reshape(len(seen), -1))
+        labels = [f"row {row + 1}\n{text}" for row, text in zip(rows, captions, strict=True)]
+        axes.set_xticks(range(len(rows)), labels, size=7.5)
+
+    if is_table:
+        return [Panel(entry.name, 1.1 + 0.2 * min(seen[0].size, _MOST_COLUMNS), draw_table)]
+    lines = [list(seen[start : start + across]) for start in range(0, len(seen), across)][:2]
+
+    def draw_pictures(axes: Axes) -> None:
+        pitch = _sheet(axes, lines, captioned=True)
+        axes.set_xlim(0, across)
+        for index, caption in enumerate(captions[: 2 * across]):
+            _caption(axes, index % across, pitch * (index // across), caption)
+
+    return [Panel(entry.name, 0.3 + len(lines) * 7.6 / across, draw_pictures)]
+
+
+def _column_names(entry: Entry, columns: np.ndarray) -> list[str]:
+    names = entry.record.feature_names
+    return [plain(names[column]) if names else f"column {column + 1}" for column in columns]
+
+
+def _columns_grid(axes: Axes, entry: Entry, rows: np.ndarray) -> None:
+    """Table rows standing side by side, showing the columns whose values are largest."""
+    shown = np.sort(np.argsort(-np.abs(rows).max(axis=0), kind="stable")[:_MOST_COLUMNS])
+    values = rows[:, shown].T
+    canvas.tint(axes, values / (np.abs(values).max() or 1))
+    axes.set_yticks(range(len(shown)), _column_names(entry, shown))
+    for (y, x), value in np.ndenumerate(values):
+        text = f"{value:z.1f}" if abs(value) < 1000 else f"{value:.0e}"
+        axes.text(x, y, text, ha="center", va="center", size=7.5)
+
+
+def _sheet(axes: Axes, lines: Sequence[Sequence[np.ndarray]], captioned: bool = False) -> float:
+    """Lines of pictures as one image, each in a unit square. Returns the lines' spacing."""
+    longest = max(lines[0][0].shape[:2])
+    side = min(_TILE_PIXELS, longest * max(1, 32 // longest))
+    margin = max(1, round(side / 24))
+    cell = side + 2 * margin
+    pitch = round(cell * 1.8) if captioned else cell
+    sheet = Image.new("RGBA", (cell * len(lines[0]), pitch * len(lines)))
+    for y, line in enumerate(lines):
+        for x, sample in enumerate(line):
+            levels = np.round(255 * np.clip(np.nan_to_num(sample), 0, 1)).astype(np.uint8)
+            tile = Image.fromarray(levels[..., :3] if levels.shape[2] >= 3 else levels[..., 0])
+            width, height = (max(1, length * side // longest) for length in tile.size)
+            method = Image.Resampling.BOX if side < longest else Image.Resampling.NEAREST
+            corner = (x * cell + (cell - width) // 2, y * pitch + (cell - height) // 2)
+            sheet.paste(tile.resize((width, height), method), corner)
+    extent = (0, len(lines[0]), sheet.height / cell, 0)
+    axes.imshow(np.asarray(sheet), extent=extent, interpolation="none")
+    axes.set(xticks=[], yticks=[], anchor="NW")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    return pitch / cell
+
+
+def _caption(axes: Axes, x: float, y: float, text: str, strong: bool = False) -> None:
+    shade, weight = (canvas.INK, "bold") if strong else (canvas.MUTED, "normal")
+    axes.text(x + 0.5, y + 1.08, text, ha="center", va="top", size=8, color=shade, weight=weight)

@@ -1,0 +1,138 @@
+"""Figures of scores: against fit time, against a condition, and in the course of training."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from aezoo.ranking.boards import Board
+from aezoo.ranking.drawing.canvas import BLUE, GREY, Panel, colour, name_at_right
+from aezoo.ranking.entries import Entry, grouped
+from aezoo.ranking.statistics import Estimate
+
+MOST_NAMES = 20
+_RATE_TICKS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
+
+
+def against_time(board: Board) -> Panel | None:
+    timed = [one for one in board.standings if one.entry.mean("fit_seconds")][:MOST_NAMES]
+    if not timed or board.metric == "fit_seconds":
+        return None
+    seconds = np.array([one.entry.estimates["fit_seconds"].mean for one in timed])
+    estimates = [one.entry.estimates[board.metric] for one in timed]
+
+    def draw(axes: Axes) -> None:
+        axes.set(xscale="log", xlabel="fit time, seconds")
+        axes.set_xlim(seconds.min() / 1.6, seconds.max() * 1.6)
+        _score_axis(axes, board.metric, estimates)
+        marks = [
+            (one.entry.name, x, estimate.mean, BLUE if one.pareto else GREY)
+            for one, x, estimate in zip(timed, seconds, estimates, strict=True)
+        ]
+        front = sorted(mark[1:3] for mark, one in zip(marks, timed, strict=True) if one.pareto)
+        if front:
+            axes.step(*zip(*front, strict=True), where="post", color=BLUE, lw=1.2, alpha=0.5)
+        for (_, x, _, shade), one, estimate in zip(marks, timed, estimates, strict=True):
+            _points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
+        _plain_log(axes.xaxis, seconds.max() / seconds.min())
+        name_at_right(axes, marks)
+
+    return Panel(board.task, max(3.2, 0.9 + 0.19 * len(timed)), draw)
+
+
+def against_condition(
+    boards: Sequence[Board], label: str, level: Callable[[Entry], float], *, log: bool
+) -> Panel | None:
+    """A line for each combination through `boards`, which differ in one condition."""
+    entries = [entry for board in reversed(boards) for entry in board.entries]
+    by_name = grouped(entries, lambda entry: entry.name)
+    lines = [sorted(line, key=level) for line in by_name.values() if len(line) > 1][:MOST_NAMES]
+    if not lines:
+        return None
+    metric = boards[0].metric
+
+    def draw(axes: Axes) -> None:
+        axes.set(xlabel=label, xscale="log" if log else "linear")
+        _score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
+        marks = []
+        for index, line in enumerate(lines):
+            xs, estimates = [*map(level, line)], [entry.estimates[metric] for entry in line]
+            _points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
+            marks.append((line[0].name, xs[-1], estimates[-1].mean, colour(index)))
+        levels = sorted({level(entry) for entry in entries})
+        levels = levels[:: (len(levels) + 5) // 6]
+        axes.set_xticks(levels, [f"{x:,}" if log else f"{x:g}" for x in levels])
+        axes.xaxis.set_minor_locator(NullLocator())
+        name_at_right(axes, marks)
+
+    return Panel(boards[0].task, max(3.2, 0.9 + 0.19 * len(lines)), draw)
+
+
+def training(entry: Entry) -> Panel | None:
+    curves = [curve for curve in entry.record.curves if curve.loss]
+    # "bank/3" is one member of "bank".
+    families = grouped(curves, lambda curve: curve.name.rpartition("/")[0] or curve.name)
+    if not families:
+        return None
+
+    def draw(axes: Axes) -> None:
+        marks = []
+        for index, (name, members) in enumerate(families.items()):
+            for curve in members[:50]:
+                for losses, dashes in ((curve.loss, "-"), (curve.validation_loss, ":")):
+                    axes.plot(
+                        range(1, len(losses) + 1),
+                        losses,
+                        dashes,
+                        color=colour(index),
+                        lw=1.6 if len(members) == 1 else 0.8,
+                        marker="o" if len(losses) == 1 else "",
+                    )
+            last = sorted(members, key=lambda curve: curve.loss[-1])[len(members) // 2].loss
+            named = name if len(members) == 1 else f"{name} ({len(members)})"
+            marks.append((named, len(last), last[-1], colour(index)))
+        losses = [loss for curve in curves for loss in (*curve.loss, *curve.validation_loss)]
+        if min(losses) > 0 and max(losses) > 5 * min(losses):
+            axes.set_yscale("log")
+            _plain_log(axes.yaxis, max(losses) / min(losses))
+        axes.set(xlabel="epoch", ylabel="loss")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5], min_n_ticks=1))
+        axes.grid(axis="y")
+        name_at_right(axes, marks[-MOST_NAMES:])
+
+    return Panel(entry.name, 2.6, draw)
+
+
+def _points(
+    axes: Axes, xs: Sequence[float], estimates: Sequence[Estimate], *, color: str, marker: str
+) -> None:
+    means, (lows, highs) = [one.mean for one in estimates], _bounds(estimates)
+    axes.vlines(xs, lows, highs, color=color, lw=1.2)
+    axes.plot(xs, means, color=color, marker=marker, ms=4.5, lw=1.4)
+
+
+def _bounds(estimates: Sequence[Estimate]) -> np.ndarray:
+    return np.array([one.interval or (one.mean, one.mean) for one in estimates]).T
+
+
+def _score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
+    """Stretch the top of a rate's scale when the best would otherwise sit on one line."""
+    lows, highs = _bounds(estimates)
+    low, high = lows.min(), highs.max()
+    is_rate = all(one.influence and one.influence.limits == (0, 1) for one in estimates)
+    if is_rate and low > 0 and high < 1 and (1 - low) > 8 * (1 - high):
+        axes.set_yscale("logit")
+        ticks = [tick for tick in _RATE_TICKS if low <= tick <= high]
+        axes.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.yaxis.set_minor_locator(NullLocator())
+        metric += ", logit scale"
+    axes.set_ylabel(metric, parse_math=False)
+    axes.grid(axis="y")
+
+
+def _plain_log(axis: Axis, ratio: float) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 30 else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_locator(NullLocator())

@@ -1,0 +1,161 @@
+"""The report: one HTML page that needs nothing beside it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from aezoo.progress import bar, printable
+from aezoo.ranking import tables
+from aezoo.ranking.boards import Board
+from aezoo.ranking.drawing import Plate, canvas, inline_svg
+from aezoo.ranking.entries import Arena, grouped
+from aezoo.ranking.standings import Leaderboard, board_table, overall_table
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    order: float | str | None
+    """What the column is sorted by. None always sorts last."""
+    note: str = ""
+    whisker: tuple[float, float, float] | None = None
+    """Low, mean and high, in percent of the column's range."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]]) -> str:
+    drawings: dict[str, list[str]] = {}
+    with bar("drawing", sum(len(plate.panels) for *_, plate in plates)) as advance:
+        for _, name, plate in plates:
+            drawings[name] = []
+            for place, panel in enumerate(plate.panels):
+                drawings[name].append(inline_svg(panel, f"{name}/{place}"))
+                advance()
+    sections = [
+        {
+            "title": arena.title,
+            "leaders": [_leader(board) for board in boards],
+            "sheets": [_board_sheet(board) for board in boards],
+            "plates": [(name, plate) for home, name, plate in plates if home == arena],
+            "settings": {
+                entry.name: json.dumps(entry.record.settings, ensure_ascii=False)
+                for board in boards
+                for entry in board.entries
+                if entry.record.settings
+            },
+        }
+        for arena, boards in grouped(leaderboard.boards, lambda board: board.arena).items()
+    ]
+    records = [record for entry in leaderboard.entries for record in entry.records]
+    facts = sorted({fact for one in records for fact in (one.versions | one.hardware).items()})
+    counts = [
+        tables.plural(len({entry.name for entry in leaderboard.entries}), "combination"),
+        tables.plural(len({board.arena.data for board in leaderboard.boards}), "dataset"),
+        tables.plural(len(records), "run"),
+    ]
+
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    assets = {
+        suffix: (files("aezoo.ranking") / "assets" / f"report.{suffix}").read_text("utf-8")
+        for suffix in ("html", "css", "js")
+    }
+    return environment.from_string(assets["html"]).render(
+        assets=assets,
+        inks={"ink": canvas.INK, "muted": canvas.MUTED, "rule": canvas.RULE, "card": canvas.PAPER},
+        counts=counts,
+        overall=[_overall_sheet(overall_table(one)) for one in leaderboard.overall],
+        sections=sections,
+        drawings=drawings,
+        absences=leaderboard.absence_lines(),
+        legend=leaderboard.legend(),
+        facts=grouped(facts, lambda fact: fact[0]),
+    )
+
+
+def _leader(board: Board) -> dict[str, object]:
+    first = board.standings[0]
+    mean = first.entry.estimates[board.metric].mean
+    return {
+        "task": board.task,
+        "metric": board.metric,
+        "name": first.entry.name,
+        "score": f"{mean:{tables.number_format([mean])}}",
+        "ties": sum(standing.rank == first.rank for standing in board.standings) - 1,
+    }
+
+
+def _board_sheet(board: Board) -> Sheet:
+    table = board_table(board)
+    others = dict.fromkeys(
+        name
+        for entry in board.entries
+        for name in entry.estimates
+        if entry.record.metrics[name].task == board.task and name != board.metric
+    )
+    columns = [_metric_cells(board, name) for name in (board.metric, *others)]
+    estimates = [entry.estimates[board.metric] for entry in board.entries]
+    bounds = [one.interval or (one.mean, one.mean) for one in estimates]
+    least, most = min(low for low, _ in bounds), max(high for _, high in bounds)
+
+    def percent(value: float) -> float:
+        return round(100 * (value - least) / (most - least), 2) if most > least else 50
+
+    rows = []
+    for standing, texts, estimate, (low, high), (main, *rest) in zip(
+        board.standings, table.rows, estimates, bounds, zip(*columns, strict=True), strict=True
+    ):
+        entry = standing.entry
+        rank, name, _, _, runs, fit, parameters, labels = texts
+        whisker = (percent(low), percent(estimate.mean), percent(high))
+        rows.append(
+            [
+                Cell(rank, standing.rank),
+                Cell(name, name),
+                main,
+                Cell("", estimate.mean, whisker=whisker),
+                Cell(fit, entry.mean("fit_seconds")),
+                Cell(parameters, entry.mean("parameters")),
+                Cell(runs, len(entry.records)),
+                Cell(labels, labels),
+                *rest,
+            ]
+        )
+    header = ["Rank", "Combination", board.metric, "95% interval", "Fit", "Params", "Runs"]
+    return Sheet(board.task.capitalize(), table.caption, [*header, "Labels", *others], rows)
+
+
+def _metric_cells(board: Board, metric: str) -> list[Cell]:
+    estimates = [entry.estimates.get(metric) for entry in board.entries]
+    format = tables.number_format(one.mean for one in estimates if one)
+    return [
+        Cell(f"{one.mean:{format}}", one.mean, tables.span(one.interval, format))
+        if one
+        else Cell(tables.NOTHING, None)
+        for one in estimates
+    ]
+
+
+def _overall_sheet(table: tables.Table) -> Sheet:
+    def number(text: str) -> Cell:
+        return Cell(text, None if text == tables.NOTHING else float(text.partition("/")[0]))
+
+    rows = [
+        [number(rank), Cell(name, name), *map(number, rest)] for rank, name, *rest in table.rows
+    ]
+    return Sheet(table.title, table.caption, table.header, rows)

@@ -1,0 +1,40 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from aezoo.cli import boards
+
+
+@pytest.fixture
+def aezoo(runs):
+    for name, wrong in [("a", 0), ("b", 50), ("c", 99)]:
+        runs.add(name, {"accuracy": [0] * wrong + [1] * (100 - wrong)})
+    app = typer.Typer()
+    for command in (boards.leaderboard, boards.compare, boards.report):
+        app.command()(command)
+
+    def run(*words):
+        arguments = [*map(str, words), "--store", str(runs.store.root)]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    return run
+
+
+def test_filters_repeat(aezoo):
+    text = aezoo("leaderboard", "--format", "JSON", "--combination", "b", "--combination", "c")
+    assert [(row["combination"], row["rank"]) for row in json.loads(text)] == [("b", 1), ("c", 2)]
+
+
+def test_compare_subtracts_the_second_from_the_first(aezoo):
+    (result,) = json.loads(aezoo("compare", "b", "a", "--format", "json", "--test-noise", "0"))
+    assert result["metrics"]["accuracy"]["difference"] == -0.5
+
+
+def test_report_writes_the_page_and_the_figures(aezoo, tmp_path):
+    page = tmp_path / "new" / "page.html"
+    printed = aezoo("report", "-o", page, "--figures", tmp_path, "--figure-format", "svg")
+    assert printed.strip() == str(page)
+    assert page.read_text("utf-8").startswith("<!doctype html>")
+    assert (tmp_path / "toy-time.svg").exists()
