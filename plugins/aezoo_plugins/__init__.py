@@ -1,0 +1,1 @@
+"""The built-in plugins. They load, and are written, exactly as any other plugin."""

@@ -1,7 +1,9 @@
 """The errors that aezoo raises on purpose."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class AezooError(ValueError):
@@ -25,3 +27,15 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if not choices:
         return "There are none."
     return f"Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else ''}."
+
+
+def explain(error: BaseException) -> str:
+    """One line for any error. For one that nobody meant to raise, it says where that happened."""
+    if isinstance(error, AezooError):
+        return str(error)
+    message = next(iter(str(error).strip().splitlines()), "")
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = {"jax", "jaxlib", "flax", "optax", "numpy", "aezoo", "concurrent"}
+    own = [frame for frame in frames if not libraries & set(Path(frame.filename).parts[-5:-1])]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {message}{place}"

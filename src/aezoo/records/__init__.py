@@ -1,5 +1,6 @@
 """The run store: JSON and npz only, so that reading it needs no JAX."""
 
+from aezoo.records.cleaning import clean
 from aezoo.records.record import FORMAT, Curve, Measurement, Record, Task
 from aezoo.records.store import DEFAULT_STORE, DamagedRun, Store, current
 
@@ -12,5 +13,6 @@ __all__ = [
     "Record",
     "Store",
     "Task",
+    "clean",
     "current",
 ]

@@ -1,21 +1,28 @@
 """The folder that holds runs, fitted stages and checkpoints."""
 
 import json
+import threading
+import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from aezoo.errors import AezooError
-from aezoo.files import PARTIAL, discard, folder_hashes, replacing, sha256
+from aezoo.files import PARTIAL, discard, folder_hashes, replacing, sha256, writing
 from aezoo.progress import log
 from aezoo.records.record import FORMAT, Record
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 DEFAULT_STORE = Path("aezoo-runs")
+GATE, IN_USE = "gate", "in-use-"
 
 _RECORD, _SAMPLES, _MODEL = "record.json", "samples.npz", "model.aezoo"
 
@@ -34,6 +41,47 @@ class Store:
 
     def folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
+
+    def stage(self, key: str) -> Path:
+        return self.root / "stages" / key
+
+    def checkpoints(self, key: str) -> Path:
+        """Where a stage that is still being fitted keeps its progress."""
+        return self.root / "checkpoints" / key
+
+    def lock(self, name: str) -> "BaseFileLock":
+        """A lock that the system releases when its holder dies."""
+        from filelock import FileLock
+
+        with writing(self.root):
+            (self.root / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.root / "locks" / name)
+
+    @contextmanager
+    def locked(self, name: str, stop: threading.Event | None = None) -> Iterator[None]:
+        """Hold a lock, waiting for any other process that is at the same work."""
+        lock = self.lock(name)
+        while True:
+            with writing(self.root), suppress(TimeoutError):
+                lock.acquire(timeout=0.5)
+                break
+            if stop and stop.is_set():
+                raise KeyboardInterrupt
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep `clean` away for the length of the block. Any number of processes may do so."""
+        mark = self.lock(f"{IN_USE}{uuid.uuid4().hex}")
+        with self.locked(GATE), writing(self.root):
+            mark.acquire()
+        try:
+            yield
+        finally:
+            mark.release()
 
     def model_file(self, record: Record) -> Path:
         return self.folder(record.id) / _MODEL

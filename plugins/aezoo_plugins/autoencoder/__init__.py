@@ -1,0 +1,9 @@
+"""The plain dense autoencoder."""
+
+import aezoo
+from aezoo_plugins.autoencoder.dense import Autoencoder
+
+
+@aezoo.hookimpl
+def aezoo_recipes() -> dict[str, type]:
+    return {"autoencoder": Autoencoder}

@@ -1,0 +1,49 @@
+"""A multi-layer perceptron with one sigmoid output a class."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+
+
+class Perceptron(nnx.Module):
+    def __init__(self, spec: Spec, recipe: "Mlp", rngs: nnx.Rngs) -> None:
+        self.hidden = aezoo.Dense([spec.features, *recipe.sizes], rngs=rngs)
+        self.head = aezoo.Dense([recipe.sizes[-1], spec.classes], rngs=rngs)
+        self.dropout = recipe.dropout
+
+    def class_scores(self, x: Array) -> Array:
+        return self.head(jax.nn.relu(self.hidden(x)))
+
+    def class_probabilities(self, x: Array) -> Array:
+        return jax.nn.sigmoid(self.class_scores(x))
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        hidden = aezoo.dropout(jax.nn.relu(self.hidden(batch.x)), self.dropout, key=rngs.dropout())
+        return aezoo.one_versus_rest_loss(self.head(hidden), batch.y)
+
+
+@dataclass(frozen=True)
+class Mlp(aezoo.Training):
+    """Hidden relu layers, dropout, and one sigmoid output a class.
+
+    Attributes:
+        sizes: The hidden layers' widths.
+        dropout: The share of the last hidden layer that is dropped in training.
+    """
+
+    model: ClassVar = Perceptron
+
+    sizes: aezoo.Widths = (512,)
+    dropout: aezoo.Fraction = 0.2
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> Perceptron:
+        return Perceptron(spec, self, rngs)
+
+    def fit(self, data: Batch, ctx: Context) -> Perceptron:
+        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

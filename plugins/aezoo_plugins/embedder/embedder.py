@@ -1,0 +1,81 @@
+"""A greedy layer with a two-wide code: features -> 2 -> features -> classes."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+
+_GAIN = 8.0
+"""Stretches the unit square for the head, whose first weights expect inputs of about unit size."""
+
+
+class PlaneEmbedder(nnx.Module):
+    def __init__(self, spec: Spec, recipe: "Embedder", rngs: nnx.Rngs) -> None:
+        self.mean = nnx.Variable(jnp.zeros(spec.features))
+        self.scale = nnx.Variable(jnp.ones(spec.features))
+        self.encoder = aezoo.Dense([spec.features, 2], rngs=rngs)
+        self.head = aezoo.Dense([2, recipe.width or spec.features, spec.classes], rngs=rngs)
+        self.sigmoid, self.penalty = recipe.activation == "sigmoid", recipe.logit_penalty
+
+    def _logits(self, x: Array) -> Array:
+        return self.encoder((x.reshape(len(x), -1) - self.mean[None]) / self.scale[None])
+
+    def _code(self, logits: Array) -> Array:
+        return jax.nn.sigmoid(logits) if self.sigmoid else jax.nn.relu(logits / 4 + 0.5)
+
+    def _scores(self, code: Array) -> Array:
+        return self.head(_GAIN * (code - 0.5))
+
+    def encode(self, x: Array) -> Array:
+        return self._code(self._logits(x))
+
+    def class_scores(self, x: Array) -> Array:
+        return self._scores(self.encode(x))
+
+    def class_probabilities(self, x: Array) -> Array:
+        return jax.nn.sigmoid(self.class_scores(x))
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        logits = self._logits(batch.x)
+        wrong = aezoo.one_versus_rest_loss(self._scores(self._code(logits)), batch.y)
+        return wrong + self.penalty * jnp.mean(logits**2, axis=1)
+
+
+@dataclass(frozen=True)
+class Embedder(aezoo.Training):
+    """A supervised 2-D embedding: one linear layer to a point, and a classifier of that point.
+
+    A sigmoid this narrow saturates easily. So the input is standardised, the point is centred
+    before the classifier, and large logits are penalised.
+
+    Attributes:
+        activation: A sigmoid keeps the point inside the unit square. The relu has the sigmoid's
+            value and slope at zero.
+        width: The classifier's hidden width. Unset, it is the input's.
+        logit_penalty: On the mean square of the point's logits.
+    """
+
+    model: ClassVar = PlaneEmbedder
+
+    activation: Literal["sigmoid", "relu"] = "sigmoid"
+    width: aezoo.Count | None = None
+    logit_penalty: aezoo.NonNegative = 1e-3
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> PlaneEmbedder:
+        return PlaneEmbedder(spec, self, rngs)
+
+    def fit(self, data: Batch, ctx: Context) -> PlaneEmbedder:
+        model = self.build(ctx.spec, ctx.rngs)
+        x = data.x.reshape(len(data.x), -1)
+        spread = x.std(axis=0)
+        model.mean[...] = x.mean(axis=0)
+        # The floor keeps a feature that hardly varies, like a border pixel, from being magnified.
+        model.scale[...] = np.maximum(spread, spread.mean() or 1)
+        return self.train(model, data, ctx)

@@ -1,0 +1,8 @@
+"""Residual classifiers that tune themselves."""
+
+import aezoo
+
+
+@aezoo.hookimpl
+def aezoo_recipes() -> dict[str, type]:
+    return {}

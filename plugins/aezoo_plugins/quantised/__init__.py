@@ -1,0 +1,8 @@
+"""The vector-quantised autoencoder."""
+
+import aezoo
+
+
+@aezoo.hookimpl
+def aezoo_recipes() -> dict[str, type]:
+    return {}

@@ -1,0 +1,11 @@
+"""Methods from outside the zoo, to measure on the same splits."""
+
+import aezoo
+from aezoo_plugins.references.logistic import Logistic
+from aezoo_plugins.references.neighbour import NearestNeighbour
+from aezoo_plugins.references.pca import Pca
+
+
+@aezoo.hookimpl
+def aezoo_recipes() -> dict[str, type]:
+    return {"nearest-neighbour": NearestNeighbour, "logistic": Logistic, "pca": Pca}

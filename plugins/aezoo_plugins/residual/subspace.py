@@ -1,0 +1,56 @@
+"""The linear autoencoder in closed form: an affine subspace from the SVD."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+
+_USUAL_RANK = 20
+
+
+class AffineSubspace(nnx.Module):
+    def __init__(self, spec: Spec, mean: Array, basis: Array) -> None:
+        self.mean, self.basis = nnx.Variable(mean), nnx.Variable(basis)
+        self.shape = spec.input_shape
+
+    def encode(self, x: Array) -> Array:
+        return (x.reshape(len(x), -1) - self.mean[None]) @ self.basis[...]
+
+    def decode(self, z: Array) -> Array:
+        return (z @ self.basis[...].T + self.mean[None]).reshape(-1, *self.shape)
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The affine subspace nearest to the rows, from their singular vectors.
+
+    Attributes:
+        rank: Its dimensions. Unset, it is 20, or a third of the features if that is fewer. It is
+            capped below the number of features, and at what the rows span.
+    """
+
+    model: ClassVar = AffineSubspace
+
+    rank: aezoo.Count | None = None
+
+    def _rank(self, spec: Spec) -> int:
+        return min(self.rank or min(_USUAL_RANK, spec.features // 3), spec.features - 1)
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> AffineSubspace:
+        basis = jnp.zeros((spec.features, self._rank(spec)))
+        return AffineSubspace(spec, jnp.zeros(spec.features), basis)
+
+    def fit(self, data: Batch, ctx: Context) -> AffineSubspace:
+        rank = self._rank(ctx.spec)
+        if self.rank and rank < self.rank:
+            aezoo.log.warning(
+                "The subspace's rank is capped at %d: %d would cover all %d features.",
+                *(rank, self.rank, ctx.spec.features),
+            )
+        mean, basis, _ = aezoo.principal_axes(data.x, rank)
+        return AffineSubspace(ctx.spec, mean, basis)

@@ -1,0 +1,75 @@
+"""The `aezoo` command. It parses and prints; each command imports what it needs when it runs."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from aezoo.cli import boards, catalogue, running
+from aezoo.errors import AezooError
+from aezoo.progress import log, printable
+
+app = typer.Typer(
+    help="A zoo of autoencoders: compare them fairly, or fit one to your own data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(running.run)
+for command in (boards.leaderboard, boards.compare, boards.report, running.clean):
+    app.command()(command)
+app.command("list")(catalogue.list_names)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"aezoo {version('aezoo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+class _Messages(logging.Handler):
+    """Each message once, on standard error as it is now: a progress bar may have replaced it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        text = self.format(record) if record.exc_info else prefix + printable(record.getMessage())
+        if text not in self._seen:
+            self._seen.add(text)
+            print(text, file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    debugging = bool(os.environ.get("AEZOO_DEBUG"))
+    handler, before = _Messages(), (log.level, log.propagate)
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG if debugging else logging.INFO)
+    log.propagate = False
+    try:
+        app(arguments, prog_name="aezoo")
+    except (AezooError, MemoryError) as error:
+        if debugging:
+            raise
+        message = str(error) if isinstance(error, AezooError) else f"out of memory. {error}"
+        print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before[0])
+        log.propagate = before[1]

@@ -1,0 +1,96 @@
+"""The commands that change the run store: run and clean."""
+
+from typing import Annotated
+
+import typer
+
+from aezoo.cli.boards import Format
+from aezoo.cli.options import (
+    STORE,
+    LabelColumnOption,
+    RegistryOption,
+    SeedOption,
+    SetOption,
+    StoreOption,
+)
+from aezoo.errors import AezooError
+from aezoo.progress import log, printable
+
+
+def run(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Combinations or suites. The default is quick."),
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--data", metavar="DATA", help="A dataset's name, tfds:NAME, a file or a folder."
+        ),
+    ] = None,
+    label_column: LabelColumnOption = None,
+    seed: SeedOption = 0,
+    repeats: Annotated[
+        int | None, typer.Option(metavar="N", help="Fit this many times, with seeds from S up.")
+    ] = None,
+    test_noise: Annotated[
+        list[float] | None,
+        typer.Option(metavar="S", help="Gaussian noise on the test samples. Repeatable."),
+    ] = None,
+    train_size: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Use this many training rows. Repeatable.")
+    ] = None,
+    assignments: SetOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Refit what is already stored.")] = False,
+    store: StoreOption = STORE,
+    registry: RegistryOption = None,
+    format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="How to print the leaderboard.")
+    ] = Format.table,
+) -> None:
+    """Fit and measure combinations or suites, then print their leaderboard."""
+    from aezoo.ranking import Leaderboard
+    from aezoo.records import Store
+    from aezoo.registry import Registry
+    from aezoo.registry.overrides import parse_assignments
+    from aezoo.runner import Request, execute
+
+    request = Request(
+        names=names or (),
+        data=data or (),
+        label_column=label_column,
+        seed=seed,
+        repeats=repeats,
+        test_noise=test_noise or (),
+        train_size=train_size or (),
+        settings=parse_assignments(assignments or ()),
+    )
+    outcome = execute(request, Registry.load(registry), Store(store), force=force)
+    log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, store)
+    failed = outcome.with_status("failed")
+    if outcome.with_status("finished"):
+        Leaderboard.of(Store(store), outcome.records).show(format)
+    elif not failed:
+        raise AezooError(f"nothing could run: {outcome.records[0].reason}")
+    if failed:
+        typer.echo(f"error: {len(failed)} of {len(outcome.records)} runs failed.", err=True)
+        raise typer.Exit(1)
+
+
+def clean(
+    store: StoreOption = STORE,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Remove superseded runs, and the fitted stages and checkpoints that no run needs."""
+    from aezoo import records
+
+    cleaned = records.clean(store, dry_run=dry_run)
+    for record in cleaned.runs:
+        name = f"{record.combination} {record.variant}".strip()
+        condition = f"noise {record.test_noise:g}, seed {record.seed}"
+        typer.echo(printable(f"superseded: {name} on {record.dataset}, {condition}"))
+    typer.echo(
+        f"{'Would remove' if dry_run else 'Removed'} {len(cleaned.runs)} run(s), "
+        f"{cleaned.stages} stage(s) and {cleaned.leftovers} unfinished piece(s), "
+        f"freeing {cleaned.freed_bytes / 1e6:,.1f} MB."
+    )

@@ -1,0 +1,200 @@
+"""The model file: one zip of a JSON manifest and an Orbax checkpoint. Loading runs none of it."""
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from aezoo.data import preparation_from_json
+from aezoo.errors import AezooError
+from aezoo.files import folder_hashes, replacing, writing
+from aezoo.pipeline import Chain, Fitted, Stage
+from aezoo.pipeline.cache import library_versions
+from aezoo.protocols import Spec
+from aezoo.registry import Plugins
+from aezoo.settings import checked, takes_recipe
+from aezoo.training.weights import load_weights, save_weights, under_prefix, with_prefix
+
+FORMAT = 1
+
+_MANIFEST, _WEIGHTS = "manifest.json", "weights"
+_SAFE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
+_MOST_EXPANSION = 100
+"""Members are stored as they are, so a file that unpacks to far more than its size is not ours."""
+
+
+class _Recipe(BaseModel):
+    recipe: str
+    plugin: str | None
+    settings: dict[str, Any]
+
+
+class _Stage(_Recipe):
+    name: str
+    spec: Spec
+
+
+class _Manifest(BaseModel):
+    format: int = FORMAT
+    combination: str
+    encoders: tuple[str, ...]
+    decoder: str | None
+    classifier: str | None
+    stages: list[_Stage]
+    classes: tuple[str, ...]
+    preparation: dict[str, Any]
+    seed: int
+    train_size: int
+    versions: dict[str, str]
+    members: dict[str, str]
+    """The SHA-256 of every other member."""
+
+
+def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
+    """Write the file whole; until then, any earlier file at `path` stays as it was."""
+    chain = fitted.chain
+    weights = {}
+    for position, stage in enumerate(chain.stages.values()):
+        weights |= with_prefix(position, stage.weights)
+    with replacing(path) as scratch, tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        save_weights(folder / _WEIGHTS, weights)
+        manifest = _Manifest(
+            combination=fitted.combination,
+            encoders=chain.encoders,
+            decoder=chain.decoder,
+            classifier=chain.classifier,
+            stages=[
+                _Stage(name=name, spec=stage.spec, **plugins.describe(stage.recipe))
+                for name, stage in chain.stages.items()
+            ],
+            classes=fitted.classes,
+            preparation=fitted.preparation.to_json(),
+            seed=fitted.seed,
+            train_size=fitted.train_size,
+            versions={"aezoo": version("aezoo"), **library_versions()},
+            members=folder_hashes(folder),
+        )
+        with zipfile.ZipFile(scratch, "w") as archive:
+            archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
+            for member in manifest.members:
+                archive.write(folder / member, member)
+
+
+def load(path: Path, plugins: Plugins) -> Fitted:
+    if not path.is_file():
+        raise AezooError(
+            f"{path} is a folder, not a model file."
+            if path.is_dir()
+            else f"there is no model file {path}."
+        )
+    try:
+        with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as temporary:
+            manifest = _manifest(archive, path)
+            recipes = [_recipe(stage, plugins, path) for stage in manifest.stages]
+            _unpack(archive, manifest, Path(temporary))
+            weights = load_weights(Path(temporary) / _WEIGHTS)
+        stages = {
+            stage.name: Stage(recipe, stage.spec, under_prefix(position, weights))
+            for position, (stage, recipe) in enumerate(zip(manifest.stages, recipes, strict=True))
+        }
+        slots = {*manifest.encoders, manifest.decoder, manifest.classifier} - {None}
+        if slots != stages.keys():
+            raise ValueError("its stages are not those of its combination")
+        preparation = preparation_from_json(manifest.preparation)
+    except _Refused:
+        raise
+    except _DAMAGE as error:
+        raise AezooError(f"{path} is damaged or is not a model file: {_cause(error)}.") from None
+    for name, stage in stages.items():
+        try:
+            _ = stage.model
+        except AezooError as error:
+            raise AezooError(f'{path}: the plugin of "{name}" has changed: {error}') from None
+    chain = Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier)
+    return Fitted(
+        manifest.combination,
+        chain,
+        preparation,
+        manifest.classes,
+        manifest.seed,
+        manifest.train_size,
+    )
+
+
+class _Refused(AezooError):
+    """The file is sound, but cannot be used here."""
+
+
+_DAMAGE = (
+    *(OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return (str(error) or type(error).__name__).splitlines()[0].strip("\"'.")[:200]
+
+
+def _manifest(archive: zipfile.ZipFile, path: Path) -> _Manifest:
+    if (
+        sum(member.file_size for member in archive.infolist())
+        > _MOST_EXPANSION * path.stat().st_size
+    ):
+        raise ValueError("it unpacks to far more than its size")
+    fields = json.loads(archive.read(_MANIFEST))
+    if fields["format"] > FORMAT:
+        raise _Refused(
+            f"{path} has the newer format {fields['format']}, and this aezoo reads up to {FORMAT}. "
+            "Upgrade aezoo."
+        )
+    return _Manifest.model_validate(fields)
+
+
+def _unpack(archive: zipfile.ZipFile, manifest: _Manifest, folder: Path) -> None:
+    for member in archive.infolist():
+        if member.is_dir() or member.filename == _MANIFEST:
+            continue
+        if not _SAFE_NAME.fullmatch(member.filename):
+            raise ValueError(f"the member {member.filename!r} would lie outside its folder")
+        target = folder / member.filename
+        with archive.open(member) as source, writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+    if changed := folder_hashes(folder).items() ^ manifest.members.items():
+        raise ValueError(f"the member {min(changed)[0]} does not match its checksum")
+
+
+def _recipe(saved: _Recipe, plugins: Plugins, path: Path) -> Any:
+    kind = plugins.offered("recipes").get(saved.recipe)
+    if kind is None:
+        state = "was left out" if saved.plugin in plugins.broken else "is not installed"
+        raise _Refused(
+            f'{path} needs the recipe "{saved.recipe}" of the plugin "{saved.plugin}", '
+            f"which {state}. Install it, or name its file in registry.toml."
+        )
+    try:
+        settings = {}
+        for key, value in saved.settings.items():
+            if takes_recipe(kind, key):
+                settings[key] = value and _recipe(_Recipe.model_validate(value), plugins, path)
+            else:
+                settings[key] = checked(kind, key, value)
+        return kind(**settings)
+    except _Refused:
+        raise
+    except (AezooError, TypeError) as error:
+        raise _Refused(
+            f'{path} has settings that the recipe "{saved.recipe}" does not take: {error}'
+        ) from None

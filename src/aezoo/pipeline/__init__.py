@@ -1,0 +1,15 @@
+"""Fitting a combination, and the fitted combination."""
+
+from aezoo.pipeline.cache import StageCache
+from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.fitting import Fitted, Prepared, combination_key, fit_combination
+
+__all__ = [
+    "Chain",
+    "Fitted",
+    "Prepared",
+    "Stage",
+    "StageCache",
+    "combination_key",
+    "fit_combination",
+]

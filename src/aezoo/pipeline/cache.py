@@ -1,0 +1,80 @@
+"""Fitted stages by key: a finished stage is never refitted, and a stale one never reused."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from aezoo.files import discard
+from aezoo.records import Store
+from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.settings import is_recipe, settings_of
+from aezoo.training.snapshots import read_snapshot, write_snapshot
+from aezoo.training.weights import Weights
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The outcome of fitting one stage."""
+
+    weights: Weights
+    seconds: dict[str, float]
+    """The original wall-clock time of this stage and each stage within it, by key."""
+    curves: list[dict[str, Any]]
+    """Named relative to this stage, since a key holds no names."""
+
+
+@dataclass
+class StageCache:
+    """Without a store, stages are remembered only by this object."""
+
+    store: Store | None = None
+    force: bool = False
+    """Refit each stage the first time that it is asked for."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    fitted: set[str] = field(default_factory=set)
+    """The keys that were really fitted here, and not fetched."""
+    _memory: dict[str, Fit] = field(default_factory=dict)
+
+    def fetch_or_fit(self, key: str, fit: Callable[[Path | None], Fit]) -> Fit:
+        """`fit` is given the folder in which to keep checkpoints."""
+        if self.store is None:
+            if key not in self._memory:
+                self._memory[key] = fit(None)
+                self.fitted.add(key)
+            return self._memory[key]
+        folder, checkpoints = self.store.stage(key), self.store.checkpoints(key)
+        with self.store.locked(key, self.stop):
+            if self.force and key not in self.fitted:
+                discard(checkpoints)
+            elif snapshot := read_snapshot(folder):
+                return Fit(snapshot[0], **snapshot[1])
+            result = fit(checkpoints)
+            notes = {"seconds": result.seconds, "curves": result.curves}
+            write_snapshot(folder, result.weights, notes)
+            discard(checkpoints)
+            self.fitted.add(key)
+            return result
+
+
+def recipe_digest(recipe: Any) -> str:
+    """A digest of a recipe's settings and code, and those of the recipes among its settings."""
+    settings = {k: recipe_digest(v) if is_recipe(v) else v for k, v in settings_of(recipe).items()}
+    code = [source_digest(type(recipe)), source_digest(recipe.model)]
+    return digest(type(recipe).__qualname__, settings, code)
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("jax", "jaxlib", "flax", "optax", "numpy")}
+
+
+def stage_key(*inputs: Any) -> str:
+    """The key of a fit that depends on `inputs`, and on the core's numerical code."""
+    core = core_digest("protocols.py", "settings.py", "training/*.py", "pipeline/*.py")
+    return digest(inputs, core, library_versions(), jax.default_backend())

@@ -1,0 +1,99 @@
+"""Fitted models wired together: samples -> encoders -> (decoder) -> classifier."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from aezoo.errors import AezooError
+from aezoo.pipeline.context import restore
+from aezoo.protocols import Recipe, Spec
+from aezoo.training import apply
+from aezoo.training.weights import Weights
+
+Step = tuple[str, str]
+"""A stage's name, and the method to call on its model."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    recipe: Recipe
+    spec: Spec
+    weights: Weights
+
+    @cached_property
+    def model(self) -> Any:
+        return restore(self.recipe, self.spec, self.weights)
+
+
+@dataclass(frozen=True)
+class Chain:
+    stages: dict[str, Stage]
+    encoders: tuple[str, ...] = ()
+    decoder: str | None = None
+    classifier: str | None = None
+
+    @property
+    def to_code(self) -> list[Step]:
+        return [(name, "encode") for name in self.encoders]
+
+    @property
+    def to_reconstruction(self) -> list[Step]:
+        return [*self.to_code, (self.decoder, "decode")] if self.decoder else []
+
+    @property
+    def to_classifier(self) -> list[Step]:
+        """The steps that come before the classifier."""
+        if self.decoder:
+            return self.to_reconstruction
+        return self.to_code[:-1] if self.classifier in self.encoders else self.to_code
+
+    def through(self, steps: list[Step], x: np.ndarray) -> np.ndarray:
+        for name, method in steps:
+            x = apply(getattr(self.stages[name].model, method), x)
+        return x
+
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        if not self.encoders:
+            raise AezooError("this model has no encoder, so it gives no codes.")
+        return self.through(self.to_code, x)
+
+    def reconstruct(self, x: np.ndarray) -> np.ndarray:
+        if not self.decoder:
+            raise AezooError("this model has no decoder, so it gives no reconstructions.")
+        return self.through(self.to_reconstruction, x)
+
+    def class_scores(self, x: np.ndarray) -> np.ndarray:
+        if not self.classifier:
+            raise AezooError("this model has no classifier, so it predicts no classes.")
+        return self.through([*self.to_classifier, (self.classifier, "class_scores")], x)
+
+    def parameters(self) -> int:
+        """How many stored numbers the chain's answers depend on."""
+        steps = set(self.to_code + self.to_reconstruction)
+        steps |= {(self.classifier, "class_scores")} if self.classifier else set()
+        return sum(
+            _used_values(stage, {method for name, method in steps if name == own})
+            for own, stage in self.stages.items()
+        )
+
+
+def _used_values(stage: Stage, methods: set[str]) -> int:
+    """Counts leave out parts that only training needs, such as a greedy layer's own classifier."""
+    graph, state = nnx.split(stage.model)
+
+    def answers(state: Any, x: jax.Array) -> list[jax.Array]:
+        model = nnx.merge(graph, state, copy=True)
+        code = model.encode(x) if "encode" in methods else x
+        found = [code, model.decode(code)] if "decode" in methods else [code]
+        return [*found, model.class_scores(x)] if "class_scores" in methods else found
+
+    row = jax.ShapeDtypeStruct((1, *stage.spec.input_shape), np.float32)
+    jaxpr = jax.make_jaxpr(answers)(state, row).jaxpr
+    read = {id(variable) for equation in jaxpr.eqns for variable in equation.invars}
+    pairs = zip(jaxpr.invars, jax.tree.leaves(state), strict=False)
+    return sum(math.prod(leaf.shape) for variable, leaf in pairs if id(variable) in read)

@@ -1,0 +1,249 @@
+"""Fitting one recipe, and the context that its `fit` is lent."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array
+
+from aezoo.errors import AezooError, Diverged
+from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
+from aezoo.progress import bar
+from aezoo.protocols import Batch, Module, Recipe, Spec
+from aezoo.registry.sources import digest
+from aezoo.settings import uses_labels
+from aezoo.training.loop import Loop
+from aezoo.training.weights import Weights, rebuild, weights_of
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """What all the fits of one run share."""
+
+    cache: StageCache
+    seed: int
+    classes: tuple[str, ...] = ()
+
+    def fit(
+        self,
+        name: str,
+        recipe: Recipe,
+        spec: Spec,
+        data: Batch,
+        validation: Batch | None,
+        concurrency: int = 1,
+    ) -> tuple[Spec, Fit]:
+        """Fit `recipe` or fetch its fit. Also returns the spec as the recipe saw it."""
+        if not uses_labels(recipe):
+            # Withheld, so that the leaderboard's word on who used labels is always true.
+            spec, data = replace(spec, classes=0), data._replace(y=None)
+            validation = validation and validation._replace(y=None)
+        elif data.y is None:
+            raise AezooError(f"{name} needs labels, and was given none.")
+
+        def fit(ctx: FitContext) -> Weights:
+            model = recipe.fit(data, ctx)
+            if not isinstance(model, recipe.model):
+                raise AezooError(
+                    f"{name}: `fit` must return a {recipe.model.__name__}, "
+                    f"not {type(model).__name__}."
+                )
+            weights = weights_of(model)
+            _refuse_unsaved_changes(name, model, restore(recipe, spec, weights))
+            return weights
+
+        inputs = (recipe_digest(recipe), asdict(spec))
+        return spec, self.cached(name, inputs, spec, data, validation, fit, concurrency)
+
+    def cached(
+        self,
+        name: str,
+        inputs: Any,
+        spec: Spec,
+        data: Batch,
+        validation: Batch | None,
+        fit: Callable[["FitContext"], Weights],
+        concurrency: int = 1,
+    ) -> Fit:
+        """Run `fit` unless it has been run on the same `inputs`, rows and seed."""
+        key = stage_key(inputs, _batch_digest(data), _batch_digest(validation), self.seed)
+
+        def timed(checkpoints: Path | None) -> Fit:
+            started = time.perf_counter()
+            ctx = FitContext(spec, nnx.Rngs(self.seed), validation, self, name, checkpoints)
+            weights = fit(ctx)
+            if any(np.isnan(array).any() for array in weights.values()):
+                raise Diverged(f"{name} diverged: some of its fitted values are NaN.")
+            own = (time.perf_counter() - started + ctx.correction) / concurrency
+            return Fit(weights, ctx.seconds | {key: max(own, 0.0)}, ctx.curves)
+
+        return self.cache.fetch_or_fit(key, timed)
+
+
+@dataclass
+class FitContext:
+    """The core's `aezoo.Context`."""
+
+    spec: Spec
+    rngs: nnx.Rngs
+    validation: Batch | None
+    fitter: Fitter
+    name: str
+    checkpoints: Path | None
+    seconds: dict[str, float] = field(default_factory=dict)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    correction: float = 0.0
+    """Seconds to add to this fit's own clock: less inner fits, plus work done before resuming."""
+    _trainings: int = 0
+    _fits: int = 0
+
+    def train(
+        self,
+        model: Module,
+        data: Batch,
+        optimizer: optax.GradientTransformation,
+        *,
+        epochs: int,
+        batch_size: int,
+        schedule: Callable[[Array], Array] | None = None,
+        patience: int | None = None,
+    ) -> Module:
+        self._trainings += 1
+        loop = Loop(
+            self.name,
+            (self.fitter.seed, self._trainings),
+            self.validation if self._fits_like(data) else None,
+            self.checkpoints and self.checkpoints / str(self._trainings),
+            self.fitter.cache.stop,
+        )
+        with self._uncounted():
+            history = loop.train(
+                model,
+                data,
+                optimizer,
+                epochs=epochs,
+                batch_size=batch_size,
+                schedule=schedule,
+                patience=patience,
+            )
+        self.correction += history.seconds
+        name = "" if self._trainings == 1 else f" ({self._trainings})"
+        self.curves.append(
+            {"name": name, "loss": history.loss, "validation_loss": history.validation_loss}
+        )
+        return model
+
+    def _fits_like(self, data: Batch) -> bool:
+        """Whether the validation rows can stand in for `data`, which a recipe may have mapped."""
+
+        def shapes(batch: Batch) -> list[Any]:
+            return [None if array is None else array.shape[1:] for array in batch]
+
+        return self.validation is not None and shapes(self.validation) == shapes(data)
+
+    def fit(
+        self,
+        recipe: Recipe,
+        data: Batch,
+        *,
+        spec: Spec | None = None,
+        validation: Batch | None = None,
+    ) -> Any:
+        if spec is None:
+            spec, validation = self.spec, validation or self.validation
+        self._fits += 1
+        part = f"{type(recipe).__name__.strip('_').lower()} {self._fits}"
+        with self._uncounted():
+            spec, fit = self.fitter.fit(f"{self.name}/{part}", recipe, spec, data, validation)
+        self._include(part, fit)
+        return restore(recipe, spec, fit.weights)
+
+    def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
+        classes = range(self.spec.classes)
+        # One model's products are too small to occupy many cores, so the models share them out.
+        workers = min(len(classes), usable_cores())
+        rows, held_out = _rows_by_class(data, classes), _rows_by_class(self.validation, classes)
+
+        def fit_one(index: int) -> tuple[Spec, Fit]:
+            own = data.take(rows[index])._replace(y=None)
+            validation = None
+            if self.validation is not None:
+                # A class too rare to spare a row can only be watched on its training rows.
+                validation = self.validation.take(held_out[index]) if len(held_out[index]) else own
+            label = self.fitter.classes[index] if self.fitter.classes else index
+            result = self.fitter.fit(
+                f"{self.name}/{label}", recipe, self.spec, own, validation, workers
+            )
+            advance()
+            return result
+
+        known = set(self.fitter.cache.fitted)
+        with bar(self.name, len(classes)) as advance, ThreadPoolExecutor(workers) as pool:
+            largest_first = sorted(classes, key=lambda index: -len(rows[index]))
+            jobs = {index: pool.submit(fit_one, index) for index in largest_first}
+            try:
+                results = {index: job.result() for index, job in jobs.items()}
+            except BaseException as error:
+                if not isinstance(error, Exception):
+                    self.fitter.cache.stop.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        fresh = self.fitter.cache.fitted - known
+        for index in classes:
+            fit = results[index][1]
+            self._include(f"#{index}", fit)
+            self.correction -= sum(time for key, time in fit.seconds.items() if key in fresh)
+        return [restore(recipe, results[i][0], results[i][1].weights) for i in classes]
+
+    def _include(self, part: str, fit: Fit) -> None:
+        self.seconds |= fit.seconds
+        self.curves += [curve | {"name": f"/{part}{curve['name']}"} for curve in fit.curves]
+
+    @contextmanager
+    def _uncounted(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.correction -= time.perf_counter() - started
+
+
+def restore(recipe: Recipe, spec: Spec, weights: Weights) -> Any:
+    """A fitted model from its arrays. Fresh, cached and loaded models are all made this way."""
+    return rebuild(lambda: recipe.build(spec, nnx.Rngs(0)), weights)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _rows_by_class(data: Batch | None, classes: range) -> list[np.ndarray]:
+    if data is None:
+        return []
+    order = np.argsort(data.y, kind="stable")
+    return np.split(order, np.searchsorted(data.y[order], classes[1:]))
+
+
+def _batch_digest(data: Batch | None) -> str | None:
+    return data and digest(data.x, data.y, None if data.target is data.x else data.target)
+
+
+def _refuse_unsaved_changes(name: str, fitted: nnx.Module, restored: nnx.Module) -> None:
+    """Only arrays are saved, so anything else that `fit` learns would silently be lost."""
+    rebuilt = dict(nnx.iter_modules(restored))
+    for path, module in nnx.iter_modules(fitted):
+        if type(module).__module__.startswith("flax."):
+            continue
+        for attribute, value in vars(module).items():
+            plain = isinstance(value, int | float | str | np.generic) and attribute[0] != "_"
+            if plain and getattr(rebuilt.get(path), attribute, None) != value:
+                raise AezooError(
+                    f"{name}: `fit` changed {type(module).__name__}.{attribute}, which is not "
+                    "saved. Keep whatever is learned in an nnx.Variable."
+                )

@@ -1,0 +1,79 @@
+"""Training the end of a fitted chain as one model."""
+
+from dataclasses import asdict, replace
+
+import jax
+from flax import nnx
+from jax import Array
+
+from aezoo.pipeline.cache import Fit, recipe_digest
+from aezoo.pipeline.chain import Chain, Step
+from aezoo.pipeline.context import FitContext, Fitter, restore
+from aezoo.protocols import Batch, Trainable
+from aezoo.training import Training
+from aezoo.training.weights import Weights, under_prefix, weights_of, with_prefix
+
+
+class _Joined(nnx.Module):
+    """Steps through `models`, by position, and then the loss of the model at `last`."""
+
+    def __init__(
+        self, models: list[nnx.Module], steps: list[tuple[int, str]], last: int, decodes: bool
+    ) -> None:
+        self.models = nnx.List(models)
+        self.steps, self.last, self.decodes = tuple(steps), last, decodes
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        x = batch.x
+        for position, method in self.steps:
+            x = getattr(self.models[position], method)(x)
+        # A stage that rebuilds its own input must not be able to win by shrinking that input.
+        target = batch.target if self.decodes else jax.lax.stop_gradient(x)
+        return self.models[self.last].loss(Batch(x, batch.y, target), rngs)
+
+
+def fine_tune(
+    chain: Chain, settings: Training, fitter: Fitter, data: Batch, validation: Batch | None
+) -> tuple[Chain, Fit]:
+    """A copy of `chain` whose trailing stages with a loss are trained by the last one's loss."""
+    last, steps = _last_stage(chain)
+    untrainable = [
+        position + 1
+        for position, (name, _) in enumerate(steps)
+        if not isinstance(chain.stages[name].model, Trainable)
+    ]
+    frozen = max(untrainable, default=0)
+    names = list(dict.fromkeys([*(name for name, _ in steps[frozen:]), last]))
+    stages = [chain.stages[name] for name in names]
+    tuned_steps = [(names.index(name), method) for name, method in steps[frozen:]]
+    decodes = last == chain.decoder
+
+    def arriving(batch: Batch) -> Batch:
+        x = chain.through(steps[:frozen], batch.x)
+        return Batch(x, batch.y, batch.x if decodes else x)
+
+    data, validation = arriving(data), validation and arriving(validation)
+
+    def fit(ctx: FitContext) -> Weights:
+        models = [restore(stage.recipe, stage.spec, stage.weights) for stage in stages]
+        settings.train(_Joined(models, tuned_steps, names.index(last), decodes), data, ctx)
+        parts = (with_prefix(i, weights_of(model)) for i, model in enumerate(models))
+        return {name: array for part in parts for name, array in part.items()}
+
+    starts = [(recipe_digest(stage.recipe), asdict(stage.spec), stage.weights) for stage in stages]
+    inputs = (starts, tuned_steps, decodes, asdict(settings))
+    result = fitter.cached("fine-tune", inputs, stages[0].spec, data, validation, fit)
+    tuned = {
+        name: replace(stage, weights=under_prefix(position, result.weights))
+        for position, (name, stage) in enumerate(zip(names, stages, strict=True))
+    }
+    return replace(chain, stages=chain.stages | tuned), result
+
+
+def _last_stage(chain: Chain) -> tuple[str, list[Step]]:
+    """The last stage, and the steps that lead to its own input."""
+    if chain.classifier:
+        return chain.classifier, chain.to_classifier
+    if chain.decoder and chain.decoder not in chain.encoders:
+        return chain.decoder, chain.to_code
+    return chain.encoders[-1], chain.to_code[:-1]

@@ -1,0 +1,160 @@
+"""The one way to fit a combination. `run`, `fit` and the estimators all come here."""
+
+import re
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from aezoo.data import (
+    Preparation,
+    Samples,
+    learn_preparation,
+    sorted_classes,
+    stratified_split,
+)
+from aezoo.errors import AezooError, Diverged, Unsuitable
+from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
+from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fine_tuning import fine_tune
+from aezoo.protocols import Batch, Spec
+from aezoo.records import Curve
+from aezoo.registry import Combination
+from aezoo.registry.sources import core_digest
+
+MOST_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A fitted combination, with all that is needed to apply it to new samples."""
+
+    combination: str
+    chain: Chain
+    preparation: Preparation
+    classes: tuple[str, ...]
+    seed: int
+    train_size: int
+    seconds: dict[str, float] = field(default_factory=dict)
+    """By the key of each stage that it rests on."""
+    curves: tuple[Curve, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Training rows as arrays, which any number of combinations can share."""
+
+    preparation: Preparation
+    classes: tuple[str, ...]
+    data: Batch
+
+    @classmethod
+    def of(cls, train: Samples) -> "Prepared":
+        preparation = learn_preparation(train)
+        x = preparation.transform(train)
+        if train.labels is None:
+            return cls(preparation, (), Batch(x, None, x))
+        classes = tuple(sorted_classes(train.labels))
+        return cls(preparation, classes, Batch(x, class_indices(train.labels, classes), x))
+
+
+def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    position = {label: index for index, label in enumerate(classes)}
+    return np.fromiter((position[label] for label in labels), np.int32, len(labels))
+
+
+def combination_key(combination: Combination) -> str:
+    """A digest of all but the data and the seed that decides how a combination is fitted."""
+    names = list(combination.recipes)
+    slots = (*combination.encoders, None, combination.decoder, combination.classifier)
+    return stage_key(
+        [recipe_digest(recipe) for recipe in combination.recipes.values()],
+        [name and names.index(name) for name in slots],
+        combination.fine_tune and asdict(combination.fine_tune),
+        combination.validation,
+        core_digest("data/**/*.py"),
+    )
+
+
+def fit_combination(
+    combination: Combination, train: Prepared, seed: int, cache: StageCache | None = None
+) -> Fitted:
+    if not 0 <= seed <= MOST_SEED:
+        raise AezooError(f"the seed must be from 0 to {MOST_SEED}, not {seed}.")
+    if combination.uses_labels and train.data.y is None:
+        raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
+    fitter = Fitter(cache or StageCache(), seed, train.classes)
+    data, validation = _hold_out(train.data, combination.validation, seed)
+    shape = tuple(train.preparation.shape)
+    samples = Spec(shape, shape, len(train.classes), train.preparation.bounded)
+    chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
+    fits: list[tuple[str, Fit]] = []
+
+    def add(name: str, spec: Spec, data: Batch, validation: Batch | None) -> None:
+        if name not in chain.stages:
+            recipe = combination.recipes[name]
+            spec, fit = fitter.fit(name, recipe, spec, data, validation)
+            chain.stages[name] = Stage(recipe, spec, fit.weights)
+            fits.append((name, fit))
+
+    def encoded(name: str, batch: Batch) -> Batch:
+        codes = _finite(name, chain.through([(name, "encode")], batch.x))
+        return Batch(codes, batch.y, codes)
+
+    spec, codes, held_codes = samples, data, validation
+    for name in combination.encoders:
+        add(name, spec, codes, held_codes)
+        if len(chain.stages) < len(combination.recipes):
+            codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
+            spec = samples.of_codes(codes.x.shape[1:])
+    if combination.decoder:
+        held_out = validation and held_codes and held_codes._replace(target=validation.x)
+        decoding = samples.of_decoder(spec.input_shape)
+        add(combination.decoder, decoding, codes._replace(target=data.x), held_out)
+        spec, codes, held_codes = samples, data, validation
+    if combination.classifier:
+        add(combination.classifier, spec, codes, held_codes)
+    if combination.fine_tune:
+        if not combination.uses_labels:
+            data, validation = data._replace(y=None), validation and validation._replace(y=None)
+        chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
+        fits.append(("fine-tune", fit))
+    _try_out(chain, data.x[:64], len(train.classes))
+
+    curves = (
+        Curve(**curve | {"name": name + _with_labels(curve["name"], train.classes)})
+        for name, fit in fits
+        for curve in fit.curves
+    )
+    seconds = {key: time for _, fit in fits for key, time in fit.seconds.items()}
+    size = len(train.data.x)
+    return Fitted(
+        combination.name, chain, train.preparation, train.classes, seed, size, seconds, (*curves,)
+    )
+
+
+def _hold_out(data: Batch, share: float, seed: int) -> tuple[Batch, Batch | None]:
+    if not share:
+        return data, None
+    kept, held_out = stratified_split(data.y, len(data.x), share, seed)
+    return data.take(kept), data.take(held_out if len(held_out) else kept)
+
+
+def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:
+    """Catch a model whose answers are malformed now, before it is saved or measured."""
+    for name, answer, shape in (
+        (chain.decoder, chain.reconstruct, x.shape),
+        (chain.classifier, chain.class_scores, (len(x), classes)),
+    ):
+        if name and (found := _finite(name, answer(x)).shape) != shape:
+            raise AezooError(f"{name} gave shape {found} where {shape} is needed.")
+
+
+def _finite(name: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise Diverged(f"{name} diverged: its output is not finite.")
+    return values
+
+
+def _with_labels(name: str, classes: tuple[str, ...]) -> str:
+    return re.sub(r"#(\d+)", lambda match: classes[int(match[1])], name)

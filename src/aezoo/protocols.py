@@ -1,0 +1,207 @@
+"""The roles that a model can play, and what a recipe is.
+
+    samples -> encoders -> (decoder) -> classifier
+
+A model is a Flax NNX module. It plays a role by having the role's method, and inherits nothing.
+Every method takes a batch of rows, is traced by `jax.jit`, and treats each row by itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+
+if TYPE_CHECKING:
+    import optax
+    from flax import nnx
+    from jax import Array
+
+Module = TypeVar("Module", bound="nnx.Module")
+
+
+@runtime_checkable
+class Encoder(Protocol):
+    def encode(self, x: Array) -> Array:
+        """(n, *sample) -> (n, *code)"""
+
+
+@runtime_checkable
+class Decoder(Protocol):
+    def decode(self, z: Array) -> Array:
+        """(n, *code) -> (n, *sample), in the samples' own range."""
+
+
+@runtime_checkable
+class Classifier(Protocol):
+    def class_scores(self, x: Array) -> Array:
+        """(n, *own input) -> (n, classes). The highest score wins."""
+
+
+@runtime_checkable
+class Trainable(Protocol):
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        """(n,) losses, one a row. `rngs` is fresh at each step, and has a stream of any name."""
+
+
+@runtime_checkable
+class Probabilistic(Protocol):
+    def class_probabilities(self, x: Array) -> Array:
+        """(n, *own input) -> (n, classes), each in [0, 1]."""
+
+
+@runtime_checkable
+class ClassReconstructor(Protocol):
+    def reconstruct_by_class(self, x: Array) -> Array:
+        """(n, *own input) -> (n, classes, *own input): the row as each class would draw it."""
+
+
+@runtime_checkable
+class NoveltyScorer(Protocol):
+    def class_novelty(self, x: Array) -> Array:
+        """(n, *own input) -> (n, classes): how unlike each class the row is, on one scale for all.
+
+        It owes nothing to the other classes or to priors, and grows without bound far from the
+        class in any direction.
+        """
+
+
+@runtime_checkable
+class Growable(Protocol):
+    """A classifier made of one independent model a class. Its recipe is a `Refitter`.
+
+    Neither method is traced, changes its arguments, or moves any class's scores by a single bit.
+    """
+
+    def select(self, classes: Sequence[int]) -> Self:
+        """A model of only these classes, in this order."""
+
+    def extend(self, other: Self) -> Self:
+        """A model of this one's classes and then `other`'s, which `refit` made from this one."""
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    def sample(self, n: int, *, key: Array) -> Array:
+        """(n, *sample) new samples."""
+
+
+class Batch(NamedTuple):
+    """Rows of data: NumPy arrays in a recipe's `fit`, JAX arrays in a model's `loss`."""
+
+    x: Any
+    """(n, *input_shape) float32."""
+    y: Any
+    """(n,) class indices, or None for a recipe that uses no labels."""
+    target: Any
+    """(n, *target_shape): what a decoder should produce. It is `x`, except for a lone decoder."""
+
+    def take(self, rows: Any) -> Batch:
+        """The rows that an index array, a mask or a slice picks."""
+        x = self.x[rows]
+        y = None if self.y is None else self.y[rows]
+        return Batch(x, y, x if self.target is self.x else self.target[rows])
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that a model's structure may depend on, besides its settings."""
+
+    input_shape: tuple[int, ...]
+    """(height, width, channels) for pictures, (features,) for tables."""
+    target_shape: tuple[int, ...]
+    classes: int = 0
+    """0 for a recipe that uses no labels."""
+    bounded: bool = False
+    """Whether the target lies in [0, 1], as pictures do."""
+    units: tuple[float, ...] = ()
+    """For a table's features: the original size of one prepared unit, or 0 for a category."""
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.input_shape)
+
+    @property
+    def target_features(self) -> int:
+        return math.prod(self.target_shape)
+
+    def of_codes(self, shape: Sequence[int]) -> Spec:
+        """The spec of a model that reads codes of this shape."""
+        return Spec(tuple(shape), tuple(shape), self.classes)
+
+    def of_decoder(self, shape: Sequence[int]) -> Spec:
+        """The spec of a model that maps codes of this shape to this spec's target."""
+        return Spec(tuple(shape), self.target_shape, self.classes, self.bounded)
+
+
+class Recipe(Protocol):
+    """A frozen dataclass of settings, and the way to fit a model with them.
+
+    Two attributes are optional. `uses_labels` says whether `fit` is given labels; by default it is
+    if the model is a classifier, or if a recipe among the settings uses labels. `needs_validation`
+    asks for validation rows.
+    """
+
+    @property
+    def model(self) -> type[nnx.Module]:
+        """The class of the model, so that its roles are known before fitting."""
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
+        """The model's structure, unfitted. Loading builds it, then fills in the saved arrays."""
+
+    def fit(self, data: Batch, ctx: Context) -> nnx.Module: ...
+
+
+@runtime_checkable
+class Refitter(Protocol):
+    """The recipe of a `Growable` model."""
+
+    def refit(self, model: Any, data: Batch, ctx: Context) -> nnx.Module:
+        """A model of `data`'s classes, with all that `model`'s classes share left as it is.
+
+        That is its scaling and its tuned settings. A class may have as few as one row.
+        """
+
+
+class Context(Protocol):
+    """What the core lends to a recipe's `fit`."""
+
+    spec: Spec
+    rngs: nnx.Rngs
+    """Seeded by the run's seed alone."""
+    validation: Batch | None
+    """Held-out training rows, for early stopping and tuning."""
+
+    def train(
+        self,
+        model: Module,
+        data: Batch,
+        optimizer: optax.GradientTransformation,
+        *,
+        epochs: int,
+        batch_size: int,
+        schedule: Callable[[Array], Array] | None = None,
+        patience: int | None = None,
+    ) -> Module:
+        """Lower the mean of `model.loss` by moving its `nnx.Param`s in place, and return it.
+
+        `schedule` maps progress, from 0 to 1, to a factor on the learning rate. With `patience`,
+        training stops after that many epochs without a better validation loss, and keeps the best.
+        """
+
+    def fit(
+        self,
+        recipe: Recipe,
+        data: Batch,
+        *,
+        spec: Spec | None = None,
+        validation: Batch | None = None,
+    ) -> Any:
+        """Fit another recipe, or fetch the same fit from the cache. The model is yours to change.
+
+        Without a `spec`, the recipe gets this context's spec and validation rows.
+        """
+
+    def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
+        """Fit a label-free recipe to each class's rows, several at a time."""

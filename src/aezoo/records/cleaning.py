@@ -1,0 +1,66 @@
+"""Removing what no current run needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from aezoo.errors import AezooError
+from aezoo.files import PARTIAL, discard
+from aezoo.progress import log
+from aezoo.records.record import Record
+from aezoo.records.store import DEFAULT_STORE, GATE, IN_USE, DamagedRun, Store, current
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    runs: list[Record]
+    """The superseded runs."""
+    stages: int
+    leftovers: int
+    """Checkpoints and half-written files of interrupted runs."""
+    freed_bytes: int
+
+
+def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleaned:
+    """Remove superseded runs, the stages that only they used, and what interrupted runs left."""
+    runs = Store(Path(store))
+    if not (runs.root / "locks").is_dir() and not (runs.root / "runs").is_dir():
+        raise AezooError(f"{store} is not a run store.")
+    with runs.locked(GATE):
+        _refuse_if_in_use(runs)
+        records, all_read = [], True
+        for run_id in runs.run_ids():
+            try:
+                records.append(runs.record(run_id))
+            except DamagedRun as error:
+                log.warning("%s It is kept, and so is every stage, which it may need.", error)
+                all_read = False
+        kept = current(records)
+        kept_ids = {record.id for record in kept}
+        superseded = [record for record in records if record.id not in kept_ids]
+        needed = {key for record in kept for key in record.stages}
+        stages = [path for path in _keyed(runs.root / "stages") if path.name not in needed]
+        stages = stages if all_read else []
+        leftovers = [*_keyed(runs.root / "checkpoints"), *runs.root.glob(f"*/{PARTIAL}*/")]
+        doomed = [*(runs.folder(record.id) for record in superseded), *stages, *leftovers]
+        files = (path for folder in doomed for path in folder.rglob("*") if path.is_file())
+        freed = sum(path.stat().st_size for path in files)
+        if not dry_run:
+            for folder in doomed:
+                discard(folder)
+            for lock in (runs.root / "locks").glob(f"{IN_USE}*"):
+                lock.unlink()
+    return Cleaned(superseded, len(stages), len(leftovers), freed)
+
+
+def _keyed(folder: Path) -> list[Path]:
+    """Only folders named as keys are ours to remove, wherever `--store` points."""
+    return list(folder.glob("[0-9a-f]" * 24 + "/"))
+
+
+def _refuse_if_in_use(store: Store) -> None:
+    for mark in (store.root / "locks").glob(f"{IN_USE}*"):
+        try:
+            with store.lock(mark.name).acquire(blocking=False):
+                pass
+        except TimeoutError:
+            raise AezooError(f"a run is using {store.root}. Clean it when that ends.") from None

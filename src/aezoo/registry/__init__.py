@@ -1,0 +1,18 @@
+"""Names: the plugins that offer them, and the registry files that combine them."""
+
+from aezoo.registry.entries import Combination, DatasetEntry, Suite
+from aezoo.registry.hooks import Metric, Outputs, hookimpl
+from aezoo.registry.plugins import Plugins, register
+from aezoo.registry.resolve import Registry
+
+__all__ = [
+    "Combination",
+    "DatasetEntry",
+    "Metric",
+    "Outputs",
+    "Plugins",
+    "Registry",
+    "Suite",
+    "hookimpl",
+    "register",
+]

@@ -1,0 +1,145 @@
+"""The entries of a registry file: as written, and once resolved."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from aezoo.errors import AezooError, suggestion
+from aezoo.protocols import Recipe
+from aezoo.settings import uses_labels
+
+SECTIONS = ("models", "combinations", "datasets", "suites")
+
+_Item = TypeVar("_Item")
+_OneOrMore = Annotated[list[_Item], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class CombinationEntry(_Entry):
+    description: str = ""
+    encoder: _OneOrMore[str] = []
+    decoder: str | None = None
+    classifier: str | None = None
+    fine_tune: dict[str, Any] | bool = False
+    validation: Annotated[float, Field(ge=0, le=0.5)] | None = None
+
+
+class DatasetEntry(_Entry):
+    description: str = ""
+    source: str
+    label_column: str | None = None
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25
+    """The share held out for testing, where the data has no test part."""
+
+
+class Suite(_Entry):
+    description: str = ""
+    combinations: Annotated[_OneOrMore[str], Field(min_length=1)]
+    datasets: _OneOrMore[str] = []
+    test_noise: Annotated[_OneOrMore[Annotated[float, Field(ge=0)]], Field(min_length=1)] = [0.0]
+    train_size: _OneOrMore[Annotated[int, Field(ge=1)]] = []
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    sweep: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A combination with every name resolved to a recipe."""
+
+    name: str
+    recipes: dict[str, Recipe]
+    """By model name, in the order of fitting."""
+    encoders: tuple[str, ...] = ()
+    decoder: str | None = None
+    classifier: str | None = None
+    fine_tune: Any = None
+    """`Training` settings, or None."""
+    validation: float = 0.0
+    mentions: frozenset[str] = frozenset()
+    """Every name whose settings matter here: the slots, and the models that those name."""
+
+    @property
+    def uses_labels(self) -> bool:
+        return any(map(uses_labels, self.recipes.values()))
+
+
+@dataclass(frozen=True)
+class Written:
+    """One table of a registry file, or its like from a plugin."""
+
+    fields: dict[str, Any]
+    origin: str
+    folder: Path = field(default_factory=Path)
+
+
+@dataclass
+class RegistryFile:
+    plugins: list[Path]
+    sections: dict[str, dict[str, Written]]
+
+    @classmethod
+    def read(cls, path: Path, origin: str) -> "RegistryFile":
+        try:
+            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise AezooError(f"cannot read {origin}: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise AezooError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise AezooError(f"{origin} is not valid TOML: {error}.") from None
+        known = ("plugins", *SECTIONS)
+        for key in document.keys() - set(known):
+            raise AezooError(f'{origin}: no section named "{key}". {suggestion(key, known)}')
+        plugins = document.get("plugins", [])
+        plugins = plugins if isinstance(plugins, list) else [plugins]
+        if not all(isinstance(plugin, str) for plugin in plugins):
+            raise AezooError(f'{origin}: plugins must be a list of files, like ["my_model.py"].')
+        folder = path.parent.absolute()
+        sections: dict[str, dict[str, Written]] = {}
+        for section in SECTIONS:
+            tables = document.get(section, {})
+            for name, table in tables.items() if isinstance(tables, dict) else [("NAME", None)]:
+                if not isinstance(table, dict):
+                    raise AezooError(f"{origin}: expected a table, [{section}.{name}].")
+            sections[section] = {k: Written(v, origin, folder) for k, v in tables.items()}
+        return cls([folder / Path(plugin).expanduser() for plugin in plugins], sections)
+
+
+_Parsed = TypeVar("_Parsed", bound=_Entry)
+
+
+def parse(kind: type[_Parsed], fields: dict[str, Any]) -> _Parsed:
+    for key in fields.keys() - kind.model_fields.keys():
+        raise AezooError(f'no setting named "{key}". {suggestion(key, kind.model_fields)}')
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        if first["type"] == "missing":
+            raise AezooError(f"it needs `{key}`.") from None
+        reason = first["msg"].replace("Input should", "it should")
+        raise AezooError(f"{key} = {fields[key]!r} is not allowed: {reason}.") from None
+
+
+class RegistryError(AezooError):
+    """A mistake whose message already says which entry of which file it is in."""
+
+
+@contextmanager
+def located(origin: str, kind: str, name: str) -> Iterator[None]:
+    """Put the file and the entry before the message of any mistake found inside the block."""
+    try:
+        yield
+    except RegistryError:
+        raise
+    except ValueError as error:
+        raise RegistryError(f'{origin}, {kind} "{name}": {error}') from None

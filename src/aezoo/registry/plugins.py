@@ -1,0 +1,198 @@
+"""Finding plugins, and loading each by itself so that a broken one costs only its own names."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, is_dataclass
+from functools import partial
+from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from aezoo.errors import AezooError, suggestion
+from aezoo.progress import log
+from aezoo.registry.hooks import Hooks, Metric, hookimpl
+from aezoo.registry.sources import digest, source_digest
+from aezoo.settings import is_recipe, setting_types, settings_of
+
+KINDS = ("recipes", "models", "combinations", "datasets", "metrics")
+
+_from_python: dict[str, object] = {}
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    origin: str
+    """The distribution and its version, or the file."""
+    offers: dict[str, dict[str, Any]]
+
+
+@dataclass
+class Plugins:
+    loaded: dict[str, Plugin] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    """Why each plugin that was left out was left out."""
+
+    @classmethod
+    def discover(cls, files: Iterable[Path], reserved: Mapping[str, Iterable[str]]) -> "Plugins":
+        """Load installed plugins, `files`, and those given to `register`, in that order.
+
+        `reserved` holds, by kind, the names that the packaged registry takes.
+        """
+        plugins = cls()
+        installed = [
+            (point.dist.name if point.dist else "", point) for point in entry_points(group="aezoo")
+        ]
+        for owner, point in sorted(installed, key=lambda pair: (pair[0] != "aezoo", pair[0])):
+            origin = f"{owner} {point.dist.version}" if point.dist else point.value
+            plugins._add(point.name, origin, point.load, {} if owner == "aezoo" else reserved)
+        for path in files:
+            plugins._add(path.stem, str(path), partial(_run_file, path), reserved)
+        for name, plugin in _from_python.items():
+            plugins._add(name, "aezoo.register", partial(lambda it: it, plugin), reserved)
+        return plugins
+
+    def offered(self, kind: str) -> dict[str, Any]:
+        return {k: v for plugin in self.loaded.values() for k, v in plugin.offers[kind].items()}
+
+    def owner(self, kind: str, name: str) -> Plugin:
+        return next(plugin for plugin in self.loaded.values() if name in plugin.offers[kind])
+
+    def describe(self, recipe: Any) -> dict[str, Any]:
+        """A recipe as plain data, with the recipes among its settings spelled out in turn."""
+        names = {kind: name for name, kind in self.offered("recipes").items()}
+        name = names.get(type(recipe))
+        settings = settings_of(recipe).items()
+        return {
+            "recipe": name or type(recipe).__qualname__,
+            "plugin": self.owner("recipes", name).name if name else None,
+            "settings": {k: self.describe(v) if is_recipe(v) else v for k, v in settings},
+        }
+
+    def _add(
+        self,
+        name: str,
+        origin: str,
+        load: Callable[[], object],
+        reserved: Mapping[str, Iterable[str]],
+    ) -> None:
+        try:
+            if name in self.loaded:
+                raise AezooError(f"a plugin from {self.loaded[name].origin} has the same name.")
+            plugin = Plugin(name, origin, _offers(load()))
+            self._refuse_taken_names(plugin, reserved)
+        except (Exception, SystemExit) as error:
+            known = isinstance(error, AezooError)
+            self.broken[name] = str(error) if known else f"{type(error).__name__}: {error}"
+            log.warning('plugin "%s" (%s) is left out: %s', name, origin, self.broken[name])
+        else:
+            self.loaded[name] = plugin
+
+    def _refuse_taken_names(self, plugin: Plugin, reserved: Mapping[str, Iterable[str]]) -> None:
+        for kind in KINDS:
+            # A recipe's name is also a model's.
+            rivals = ("recipes", "models") if kind in ("recipes", "models") else (kind,)
+            for name in plugin.offers[kind]:
+                for rival in rivals:
+                    if name in self.offered(rival):
+                        holder = f'plugin "{self.owner(rival, name).name}"'
+                    elif name in reserved.get(rival, ()):
+                        holder = "aezoo itself"
+                    else:
+                        continue
+                    raise AezooError(f'the {kind[:-1]} name "{name}" is taken by {holder}.')
+
+
+def register(plugin: object = None, **offers: dict[str, Any]) -> None:
+    """Add a plugin for the rest of this process, as in a notebook.
+
+    Give a module or an object with hooks; or what its hooks would return, by keyword: `recipes`,
+    `models`, `combinations`, `datasets`, `metrics`. Registering a name again replaces it.
+
+    >>> aezoo.register(recipes={"mine": Mine}, combinations={"mine": {"classifier": "mine"}})
+    """
+    for kind in offers.keys() - set(KINDS):
+        raise AezooError(f'a plugin cannot offer "{kind}". {suggestion(kind, KINDS)}')
+    if plugin is not None:
+        plugin = plugin() if isinstance(plugin, type) else plugin
+        _offers(plugin)
+        _from_python[getattr(plugin, "__name__", type(plugin).__name__)] = plugin
+    if offers:
+        earlier = _offers(_from_python["python"]) if "python" in _from_python else {}
+        merged = _as_plugin({kind: earlier.get(kind, {}) | offers.get(kind, {}) for kind in KINDS})
+        _offers(merged)
+        _from_python["python"] = merged
+
+
+def _as_plugin(offers: dict[str, dict[str, Any]]) -> object:
+    def hook(kind: str) -> Callable[[], dict[str, Any]]:
+        return hookimpl(lambda: offers[kind])
+
+    hooks = {f"aezoo_{kind}": staticmethod(hook(kind)) for kind in offers}
+    return type("Registered", (), hooks)()
+
+
+def _offers(plugin: object) -> dict[str, dict[str, Any]]:
+    manager = pluggy.PluginManager("aezoo")
+    manager.add_hookspecs(Hooks)
+    manager.register(plugin, "candidate")
+    hooks = [f"aezoo_{kind}" for kind in KINDS]
+    implemented = [caller.name for caller in manager.get_hookcallers(plugin) or []]
+    for name in implemented:
+        if name not in hooks:
+            raise AezooError(f'there is no hook named "{name}". {suggestion(name, hooks)}')
+    for name in hooks:
+        if hasattr(plugin, name) and name not in implemented:
+            raise AezooError(f"{name} needs the decorator @aezoo.hookimpl.")
+    if not implemented:
+        raise AezooError(f"it has none of the hooks {', '.join(hooks)}.")
+    offers = {}
+    for kind, hook in zip(KINDS, hooks, strict=True):
+        offered = next(iter(getattr(manager.hook, hook)()), {})
+        if not isinstance(offered, dict) or not all(isinstance(name, str) for name in offered):
+            raise AezooError(f"{hook} must return a dict by name, not {offered!r:.60}.")
+        for name, offer in offered.items():
+            _check_offer(kind, name, offer)
+        offers[kind] = offered
+    return offers
+
+
+def _check_offer(kind: str, name: str, offer: Any) -> None:
+    expected = {"datasets": Callable, "metrics": Metric, "recipes": type}.get(kind, dict)
+    if not isinstance(offer, expected):  # type: ignore[arg-type]
+        raise AezooError(f'{kind[:-1]} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
+    if kind == "recipes":
+        if not is_dataclass(offer):
+            raise AezooError(f'recipe "{name}" must be a dataclass of settings.')
+        for part in ("model", "build", "fit"):
+            if not hasattr(offer, part):
+                raise AezooError(f'recipe "{name}" has no `{part}`.')
+        setting_types(offer)
+    if kind in ("recipes", "metrics"):
+        # Read the source now, while it is still the source of the code that was loaded.
+        source_digest(offer if kind == "recipes" else offer.compute)
+
+
+def _run_file(path: Path) -> object:
+    name = f"aezoo_local_{digest(str(path))}"
+    spec = spec_from_file_location(name, path)
+    if spec is None or not path.is_file():
+        raise AezooError(f"{path} is not a Python file.")
+    module = sys.modules[name] = module_from_spec(spec)
+    with _importing_from(path.parent):
+        # Not through the bytecode cache, which misses an edit of equal length within a second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))

@@ -1,0 +1,291 @@
+"""From names to recipes and combinations, with every mistake caught before any training."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from aezoo.errors import AezooError, suggestion
+from aezoo.progress import log
+from aezoo.protocols import Recipe, Trainable
+from aezoo.registry.entries import (
+    SECTIONS,
+    Combination,
+    CombinationEntry,
+    DatasetEntry,
+    RegistryFile,
+    Suite,
+    Written,
+    located,
+    parse,
+)
+from aezoo.registry.overrides import Overrides, flatten, grid, spell
+from aezoo.registry.plugins import Plugins
+from aezoo.settings import checked, nested, roles, setting_fields, takes_recipe
+
+BUILT_IN_METRICS = (
+    *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
+    *("reconstruction_mse", "reconstruction_bce", "psnr"),
+    *("knn_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
+    *("one_class_auroc", "open_set_auroc", "fit_seconds", "predict_seconds", "parameters"),
+)
+
+
+def _packaged() -> Path:
+    """A wheel carries the file beside this module; a checkout has it at its top."""
+    beside = Path(__file__).with_name("registry.toml")
+    return beside if beside.exists() else Path(__file__).parents[3] / "registry.toml"
+
+
+@dataclass(frozen=True)
+class Registry:
+    plugins: Plugins
+    entries: dict[str, dict[str, Written]]
+    """By section, then by name."""
+    overrides: Overrides = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: str | Path | None = None, *, validate: bool = True) -> "Registry":
+        """The built-in names, the plugins', and those in `path` or else in ./registry.toml."""
+        packaged = RegistryFile.read(_packaged(), "the built-in registry.toml")
+        if path is None and Path("registry.toml").exists():
+            path = "registry.toml"
+        own = RegistryFile.read(Path(path), str(path)) if path is not None else None
+        taken = {section: list(names) for section, names in packaged.sections.items()}
+        taken["combinations"] += taken["suites"]
+        plugins = Plugins.discover(
+            own.plugins if own else [], taken | {"metrics": BUILT_IN_METRICS}
+        )
+        entries = packaged.sections
+        for plugin in plugins.loaded.values():
+            for section in ("models", "combinations"):
+                for name, fields in plugin.offers[section].items():
+                    entries[section][name] = Written(fields, f'plugin "{plugin.name}"')
+        for section in SECTIONS if own else ():
+            for name, written in own.sections[section].items() if own else ():
+                if section == "models" and "recipe" not in written.fields:
+                    earlier = entries[section].get(name)
+                    inherited = earlier.fields if earlier else {}
+                    written = replace(written, fields=inherited | written.fields)
+                entries[section][name] = written
+        registry = cls(plugins, entries)
+        if own and validate:
+            registry._validate(own)
+        return registry
+
+    def _validate(self, own: RegistryFile) -> None:
+        resolvers = (self.model, self.combination, self.dataset, self.suite)
+        for section, resolve in zip(SECTIONS, resolvers, strict=True):
+            for name in own.sections[section]:
+                try:
+                    resolve(name)
+                except AezooError as error:
+                    # An entry may be at fault only for want of a broken plugin: it waits until used.
+                    if not self.plugins.broken:
+                        raise
+                    log.warning("%s", error)
+
+    def model_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.entries["models"], *self.plugins.offered("recipes")]))
+
+    def model(self, name: str) -> Recipe:
+        """The recipe, with its settings, that a model's name stands for."""
+        return self._model(name, (), set())
+
+    def _model(self, name: str, within: tuple[str, ...], mentions: set[str]) -> Recipe:
+        if name in within:
+            raise AezooError(f"models name each other in a cycle: {' -> '.join([*within, name])}.")
+        written = self._written_model(name)
+        mentions.add(name)
+        changes = self.overrides.get(name, {})
+        with located(_origin(written, changes), "model", name):
+            fields = written.fields | changes
+            kind = self._recipe_class(fields.pop("recipe", name))
+            settings = {}
+            for key, declared in setting_fields(kind).items():
+                if key not in fields and declared.default is declared.default_factory is MISSING:
+                    raise AezooError(f"it needs the setting `{key}`.")
+                if takes_recipe(kind, key):
+                    given = fields.pop(
+                        key, None if declared.default is MISSING else declared.default
+                    )
+                    if isinstance(given, str):
+                        settings[key] = self._model(given, (*within, name), mentions)
+                    elif given is not declared.default and given is not None:
+                        raise AezooError(f"{key} must be a model's name, not {given!r}.")
+            for key, value in fields.items():
+                if key not in setting_fields(kind):
+                    self._point_to_inner_model(key, written.fields | changes, kind, settings)
+                settings[key] = checked(kind, key, value)
+            recipe: Recipe = kind(**settings)
+            if not isinstance(recipe.model, type):
+                raise AezooError(f"`model` must be a class, not {recipe.model!r:.60}.")
+            return recipe
+
+    def _written_model(self, name: str) -> Written:
+        if name in self.entries["models"]:
+            return self.entries["models"][name]
+        if name in self.plugins.offered("recipes"):
+            return Written({}, f'plugin "{self.plugins.owner("recipes", name).name}"')
+        raise AezooError(self.unknown("model", name, self.model_names()))
+
+    def _recipe_class(self, name: Any) -> Any:
+        recipes = self.plugins.offered("recipes")
+        if not isinstance(name, str) or name not in recipes:
+            raise AezooError(self.unknown("recipe", str(name), recipes))
+        return recipes[name]
+
+    def _point_to_inner_model(
+        self, key: str, fields: Mapping[str, Any], kind: type, inner: Mapping[str, Any]
+    ) -> None:
+        for setting, recipe in inner.items():
+            if takes_recipe(kind, setting) and key in setting_fields(type(recipe)):
+                model = fields.get(setting, setting_fields(kind)[setting].default)
+                raise AezooError(
+                    f'no setting named "{key}". Its {setting} has one: set {model}.{key}.'
+                )
+
+    def unknown(self, kind: str, name: str, known: Any) -> str:
+        """The message for a name that nothing has."""
+        message = f'no {kind} named "{name}". {suggestion(name, known)}'
+        if broken := self.plugins.broken:
+            message += f" It may belong to a plugin that was left out: {', '.join(broken)}."
+        return message
+
+    def combination(self, name: str) -> Combination:
+        if name not in self.entries["combinations"]:
+            raise AezooError(self.unknown("combination", name, self.entries["combinations"]))
+        written = self.entries["combinations"][name]
+        changes = self.overrides.get(f"combination {name}", {})
+        with located(_origin(written, changes), "combination", name):
+            if name in self.entries["suites"]:
+                raise AezooError("a suite has the same name. Rename one of them.")
+            fields = dict(written.fields)
+            for key, value in changes.items():
+                if key.startswith("fine_tune."):
+                    earlier = fields.get("fine_tune")
+                    earlier = earlier if isinstance(earlier, dict) else {}
+                    fields["fine_tune"] = earlier | {key.removeprefix("fine_tune."): value}
+                else:
+                    fields[key] = value
+            return self._combine(name, parse(CombinationEntry, fields))
+
+    def _combine(self, name: str, entry: CombinationEntry) -> Combination:
+        from aezoo.training import Training
+
+        slots = [("encoder", model) for model in entry.encoder]
+        slots += [("decoder", entry.decoder)] if entry.decoder else []
+        slots += [("classifier", entry.classifier)] if entry.classifier else []
+        if not slots:
+            raise AezooError("it needs an encoder or a classifier.")
+        mentions = {f"combination {name}"}
+        recipes = {model: self._model(model, (), mentions) for _, model in slots}
+        for role, model in slots:
+            if role not in roles(recipes[model]):
+                has = " and ".join(roles(recipes[model])) or "no role"
+                raise AezooError(f'model "{model}" cannot be the {role}; it can be: {has}.')
+        _check_wiring(entry, recipes)
+        fine_tune = None
+        if entry.fine_tune is not False:
+            settings = entry.fine_tune if isinstance(entry.fine_tune, dict) else {}
+            fine_tune = Training(**{k: checked(Training, k, v) for k, v in settings.items()})
+            if not issubclass(recipes[slots[-1][1]].model, Trainable):
+                raise AezooError(f'fine_tune needs a loss, and "{slots[-1][1]}" has none.')
+        parts = [fine_tune, *(inner for recipe in recipes.values() for inner in nested(recipe))]
+        needed = any(getattr(part, "needs_validation", False) for part in parts)
+        if needed and entry.validation == 0:
+            raise AezooError("validation = 0 leaves no rows for early stopping or tuning.")
+        validation = entry.validation or (0.1 if needed else 0.0)
+        wiring = (tuple(entry.encoder), entry.decoder, entry.classifier)
+        return Combination(name, recipes, *wiring, fine_tune, validation, frozenset(mentions))
+
+    def dataset_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.entries["datasets"], *self.plugins.offered("datasets")]))
+
+    def dataset(self, name: str) -> DatasetEntry:
+        """A dataset of a registry file, with a path as its source made absolute."""
+        written = self.entries["datasets"][name]
+        with located(written.origin, "dataset", name):
+            entry = parse(DatasetEntry, written.fields)
+        if entry.source.startswith(("builtin:", "tfds:")):
+            return entry
+        source = written.folder / Path(entry.source).expanduser()
+        return entry.model_copy(update={"source": str(source)})
+
+    def suite(self, name: str) -> Suite:
+        written = self.entries["suites"][name]
+        with located(written.origin, "suite", name):
+            if name in self.entries["combinations"]:
+                raise AezooError("a combination has the same name. Rename one of them.")
+            suite = parse(Suite, written.fields)
+            datasets = []
+            for dataset in suite.datasets:
+                if dataset not in self.dataset_names() and not dataset.startswith("tfds:"):
+                    if not (written.folder / dataset).exists():
+                        raise AezooError(self.unknown("dataset", dataset, self.dataset_names()))
+                    dataset = str(written.folder / dataset)
+                datasets.append(dataset)
+            suite = suite.model_copy(update={"sweep": flatten(suite.sweep), "datasets": datasets})
+            for point in grid(suite.sweep):
+                self.variants(suite.combinations, point)
+            return suite
+
+    def variants(
+        self, names: list[str], settings: Mapping[str, Any], *, all_used: bool = True
+    ) -> list[tuple[Combination, str]]:
+        """Each named combination under `settings` (MODEL.KEY: value), with its variant's name."""
+        targets = {path: self._target(path) for path in settings}
+        overrides: Overrides = {}
+        for path, (target, key) in targets.items():
+            overrides.setdefault(target, {})[key] = settings[path]
+        changed = replace(self, overrides=overrides)
+        combinations = [changed.combination(name) for name in names]
+        for path, (target, _) in targets.items():
+            if all_used and not any(target in each.mentions for each in combinations):
+                raise AezooError(f"{path} would change nothing in {', '.join(names)}.")
+        return [
+            (each, spell({p: v for p, v in settings.items() if targets[p][0] in each.mentions}))
+            for each in combinations
+        ]
+
+    def _target(self, path: str) -> tuple[str, str]:
+        """What MODEL.KEY sets: a model's setting, or a combination's slot or fine-tuning."""
+        for name in self.entries["combinations"]:
+            key = path.removeprefix(f"{name}.")
+            own = key != path and key.partition(".")[0] in CombinationEntry.model_fields
+            if own and not (name in self.model_names() and self._has_setting(name, key)):
+                return f"combination {name}", key
+        name, _, key = path.rpartition(".")
+        if not name:
+            raise AezooError(f'"{path}" is not of the form MODEL.KEY.')
+        if name not in self.model_names():
+            if name in self.entries["combinations"]:
+                models = sorted(self.combination(name).mentions - {f"combination {name}"})
+                raise AezooError(f'{path}: "{name}" is a combination of {", ".join(models)}.')
+            raise AezooError(f"{path}: {self.unknown('model', name, self.model_names())}")
+        return name, key
+
+    def _has_setting(self, model: str, key: str) -> bool:
+        return key in setting_fields(type(self.model(model)))
+
+
+def _origin(written: Written, changes: Mapping[str, Any]) -> str:
+    return f"{written.origin} with changed settings" if changes else written.origin
+
+
+def _check_wiring(entry: CombinationEntry, recipes: Mapping[str, Recipe]) -> None:
+    encoders, decoder, classifier = entry.encoder, entry.decoder, entry.classifier
+    if len(set(encoders)) < len(encoders):
+        raise AezooError("an encoder is named twice. A name is one fitted model: define another.")
+    if decoder and not encoders:
+        raise AezooError(f'decoder "{decoder}" needs an encoder before it.')
+    if decoder and "encoder" in roles(recipes[decoder]) and encoders != [decoder]:
+        raise AezooError(
+            f'"{decoder}" decodes only its own codes, so it must be the sole encoder. '
+            'To decode these, use a model that is only a decoder, such as "mirror".'
+        )
+    if classifier == decoder and classifier not in encoders and decoder:
+        raise AezooError(f'"{decoder}" reads codes, so it cannot classify its own output.')
+    if classifier in encoders and classifier != encoders[0 if decoder else -1]:
+        place = "first encoder, as it reads samples" if decoder else "last encoder"
+        raise AezooError(f'classifier "{classifier}" is also an encoder, so must be the {place}.')

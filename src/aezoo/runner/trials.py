@@ -1,0 +1,88 @@
+"""A dataset as the runner uses it: one test part for everybody, and training rows by seed."""
+
+from dataclasses import dataclass, field
+
+from aezoo.data import Samples, read_dataset, sorted_classes, stratified_split, stratified_subset
+from aezoo.datasets import Located
+from aezoo.errors import AezooError
+from aezoo.pipeline import Prepared
+from aezoo.pipeline.fitting import class_indices
+from aezoo.progress import log
+from aezoo.protocols import Batch
+from aezoo.registry.sources import digest
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Prepared rows for one train size and seed."""
+
+    train: Prepared
+    test: Batch
+    unseen_classes: tuple[str, ...]
+
+
+@dataclass
+class Benchmark:
+    name: str
+    place: str
+    train: Samples
+    test: Samples
+    digest: str
+    _last: tuple[object, Trial] | None = field(default=None, repr=False)
+
+    @classmethod
+    def read(cls, located: Located, *, need_labels: bool) -> "Benchmark":
+        dataset = read_dataset(
+            located.source, label_column=located.label_column, need_labels=need_labels
+        )
+        name, train, test = located.name or dataset.name, dataset.train, dataset.test
+        for note in dataset.notes:
+            log.info("%s: %s", name, note)
+        if train.labels is not None:
+            sorted_classes(train.labels)
+            if test is not None and test.labels is None:
+                log.warning("%s: its test part has no labels, so training rows are held out.", name)
+                test = None
+        if test is None:
+            # Not the run's seed: repeats and rivals can only be paired on the same test rows.
+            kept, held_out = stratified_split(train.labels, len(train), located.test_fraction, 0)
+            if not len(held_out):
+                raise AezooError(f"{name} has too few rows to hold any out for testing.")
+            train, test = train.take(kept), train.take(held_out)
+        return cls(name, located.place, train, test, digest(train.digest(), test.digest()))
+
+    def train_size(self, limit: int | None) -> int:
+        if limit is not None and limit > len(self.train):
+            raise AezooError(
+                f"the train size is {limit:,}, but {self.name} has {len(self.train):,} rows."
+            )
+        classes = 0 if limit is None or self.train.labels is None else len(set(self.train.labels))
+        if limit is not None and limit < classes:
+            raise AezooError(f"the train size is {limit}, but {self.name} has {classes} classes.")
+        return limit or len(self.train)
+
+    def trial(self, limit: int | None, seed: int) -> Trial:
+        """Jobs come in order of size and seed, so only the latest trial is kept."""
+        key = limit and (limit, seed)
+        if self._last is None or self._last[0] != key:
+            self._last = None
+            self._last = key, self._prepare(limit, seed)
+        return self._last[1]
+
+    def _prepare(self, limit: int | None, seed: int) -> Trial:
+        rows = self.train
+        if limit:
+            rows = rows.take(stratified_subset(rows.labels, len(rows), limit, seed))
+        train = Prepared.of(rows)
+        x = train.preparation.transform(self.test)
+        if self.test.labels is None or train.data.y is None:
+            return Trial(train, Batch(x, None, x), ())
+        unseen = tuple(sorted(set(map(str, self.test.labels)) - set(train.classes)))
+        if unseen:
+            log.warning(
+                "%s: no training row has the class %s. Such test rows count as mistakes.",
+                *(self.name, ", ".join(unseen[:5])),
+            )
+        return Trial(
+            train, Batch(x, class_indices(self.test.labels, train.classes + unseen), x), unseen
+        )

@@ -1,0 +1,107 @@
+"""A recipe's settings: their ranges, their validation, and what follows from them."""
+
+import json
+import types
+from collections.abc import Iterator
+from dataclasses import Field, fields, is_dataclass
+from functools import cache
+from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
+
+from annotated_types import Ge, Gt, Le, Lt, MinLen
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from aezoo.errors import AezooError, suggestion
+from aezoo.protocols import Classifier, Decoder, Encoder, Recipe, Trainable
+
+Count = Annotated[int, Ge(1), Le(10_000_000)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Fraction = Annotated[float, Ge(0), Lt(1)]
+Widths = Annotated[tuple[Annotated[int, Ge(1), Le(65_536)], ...], MinLen(1)]
+
+ROLES: dict[str, type] = {"encoder": Encoder, "decoder": Decoder, "classifier": Classifier}
+
+_METHODS: dict[type, str] = {
+    Encoder: "encode",
+    Decoder: "decode",
+    Classifier: "class_scores",
+    Trainable: "loss",
+}
+
+
+def model_named(name: str) -> Recipe:
+    """The default of a setting of type `Recipe`: the registry's model of that name."""
+    return cast(Recipe, name)
+
+
+def roles(recipe: Recipe) -> list[str]:
+    return [name for name, role in ROLES.items() if issubclass(recipe.model, role)]
+
+
+def require_roles(recipe: Recipe, setting: str, *needed: type) -> None:
+    """Refuse `recipe` as the value of `setting` unless its model has every `needed` protocol."""
+    for role in needed:
+        if not issubclass(recipe.model, role):
+            lacks = f"has no `{_METHODS[role]}` method" if role in _METHODS else "is not"
+            raise AezooError(
+                f"{setting} must be {role.__name__.lower()}-capable, "
+                f"and {recipe.model.__name__} {lacks}."
+            )
+
+
+def nested(recipe: Recipe) -> Iterator[Recipe]:
+    """`recipe`, and every recipe among its settings at any depth."""
+    yield recipe
+    for value in settings_of(recipe).values():
+        if is_recipe(value):
+            yield from nested(value)
+
+
+def uses_labels(recipe: Recipe) -> bool:
+    if hasattr(recipe, "uses_labels"):
+        return bool(recipe.uses_labels)
+    inner = (value for value in settings_of(recipe).values() if is_recipe(value))
+    return issubclass(recipe.model, Classifier) or any(map(uses_labels, inner))
+
+
+def is_recipe(value: object) -> bool:
+    return is_dataclass(value) and hasattr(value, "build") and hasattr(value, "fit")
+
+
+def settings_of(settings: Any) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in setting_fields(type(settings))}
+
+
+def setting_fields(kind: type) -> dict[str, Field[Any]]:
+    return {field.name: field for field in fields(kind) if field.init}
+
+
+@cache
+def setting_types(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {name: hints[name] for name in setting_fields(kind)}
+
+
+def takes_recipe(kind: type, setting: str) -> bool:
+    hint = setting_types(kind).get(setting)
+    is_union = get_origin(hint) in (Union, types.UnionType)
+    return hint is Recipe or (is_union and Recipe in get_args(hint))
+
+
+def checked(kind: type, setting: str, value: Any) -> Any:
+    """`value`, from TOML or JSON, as the type that `kind` declares for `setting`."""
+    hints = setting_types(kind)
+    if setting not in hints:
+        raise AezooError(f'no setting named "{setting}". {suggestion(setting, hints)}')
+    written = json.dumps(value, default=str)
+    try:
+        # JSON mode lets a list be a tuple and 1 be 1.0, while "5" and true are still not numbers.
+        return _adapter(kind, setting).validate_json(written, strict=True)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].replace("Input should", "it should")
+        raise AezooError(f"{setting} = {written} is not allowed: {reason}.") from None
+
+
+@cache
+def _adapter(kind: type, setting: str) -> TypeAdapter[Any]:
+    return TypeAdapter(setting_types(kind)[setting], config=ConfigDict(allow_inf_nan=False))

@@ -1,0 +1,28 @@
+"""The training loop, and the losses and layers that plugins share."""
+
+from aezoo.training.inference import apply, encoded
+from aezoo.training.layers import Dense, glorot
+from aezoo.training.linear import principal_axes
+from aezoo.training.losses import (
+    one_versus_rest_loss,
+    reconstruction_loss,
+    sigmoid_cross_entropy,
+    squash,
+)
+from aezoo.training.noise import dropout, fast_key
+from aezoo.training.schedule import Training
+
+__all__ = [
+    "Dense",
+    "Training",
+    "apply",
+    "dropout",
+    "encoded",
+    "fast_key",
+    "glorot",
+    "one_versus_rest_loss",
+    "principal_axes",
+    "reconstruction_loss",
+    "sigmoid_cross_entropy",
+    "squash",
+]

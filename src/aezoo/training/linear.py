@@ -1,0 +1,57 @@
+"""Principal axes, for the fits that have a closed form."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from aezoo.training.inference import power_of_two
+
+_BLOCK = 2048
+
+
+def principal_axes(x: Any, rank: int) -> tuple[Array, Array, Array]:
+    """The rows' mean (features,), leading axes (features, rank) and variances along them (rank,).
+
+    Where the rows span fewer than `rank` dimensions, the remaining axes are zero.
+    """
+    x = np.asarray(x).reshape(len(x), -1)
+    count, features = x.shape
+    mean = x.mean(axis=0, dtype=np.float64).astype(np.float32)
+
+    def centred(start: int, rows: int) -> np.ndarray:
+        """Rows of zeros add nothing to a scatter, and let all sizes share a compilation."""
+        part = x[start : start + rows] - mean
+        return np.pad(part, ((0, rows - len(part)), (0, 0)))
+
+    if (padded := power_of_two(max(count, rank + 1))) < features:
+        axes, squares = _from_gram(centred(0, padded), rank)
+    else:
+        scatter = np.zeros((features, features))
+        for start in range(0, count, _BLOCK):
+            scatter += np.asarray(_scatter(centred(start, _BLOCK)))
+        axes, squares = _leading(scatter.astype(np.float32), rank)
+    return jnp.asarray(mean), axes, squares / count
+
+
+@jax.jit
+def _scatter(x: Array) -> Array:
+    return jnp.matmul(x.T, x, precision="highest")
+
+
+@partial(jax.jit, static_argnums=1)
+def _leading(scatter: Array, rank: int) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(scatter)
+    # An eigenvalue this small is rounding, and its vector points anywhere.
+    spanned = values[::-1][:rank] > 2e-6 * values[-1]
+    return vectors[:, ::-1][:, :rank] * spanned[None], values[::-1][:rank] * spanned
+
+
+@partial(jax.jit, static_argnums=1)
+def _from_gram(x: Array, rank: int) -> tuple[Array, Array]:
+    """With fewer rows than features, the rows' Gram matrix is the smaller problem."""
+    vectors, squares = _leading(_scatter(x.T), rank)
+    return x.T @ vectors * jax.lax.rsqrt(jnp.where(squares > 0, squares, 1))[None], squares

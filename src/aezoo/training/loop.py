@@ -1,0 +1,171 @@
+"""The one training loop: epochs, progress, divergence, early stopping and resuming."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+from jax import Array
+
+from aezoo.errors import AezooError, Diverged
+from aezoo.files import discard
+from aezoo.progress import bar, log
+from aezoo.protocols import Batch, Trainable
+from aezoo.training.epoch import Order, Program, State, mean_loss, train_epoch
+from aezoo.training.inference import pad_rows, power_of_two
+from aezoo.training.snapshots import read_snapshot, write_snapshot
+from aezoo.training.weights import to_device, to_host
+
+_BLOW_UP = 1000
+"""A loss this many times the first batch's has diverged, though it may still be finite."""
+_MOST_PADDED_BYTES = 2**26
+
+
+@dataclass
+class History:
+    loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    first_loss: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The circumstances of one training, none of which a recipe chooses."""
+
+    name: str
+    seed: tuple[int, ...]
+    validation: Batch | None = None
+    checkpoints: Path | None = None
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def train(
+        self,
+        model: nnx.Module,
+        data: Batch,
+        optimizer: optax.GradientTransformation,
+        *,
+        epochs: int,
+        batch_size: int,
+        schedule: Callable[[Array], Array] | None = None,
+        patience: int | None = None,
+    ) -> History:
+        """Train `model` in place. See `aezoo.Context.train`."""
+        if not isinstance(model, Trainable):
+            raise AezooError(f"{type(model).__name__} needs a `loss(batch, rngs)` to be trained.")
+        if patience is not None and self.validation is None:
+            raise AezooError("patience needs validation rows: set the combination's `validation`.")
+        started = time.perf_counter()
+        model.train()
+        graph, params, rest = nnx.split(model, nnx.Param, ...)
+        model.eval()
+        evaluating = nnx.graphdef(model)
+        program = Program(graph, optimizer, schedule)
+        # The epoch overwrites its state's buffers, which other models may share until copied.
+        state = _copy(State(params, rest, _initial(optimizer, params)))
+        history, state, best = self._resume(state, _copy(state) if patience else None)
+        started -= history.seconds
+        rows = _Rows(data, batch_size)
+        held_out = None if self.validation is None else _Rows(self.validation, batch_size)
+        key = jax.random.key(np.random.SeedSequence(self.seed).generate_state(1)[0])
+        interval, saved = float(os.environ.get("AEZOO_CHECKPOINT_SECONDS", 10)), time.perf_counter()
+
+        with bar(self.name, epochs) as advance:
+            advance(len(history.loss))
+            while (epoch := len(history.loss)) < epochs and not _exhausted(history, patience):
+                if self.stop.is_set():
+                    raise KeyboardInterrupt
+                order = rows.order(np.random.default_rng((*self.seed, epoch)), epoch, epochs)
+                state, loss, first = train_epoch(program, state, rows.data, order, key)
+                history.first_loss = history.first_loss if epoch else float(first)
+                history.loss.append(self._sane(float(loss), history))
+                if held_out:
+                    order = held_out.order(np.random.default_rng(0), 0, 1)
+                    loss = mean_loss(evaluating, state, held_out.data, order, key)
+                    history.validation_loss.append(self._sane(float(loss), None))
+                    if patience and np.argmin(history.validation_loss) == epoch:
+                        best = _copy(state)
+                history.seconds = time.perf_counter() - started
+                advance(note=f"loss {history.loss[-1]:.4g}")
+                if time.perf_counter() - saved >= interval:
+                    self._checkpoint(history, state, best)
+                    saved = time.perf_counter()
+        final = state if best is None else best
+        nnx.update(model, final.params, final.rest)
+        return history
+
+    def _sane(self, loss: float, history: History | None) -> float:
+        ceiling = _BLOW_UP * max(abs(history.first_loss), 1) if history else math.inf
+        if not math.isfinite(loss) or loss > ceiling:
+            raise Diverged(
+                f"{self.name} diverged: its loss reached {loss:.3g}. Try a lower learning_rate."
+            )
+        return loss
+
+    def _checkpoint(self, history: History, state: State, best: State | None) -> None:
+        if self.checkpoints is None:
+            return
+        leaves = {str(i): to_host(leaf) for i, leaf in enumerate(jax.tree.leaves((state, best)))}
+        # The older checkpoint goes only once the newer is whole.
+        older = self._saved()
+        write_snapshot(self.checkpoints / str(len(history.loss)), leaves, asdict(history))
+        for folder in older:
+            discard(folder)
+
+    def _resume(self, state: State, best: State | None) -> tuple[History, State, State | None]:
+        for folder in self._saved():
+            if snapshot := read_snapshot(folder):
+                arrays, notes = snapshot
+                likes, structure = jax.tree.flatten((state, best))
+                leaves = [to_device(arrays[str(i)], like) for i, like in enumerate(likes)]
+                log.info("%s resumes after epoch %s.", self.name, folder.name)
+                return History(**notes), *_copy(jax.tree.unflatten(structure, leaves))
+            discard(folder)
+        return History(), state, best
+
+    def _saved(self) -> list[Path]:
+        """Checkpoints, newest first."""
+        folders = self.checkpoints.glob("[0-9]*") if self.checkpoints else ()
+        return sorted(folders, key=lambda folder: -int(folder.name))
+
+
+class _Rows:
+    """Training data on the device. Small data is padded, so that like sizes compile once."""
+
+    def __init__(self, data: Batch, batch_size: int) -> None:
+        self.count = len(data.x)
+        padded = power_of_two(self.count)
+        data = data._replace(target=None) if data.target is data.x else data
+        row_bytes = sum(array.nbytes for array in jax.tree.leaves(data)) / self.count
+        self.capacity = padded if padded * row_bytes <= _MOST_PADDED_BYTES else self.count
+        self.size = min(batch_size, self.capacity)
+        self.data = jax.device_put(
+            jax.tree.map(lambda array: pad_rows(np.asarray(array), self.capacity), data)
+        )
+
+    def order(self, rng: np.random.Generator, epoch: int, epochs: int) -> Order:
+        steps = math.ceil(self.count / self.size)
+        shape = (math.ceil(self.capacity / self.size), self.size)
+        rows = np.resize(rng.permutation(self.count).astype(np.int32), shape)
+        return Order(rows, self.count, steps, epoch * steps, float(epochs * steps))
+
+
+def _exhausted(history: History, patience: int | None) -> bool:
+    losses = history.validation_loss
+    return bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
+
+
+def _initial(optimizer: optax.GradientTransformation, params: Any) -> Any:
+    return jax.jit(optimizer.init)(params)
+
+
+def _copy(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: to_device(to_host(leaf), leaf), tree)

@@ -1,0 +1,60 @@
+"""Random keys for noise that is drawn afresh at every training step.
+
+On a CPU, XLA runs JAX's default generator as a loop of twenty passes over memory, and noise for a
+batch costs more than the batch's matrix products. This generator hashes each element's index with
+the key in one fused pass. It is good enough for dropout and corruption, and no more is claimed.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.random import define_prng_impl
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's 32-bit finaliser: a bijection in which every input bit moves every other."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def _hash(key: Array, counter: Array) -> Array:
+    return _mix(_mix(counter * jnp.uint32(0x9E3779B9) + key[0]) ^ key[1])
+
+
+def _bits(key: Array, width: int, shape: Sequence[int]) -> Array:
+    if width > 32:
+        raise NotImplementedError("fast keys draw at most 32 bits an element")
+    counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    return _hash(key, counter).astype(f"uint{width}")
+
+
+def _fold_in(key: Array, data: Array) -> Array:
+    counter = jnp.asarray(data).astype(jnp.uint32)
+    return jnp.stack([_hash(key + 1, counter), _hash(key + 2, counter)])
+
+
+_IMPL = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: _fold_in(jnp.zeros(2, jnp.uint32), seed),
+    split=lambda key, shape: _bits(key + 3, 32, (*shape, 2)),
+    random_bits=_bits,
+    fold_in=_fold_in,
+    name="aezoo_hash",
+    tag="hash",
+)
+
+
+def fast_key(key: Array) -> Array:
+    """A key for `jax.random`, derived from `key`, that draws large arrays many times faster."""
+    return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl=_IMPL)
+
+
+def dropout(x: Array, rate: float, *, key: Array) -> Array:
+    """`x` with a share `rate` of its elements zeroed, and the rest scaled to keep the mean."""
+    if not rate:
+        return x
+    return jnp.where(jax.random.bernoulli(fast_key(key), rate, x.shape), 0, x / (1 - rate))

@@ -1,0 +1,75 @@
+"""The usual training settings, for recipes that want them ready-made."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from aezoo.protocols import Batch, Context, Module
+from aezoo.settings import Count, Fraction, NonNegative, Positive
+
+_USUAL_EPOCHS, _LEAST_STEPS = 20, 1500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """An optimiser and its schedule. A recipe may inherit these settings, and call `train`.
+
+    Attributes:
+        epochs: Passes over the rows. Unset, it is 20, or enough for 1,500 steps on small data.
+        batch_size: Rows in a step.
+        optimizer: Adam, Adadelta (rho 0.95), or SGD with momentum 0.9.
+        learning_rate: The peak learning rate.
+        weight_decay: Decoupled for Adam; added to the gradient for the others.
+        schedule: Whether the learning rate falls to zero along a half cosine.
+        warmup: The share of the steps over which the learning rate first rises from zero.
+        patience: Stop after this many epochs without a better validation loss, and keep the best.
+    """
+
+    epochs: Count | None = None
+    batch_size: Count = 128
+    optimizer: Literal["adam", "adadelta", "sgd"] = "adam"
+    learning_rate: Positive = 2e-3
+    weight_decay: NonNegative = 0.0
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup: Fraction = 0.0
+    patience: Count | None = None
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.patience is not None
+
+    def train(self, model: Module, data: Batch, ctx: Context) -> Module:
+        steps_per_epoch = math.ceil(len(data.x) / self.batch_size)
+        return ctx.train(
+            model,
+            data,
+            _optimizer(self.optimizer, self.learning_rate, self.weight_decay),
+            epochs=self.epochs or max(_USUAL_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)),
+            batch_size=self.batch_size,
+            schedule=_Schedule(self.schedule == "cosine", self.warmup),
+            patience=self.patience,
+        )
+
+
+@cache  # the loop compiles once for each optimiser object
+def _optimizer(name: str, rate: float, decay: float) -> optax.GradientTransformation:
+    if name == "adam":
+        return optax.adamw(rate, weight_decay=decay) if decay else optax.adam(rate)
+    if name == "adadelta":
+        return optax.adadelta(rate, rho=0.95, eps=1e-7, weight_decay=decay)
+    return optax.chain(optax.add_decayed_weights(decay), optax.sgd(rate, momentum=0.9))
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    cosine: bool
+    warmup: float
+
+    def __call__(self, progress: Array) -> Array:
+        factor = (1 + jnp.cos(jnp.pi * progress)) / 2 if self.cosine else jnp.ones(())
+        return factor * jnp.minimum(progress / self.warmup, 1) if self.warmup else factor

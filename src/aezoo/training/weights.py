@@ -1,0 +1,109 @@
+"""A model's arrays by name, and those arrays as an Orbax checkpoint."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from aezoo.errors import AezooError
+
+Weights = dict[str, np.ndarray]
+
+_EMPTY, _COUNT = "__empty_", "__count"
+
+# Orbax numbers its operations with one counter for the whole process.
+_orbax = threading.Lock()
+
+
+def to_host(array: Any) -> np.ndarray:
+    return np.array(jax.random.key_data(array) if _is_key(array) else array)
+
+
+def to_device(array: np.ndarray, like: Any) -> jax.Array:
+    if _is_key(like):
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=like.dtype._impl)
+    return jax.device_put(array)
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(array, "dtype", np.float32), jax.dtypes.prng_key)
+
+
+def _named_leaves(state: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    names = (jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in leaves)
+    return {
+        name.removesuffix(".value"): leaf for name, (_, leaf) in zip(names, leaves, strict=True)
+    }
+
+
+def weights_of(model: nnx.Module) -> Weights:
+    return {name: to_host(leaf) for name, leaf in _named_leaves(nnx.state(model)).items()}
+
+
+def rebuild(build: Callable[[], nnx.Module], weights: Weights) -> Any:
+    """The model that `build` describes, holding `weights`, whose shapes may differ from its own."""
+    graph, state = nnx.split(nnx.eval_shape(build))
+    slots = _named_leaves(state)
+    if different := sorted(slots.keys() ^ weights.keys()):
+        raise AezooError(
+            f"the fitted arrays do not match the model that `build` makes, at {different[0]}."
+        )
+    leaves = [to_device(weights[name], like) for name, like in slots.items()]
+    model = nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(state), leaves))
+    model.eval()
+    return model
+
+
+def save_weights(folder: Path, weights: Weights) -> None:
+    """Write a new Orbax checkpoint, which `folder` must not hold yet."""
+    # Orbax refuses an array of size zero, so such an array is stored as its shape.
+    tree = {_COUNT: np.array(len(weights))}
+    for name, array in weights.items():
+        if array.size:
+            tree[name] = array
+        else:
+            tree[f"{name}{_EMPTY}{array.dtype.name}"] = np.array(array.shape)
+    with _orbax:
+        try:
+            _checkpointer().save(folder.absolute(), tree)
+        except ValueError as error:
+            # TensorStore reports the system's refusals as text.
+            if code := re.search(r"os_error_code='(\d+)'|OS error (\d+)", str(error)):
+                number = int(code[1] or code[2])
+                raise OSError(number, os.strerror(number)) from error
+            raise
+
+
+def load_weights(folder: Path) -> Weights:
+    with _orbax:
+        tree = _checkpointer().restore(folder.absolute())
+    weights = {}
+    for stored, array in tree.items():
+        name, empty, dtype = stored.partition(_EMPTY)
+        weights[name] = np.empty(tuple(array), dtype) if empty else np.asarray(array)
+    if weights.pop(_COUNT) != len(weights):
+        raise ValueError("the checkpoint lacks some of its arrays")
+    return weights
+
+
+def with_prefix(prefix: object, weights: Weights) -> Weights:
+    return {f"{prefix}.{name}": array for name, array in weights.items()}
+
+
+def under_prefix(prefix: object, weights: Weights) -> Weights:
+    start = f"{prefix}."
+    return {name[len(start) :]: array for name, array in weights.items() if name.startswith(start)}
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
