@@ -1,6 +1,6 @@
 """Measure how often the leaderboard's intervals cover the truth, and how often equals are split.
 
-    python tools/ranking_simulation.py [--trials 2000]
+    python tools/ranking_simulation.py [--trials 1000]
 
 A trial draws a new test set and new fits. Rows differ in difficulty, which all fits share; fits
 differ in skill by `wobble`, in standard errors of one run's score. The truth is the mean score over
@@ -169,7 +169,7 @@ def difference_coverage(rng, trials, case, unit, repeats, wobble):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     trials, rng = parser.parse_args().trials, np.random.default_rng(0)
 
     def table(title, rows):

@@ -47,9 +47,9 @@ def test_a_table_shows_the_residual_of_each_column_worst_first(runs):
 @pytest.mark.parametrize(
     ("conditions", "name", "line"),
     [
-        ([{}, {"test_noise": 0.5}], "toy-test-noise-0-5-noise", [[0, 0.9], [0.5, 0.6]]),
+        ([{}, {"test_noise": 0.5}], "toy-noise", [[0, 0.9], [0.5, 0.6]]),
         (
-            [{}, {"train_limit": 50, "train_size": 50, "data_hash": "fewer"}],
+            [{}, {"train_limit": 50, "train_size": 50}],
             "toy-size",
             [[50, 0.6], [1000, 0.9]],
         ),

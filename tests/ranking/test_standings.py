@@ -71,7 +71,7 @@ def test_only_the_newest_configuration_is_shown(runs):
     ("difference", "title"),
     [
         ({"test_noise": 0.5}, "toy, test noise 0.5: classify"),
-        ({"train_limit": 100, "data_hash": "fewer"}, "toy, train size 100: classify"),
+        ({"train_limit": 100}, "toy, train size 100: classify"),
         ({"unknown": ["e"]}, "toy, unknown e: classify"),
         ({"data_hash": "edited"}, "toy (data edited): classify"),
         ({"data_hash": "other", "source": "b/toy.csv"}, "toy (b/toy.csv): classify"),

@@ -52,7 +52,8 @@ def compare(
     take its `objects()`.
     """
     if b is None and a is not None and isinstance(store, str):
-        store, a, b = DEFAULT_STORE, store, a
+        a, b = store, a
+        store = DEFAULT_STORE
     if a is None or b is None:
         raise AezooError('compare needs two names, as in compare("mlp", "residual-svd").')
     return Comparison.of(

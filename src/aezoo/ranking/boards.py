@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import get_args
 
 import numpy as np
@@ -112,7 +113,7 @@ def _board(arena: Arena, task: Task, metric: str, entries: Sequence[Entry]) -> B
     pareto = sound & ~np.isnan(seconds) & ~(no_worse & ~no_worse.T).any(axis=0)
 
     standings = [
-        Standing(entry, frozenset(entries[i] for i in np.flatnonzero(wins[:, j])), bool(pareto[j]))
+        Standing(entry, frozenset(compress(entries, wins[:, j])), bool(pareto[j]))
         for j, entry in enumerate(entries)
     ]
     order = sorted(range(len(entries)), key=lambda j: (standings[j].rank, -quality[j]))

@@ -224,7 +224,10 @@ def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:
 
 
 def _head_to_head(store: Store, a: Entry, b: Entry, metric: str) -> HeadToHead:
-    shared = dict.fromkeys([metric, *(name for name in a.estimates if name in b.estimates)])
+    shared = sorted(
+        (name for name in a.estimates if name in b.estimates),
+        key=lambda name: (name != metric, a.record.metrics[name].task is None),
+    )
     metrics = {
         name: Gap.of(name, a.record.test_size, a.estimates[name], b.estimates[name])
         for name in shared

@@ -139,8 +139,9 @@ def pool(store: Store, records: Sequence[Record]) -> tuple[list[Entry], list[Abs
 
     def identity(record: Record) -> tuple[Arena, str, str]:
         data = (record.dataset, record.data_hash)
-        condition = (record.train_limit, tuple(sorted(record.unknown)), record.test_noise)
-        return Arena(*data, *condition, origins[data]), full_name(record), record.configuration
+        unknown = tuple(sorted(record.unknown))
+        arena = Arena(*data, record.train_limit, unknown, record.test_noise, origins[data])
+        return arena, full_name(record), record.configuration
 
     entries, absences = [], []
     groups = grouped(sorted(records, key=lambda one: (one.seed, one.requested_at)), identity)
@@ -180,9 +181,8 @@ def _origins(records: Sequence[Record]) -> dict[tuple[str, str], str]:
     for dataset, runs in grouped(records, lambda record: record.dataset).items():
         versions = grouped(runs, lambda record: record.data_hash)
         sources = {data: min(run.source for run in group) for data, group in versions.items()}
-        conditions = grouped(runs, lambda record: (record.train_limit, tuple(record.unknown)))
-        clash = any(len({run.data_hash for run in group}) > 1 for group in conditions.values())
         by_source = all(sources.values()) and len(set(sources.values())) == len(sources)
         for data, source in sources.items():
-            origins[dataset, data] = "" if not clash else source if by_source else f"data {data:.8}"
+            origin = source if by_source else f"data {data:.8}"
+            origins[dataset, data] = origin if len(sources) > 1 else ""
     return origins

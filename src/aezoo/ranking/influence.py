@@ -88,7 +88,8 @@ def _macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Influence:
     counts = np.bincount(labels, minlength=classes)
     mentions = counts + np.bincount(predictions, minlength=classes)
     f1 = 2 * np.bincount(labels, right, minlength=classes) / np.maximum(mentions, 1)
-    slope = sum((right - f1[side]) / mentions[side] for side in (labels, predictions))
+    slope = (right - f1[labels]) / mentions[labels]
+    slope += (right - f1[predictions]) / mentions[predictions]
     return Influence(slope * len(labels) / np.count_nonzero(mentions), _leverage(counts), _RATE)
 
 

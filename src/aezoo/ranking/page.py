@@ -158,4 +158,4 @@ def _overall_sheet(table: tables.Table) -> Sheet:
     rows = [
         [number(rank), Cell(name, name), *map(number, rest)] for rank, name, *rest in table.rows
     ]
-    return Sheet(table.title, table.caption, table.header, rows)
+    return Sheet(table.title.capitalize(), table.caption, table.header, rows)

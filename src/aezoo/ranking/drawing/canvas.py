@@ -78,7 +78,9 @@ class Plate:
     def figure(self, heading: str = "") -> Figure:
         columns = 2 if len(self.panels) == 4 else min(len(self.panels), 3)
         rows = math.ceil(len(self.panels) / columns)
-        height = rows * max(panel.height for panel in self.panels) + (0.3 if heading else 0)
+        height = rows * max(panel.height for panel in self.panels) + (
+            0.3 * (rows + 1) if heading else 0
+        )
         with _style():
             figure = Figure((WIDTH * columns, height), layout="constrained")
             if heading:

@@ -92,7 +92,9 @@ def positions(entry: Entry, samples: Samples) -> list[Panel]:
         classes = np.zeros(len(points), int) if labels is None else labels
         shades = to_rgba_array(canvas.PALETTE)[classes % len(canvas.PALETTE)]
         size = float(np.clip(25_000 / len(points), 2.5, 22))
-        axes.scatter(*points.T, c=shades, s=size, lw=0, alpha=0.75, rasterized=True)
+        axes.scatter(
+            points[:, 0], points[:, 1], c=shades, s=size, lw=0, alpha=0.75, rasterized=True
+        )
         if points.min() >= 0 and points.max() <= 1:
             axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         axes.set_box_aspect(1)

@@ -40,41 +40,46 @@ def _residual_by_column(entry: Entry, rows: Mapping[str, np.ndarray]) -> Panel:
 
     def draw(axes: Axes) -> None:
         places = np.arange(len(shown))
-        axes.barh(places, errors["rebuilt"][shown], 0.6, color=canvas.BLUE, label="rebuilt")
+        axes.barh(places, errors["rebuilt"][shown], 0.6, color=canvas.BLUE)
         if "noisy" in errors:
-            axes.plot(errors["noisy"][shown], places, "D", color=canvas.ORANGE, label="noisy")
-            axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+            axes.plot(errors["noisy"][shown], places, "D", color=canvas.ORANGE)
         axes.set_yticks(places, _column_names(entry, shown))
         axes.invert_yaxis()
-        axes.set_xlabel(f"RMS residual of {len(clean)} test rows")
+        axes.set_xlabel(
+            f"RMS residual of {len(clean)} rows" + " (◆ noisy input)" * ("noisy" in rows)
+        )
         axes.grid(axis="x")
 
     return Panel(entry.name, 1.1 + 0.2 * len(shown), draw)
 
 
 def by_class(entry: Entry, samples: Samples) -> list[Panel]:
-    if not {"example_input", "example_by_class"} <= samples.keys():
+    if (
+        not {"example_rows", "example_input", "example_by_class", "class_residuals"}
+        <= samples.keys()
+    ):
         return []
     rebuilt = samples["example_by_class"]
     if not len(rebuilt):
         return []
     seen = samples["example_input"][: len(rebuilt)]
-    gaps = (seen[:, None] - rebuilt).reshape(*rebuilt.shape[:2], -1)
-    norms = np.linalg.norm(seen.reshape(len(seen), -1), axis=1)
-    residuals = np.linalg.norm(gaps, axis=2) / np.where(norms, norms, 1)[:, None]
+    residuals = samples["class_residuals"][samples["example_rows"][: len(rebuilt)]]
     # With more classes than fit across, each example keeps its own nearest.
     shown = np.sort(np.argsort(residuals, axis=1)[:, :_ACROSS], axis=1)
     if entry.record.sample_kind == "table":
         row = int(samples["example_rows"][0])
         label = f" ({entry.classes[samples['labels'][row]]})" if "labels" in samples else ""
-        draw = partial(_gaps_by_class, entry, gaps[0, shown[0]], residuals[0, shown[0]], shown[0])
-        height = 1.4 + 0.2 * min(gaps.shape[2], _MOST_COLUMNS)
+        gaps = (seen[0] - rebuilt[0, shown[0]]).reshape(shown.shape[1], -1)
+        draw = partial(_gaps_by_class, entry, gaps, residuals[0, shown[0]], shown[0])
+        height = 1.4 + 0.2 * min(gaps.shape[1], _MOST_COLUMNS)
         return [Panel(f"{entry.name}: test row {row + 1}{label}", height, draw)]
     picked = np.unique(np.linspace(0, len(rebuilt) - 1, 4).astype(int))
-    room = 4 * (_ACROSS + 1) // (shown.shape[1] + 1)
+    across = max(shown.shape[1] + 1, 6)
+    room, spacing = 50 // across, 1 + 0.085 * across
 
     def draw_pictures(axes: Axes) -> None:
-        pitch = _sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], captioned=True)
+        pitch = _sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], spacing)
+        axes.set_xlim(0, across)
         for y, i in zip(pitch * np.arange(len(picked)), picked, strict=True):
             _caption(axes, 0, y, "test")
             for x, c in enumerate(shown[i], 1):
@@ -86,7 +91,7 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
                     frame = Rectangle((x, y), 1, 1, fill=False, ec=canvas.ORANGE, lw=2)
                     axes.add_patch(frame).set_clip_on(False)
 
-    return [Panel(entry.name, 0.3 + 0.8 * len(picked), draw_pictures)]
+    return [Panel(entry.name, 0.15 + len(picked) * spacing * 4.5 / across, draw_pictures)]
 
 
 def _gaps_by_class(
@@ -102,7 +107,7 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
     if not {"mistake_rows", "mistake_input", "labels", "predictions"} <= samples.keys():
         return []
     is_table = entry.record.sample_kind == "table"
-    rows = samples["mistake_rows"][: 5 if is_table else 16]
+    rows = samples["mistake_rows"][: 4 if is_table else 16]
     if not len(rows):
         return []
     seen = samples["mistake_input"][: len(rows)]
@@ -112,24 +117,29 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
     ]
     across = 8 if max(len(name) for pair in pairs for name in pair) <= 5 else 5
     room = (40 // len(rows) if is_table else 60 // across) - 1
-    captions = [f"{plain(true, room)}\n→{plain(said, room)}" for true, said in pairs]
+    short = max(len(true + said) for true, said in pairs) <= 3
+    captions = [
+        (" → " if short else "\n→").join(plain(one, room) for one in pair) for pair in pairs
+    ]
 
     def draw_table(axes: Axes) -> None:
         _columns_grid(axes, entry, seen.reshape(len(seen), -1))
         labels = [f"row {row + 1}\n{text}" for row, text in zip(rows, captions, strict=True)]
         axes.set_xticks(range(len(rows)), labels, size=7.5)
+        axes.set_xlabel("scaled values of the test rows")
 
     if is_table:
-        return [Panel(entry.name, 1.1 + 0.2 * min(seen[0].size, _MOST_COLUMNS), draw_table)]
+        return [Panel(entry.name, 1.3 + 0.2 * min(seen[0].size, _MOST_COLUMNS), draw_table)]
+    spacing = 1 + across * (0.05 if short else 0.085)
     lines = [list(seen[start : start + across]) for start in range(0, len(seen), across)][:2]
 
     def draw_pictures(axes: Axes) -> None:
-        pitch = _sheet(axes, lines, captioned=True)
+        pitch = _sheet(axes, lines, spacing)
         axes.set_xlim(0, across)
         for index, caption in enumerate(captions[: 2 * across]):
             _caption(axes, index % across, pitch * (index // across), caption)
 
-    return [Panel(entry.name, 0.3 + len(lines) * 7.6 / across, draw_pictures)]
+    return [Panel(entry.name, 0.15 + len(lines) * spacing * 4.5 / across, draw_pictures)]
 
 
 def _column_names(entry: Entry, columns: np.ndarray) -> list[str]:
@@ -148,13 +158,13 @@ def _columns_grid(axes: Axes, entry: Entry, rows: np.ndarray) -> None:
         axes.text(x, y, text, ha="center", va="center", size=7.5)
 
 
-def _sheet(axes: Axes, lines: Sequence[Sequence[np.ndarray]], captioned: bool = False) -> float:
-    """Lines of pictures as one image, each in a unit square. Returns the lines' spacing."""
+def _sheet(axes: Axes, lines: Sequence[Sequence[np.ndarray]], spacing: float = 1) -> float:
+    """Lines of pictures as one image, each in a unit square. Returns the exact spacing."""
     longest = max(lines[0][0].shape[:2])
     side = min(_TILE_PIXELS, longest * max(1, 32 // longest))
     margin = max(1, round(side / 24))
     cell = side + 2 * margin
-    pitch = round(cell * 1.8) if captioned else cell
+    pitch = round(cell * spacing)
     sheet = Image.new("RGBA", (cell * len(lines[0]), pitch * len(lines)))
     for y, line in enumerate(lines):
         for x, sample in enumerate(line):

@@ -107,19 +107,19 @@ def _trends(arena: Arena, boards: Sequence[Board], everything: Sequence[Board]) 
         caption = f"Nothing beats a blue diamond on both time and quality. {intervals}"
         yield Plate("time", "Quality against fit time", caption, panels)
 
-    # A train size changes the data's hash, so these boards are matched by name.
     along_size = [
         board
         for board in everything
-        if replace(board.arena, train_limit=arena.train_limit, data_hash=arena.data_hash) == arena
+        if replace(board.arena, train_limit=arena.train_limit) == arena
     ]
-    along_size.sort(key=lambda board: board.entries[0].record.train_size)
+    along_size.sort(key=lambda board: -board.entries[0].record.train_size)
     sweeps: list[tuple[str, list[Board], Callable[[Entry], float]]] = [
         ("test noise", _along_noise(arena, everything), lambda entry: entry.arena.test_noise),
         ("train size", along_size, lambda entry: entry.record.train_size),
     ]
     for label, sweep, level in sweeps:
-        if sweep[-1].arena != arena:
+        # A sweep is drawn once, with its kindest condition.
+        if sweep[0].arena != arena:
             continue
         panels = [
             panel

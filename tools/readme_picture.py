@@ -1,0 +1,58 @@
+"""Draw the README's picture from a store: the best 2-D code, a denoiser, and the classes' models.
+
+aezoo run classic --data mnist
+python tools/readme_picture.py aezoo-runs
+"""
+
+import argparse
+import io
+from pathlib import Path
+
+from PIL import Image
+
+from aezoo.files import replacing
+from aezoo.ranking import Leaderboard
+from aezoo.ranking.drawing import Plate, plates
+from aezoo.records import Store
+
+PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "report.png"
+
+
+def picture(plate):
+    """The plate's first panel, which is that of the best-ranked combination."""
+    figure = Plate(plate.kind, "", "", plate.panels[:1]).figure()
+    figure.axes[0].set_title(f"{plate.title}\n{plate.panels[0].title}", parse_math=False)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=150, bbox_inches="tight", pad_inches=0.12)
+    return Image.open(file).convert("RGB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("store", type=Path)
+    parser.add_argument("-o", "--output", type=Path, default=PICTURE)
+    arguments = parser.parse_args()
+    store = Store(arguments.store)
+    # Later boards are noisier, so the reconstructions that stay are the denoised ones.
+    by_kind = {plate.kind: plate for *_, plate in plates(store, Leaderboard.of(store))}
+    kinds = ("positions", "by-class", "reconstructions")
+    if missing := [kind for kind in kinds if kind not in by_kind]:
+        parser.error(f"the store's runs give no {' and no '.join(missing)} figure")
+    left, top, bottom = (picture(by_kind[kind]) for kind in kinds)
+
+    height = top.height + bottom.height
+    left = left.resize((left.width * height // left.height, height), Image.Resampling.LANCZOS)
+    whole = Image.new("RGB", (left.width + max(top.width, bottom.width), height), "white")
+    for part, corner in (
+        (left, (0, 0)),
+        (top, (left.width, 0)),
+        (bottom, (left.width, top.height)),
+    ):
+        whole.paste(part, corner)
+    with replacing(arguments.output) as scratch:
+        whole.quantize(256, Image.Quantize.FASTOCTREE).save(scratch, optimize=True)
+    print(f"{arguments.output}: {arguments.output.stat().st_size // 1000} kB")
+
+
+if __name__ == "__main__":
+    main()
