@@ -1,0 +1,24 @@
+"""Reading data, preparing it for a model, splitting it, and writing samples back."""
+
+from aezoo.data.labels import sorted_classes
+from aezoo.data.learning import learn_preparation, preparation_from_json
+from aezoo.data.preparation import Preparation
+from aezoo.data.samples import Dataset, Samples
+from aezoo.data.sources import read_dataset, stream
+from aezoo.data.splits import stratified_split, stratified_subset
+from aezoo.data.writers import check_output, write_samples
+
+__all__ = [
+    "Dataset",
+    "Preparation",
+    "Samples",
+    "check_output",
+    "learn_preparation",
+    "preparation_from_json",
+    "read_dataset",
+    "sorted_classes",
+    "stratified_split",
+    "stratified_subset",
+    "stream",
+    "write_samples",
+]

@@ -1,0 +1,78 @@
+"""What the text in a table's cell means: a number, a date, or nothing."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+MISSING = frozenset(["", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "?"])
+"""Folded spellings of an empty cell."""
+MISSING_NUMBER = MISSING | {"none", "nil", "missing", "-", "--", "\u2013", "\u2014", "."}
+"""These others could be categories, so they mean "empty" only among numbers."""
+
+_CURRENCY = r"[$€£¥₹]"
+_DRESSED = re.compile(
+    rf"(?P<sign>[+-]?)(?:{_CURRENCY} ?)?(?P<late_sign>-?)(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)"
+    rf"(?P<exponent>[eE][+-]?[0-9]+)?(?: ?(?:(?P<percent>%)|{_CURRENCY}))?"
+)
+_PLAIN = str.maketrans({"\u2212": "-", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_DIGITS = {
+    mark: re.compile(
+        # Groups of three, or of two and then three as in India.
+        rf"(?:\d+|[1-9]\d{{0,2}}([{other}' ])(?:\d{{3}}\1)*\d{{3}}|[1-9]\d?(?:,\d\d)+,\d{{3}})"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+"
+    )
+    for mark, other in (".,", ",.")
+}
+_INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
+_TIME = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?))?"
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?:\d{4}([-/.]) ?\d\d?\1 ?\d\d?\.?|\d\d?([-/.]) ?\d\d?\2 ?(?:\d\d){1,2}|\d{4}年\d\d?月\d\d?日"
+    rf"|{_DAY}[- /]?{_MONTH}[- /,]*\d{{2,4}}|{_MONTH}[- ]{_DAY},?[- ]\d{{2,4}}"
+    rf"|\d{{4}}[- ]{_MONTH}[- ]\d\d?)(?:,?[ t]{_TIME})?|{_TIME}",
+    re.IGNORECASE,
+)
+
+
+def folded(text: str) -> str:
+    """`text` without the differences that people don't mean: letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
+
+
+def readings(cell: str) -> dict[str, float]:
+    """The cell's value under each decimal mark ("." and ",") that makes it a number.
+
+    "1,5" has one reading, "15" two that agree, "1,500" two that differ, and "tall" none.
+    """
+    if _INFINITE.fullmatch(cell):
+        return dict.fromkeys(_DIGITS, float("inf"))
+    text = cell.translate(_PLAIN)
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"
+    if not (match := _DRESSED.fullmatch(text)):
+        return {}
+    factor = -1 if "-" in match["sign"] + match["late_sign"] else 1
+    values = {}
+    for mark, pattern in _DIGITS.items():
+        if pattern.fullmatch(match["digits"]):
+            bare = re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(",", ".")
+            value = factor * float(bare + (match["exponent"] or ""))
+            values[mark] = value / 100 if match["percent"] else value
+    return values
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the cells which can be read only one way use, if any can."""
+    votes: Counter[str] = Counter()
+    for cell in cells:
+        if ("." in cell or "," in cell) and len(found := readings(cell.strip())) == 1:
+            votes.update(found.keys())
+    return None if votes["."] == votes[","] else max(".,", key=votes.__getitem__)

@@ -1,0 +1,79 @@
+"""Labels as text, and the classes among them."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from aezoo.data import limits
+from aezoo.data.samples import listed
+from aezoo.errors import AezooError
+
+_LONGEST_LABEL = 500
+
+
+def label_texts(values: Any, origin: str) -> np.ndarray:
+    """(n,) text from n labels of any type, or from (n, classes) one-hot rows. Missing is ""."""
+    labels = np.asarray(values, dtype=object if isinstance(values, list) else None)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1:
+        raise AezooError(
+            f"{origin}: the labels have shape {labels.shape}. Give one label for each sample."
+        )
+    if labels.dtype.kind in "iu":
+        distinct, positions = np.unique(labels, return_inverse=True)
+        return np.array([str(label) for label in distinct], dtype=str)[positions]
+    texts = [_text(label) for label in labels]
+    # A numpy text array gives every row the room of the longest.
+    if max(map(len, texts), default=0) > _LONGEST_LABEL:
+        raise AezooError(
+            f"{origin}: the label {listed([max(texts, key=len)])} is longer than "
+            f"{_LONGEST_LABEL} characters, the limit. Is this the right label column?"
+        )
+    return np.array(texts, dtype=str)
+
+
+def _text(label: Any) -> str:
+    if isinstance(label, str):
+        return label.strip()
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace").strip()
+    if isinstance(label, float | np.floating):
+        # Whole numbers become floats as soon as one of them is missing.
+        return "" if math.isnan(label) else str(int(label) if label.is_integer() else label)
+    return "" if label is None or str(label) in ("<NA>", "NaT") else str(label)
+
+
+def sorted_classes(labels: Iterable[str]) -> list[str]:
+    """The distinct labels: in numeric order if all are numbers, otherwise in text order."""
+    texts = [str(label) for label in labels if label != ""]
+    classes = sorted(set(texts))
+    try:
+        numbers = {name: float(name.replace(",", ".")) for name in classes}
+    except ValueError:
+        numbers = {}
+    if numbers and all(map(math.isfinite, numbers.values())):
+        classes.sort(key=numbers.__getitem__)
+
+    found = f"{len(classes):,} different labels in {len(texts):,} rows ({listed(classes, 3)})"
+    way_out = "Name a column of classes with --label-column, or group the values into classes."
+    fractions = any(not number.is_integer() for number in numbers.values())
+    if fractions and len(classes) > 10 and (len(classes) > 50 or len(classes) > len(texts) / 5):
+        raise AezooError(f"there are {found}: they look like a measurement. {way_out}")
+    if len(classes) > 20 and len(classes) > 0.75 * len(texts):
+        raise AezooError(f"there are {found}: they look like an id or a measurement. {way_out}")
+    if len(classes) > limits.CLASSES:
+        raise AezooError(f"there are {found}; the limit is {limits.CLASSES:,} classes. {way_out}")
+    return classes
+
+
+def lookalikes(labels: set[str]) -> list[str]:
+    """Distinct labels that differ only in letter case."""
+    spellings: dict[str, list[str]] = {}
+    for label in sorted(labels):
+        spellings.setdefault(label.casefold(), []).append(label)
+    return [label for group in spellings.values() if len(group) > 1 for label in group]

@@ -1,0 +1,40 @@
+"""Where a preparation comes from: training samples, or a model file."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from aezoo.data.folders import PictureSamples
+from aezoo.data.picture_preparation import (
+    PicturePreparation,
+    learn_picture_array,
+    learn_picture_files,
+)
+from aezoo.data.preparation import Preparation
+from aezoo.data.samples import ArraySamples, Samples
+from aezoo.data.table_preparation import TablePreparation, learn_array, learn_table
+from aezoo.errors import AezooError
+from aezoo.progress import printable
+
+
+def learn_preparation(train: Samples) -> Preparation:
+    if not len(train):
+        raise AezooError(f"{train.origin} has no rows to learn from.")
+    if isinstance(train, PictureSamples):
+        return learn_picture_files(train)
+    if isinstance(train, ArraySamples):
+        return learn_array(train) if train.values.ndim == 2 else learn_picture_array(train)
+    from aezoo.data.tables import TableSamples
+
+    assert isinstance(train, TableSamples)
+    return learn_table(train)
+
+
+def preparation_from_json(stored: Any) -> Preparation:
+    pictures = isinstance(stored, dict) and stored.get("kind") == "pictures"
+    try:
+        return (PicturePreparation if pictures else TablePreparation).model_validate(stored)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, ("preparation", *fault["loc"])))
+        raise AezooError(printable(f"the stored {place} is not valid: {fault['msg']}.")) from error

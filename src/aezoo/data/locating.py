@@ -1,0 +1,175 @@
+"""Which reader a source needs, and where its training and test parts are."""
+
+import os
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aezoo.data import arrays
+from aezoo.data.folders import Listing, PicturePart, holds_pictures, is_picture, listing
+from aezoo.data.labels import label_texts
+from aezoo.data.parts import HeldPart, LabelChoice, Part, Parts
+from aezoo.data.samples import ArraySamples, Dataset, Samples, listed, reading
+from aezoo.errors import AezooError, suggestion
+from aezoo.progress import printable
+
+_TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
+_TRAIN = ("train", "training")
+_TEST = ("test", "testing")
+_OTHER_PARTS = ("val", "valid", "validation", "dev", "predict", "pred", "unlabelled", "unlabeled")
+_KINDS = (
+    "a table (csv, tsv, parquet, xlsx), an npz or npy file, a picture, or a folder of IDX files, "
+    "of pictures, of class folders, or with train.* and test.*"
+)
+
+
+def locate(source: Any, notes: list[str]) -> Parts:
+    if isinstance(source, Dataset):
+        notes += source.notes
+        test = None if source.test is None else HeldPart(source.test)
+        return Parts(source.name, HeldPart(source.train), test)
+    if isinstance(source, str) and source.startswith("builtin:"):
+        return _builtin(source.removeprefix("builtin:"))
+    if isinstance(source, str) and source.startswith("tfds:"):
+        from aezoo.data.tfds import tfds_parts
+
+        return tfds_parts(source.removeprefix("tfds:"))
+    if isinstance(source, str | os.PathLike):
+        if not os.fspath(source):
+            raise AezooError(f"the data's path is empty. Give {_KINDS}.")
+        return _on_disk(Path(source).expanduser(), notes)
+    x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    return Parts("data", _in_memory(x, y))
+
+
+def _builtin(name: str) -> Parts:
+    if name != "digits":
+        raise AezooError(f'no built-in data named "{name}". {suggestion(name, ["digits"])}')
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    part = _in_memory((x.reshape(-1, 8, 8) / 16).astype(np.float32), y, origin="digits")
+    return Parts("digits", part)
+
+
+def _in_memory(x: Any, y: Any, origin: str = "the array") -> Part:
+    samples: Samples
+    if isinstance(x, Samples):
+        samples = x
+    elif hasattr(x, "iloc") and x.ndim == 2:
+        from aezoo.data.tables import frame_part
+
+        if y is None:
+            return frame_part(x)
+        samples = frame_part(x).read(LabelChoice(usual=()), [])
+    else:
+        try:
+            values = np.asarray(x)
+        except ValueError as error:
+            raise AezooError(f"the samples in {origin} differ in shape.") from error
+        if values.dtype.kind in "OU" and values.ndim == 2:
+            import pandas as pd
+
+            return _in_memory(pd.DataFrame(values), y)
+        if not values.ndim:
+            raise AezooError(
+                f"cannot use a {type(x).__name__} as data. Give a path, an array or a DataFrame."
+            )
+        arrays.check_array(origin, values.shape, values.dtype)
+        samples = ArraySamples(origin=origin, rows=np.arange(1, len(values) + 1), values=values)
+    if y is not None:
+        labels = label_texts(y, samples.origin)
+        arrays.check_label_count(samples.origin, len(samples), len(labels))
+        samples = replace(samples, labels=labels)
+    return HeldPart(samples)
+
+
+def _on_disk(path: Path, notes: list[str]) -> Parts:
+    with reading(path, "data"):
+        if not path.exists():
+            siblings = listing(path.parent) if path.parent.is_dir() else Listing([], [], [])
+            near = get_close_matches(path.name, siblings.files + siblings.folders, 1, cutoff=0.8)
+            hint = f' Did you mean "{path.with_name(near[0])}"?' if near else ""
+            raise AezooError(printable(f"there is no file or folder {path}.{hint}"))
+    if path.is_dir():
+        return replace(_folder(path, notes), name=path.resolve().name)
+    if not path.is_file():
+        raise AezooError(f"{path} is a pipe or a device. Save the data to a file first.")
+    suffix = path.suffix.lower()
+    if suffix in (*_TABLES, ".txt"):
+        from aezoo.data.tables import table_file
+
+        return Parts(path.stem, table_file(path))
+    if suffix in arrays.SUFFIXES:
+        return arrays.numpy_file(path)
+    if is_picture(path.name):
+        return Parts(path.stem, PicturePart(path))
+    if arrays.is_idx(path):
+        beside = [path.with_name(name) for name in listing(path.parent).files]
+        others = [file for file in beside if "labels" in file.name.lower()]
+        if part := arrays.idx_parts([path, *others]).get(path):
+            return Parts(path.stem, part)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise AezooError(f"cannot read {suffix} files. Save {path} as xlsx or CSV UTF-8.")
+    if suffix in (".zip", ".gz", ".tar", ".tgz", ".bz2", ".xz", ".7z") and not arrays.is_idx(path):
+        raise AezooError(f"{path} is an archive. Unpack it first.")
+    raise AezooError(f"cannot tell what data {path} holds. Give {_KINDS}.")
+
+
+def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Parts:
+    found = listing(folder)
+    files = [folder / name for name in found.files]
+    if idx := [path for path in files if arrays.is_idx(path)]:
+        return arrays.idx_folder(folder, idx)
+    data_files = [path for path in files if path.suffix.lower() in (*_TABLES, *arrays.SUFFIXES)]
+    folders = [folder / name for name in found.folders]
+
+    candidates = data_files + (folders if _are_parts(folders) else [])
+    train, test = (_part(folder, candidates, names) for names in (_TRAIN, _TEST))
+    if first := train or test:
+        if others := [path.name for path in data_files + folders if path not in (train, test)]:
+            notes.append(f"{folder}: left {listed(others, 5)} unread.")
+        parts = _on_disk(first, notes)
+        return replace(parts, test=_on_disk(test, notes).train) if train and test else parts
+
+    loose = any(is_picture(name) for name in found.files)
+    if len(folders) == 1 and not (loose or data_files or _has_own_pictures(folders[0])):
+        # Unpacking an archive often leaves the data one folder further down.
+        if folder.resolve() not in above:
+            return _folder(folders[0], notes, (*above, folder.resolve()))
+    elif holds_pictures(folder):
+        return Parts(folder.name, PicturePart(folder))
+    if len(data_files) == 1:
+        return _on_disk(data_files[0], notes)
+    if data_files:
+        raise AezooError(
+            f"{folder} holds {listed([path.name for path in data_files], 5)}. Name one of them, "
+            "or call them train.* and test.*."
+        )
+    raise AezooError(f"found no data in {folder}. Give {_KINDS}.")
+
+
+def _has_own_pictures(folder: Path) -> bool:
+    with reading(folder, "a folder"), os.scandir(folder) as entries:
+        return any(is_picture(entry.name) and not entry.name.startswith(".") for entry in entries)
+
+
+def _are_parts(folders: list[Path]) -> bool:
+    """Whether a folder named train is a part of the data, and not a class beside car and plane."""
+    named = [path for path in folders if path.name.lower() in _TRAIN + _TEST]
+    if all(path.name.lower() in _TRAIN + _TEST + _OTHER_PARTS for path in folders):
+        return True
+    return any(listing(path).folders or not _has_own_pictures(path) for path in named)
+
+
+def _part(folder: Path, candidates: list[Path], names: tuple[str, ...]) -> Path | None:
+    found = [path for path in candidates if path.stem.lower() in names]
+    if len(found) > 1:
+        raise AezooError(
+            f"{folder} holds {listed([path.name for path in found])}, so its {names[0]} part is "
+            "unclear. Name one of them, or move the others away."
+        )
+    return found[0] if found else None

@@ -1,0 +1,52 @@
+"""What every reader offers: one part of a dataset, whole or in chunks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from aezoo.data import limits
+from aezoo.data.samples import ArraySamples, Samples
+
+
+@dataclass(frozen=True)
+class LabelChoice:
+    """Which column of a table holds the labels."""
+
+    named: str | None = None
+    """The user's choice, which must be there."""
+    usual: tuple[str, ...] = ("label",)
+    """Otherwise the first of these that is there, if any is."""
+
+
+class Part(Protocol):
+    def read(self, label: LabelChoice, notes: list[str]) -> Samples:
+        """Every sample, within the limits. Adds to `notes` what it skipped or assumed."""
+
+    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[Samples]:
+        """The samples in order, at most `rows` at a time, however many there are."""
+
+
+@dataclass(frozen=True)
+class HeldPart:
+    """Samples that are in memory already."""
+
+    samples: Samples
+
+    def read(self, label: LabelChoice, notes: list[str]) -> Samples:
+        if isinstance(self.samples, ArraySamples):
+            width = int(np.prod(self.samples.values.shape[1:]))
+            limits.check_size(self.samples.origin, len(self.samples), width)
+        return self.samples
+
+    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[Samples]:
+        for start in range(0, len(self.samples), rows):
+            yield self.samples.take(np.arange(start, min(start + rows, len(self.samples))))
+
+
+@dataclass(frozen=True)
+class Parts:
+    name: str
+    train: Part
+    test: Part | None = None

@@ -1,0 +1,72 @@
+"""What turns samples into model input and back. Its JSON form is part of every model file."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from aezoo.data.samples import Samples
+from aezoo.progress import log
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Stored(BaseModel):
+    """Model files come from strangers, so every field is checked."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Preparation(Stored, ABC):
+    kind: Literal["pictures", "table"]
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """One prepared sample: (height, width, channels) or (features,)."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether prepared values lie in [0, 1]."""
+        return self.kind == "pictures"
+
+    @property
+    def feature_names(self) -> list[str]:
+        """For a table, each prepared feature's name, such as "mass" or "island=Dream"."""
+        return []
+
+    @property
+    def feature_units(self) -> list[float | None]:
+        """For a table, the original units in one prepared unit. None for a category's feature."""
+        return []
+
+    @abstractmethod
+    def transform(self, samples: Samples) -> np.ndarray:
+        """Finite float32, (n, *shape). A row's values don't depend on the other rows."""
+
+    def incomplete(self, samples: Samples) -> np.ndarray:
+        """(n,): true where an empty cell is filled in or a category is new."""
+        return np.zeros(len(samples), bool)
+
+    @abstractmethod
+    def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":
+        """Prepared values in the units and form of the training data."""
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """What data this expects, a line for each fact."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @cached_property
+    def _warned(self) -> set[str]:
+        return set()
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)

@@ -1,0 +1,62 @@
+"""Standardising numbers, in float64 and without overflow."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+FARTHEST = 1e6
+"""No prepared value is larger, so that sums of their squares stay finite in float32."""
+
+_NEAR_CONSTANT_REACH = 10.0
+
+
+def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, float]]:
+    """Each column's mean, scale and the largest standardised size it may take. NaN is empty.
+
+    The scale is the standard deviation, unless the column is nearly constant. Then that says little
+    about how far it may move, and dividing by it would let one rare value outweigh all the rest.
+    """
+    summaries = np.array([_summary(column) for column in columns]).reshape(-1, 5)
+    mean, deviation, low, high, steady = summaries.T
+    scale = np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1))
+    if span := _shared_span(low, high):
+        scale = np.where(steady, np.maximum(deviation, span / 4), scale)
+    reach = np.maximum(high / scale - mean / scale, mean / scale - low / scale)
+    limit = np.where(steady, np.clip(reach, _NEAR_CONSTANT_REACH, FARTHEST), FARTHEST)
+    return list(zip(mean.tolist(), scale.tolist(), limit.tolist(), strict=True))
+
+
+def _summary(column: np.ndarray) -> tuple[float, float, float, float, bool]:
+    values = column.astype(np.float64)
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return 0, 0, 0, 0, True
+    low, high = float(values.min()), float(values.max())
+    if high / 2 - low / 2 <= 1e-14 * abs(high):
+        return low, 0, low, high, True
+    # Dividing by a power of two is exact, and keeps the squares of huge values finite.
+    unit = math.ldexp(1, math.frexp(max(-low, high))[1] - 1)
+    values /= unit
+    middle = np.partition(values, len(values) // 2)[len(values) // 2]
+    steady = bool(np.mean(values == middle) >= 0.9)
+    return values.mean() * unit, values.std() * unit, low, high, steady
+
+
+def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
+    """The range of many columns that evidently have one unit, as pixels do. Otherwise 0."""
+    varied = high > low
+    if varied.sum() < 16 or np.mean(low == low.min()) < 0.75:
+        return 0
+    span = float(high.max()) - float(low.min())
+    return span if math.isfinite(span) and np.median((high - low)[varied]) >= span / 2 else 0
+
+
+def standardised(
+    values: np.ndarray, mean: ArrayLike, scale: ArrayLike, limit: np.ndarray | float
+) -> np.ndarray:
+    """An empty value becomes the mean, which is 0."""
+    with np.errstate(over="ignore"):
+        scaled = (values.astype(np.float64) - mean) / scale
+    return np.nan_to_num(np.clip(scaled, -limit, limit, out=scaled), copy=False)

@@ -1,0 +1,103 @@
+"""Reading any kind of data: whole for fitting, or in chunks for applying a model."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from aezoo.data import limits
+from aezoo.data.cells import folded
+from aezoo.data.folders import PictureSamples
+from aezoo.data.labels import lookalikes
+from aezoo.data.locating import locate
+from aezoo.data.parts import LabelChoice
+from aezoo.data.preparation import Preparation
+from aezoo.data.samples import ArraySamples, Dataset, Samples, counted, listed
+from aezoo.data.table_preparation import TablePreparation
+from aezoo.errors import AezooError
+from aezoo.progress import log, printable
+
+
+def read_dataset(
+    source: Any, *, label_column: str | None = None, need_labels: bool = False
+) -> Dataset:
+    """Read a path, "builtin:digits", "tfds:NAME", an array, a DataFrame, (x, y) or a Dataset.
+
+    Where some samples have labels, those without are left out. Where a test part has none and the
+    training part has, it cannot measure anything, and is left out too.
+    """
+    notes: list[str] = []
+    parts, label = locate(source, notes), LabelChoice(label_column)
+    train = _labelled(parts.train.read(label, notes), notes)
+    if need_labels and train.labels is None:
+        raise AezooError(_no_labels(train))
+    test = None
+    if parts.test:
+        known = LabelChoice(usual=(label_column,)) if label_column else label
+        test = _labelled(parts.test.read(known, notes), notes)
+        if train.labels is not None and test.labels is None:
+            notes.append(f"{test.origin} has no labels, so it is not used as the test part.")
+            test = None
+    if train.labels is not None:
+        classes = set(train.labels.tolist())
+        if alike := lookalikes(classes):
+            notes.append(f"labels that differ only in letter case stay apart: {listed(alike, 6)}.")
+        tested = set() if test is None or test.labels is None else set(test.labels.tolist())
+        if unseen := sorted(tested - classes):
+            notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
+    return Dataset(parts.name, train, test, tuple(dict.fromkeys(map(printable, notes))))
+
+
+def _labelled(samples: Samples, notes: list[str]) -> Samples:
+    if samples.labels is None or (present := samples.labels != "").all():
+        return samples
+    if not present.any():
+        return replace(samples, labels=None)
+    unlabelled = samples.take(~present)
+    notes.append(
+        f"{samples.origin}: left out {counted(len(unlabelled), 'sample')} without a label: "
+        f"{listed(unlabelled.names, 5)}."
+    )
+    return samples.take(present)
+
+
+def _no_labels(samples: Samples) -> str:
+    if isinstance(samples, PictureSamples):
+        return f"{samples.origin} has no labels. Put each class's pictures in a folder of its own."
+    if isinstance(samples, ArraySamples):
+        return f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX."
+    from aezoo.data.tables import TableSamples
+
+    assert isinstance(samples, TableSamples)
+    fault = 'has no column named "label"'
+    if samples.label_column:
+        fault = f"has nothing in its column {listed([samples.label_column])}"
+    return (
+        f"{samples.origin} {fault}. Name the column of classes with --label-column. "
+        f"The columns are {listed(samples.table.column_names, 60)}."
+    )
+
+
+def stream(
+    source: Any, preparation: Preparation, *, label_column: str | None = None, rows: int = 4096
+) -> Iterator[Samples]:
+    """Every sample of `source` in order, at most `rows` at a time: its test part, if it has one."""
+    notes: list[str] = []
+    parts, label = locate(source, notes), LabelChoice(label_column)
+    if isinstance(preparation, TablePreparation):
+        taken = {folded(column.name) for column in preparation.columns}
+        taken |= set(map(folded, preparation.left_out))
+        remembered = (preparation.label_column,) if preparation.label_column else ()
+        label = LabelChoice(label_column, remembered + (() if "label" in taken else ("label",)))
+    if parts.test:
+        notes.append(f"{parts.name} has a training and a test part; using the test part.")
+    rows = limits.chunk_rows(rows, math.prod(preparation.shape))
+    for chunk in (parts.test or parts.train).chunks(label, notes, rows):
+        _report(notes)
+        yield chunk
+    _report(notes)
+
+
+def _report(notes: list[str]) -> None:
+    while notes:
+        log.info("%s", printable(notes.pop(0)))

@@ -1,0 +1,215 @@
+"""Prepared samples written back in their original units and form."""
+
+import csv
+import math
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import count, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aezoo.data.preparation import Preparation
+from aezoo.data.table_preparation import TablePreparation
+from aezoo.errors import AezooError
+from aezoo.files import PARTIAL, replacing, spreadsheet_text, writing
+from aezoo.progress import log
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Chunks = Iterable[tuple[Sequence[str], np.ndarray]]
+"""Runs of samples: their names, and their prepared values."""
+
+SHEET_PICTURES = 100
+_XLSX_ROWS, _XLSX_COLUMNS = 1_048_575, 16_384
+
+
+def write_samples(path: Path | str, preparation: Preparation, chunks: Chunks) -> None:
+    """Write in the form that `path`'s suffix names. Nothing appears unless all of it does."""
+    _writer(Path(path), preparation)(Path(path), preparation, chunks)
+
+
+def check_output(path: Path | str, preparation: Preparation) -> None:
+    """Refuse a path that `write_samples` would refuse."""
+    _writer(Path(path), preparation)
+
+
+def _writer(path: Path, preparation: Preparation) -> Callable[[Path, Any, Chunks], None]:
+    suffix = path.suffix.lower()
+    if isinstance(preparation, TablePreparation):
+        writers = {".csv": _text, ".tsv": _text, ".parquet": _parquet, ".xlsx": _workbook}
+        if all(column.kind == "number" for column in preparation.columns):
+            writers[".npz"] = _npz
+        if suffix == ".xlsx" and len(preparation.columns) > _XLSX_COLUMNS:
+            raise AezooError(f"{path}: a sheet holds {_XLSX_COLUMNS:,} columns. Write a .csv file.")
+        if path.is_dir() or suffix not in writers:
+            raise AezooError(
+                f"cannot write this table to {path}. Name a file that ends in {', '.join(writers)}."
+            )
+        return writers[suffix]
+    if suffix == ".npz" and not path.is_dir():
+        return _npz
+    if preparation.shape[2] not in (1, 3, 4):
+        raise AezooError(
+            f"pictures of {preparation.shape[2]} channels need an .npz file, not {path}."
+        )
+    if path.is_dir() or not (suffix or path.exists()):
+        return _picture_folder
+    if suffix == ".png":
+        return _sheet
+    raise AezooError(f"cannot write pictures to {path}. Name a folder, a .png or an .npz file.")
+
+
+def _frames(preparation: TablePreparation, chunks: Chunks) -> Iterator["pd.DataFrame"]:
+    """At least one frame, so that a table without rows still gets its header."""
+    import pandas as pd
+
+    def frame(x: np.ndarray) -> pd.DataFrame:
+        restored = pd.DataFrame(preparation.restore(x))
+        restored.columns = [column.name for column in preparation.columns]
+        for column in preparation.columns:
+            # Digits past float32's are noise, and make 39.1 into 39.09999990463257.
+            if column.kind == "number" and 1e-15 < column.scale < 1e15:
+                digits = 5 - math.floor(math.log10(column.scale))
+                restored[column.name] = restored[column.name].round(digits) + 0.0
+        return restored
+
+    frames = (frame(x) for _, x in chunks)
+    yield next(frames, frame(np.empty((0, *preparation.shape))))
+    yield from frames
+
+
+def _rows(preparation: TablePreparation, chunks: Chunks) -> Iterator[Sequence[Any]]:
+    yield [column.name for column in preparation.columns]
+    for frame in _frames(preparation, chunks):
+        yield from frame.itertuples(index=False, name=None)
+
+
+def _text(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as handle:
+        csv.writer(handle, delimiter=separator, lineterminator="\n").writerows(
+            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in _rows(preparation, chunks)
+        )
+
+
+def _parquet(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = {"number": pa.float64(), "category": pa.string()}
+    schema = pa.schema([(column.name, types[column.kind]) for column in preparation.columns])
+    with replacing(path) as scratch, pq.ParquetWriter(scratch, schema) as writer:
+        for frame in _frames(preparation, chunks):
+            writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
+
+
+def _workbook(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def text(value: str) -> Any:
+        # A cell typed as text is never run, so it needs no apostrophe.
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+        cell.data_type, cell.quotePrefix = "s", spreadsheet_text(value) != value
+        return cell
+
+    with replacing(path) as scratch:
+        with closing(sheet):
+            for number, row in enumerate(_rows(preparation, chunks)):
+                if number > _XLSX_ROWS:
+                    raise AezooError(
+                        f"{path}: a sheet holds {_XLSX_ROWS:,} rows. Write a .csv file."
+                    )
+                sheet.append([text(cell) if isinstance(cell, str) else cell for cell in row])
+        book.save(scratch)
+
+
+def _npz(path: Path, preparation: Preparation, chunks: Chunks) -> None:
+    """One array, x. Its header needs the number of rows, so the rows wait in a file beside it."""
+    template = np.asarray(preparation.restore(np.empty((0, *preparation.shape))))
+    rows = 0
+    with replacing(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as waiting:
+        for _, x in chunks:
+            waiting.write(np.asarray(preparation.restore(x), template.dtype).tobytes())
+            rows += len(x)
+        waiting.seek(0)
+        header = np.lib.format.header_data_from_array_1_0(template)
+        header |= {"shape": (rows, *template.shape[1:]), "fortran_order": False}
+        with (
+            zipfile.ZipFile(scratch, "w") as archive,
+            archive.open("x.npy", "w", force_zip64=True) as member,
+        ):
+            np.lib.format.write_array_header_1_0(member, header)
+            shutil.copyfileobj(waiting, member)
+
+
+def _pictures(preparation: Preparation, chunks: Chunks) -> Iterator[tuple[str, np.ndarray]]:
+    for names, x in chunks:
+        pictures = np.rint(np.clip(np.asarray(x), 0, 1) * 255).astype(np.uint8)
+        yield from zip(names, pictures.reshape(-1, *preparation.shape), strict=True)
+
+
+def _save_png(picture: np.ndarray, path: Path) -> None:
+    from PIL import Image
+
+    Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture).save(path, "PNG")
+
+
+def _sheet(path: Path, preparation: Preparation, chunks: Chunks) -> None:
+    pictures = [p for _, p in islice(_pictures(preparation, chunks), SHEET_PICTURES + 1)]
+    if not pictures:
+        raise AezooError(f"there are no pictures to write to {path}.")
+    if len(pictures) > SHEET_PICTURES:
+        pictures.pop()
+        log.warning(
+            "%s shows the first %d pictures. Name a folder to get all.", path, len(pictures)
+        )
+    height, width, channels = preparation.shape
+    across = math.ceil(math.sqrt(len(pictures)))
+    down = math.ceil(len(pictures) / across)
+    sheet = np.full((down * (height + 1) - 1, across * (width + 1) - 1, channels), 128, np.uint8)
+    for index, picture in enumerate(pictures):
+        top, left = index // across * (height + 1), index % across * (width + 1)
+        sheet[top : top + height, left : left + width] = picture
+    with replacing(path) as scratch:
+        _save_png(sheet, scratch)
+
+
+def _picture_folder(path: Path, preparation: Preparation, chunks: Chunks) -> None:
+    """A PNG for each sample, called after it. A name that is taken gets -2, -3 and so on."""
+    with writing(path):
+        taken = {file.name.casefold() for file in path.iterdir()} if path.is_dir() else set()
+    tries: dict[str, int] = {}
+
+    def fill(folder: Path) -> None:
+        for name, picture in _pictures(preparation, chunks):
+            stem = Path(name).stem.lstrip(".").encode()[:200].decode(errors="ignore") or "sample"
+            for number in count(tries.get(stem, 1)):
+                file = f"{stem}.png" if number == 1 else f"{stem}-{number}.png"
+                if file.casefold() not in taken:
+                    break
+                tries[stem] = number + 1
+            taken.add(file.casefold())
+            _save_png(picture, folder / file)
+
+    if not path.is_dir():
+        with replacing(path) as scratch:
+            scratch.mkdir()
+            fill(scratch)
+        return
+    with writing(path), tempfile.TemporaryDirectory(prefix=PARTIAL, dir=path) as waiting:
+        fill(Path(waiting))
+        for file in list(Path(waiting).iterdir()):
+            file.rename(path / file.name)
+    if tries:
+        log.info("%s: names that were taken got a number, as in %s-2.png.", path, next(iter(tries)))
