@@ -17,6 +17,7 @@ from aezoo.errors import AezooError
 from aezoo.files import folder_hashes, replacing, writing
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import library_versions
+from aezoo.pipeline.calibration import Calibration
 from aezoo.protocols import Spec
 from aezoo.registry import Plugins
 from aezoo.settings import checked, takes_recipe
@@ -24,7 +25,7 @@ from aezoo.training.weights import load_weights, save_weights, under_prefix, wit
 
 FORMAT = 1
 
-_MANIFEST, _WEIGHTS = "manifest.json", "weights"
+_MANIFEST, _WEIGHTS, _CALIBRATION = "manifest.json", "weights", "calibration"
 _SAFE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 _MOST_EXPANSION = 100
 """Members are stored as they are, so a file that unpacks to far more than its size is not ours."""
@@ -63,6 +64,8 @@ def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
     weights = {}
     for position, stage in enumerate(chain.stages.values()):
         weights |= with_prefix(position, stage.weights)
+    if fitted.calibration:
+        weights |= with_prefix(_CALIBRATION, fitted.calibration.arrays())
     with replacing(path) as scratch, tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         save_weights(folder / _WEIGHTS, weights)
@@ -109,6 +112,8 @@ def load(path: Path, plugins: Plugins) -> Fitted:
         if slots != stages.keys():
             raise ValueError("its stages are not those of its combination")
         preparation = preparation_from_json(manifest.preparation)
+        calibrating = under_prefix(_CALIBRATION, weights)
+        calibration = Calibration(**calibrating) if calibrating else None
     except _Refused:
         raise
     except _DAMAGE as error:
@@ -126,6 +131,7 @@ def load(path: Path, plugins: Plugins) -> Fitted:
         manifest.classes,
         manifest.seed,
         manifest.train_size,
+        calibration=calibration,
     )
 
 

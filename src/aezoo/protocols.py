@@ -138,9 +138,12 @@ class Spec:
 class Recipe(Protocol):
     """A frozen dataclass of settings, and the way to fit a model with them.
 
-    Two attributes are optional. `uses_labels` says whether `fit` is given labels; by default it is
-    if the model is a classifier, or if a recipe among the settings uses labels. `needs_validation`
-    asks for validation rows.
+    Optional attributes:
+        uses_labels: Whether `fit` is given labels. By default it is if the model is a classifier,
+            or if a recipe among the settings uses labels.
+        supervised: False where the labels only pick a setting, and nothing is fitted to them.
+        needs_validation: Asks for validation rows.
+        keeps_training_rows: Lets users know that the model holds their data.
     """
 
     @property

@@ -64,6 +64,10 @@ def uses_labels(recipe: Recipe) -> bool:
     return issubclass(recipe.model, Classifier) or any(map(uses_labels, inner))
 
 
+def needs_validation(recipe: Any) -> bool:
+    return any(getattr(part, "needs_validation", False) for part in nested(recipe))
+
+
 def is_recipe(value: object) -> bool:
     return is_dataclass(value) and hasattr(value, "build") and hasattr(value, "fit")
 

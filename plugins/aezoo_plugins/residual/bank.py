@@ -1,9 +1,11 @@
 """One autoencoder a class. The class that reconstructs a sample best wins."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -15,18 +17,51 @@ def _norm(x: Array) -> Array:
     return jnp.linalg.norm(x.reshape(len(x), -1), axis=1)
 
 
-class Bank(nnx.Module):
-    def __init__(self, members: list[Any], relative: bool) -> None:
-        self.members, self.relative = nnx.List(members), relative
+class ClassModel(nnx.Module):
+    """A class's autoencoder, and a ball that holds the class's training rows."""
 
-    def reconstruct_by_class(self, x: Array) -> Array:
-        return jnp.stack([member.decode(member.encode(x)) for member in self.members], axis=1)
+    def __init__(self, member: Any, centre: Any, radius: Any) -> None:
+        self.member = member
+        self.centre, self.radius = nnx.Variable(centre), nnx.Variable(radius)
+
+    @classmethod
+    def around(cls, member: Any, rows: np.ndarray) -> "ClassModel":
+        centre = rows.mean(axis=0)
+        offsets = (rows - centre).reshape(len(rows), -1)
+        return cls(member, centre, np.sqrt(np.einsum("ij,ij->i", offsets, offsets).max()))
+
+    def reconstruct(self, x: Array) -> Array:
+        return self.member.decode(self.member.encode(x))
+
+    def residual(self, x: Array) -> Array:
+        return _norm(x - self.reconstruct(x))
+
+    def novelty(self, x: Array) -> Array:
+        """A row far out along the class's own axes has no residual, but it leaves the ball."""
+        beyond = jnp.maximum(_norm(x - self.centre[None]) - self.radius[...], 0)
+        return jnp.log(self.residual(x) ** 2 + beyond**2 + 1e-30)
+
+
+class Bank(nnx.Module):
+    def __init__(self, classes: list[ClassModel], relative: bool) -> None:
+        self.classes, self.relative = nnx.List(classes), relative
 
     def class_scores(self, x: Array) -> Array:
         """Minus the L2 residual under each class's model."""
-        residuals = [_norm(x - member.decode(member.encode(x))) for member in self.members]
-        scale = jnp.maximum(_norm(x), 1e-12)[:, None] if self.relative else 1.0
-        return -jnp.stack(residuals, axis=1) / scale
+        residuals = jnp.stack([each.residual(x) for each in self.classes], axis=1)
+        return -residuals / (jnp.maximum(_norm(x), 1e-12)[:, None] if self.relative else 1.0)
+
+    def class_novelty(self, x: Array) -> Array:
+        return jnp.stack([each.novelty(x) for each in self.classes], axis=1)
+
+    def reconstruct_by_class(self, x: Array) -> Array:
+        return jnp.stack([each.reconstruct(x) for each in self.classes], axis=1)
+
+    def select(self, classes: Sequence[int]) -> "Bank":
+        return Bank([self.classes[index] for index in classes], self.relative)
+
+    def extend(self, other: "Bank") -> "Bank":
+        return Bank([*self.classes, *other.classes], self.relative)
 
 
 @dataclass(frozen=True)
@@ -50,8 +85,17 @@ class ResidualBank:
             raise ValueError("member must need no labels, since it sees only one class.")
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Bank:
-        members = [self.member.build(replace(spec, classes=0), rngs) for _ in range(spec.classes)]
-        return Bank(members, self.residual == "relative")
+        def unfitted() -> ClassModel:
+            member = self.member.build(replace(spec, classes=0), rngs)
+            return ClassModel(member, jnp.zeros(spec.input_shape), jnp.zeros(()))
+
+        return Bank([unfitted() for _ in range(spec.classes)], self.residual == "relative")
 
     def fit(self, data: Batch, ctx: Context) -> Bank:
-        return Bank(ctx.fit_by_class(self.member, data), self.residual == "relative")
+        members = enumerate(ctx.fit_by_class(self.member, data))
+        classes = [ClassModel.around(member, data.x[data.y == label]) for label, member in members]
+        return Bank(classes, self.residual == "relative")
+
+    def refit(self, model: Bank, data: Batch, ctx: Context) -> Bank:
+        """The classes share nothing, so there is nothing of `model` to keep."""
+        return self.fit(data, ctx)

@@ -1,5 +1,6 @@
 """The commands that change the run store: run and clean."""
 
+import csv
 from typing import Annotated
 
 import typer
@@ -40,6 +41,10 @@ def run(
     train_size: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Use this many training rows. Repeatable.")
     ] = None,
+    unknown: Annotated[
+        str,
+        typer.Option(metavar="CLASS,...", help="Leave these out of the fit, to test rejection."),
+    ] = "",
     assignments: SetOption = None,
     force: Annotated[bool, typer.Option("--force", help="Refit what is already stored.")] = False,
     store: StoreOption = STORE,
@@ -63,6 +68,7 @@ def run(
         repeats=repeats,
         test_noise=test_noise or (),
         train_size=train_size or (),
+        unknown=[label.strip() for label in next(csv.reader([unknown]), [])],
         settings=parse_assignments(assignments or ()),
     )
     outcome = execute(request, Registry.load(registry), Store(store), force=force)

@@ -11,7 +11,7 @@ from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.pipeline.context import restore
-from aezoo.protocols import Recipe, Spec
+from aezoo.protocols import NoveltyScorer, Recipe, Spec
 from aezoo.training import apply
 from aezoo.training.weights import Weights
 
@@ -71,6 +71,13 @@ class Chain:
         if not self.classifier:
             raise AezooError("this model has no classifier, so it predicts no classes.")
         return self.through([*self.to_classifier, (self.classifier, "class_scores")], x)
+
+    def novelty(self, x: np.ndarray) -> np.ndarray:
+        """(n,) how unlike its predicted class each row is; failing that, minus its best score."""
+        model, own = self.stages[str(self.classifier)].model, self.through(self.to_classifier, x)
+        scores = apply(model.class_scores, own)
+        novelty = apply(model.class_novelty, own) if isinstance(model, NoveltyScorer) else -scores
+        return novelty[np.arange(len(x)), scores.argmax(axis=1)]
 
     def parameters(self) -> int:
         """How many stored numbers the chain's answers depend on."""

@@ -14,7 +14,9 @@ from aezoo.data import (
 )
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
+from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.classwise import can_cross_fit, cross_fitted, held_out, scores_novelty
 from aezoo.pipeline.context import Fitter
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.protocols import Batch, Spec
@@ -23,6 +25,7 @@ from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest
 
 MOST_SEED = 2**31 - 1
+_LEAST_CALIBRATION_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Fitted:
     seconds: dict[str, float] = field(default_factory=dict)
     """By the key of each stage that it rests on."""
     curves: tuple[Curve, ...] = ()
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True)
@@ -71,22 +75,38 @@ def combination_key(combination: Combination) -> str:
         [recipe_digest(recipe) for recipe in combination.recipes.values()],
         [name and names.index(name) for name in slots],
         combination.fine_tune and asdict(combination.fine_tune),
-        combination.validation,
+        (combination.validation, combination.calibration),
         core_digest("data/**/*.py"),
     )
 
 
 def fit_combination(
-    combination: Combination, train: Prepared, seed: int, cache: StageCache | None = None
+    combination: Combination,
+    train: Prepared,
+    seed: int,
+    cache: StageCache | None = None,
+    *,
+    calibrate: bool = False,
 ) -> Fitted:
+    """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
     if not 0 <= seed <= MOST_SEED:
         raise AezooError(f"the seed must be from 0 to {MOST_SEED}, not {seed}.")
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
     fitter = Fitter(cache or StageCache(), seed, train.classes)
-    data, validation = _hold_out(train.data, combination.validation, seed)
+    share = combination.calibration
+    calibrate = scores_novelty(combination) and (calibrate or share > 0)
+    if calibrate and not share and not can_cross_fit(combination):
+        share = 0.1
+    data, calibrating = train.data, None
+    if calibrate and share:
+        wanted = max(share * len(data.x), min(_LEAST_CALIBRATION_ROWS, len(data.x) / 5))
+        data, calibrating = _hold_out(data, wanted / len(data.x), seed)
+    data, validation = _hold_out(data, combination.validation, seed)
+    validation = validation or (data if combination.validation else None)
     shape = tuple(train.preparation.shape)
-    samples = Spec(shape, shape, len(train.classes), train.preparation.bounded)
+    units = tuple(float(unit or 0) for unit in train.preparation.feature_units)
+    samples = Spec(shape, shape, len(train.classes), train.preparation.bounded, units)
     chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
     fits: list[tuple[str, Fit]] = []
 
@@ -108,9 +128,9 @@ def fit_combination(
             codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
             spec = samples.of_codes(codes.x.shape[1:])
     if combination.decoder:
-        held_out = validation and held_codes and held_codes._replace(target=validation.x)
+        held_codes = validation and held_codes and held_codes._replace(target=validation.x)
         decoding = samples.of_decoder(spec.input_shape)
-        add(combination.decoder, decoding, codes._replace(target=data.x), held_out)
+        add(combination.decoder, decoding, codes._replace(target=data.x), held_codes)
         spec, codes, held_codes = samples, data, validation
     if combination.classifier:
         add(combination.classifier, spec, codes, held_codes)
@@ -120,6 +140,11 @@ def fit_combination(
         chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
         fits.append(("fine-tune", fit))
     _try_out(chain, data.x[:64], len(train.classes))
+    calibration = None
+    if calibrating:
+        calibration = held_out(chain, calibrating, np.bincount(train.data.y))
+    elif calibrate and not share:
+        calibration = cross_fitted(chain.stages[str(combination.classifier)], codes, fitter)
 
     curves = (
         Curve(**curve | {"name": name + _with_labels(curve["name"], train.classes)})
@@ -127,17 +152,15 @@ def fit_combination(
         for curve in fit.curves
     )
     seconds = {key: time for _, fit in fits for key, time in fit.seconds.items()}
-    size = len(train.data.x)
-    return Fitted(
-        combination.name, chain, train.preparation, train.classes, seed, size, seconds, (*curves,)
-    )
+    origin = (train.preparation, train.classes, seed, len(train.data.x))
+    return Fitted(combination.name, chain, *origin, seconds, tuple(curves), calibration)
 
 
 def _hold_out(data: Batch, share: float, seed: int) -> tuple[Batch, Batch | None]:
     if not share:
         return data, None
-    kept, held_out = stratified_split(data.y, len(data.x), share, seed)
-    return data.take(kept), data.take(held_out if len(held_out) else kept)
+    kept, held = stratified_split(data.y, len(data.x), share, seed)
+    return data.take(kept), data.take(held) if len(held) else None
 
 
 def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:

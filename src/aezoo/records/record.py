@@ -8,6 +8,8 @@ c classes and k examples, it holds whichever of these the combination's roles al
                            and plugins' metrics that give a value for each row
     labels, predictions    (n,) indices into `classes + unseen_classes`
     class_residuals        (n, c) L2 distance from each class's reconstruction, over the row's norm
+    class_scores           (n, c) behind one_class_auroc
+    novelty, novel         behind open_set_auroc: the n rows, and then those of the unknown classes
     positions              (n, 2) the code, where it has two dimensions
     cells, clusters        (n,) the 10 by 10 cell behind uniformity; the cluster behind cluster_ari
     example_rows           (k,) test rows kept as examples, the classes taking turns

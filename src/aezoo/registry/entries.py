@@ -30,6 +30,7 @@ class CombinationEntry(_Entry):
     classifier: str | None = None
     fine_tune: dict[str, Any] | bool = False
     validation: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    calibration: Annotated[float, Field(ge=0, le=0.5)] = 0.0
 
 
 class DatasetEntry(_Entry):
@@ -63,6 +64,8 @@ class Combination:
     fine_tune: Any = None
     """`Training` settings, or None."""
     validation: float = 0.0
+    calibration: float = 0.0
+    """The share of rows that no stage sees, kept to calibrate rejection."""
     mentions: frozenset[str] = frozenset()
     """Every name whose settings matter here: the slots, and the models that those name."""
 

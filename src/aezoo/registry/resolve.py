@@ -21,7 +21,7 @@ from aezoo.registry.entries import (
 )
 from aezoo.registry.overrides import Overrides, flatten, grid, spell
 from aezoo.registry.plugins import Plugins
-from aezoo.settings import checked, nested, roles, setting_fields, takes_recipe
+from aezoo.settings import checked, needs_validation, roles, setting_fields, takes_recipe
 
 BUILT_IN_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
@@ -80,7 +80,7 @@ class Registry:
                 try:
                     resolve(name)
                 except AezooError as error:
-                    # An entry may be at fault only for want of a broken plugin: it waits until used.
+                    # The entry may only lack a broken plugin, and must not hold up the rest.
                     if not self.plugins.broken:
                         raise
                     log.warning("%s", error)
@@ -191,13 +191,12 @@ class Registry:
             fine_tune = Training(**{k: checked(Training, k, v) for k, v in settings.items()})
             if not issubclass(recipes[slots[-1][1]].model, Trainable):
                 raise AezooError(f'fine_tune needs a loss, and "{slots[-1][1]}" has none.')
-        parts = [fine_tune, *(inner for recipe in recipes.values() for inner in nested(recipe))]
-        needed = any(getattr(part, "needs_validation", False) for part in parts)
+        needed = any(map(needs_validation, filter(None, [fine_tune, *recipes.values()])))
         if needed and entry.validation == 0:
             raise AezooError("validation = 0 leaves no rows for early stopping or tuning.")
-        validation = entry.validation or (0.1 if needed else 0.0)
+        shares = (entry.validation or (0.1 if needed else 0.0), entry.calibration)
         wiring = (tuple(entry.encoder), entry.decoder, entry.classifier)
-        return Combination(name, recipes, *wiring, fine_tune, validation, frozenset(mentions))
+        return Combination(name, recipes, *wiring, fine_tune, *shares, frozenset(mentions))
 
     def dataset_names(self) -> list[str]:
         return list(dict.fromkeys([*self.entries["datasets"], *self.plugins.offered("datasets")]))

@@ -8,12 +8,14 @@ from sklearn.metrics import adjusted_rand_score
 
 from aezoo.errors import Diverged
 from aezoo.pipeline import Chain, Fitted
+from aezoo.pipeline.classwise import grows, supervised
 from aezoo.progress import log
 from aezoo.protocols import Batch, Probabilistic
 from aezoo.records import Measurement, Task
 from aezoo.registry import Metric, Outputs
 from aezoo.runner import metrics
 from aezoo.runner.examples import examples
+from aezoo.runner.trials import Trial
 from aezoo.training import apply
 
 
@@ -41,14 +43,16 @@ def with_noise(clean: np.ndarray, level: float, bounded: bool, seed: int) -> np.
     return np.clip(noisy, 0, 1, out=noisy) if bounded else noisy
 
 
-def evaluate(
-    fitted: Fitted, train: Batch, test: Batch, noise: float, extra: dict[str, Metric]
-) -> Evaluation:
-    chain, found = fitted.chain, Evaluation()
+def evaluate(fitted: Fitted, trial: Trial, noise: float, extra: dict[str, Metric]) -> Evaluation:
+    chain, train, test, found = fitted.chain, trial.train.data, trial.test, Evaluation()
     x = with_noise(test.x, noise, fitted.preparation.bounded, fitted.seed)
     outputs, seconds = _outputs(chain, x, test)
     if outputs.predictions is not None and test.y is not None:
         _classification(found, chain, x, test.y, outputs.predictions)
+        _one_class(found, chain, outputs)
+        if trial.novel is not None:
+            novel = with_noise(trial.novel, noise, fitted.preparation.bounded, fitted.seed + 1)
+            _open_set(found, chain, x, novel)
     if outputs.reconstructions is not None:
         _reconstruction(found, outputs.reconstructions, test.x, fitted.preparation.bounded)
     if outputs.codes is not None and (outputs.codes.shape[1] == 2 or not found.tasks):
@@ -99,6 +103,25 @@ def _classification(
     if isinstance(model, Probabilistic):
         probabilities = apply(model.class_probabilities, chain.through(chain.to_classifier, x))
         found.add("binary_accuracy", "classify", metrics.binary_accuracy(probabilities, labels))
+
+
+def _one_class(found: Evaluation, chain: Chain, outputs: Outputs) -> None:
+    """Only where each class's score is the work of a model that never saw the other classes."""
+    *earlier, last = (stage.recipe for stage in chain.stages.values())
+    scores, labels = outputs.class_scores, outputs.labels
+    assert scores is not None and labels is not None
+    if grows(last) and not any(map(supervised, earlier)) and len(np.unique(labels)) > 1:
+        present = [label for label in np.unique(labels) if label < scores.shape[1]]
+        areas = [metrics.auroc(scores[:, label], labels == label) for label in present]
+        found.add("one_class_auroc", "classify", np.mean(areas))
+        found.samples["class_scores"] = scores
+
+
+def _open_set(found: Evaluation, chain: Chain, known: np.ndarray, unknown: np.ndarray) -> None:
+    novelty = np.concatenate([chain.novelty(known), chain.novelty(unknown)])
+    novel = np.arange(len(novelty)) >= len(known)
+    found.add("open_set_auroc", "classify", metrics.auroc(novelty, novel))
+    found.samples |= {"novelty": novelty, "novel": novel}
 
 
 def _reconstruction(

@@ -1,4 +1,4 @@
-"""Carrying out jobs: each is fetched from the store if it is there, and otherwise run and stored."""
+"""Carrying out jobs: each is fetched from the store, or else run and stored."""
 
 import platform
 import time
@@ -46,7 +46,7 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     for source in plan(request, registry):
         located = locate(source.data, registry, request.label_column, typed=source.typed)
         need_labels = all(job.combination.uses_labels for job in source.jobs)
-        benchmark = Benchmark.read(located, need_labels=need_labels)
+        benchmark = Benchmark.read(located, request.unknown, need_labels=need_labels)
         for limit in {job.train_limit for job in source.jobs}:
             benchmark.train_size(limit)
         work.append((benchmark, source.jobs))
@@ -106,7 +106,7 @@ class Worker:
         trial = benchmark.trial(job.train_limit, job.seed)
         metrics = self.registry.plugins.offered("metrics")
         try:
-            found = evaluate(fitted, trial.train.data, trial.test, record.test_noise, metrics)
+            found = evaluate(fitted, trial, record.test_noise, metrics)
         except Exception as error:
             return self._give_up(record, error)
         results = {
@@ -135,7 +135,7 @@ class Worker:
         configuration = digest(
             names,
             combination_key(combination),
-            (benchmark.digest, job.train_limit, noise),
+            (benchmark.digest, benchmark.unknown, job.train_limit, noise),
             core_digest(*(f"runner/{name}.py" for name in _MEASURING)),
             {
                 name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
@@ -151,6 +151,7 @@ class Worker:
             source=benchmark.place,
             test_noise=noise,
             train_limit=job.train_limit,
+            unknown=list(benchmark.unknown),
             seed=job.seed,
             data_hash=benchmark.digest,
             train_size=job.train_limit or len(benchmark.train),
@@ -162,6 +163,7 @@ class Worker:
                 "classifier": combination.classifier,
                 "fine_tune": combination.fine_tune and asdict(combination.fine_tune),
                 "validation": combination.validation,
+                "calibration": combination.calibration,
                 "models": {name: plugins.describe(r) for name, r in combination.recipes.items()},
             },
             versions=_versions(),
@@ -208,6 +210,7 @@ def run(
     repeats: int | None = None,
     test_noise: float | Sequence[float] = (),
     train_size: int | Sequence[int] = (),
+    unknown: Sequence[object] = (),
     settings: Mapping[str, Any] | None = None,
     store: str | Path = DEFAULT_STORE,
     registry: str | Path | None = None,
@@ -230,6 +233,7 @@ def run(
         repeats=repeats,
         test_noise=_listed(test_noise),
         train_size=_listed(train_size),
+        unknown=[str(label) for label in _listed(unknown)],
         settings=settings or {},
     )
     runs = Store(Path(store))

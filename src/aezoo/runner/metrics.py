@@ -33,6 +33,13 @@ def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
     return float(np.mean(2 * right[present] / (actual + given)[present]))
 
 
+def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive row outscores another row, with ties counting half."""
+    others, own = np.sort(scores[~positive]), scores[positive]
+    beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+    return float(beaten.mean() / (2 * len(others)))
+
+
 def squared_error(reconstructions: np.ndarray, clean: np.ndarray) -> np.ndarray:
     """(n,) mean over each row's features."""
     errors = (reconstructions - clean).reshape(len(clean), -1)

@@ -1,10 +1,13 @@
 """A dataset as the runner uses it: one test part for everybody, and training rows by seed."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from aezoo.data import Samples, read_dataset, sorted_classes, stratified_split, stratified_subset
 from aezoo.datasets import Located
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Prepared
 from aezoo.pipeline.fitting import class_indices
 from aezoo.progress import log
@@ -19,6 +22,8 @@ class Trial:
     train: Prepared
     test: Batch
     unseen_classes: tuple[str, ...]
+    novel: np.ndarray | None = None
+    """Test samples of the classes that were left out on purpose."""
 
 
 @dataclass
@@ -28,12 +33,16 @@ class Benchmark:
     train: Samples
     test: Samples
     digest: str
+    unknown: tuple[str, ...] = ()
+    novel: Samples | None = None
     _last: tuple[object, Trial] | None = field(default=None, repr=False)
 
     @classmethod
-    def read(cls, located: Located, *, need_labels: bool) -> "Benchmark":
+    def read(cls, located: Located, unknown: Sequence[str], *, need_labels: bool) -> "Benchmark":
         dataset = read_dataset(
-            located.source, label_column=located.label_column, need_labels=need_labels
+            located.source,
+            label_column=located.label_column,
+            need_labels=need_labels or bool(unknown),
         )
         name, train, test = located.name or dataset.name, dataset.train, dataset.test
         for note in dataset.notes:
@@ -49,7 +58,24 @@ class Benchmark:
             if not len(held_out):
                 raise AezooError(f"{name} has too few rows to hold any out for testing.")
             train, test = train.take(kept), train.take(held_out)
-        return cls(name, located.place, train, test, digest(train.digest(), test.digest()))
+        whole = cls(name, located.place, train, test, digest(train.digest(), test.digest()))
+        return whole._without(unknown) if unknown else whole
+
+    def _without(self, unknown: Sequence[str]) -> "Benchmark":
+        assert self.train.labels is not None and self.test.labels is not None
+        classes = sorted_classes(self.train.labels)
+        for label in set(unknown) - set(classes):
+            raise AezooError(f'{self.name} has no class "{label}". {suggestion(label, classes)}')
+        known, novel = ~np.isin(self.train.labels, unknown), np.isin(self.test.labels, unknown)
+        if not known.any() or novel.all() or not novel.any():
+            raise AezooError(f"{self.name} needs test rows of both known and unknown classes.")
+        return replace(
+            self,
+            train=self.train.take(np.flatnonzero(known)),
+            test=self.test.take(np.flatnonzero(~novel)),
+            novel=self.test.take(np.flatnonzero(novel)),
+            unknown=tuple(label for label in classes if label in unknown),
+        )
 
     def train_size(self, limit: int | None) -> int:
         if limit is not None and limit > len(self.train):
@@ -83,6 +109,6 @@ class Benchmark:
                 "%s: no training row has the class %s. Such test rows count as mistakes.",
                 *(self.name, ", ".join(unseen[:5])),
             )
-        return Trial(
-            train, Batch(x, class_indices(self.test.labels, train.classes + unseen), x), unseen
-        )
+        labels = class_indices(self.test.labels, train.classes + unseen)
+        novel = None if self.novel is None else train.preparation.transform(self.novel)
+        return Trial(train, Batch(x, labels, x), unseen, novel)

@@ -1,0 +1,109 @@
+"""What one independent model a class allows: cross-fitting, and changing the classes."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from aezoo.pipeline.cache import recipe_digest
+from aezoo.pipeline.calibration import Calibration
+from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.context import FitContext, Fitter
+from aezoo.progress import bar
+from aezoo.protocols import Batch, Growable, NoveltyScorer, Recipe, Refitter, Trainable
+from aezoo.registry import Combination
+from aezoo.settings import needs_validation, uses_labels
+from aezoo.training import apply
+from aezoo.training.weights import Weights, weights_of
+
+_WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
+
+
+def supervised(recipe: Recipe) -> bool:
+    """Whether a model is fitted to the labels, as against using them only to pick a setting."""
+    return bool(getattr(recipe, "supervised", uses_labels(recipe)))
+
+
+def grows(recipe: Recipe) -> bool:
+    return isinstance(recipe, Refitter) and issubclass(recipe.model, Growable)
+
+
+def scores_novelty(combination: Combination) -> bool:
+    classifier = combination.classifier
+    return bool(classifier and issubclass(combination.recipes[classifier].model, NoveltyScorer))
+
+
+def can_cross_fit(combination: Combination) -> bool:
+    """Not if an earlier stage has been trained on the rows, which would then look too familiar."""
+    *earlier, last = combination.recipes.values()
+    trained = any(supervised(each) or issubclass(each.model, Trainable) for each in earlier)
+    return grows(last) and not (trained or combination.fine_tune or combination.decoder)
+
+
+def refit(stage: Stage, data: Batch, classes: tuple[str, ...], fitter: Fitter) -> Stage:
+    """A stage of just `data`'s classes, sharing `stage`'s scaling and settings."""
+    recipe: Any = stage.recipe
+    spec = replace(stage.spec, classes=len(classes))
+
+    def fit(ctx: FitContext) -> Weights:
+        return weights_of(recipe.refit(stage.model, data, ctx))
+
+    inputs = ("refit", recipe_digest(recipe), asdict(spec), stage.weights)
+    # Members that stop early need something to watch, and every row here is needed for fitting.
+    watched = data if needs_validation(recipe) else None
+    result = replace(fitter, classes=classes).cached("refit", inputs, spec, data, watched, fit)
+    return Stage(recipe, spec, result.weights)
+
+
+def with_model(chain: Chain, model: Any, classes: int) -> Chain:
+    """`chain` with another fitted model, of this many classes, as its classifier."""
+    name = str(chain.classifier)
+    stage = chain.stages[name]
+    changed = Stage(stage.recipe, replace(stage.spec, classes=classes), weights_of(model))
+    return replace(chain, stages=chain.stages | {name: changed})
+
+
+def held_out(chain: Chain, rows: Batch, counts: np.ndarray) -> Calibration:
+    """Calibrate on samples that no stage has seen."""
+    model = chain.stages[str(chain.classifier)].model
+    x = chain.through(chain.to_classifier, rows.x)
+    novelty = apply(model.class_novelty, x)[np.arange(len(x)), rows.y]
+    return Calibration.of(rows.y, apply(model.class_scores, x), novelty, counts)
+
+
+def cross_fitted(stage: Stage, data: Batch, fitter: Fitter) -> Calibration:
+    """Calibrate on training rows, each scored by its class's model refitted without it.
+
+    The other classes' models never saw the row, so they stand. `data` is the stage's own input.
+    """
+    counts = np.bincount(data.y, minlength=stage.spec.classes)
+    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // np.count_nonzero(counts))
+    rng = np.random.default_rng((fitter.seed, 2))
+    fold_of = np.full(len(data.y), -1)
+    for label in np.flatnonzero(counts > 1):
+        rows = rng.permutation(np.flatnonzero(data.y == label))
+        # Small classes can least spare rows, and are the cheapest to refit.
+        folds = np.arange(len(rows)) % (10 if len(rows) < 200 else 5)
+        used = math.ceil(wanted / np.count_nonzero(folds == 0))
+        scored = (folds < used) & (np.cumsum(folds < used) <= _WANTED_IN_ALL)
+        fold_of[rows[scored]] = folds[scored]
+    scored = np.flatnonzero(fold_of >= 0)
+    labels, folds = data.y[scored], fold_of[scored]
+    scores = apply(stage.model.class_scores, data.x[scored if len(scored) else [0]])[: len(scored)]
+    novelty = np.zeros(len(scored), np.float32)
+    with bar("calibrating", len(np.unique(folds))) as advance:
+        for fold in np.unique(folds):
+            here = np.flatnonzero(folds == fold)
+            present = np.unique(labels[here])
+            rest = data.take(np.isin(data.y, present) & (fold_of != fold))
+            rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
+            model = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter).model
+            x, own = (
+                data.x[scored[here]],
+                (np.arange(len(here)), np.searchsorted(present, labels[here])),
+            )
+            scores[here, labels[here]] = apply(model.class_scores, x)[own]
+            novelty[here] = apply(model.class_novelty, x)[own]
+            advance()
+    return Calibration.of(labels, scores, novelty, counts)
