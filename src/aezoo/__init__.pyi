@@ -1,6 +1,9 @@
 from aezoo.errors import AezooError as AezooError
 from aezoo.errors import Diverged as Diverged
 from aezoo.errors import Unsuitable as Unsuitable
+from aezoo.estimators import ZooClassifier as ZooClassifier
+from aezoo.estimators import ZooTransformer as ZooTransformer
+from aezoo.model import Explanation as Explanation
 from aezoo.model import Model as Model
 from aezoo.model import fit as fit
 from aezoo.model import load as load
@@ -22,6 +25,7 @@ from aezoo.protocols import Trainable as Trainable
 from aezoo.ranking import compare as compare
 from aezoo.ranking import figures as figures
 from aezoo.ranking import leaderboard as leaderboard
+from aezoo.ranking import write_report as write_report
 from aezoo.records import clean as clean
 from aezoo.registry import Metric as Metric
 from aezoo.registry import Outputs as Outputs

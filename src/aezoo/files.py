@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -60,6 +60,27 @@ def replacing(path: Path) -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)
         elif scratch.exists():
             scratch.unlink()
+
+
+def check_destination(path: Path, inputs: Iterable[str | Path], *, model: bool = False) -> None:
+    """Refuse, before any work, an output that would destroy an input or cannot be written."""
+    for given in filter(None, inputs):
+        source = Path(given)
+        inside = path.is_file() and source.is_dir() and path.stem.lower() in ("train", "test")
+        if path.exists() and source.exists() and source.samefile(path.parent if inside else path):
+            raise AezooError(f"writing {path} would overwrite the input. Choose another name.")
+    if model and (path.is_dir() or (path.is_file() and not _is_model_or_empty(path))):
+        raise AezooError(f"{path} exists and is not a model file. Choose another name.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise WriteError(f"cannot write {path}: {folder} is not a folder that you may write to.")
+
+
+def _is_model_or_empty(path: Path) -> bool:
+    if path.suffix.lower() == ".aezoo" or not path.stat().st_size:
+        return True
+    with path.open("rb") as handle:
+        return b"manifest.json" in handle.read(64)  # the name of a model file's first member
 
 
 def discard(folder: Path) -> None:

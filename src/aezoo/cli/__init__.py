@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from aezoo.cli import boards, catalogue, running
+from aezoo.cli import boards, catalogue, models, running
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 app.command()(running.run)
 for command in (boards.leaderboard, boards.compare, boards.report, running.clean):
+    app.command()(command)
+for command in models.COMMANDS:
     app.command()(command)
 app.command("list")(catalogue.list_names)
 

@@ -29,6 +29,9 @@ class Stage:
     def model(self) -> Any:
         return restore(self.recipe, self.spec, self.weights)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stage, (self.recipe, self.spec, self.weights)
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -59,7 +62,9 @@ class Chain:
 
     def encode(self, x: np.ndarray) -> np.ndarray:
         if not self.encoders:
-            raise AezooError("this model has no encoder, so it gives no codes.")
+            raise AezooError(
+                "this model has no encoder. Fit one with --combination embed-neighbours."
+            )
         return self.through(self.to_code, x)
 
     def reconstruct(self, x: np.ndarray) -> np.ndarray:

@@ -72,10 +72,11 @@ def held_out(chain: Chain, rows: Batch, counts: np.ndarray) -> Calibration:
     return Calibration.of(rows.y, apply(model.class_scores, x), novelty, counts)
 
 
-def cross_fitted(stage: Stage, data: Batch, fitter: Fitter) -> Calibration:
+def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: np.ndarray) -> Calibration:
     """Calibrate on training rows, each scored by its class's model refitted without it.
 
-    The other classes' models never saw the row, so they stand. `data` is the stage's own input.
+    The other classes' models never saw the row, so they stand. `data` is what the stage is
+    fitted on, and `asked` the same rows as they reach it when predicting.
     """
     counts = np.bincount(data.y, minlength=stage.spec.classes)
     wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // np.count_nonzero(counts))
@@ -90,7 +91,7 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter) -> Calibration:
         fold_of[rows[scored]] = folds[scored]
     scored = np.flatnonzero(fold_of >= 0)
     labels, folds = data.y[scored], fold_of[scored]
-    scores = apply(stage.model.class_scores, data.x[scored if len(scored) else [0]])[: len(scored)]
+    scores = apply(stage.model.class_scores, asked[scored if len(scored) else [0]])[: len(scored)]
     novelty = np.zeros(len(scored), np.float32)
     with bar("calibrating", len(np.unique(folds))) as advance:
         for fold in np.unique(folds):
@@ -100,7 +101,7 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter) -> Calibration:
             rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
             model = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter).model
             x, own = (
-                data.x[scored[here]],
+                asked[scored[here]],
                 (np.arange(len(here)), np.searchsorted(present, labels[here])),
             )
             scores[here, labels[here]] = apply(model.class_scores, x)[own]

@@ -67,6 +67,12 @@ def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
     return np.fromiter((position[label] for label in labels), np.int32, len(labels))
 
 
+def check_seed(seed: int) -> int:
+    if not 0 <= seed <= MOST_SEED:
+        raise AezooError(f"the seed must be from 0 to {MOST_SEED}, not {seed}.")
+    return seed
+
+
 def combination_key(combination: Combination) -> str:
     """A digest of all but the data and the seed that decides how a combination is fitted."""
     names = list(combination.recipes)
@@ -89,8 +95,6 @@ def fit_combination(
     calibrate: bool = False,
 ) -> Fitted:
     """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
-    if not 0 <= seed <= MOST_SEED:
-        raise AezooError(f"the seed must be from 0 to {MOST_SEED}, not {seed}.")
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
     fitter = Fitter(cache or StageCache(), seed, train.classes)
@@ -144,7 +148,7 @@ def fit_combination(
     if calibrating:
         calibration = held_out(chain, calibrating, np.bincount(train.data.y))
     elif calibrate and not share:
-        calibration = cross_fitted(chain.stages[str(combination.classifier)], codes, fitter)
+        calibration = cross_fitted(chain.stages[str(chain.classifier)], codes, fitter, codes.x)
 
     curves = (
         Curve(**curve | {"name": name + _with_labels(curve["name"], train.classes)})

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from aezoo.errors import AezooError
-from aezoo.pipeline.fitting import MOST_SEED
+from aezoo.pipeline.fitting import check_seed
 from aezoo.registry import Combination, Registry, Suite
 from aezoo.registry.overrides import grid
 
@@ -31,8 +31,7 @@ class Request:
     def __post_init__(self) -> None:
         if self.repeats is not None and not 1 <= self.repeats <= 1000:
             raise AezooError(f"repeats must be from 1 to 1,000, not {self.repeats}.")
-        if not 0 <= self.seed <= MOST_SEED - 1000:
-            raise AezooError(f"the seed must be from 0 to {MOST_SEED - 1000}, not {self.seed}.")
+        check_seed(self.seed)
         for noise in self.test_noise:
             if not 0 <= noise < math.inf:
                 raise AezooError(f"the test noise must be 0 or more, not {noise}.")
@@ -103,7 +102,7 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
     limits: Sequence[int | None] = request.train_size or suite.train_size or [None]
     seeds = range(request.seed, request.seed + (request.repeats or suite.repeats))
     for limit, seed, (combination, variant) in product(limits, seeds, variants):
-        yield Job(combination, variant, limit, seed, noise)
+        yield Job(combination, variant, limit, check_seed(seed), noise)
 
 
 def _merged(jobs: list[Job]) -> list[Job]:

@@ -1,0 +1,171 @@
+"""Any combination as a scikit-learn estimator."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    column_or_1d,
+    validate_data,
+)
+
+from aezoo.errors import AezooError
+from aezoo.model import Model, fit
+from aezoo.model.predictions import Predictor
+from aezoo.pipeline.classwise import scores_novelty
+from aezoo.pipeline.fitting import MOST_SEED
+from aezoo.protocols import Probabilistic
+from aezoo.registry import Combination, Registry
+
+
+class _ZooEstimator(BaseEstimator):
+    combination: Any
+    settings: dict[str, Any] | None
+    random_state: Any
+    registry: str | Path | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _resolved(self) -> Combination:
+        return Registry.load(self.registry).variants([self.combination], self.settings or {})[0][0]
+
+    def _samples(self, X: Any, *, reset: bool) -> Any:
+        """A DataFrame with named columns stays one, so that text works and names are matched."""
+        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+            if reset:
+                validate_data(self, X, skip_check_array=True)
+            if hasattr(self, "feature_names_in_"):
+                return X
+        X = validate_data(self, X, reset=reset, allow_nd=True, ensure_all_finite="allow-nan")
+        names = getattr(self, "feature_names_in_", None)
+        return X if names is None else pd.DataFrame(X, columns=names)
+
+    def _fit(self, X: Any, y: Any) -> np.ndarray:
+        """Returns the classes, in the order of the model's own."""
+        samples, classes, labels = self._samples(X, reset=True), np.array([]), None
+        if y is not None:
+            y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+            check_consistent_length(samples, y)
+            check_classification_targets(y)
+            classes, labels = np.unique(y, return_inverse=True)
+            labels = classes.astype(str)[labels]
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(MOST_SEED)
+        self.model_: Model = fit(
+            (samples, labels),
+            self.combination,
+            seed=int(seed),
+            settings=self.settings,
+            registry=self.registry,
+        )
+        return classes
+
+
+class ZooClassifier(ClassifierMixin, _ZooEstimator):
+    """A combination that classifies. By default, the residual classifier that suits the data.
+
+    `settings` is like `--set`: `{"mlp.epochs": 5}`. After fitting, `model_` is the `aezoo.Model`,
+    which can also reject, explain and be saved.
+    """
+
+    def __init__(
+        self,
+        combination: str | None = None,
+        *,
+        settings: dict[str, Any] | None = None,
+        random_state: Any = 0,
+        registry: str | Path | None = None,
+    ) -> None:
+        self.combination, self.settings = combination, settings
+        self.random_state, self.registry = random_state, registry
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if y is None:
+            raise AezooError("ZooClassifier requires y to be passed, but the target y is None.")
+        if self.combination and not self._resolved().classifier:
+            raise AezooError(f'"{self.combination}" has no classifier. Use ZooTransformer.')
+        self.classes_ = self._fit(X, y)
+        return self
+
+    def _answer(self, X: Any, field: str) -> np.ndarray:
+        """One of the predictions' arrays, with its columns in the order of `classes_`."""
+        check_is_fitted(self)
+        predictor = Predictor(self.model_.fitted, probabilities=field == "probabilities")
+        chunks = self.model_.chunks(self._samples(X, reset=False))
+        values = np.concatenate([getattr(predictor(chunk), field) for chunk in chunks])
+        return values[:, [self.model_.classes.index(label) for label in self.classes_.astype(str)]]
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._answer(X, "scores").argmax(axis=1)
+        return self.classes_[best]
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self._answer(X, "scores").astype(float)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def _gives_probabilities(self) -> bool:
+        if self.combination is None:
+            return True
+        combination = self._resolved()
+        model = combination.recipes[str(combination.classifier)].model
+        return scores_novelty(combination) or issubclass(model, Probabilistic)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._answer(X, "probabilities")
+
+
+class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEstimator):
+    """A combination's encoders: `transform` gives the last code. `y` is used only if needed."""
+
+    def __init__(
+        self,
+        combination: str = "autoencoder",
+        *,
+        settings: dict[str, Any] | None = None,
+        random_state: Any = 0,
+        registry: str | Path | None = None,
+    ) -> None:
+        self.combination, self.settings = combination, settings
+        self.random_state, self.registry = random_state, registry
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.target_tags.required = self._resolved().uses_labels
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        combination = self._resolved()
+        if not combination.encoders:
+            raise AezooError(f'"{self.combination}" has no encoder. Use ZooClassifier.')
+        if combination.uses_labels and y is None:
+            raise AezooError(
+                f'"{self.combination}" requires y to be passed, but the target y is None.'
+            )
+        self._fit(X, y if combination.uses_labels else None)
+        fitted = self.model_.fitted
+        blank = np.zeros((1, *fitted.preparation.shape), np.float32)
+        self._n_features_out = fitted.chain.encode(blank).size
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.embed(self._samples(X, reset=False))

@@ -1,0 +1,55 @@
+"""A fitted model in words."""
+
+from collections.abc import Iterator
+
+from aezoo.pipeline import Fitted
+from aezoo.pipeline.classwise import grows
+from aezoo.progress import printable
+from aezoo.protocols import ClassReconstructor, Sampler
+from aezoo.registry import Plugins
+from aezoo.settings import nested
+
+_LISTED_CLASSES = 50
+
+
+def describe(fitted: Fitted, plugins: Plugins) -> list[str]:
+    return [printable(line) for line in _lines(fitted, plugins)]
+
+
+def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
+    chain, classes = fitted.chain, fitted.classes
+    yield f"combination: {fitted.combination}"
+    yield f"fitted on: {fitted.train_size:,} samples, seed {fitted.seed}"
+    if classes:
+        more = ", ..." if len(classes) > _LISTED_CLASSES else ""
+        yield f"{len(classes):,} classes: {', '.join(classes[:_LISTED_CLASSES])}{more}"
+    yield "expects:"
+    yield from (f"  {line}" for line in fitted.preparation.describe())
+    yield "stages:"
+    for name, stage in chain.stages.items():
+        described = plugins.describe(stage.recipe)
+        slots = {"encoder": chain.encoders, "decoder": [chain.decoder]}
+        roles = [k for k, v in (slots | {"classifier": [chain.classifier]}).items() if name in v]
+        origin = f"recipe {described['recipe']}, plugin {described['plugin']}"
+        yield f"  {name}: {' and '.join(roles)} ({origin})"
+    yield f"can: {', '.join(_abilities(fitted))}"
+    if fitted.calibration:
+        yield f"rejection: calibrated on {len(fitted.calibration.labels):,} held-out rows"
+    recipes = (inner for stage in chain.stages.values() for inner in nested(stage.recipe))
+    if any(getattr(recipe, "keeps_training_rows", False) for recipe in recipes):
+        yield "This model keeps its training rows: whoever has the file has the data."
+
+
+def _abilities(fitted: Fitted) -> Iterator[str]:
+    chain = fitted.chain
+    last = chain.stages[chain.classifier] if chain.classifier else None
+    draws_classes = last is not None and isinstance(last.model, ClassReconstructor)
+    abilities = {
+        "predict": last,
+        "explain": draws_classes,
+        "add-class, drop-class": last and grows(last.recipe),
+        "embed": chain.encoders,
+        "reconstruct": chain.decoder or draws_classes,
+        "sample": isinstance(next(iter(chain.stages.values())).model, Sampler),
+    }
+    return (name for name, present in abilities.items() if present)

@@ -1,0 +1,123 @@
+"""Why a sample got its class: the sample beside each class's reconstruction of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aezoo.data import Preparation, Samples
+from aezoo.data.table_preparation import TablePreparation
+from aezoo.errors import AezooError
+from aezoo.model.reconstruction import by_class
+from aezoo.model.rows import prepared
+from aezoo.pipeline import Fitted
+from aezoo.progress import log
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+USUAL_SAMPLES, MOST_SAMPLES, MOST_CLASSES = 6, 50, 12
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """For n samples, and each one's k best classes, best first. Arrays are in prepared units."""
+
+    preparation: Preparation
+    names: list[str]
+    samples: np.ndarray
+    """(n, *sample)"""
+    classes: np.ndarray
+    """(n, k) labels"""
+    scores: np.ndarray
+    """(n, k)"""
+    reconstructions: np.ndarray
+    """(n, k, *sample)"""
+
+    def frame(self) -> "pd.DataFrame":
+        """For a table: a row for each sample, class and column, in the column's own units.
+
+        `share` is the column's part of the squared difference, in standard deviations.
+        """
+        import pandas as pd
+
+        if not isinstance(self.preparation, TablePreparation):
+            raise AezooError("pictures are explained by a figure: use a .png, .svg or .html file.")
+        _, k, features = self.reconstructions.shape
+        values = pd.DataFrame(self.preparation.restore(self.samples))
+        expected = pd.DataFrame(
+            self.preparation.restore(self.reconstructions.reshape(-1, features))
+        )
+        columns = {column.name: len(column.features) for column in self.preparation.columns}
+        squares = (self.reconstructions - self.samples[:, None]).astype(float) ** 2
+        parts = np.add.reduceat(squares, np.cumsum([0, *columns.values()])[:-1], axis=2)
+        shares = parts / np.maximum(parts.sum(axis=2, keepdims=True), 1e-300)
+        rows: list[tuple[Any, ...]] = []
+        for (i, j), label in np.ndenumerate(self.classes):
+            pairs = zip(values.iloc[i], expected.iloc[i * k + j], strict=True)
+            for column, (value, drawn), share in zip(columns, pairs, shares[i, j], strict=True):
+                gap = None if isinstance(value, str) else value - drawn
+                rows.append(
+                    (self.names[i], label, self.scores[i, j], column, value, drawn, gap, share)
+                )
+        header = ["sample", "class", "score", "column", "value", "expected", "difference", "share"]
+        return pd.DataFrame(rows, columns=header)
+
+    def figure(self) -> "Figure":
+        from aezoo.model import drawing
+
+        return drawing.explanation(self)
+
+    def save(self, path: str | Path) -> None:
+        """As a figure (.png, .svg, .pdf), a page (.html) or, for a table, as .csv."""
+        from aezoo.model import writers
+
+        writers.write_explanation(self, Path(path))
+
+
+def explain(fitted: Fitted, parts: Iterable[Samples], wanted: Sequence[str]) -> Explanation:
+    draw = by_class(fitted.chain)
+    if len(wanted) > MOST_SAMPLES:
+        raise AezooError(
+            f"{len(wanted)} samples are too many to explain; the limit is {MOST_SAMPLES}."
+        )
+    chunks = list(prepared(fitted.preparation, _picked(parts, wanted)))
+    x = np.concatenate([chunk.x for chunk in chunks])
+    scores = np.concatenate([chunk.finite(fitted.chain.class_scores(chunk.x)) for chunk in chunks])
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :MOST_CLASSES]
+    return Explanation(
+        fitted.preparation,
+        [name for chunk in chunks for name in chunk.samples.names],
+        x,
+        np.array(fitted.classes, object)[best],
+        np.take_along_axis(scores, best, axis=1),
+        draw(x, best),
+    )
+
+
+def _picked(parts: Iterable[Samples], wanted: Sequence[str]) -> Iterable[Samples]:
+    """A picture may be named by the end of its path, as long as that is whole folders."""
+    missing, count = set(wanted), 0
+    for samples in parts:
+        if not wanted:
+            if len(samples) > USUAL_SAMPLES:
+                log.info(
+                    "Explaining the first %d samples. Pick others with --sample.", USUAL_SAMPLES
+                )
+            yield samples.take(np.arange(min(len(samples), USUAL_SAMPLES)))
+            return
+        names = [f"/{Path(name).as_posix()}" for name in samples.names]
+        hits = {
+            each: [name.endswith(f"/{Path(each).as_posix()}") for name in names] for each in wanted
+        }
+        missing -= {each for each, found in hits.items() if any(found)}
+        chosen = np.flatnonzero(np.any(list(hits.values()), axis=0))[: MOST_SAMPLES - count]
+        count += len(chosen)
+        yield samples.take(chosen)
+    if missing:
+        raise AezooError(
+            f'the data has no sample "{min(missing)}". Give a row number from 1, or a path.'
+        )

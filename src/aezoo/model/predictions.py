@@ -1,0 +1,132 @@
+"""Classes, rejections and probabilities for new samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aezoo.errors import AezooError
+from aezoo.model.rows import Chunk
+from aezoo.pipeline import Fitted
+from aezoo.pipeline.calibration import rows_needed, softmax
+from aezoo.progress import log
+from aezoo.protocols import NoveltyScorer, Probabilistic
+from aezoo.training import apply
+
+
+@dataclass(frozen=True)
+class Predictions:
+    chunk: Chunk
+    classes: tuple[str, ...]
+    scores: np.ndarray
+    rejected: np.ndarray
+    probabilities: np.ndarray | None
+    mark_imputed: bool
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array(self.classes, object)[self.scores.argmax(axis=1)]
+
+    def columns(self) -> dict[str, Any]:
+        names = self.chunk.samples.names
+        columns = {"sample": names, "prediction": self.labels, "rejected": self.rejected}
+        for prefix, values in (("score", self.scores), ("probability", self.probabilities)):
+            if values is not None:
+                columns |= {f"{prefix}:{name}": values[:, i] for i, name in enumerate(self.classes)}
+        return columns | ({"imputed": self.chunk.incomplete} if self.mark_imputed else {})
+
+
+class Predictor:
+    """Checks at once that the model can do what is asked; then answers chunk by chunk."""
+
+    def __init__(
+        self,
+        fitted: Fitted,
+        false_reject_rate: float | None = None,
+        probabilities: bool = False,
+        mark_imputed: bool = False,
+    ) -> None:
+        if not fitted.chain.classifier:
+            raise AezooError(
+                f"{fitted.combination} has no classifier. Try `aezoo reconstruct` or `aezoo embed`."
+            )
+        self.fitted, self.model = fitted, fitted.chain.stages[fitted.chain.classifier].model
+        self.probabilities, self.mark_imputed = probabilities, mark_imputed
+        self.thresholds = None if false_reject_rate is None else self._limits(false_reject_rate)
+        self.temperature = None
+        if probabilities and fitted.calibration:
+            self.temperature = fitted.calibration.temperature()
+        elif probabilities and not isinstance(self.model, Probabilistic):
+            raise self._uncalibrated("give probabilities")
+
+    def _uncalibrated(self, ability: str) -> AezooError:
+        if isinstance(self.model, NoveltyScorer):
+            return AezooError(f"this model is not calibrated to {ability}. `aezoo fit` does that.")
+        return AezooError(f"{self.fitted.combination} cannot {ability}. A residual classifier can.")
+
+    def _limits(self, rate: float) -> np.ndarray:
+        if not self.fitted.calibration:
+            raise self._uncalibrated("reject samples")
+        thresholds = self.fitted.calibration.thresholds(rate, len(self.fitted.classes))
+        warn_of_rare_classes(self.fitted, rate)
+        return thresholds
+
+    def __call__(self, chunk: Chunk) -> Predictions:
+        chain = self.fitted.chain
+        x = chain.through(chain.to_classifier, chunk.x)
+        scores = chunk.finite(apply(self.model.class_scores, x))
+        rejected = np.zeros(len(x), bool)
+        if self.thresholds is not None:
+            best = scores.argmax(axis=1)
+            novelty = apply(self.model.class_novelty, x)[np.arange(len(x)), best]
+            rejected = ~(novelty <= self.thresholds[best])
+        chances = None
+        if self.temperature:
+            chances = softmax(scores.astype(float) / self.temperature)
+        elif self.probabilities:
+            chances = np.maximum(apply(self.model.class_probabilities, x).astype(float), 1e-300)
+            chances /= chances.sum(axis=1, keepdims=True)
+        return Predictions(chunk, self.fitted.classes, scores, rejected, chances, self.mark_imputed)
+
+
+def warn_of_rare_classes(fitted: Fitted, rate: float) -> None:
+    assert fitted.calibration
+    if rare := [fitted.classes[i] for i in fitted.calibration.too_rare(rate, len(fitted.classes))]:
+        log.warning(
+            "The reject thresholds of %s%s cannot be calibrated at %g%%, which takes %d held-out "
+            "rows of a class. They borrow the threshold of all classes together.",
+            ", ".join(rare[:10]),
+            f" and {len(rare) - 10} more" * (len(rare) > 10),
+            *(100 * rate, rows_needed(rate)),
+        )
+
+
+@dataclass
+class Tally:
+    """How the predictions compare with whatever labels came with the samples."""
+
+    samples: int = 0
+    rejected: int = 0
+    labelled: int = 0
+    right: int = 0
+    strange: int = 0
+    """Labels that are none of the model's classes."""
+
+    def count(self, predictions: Predictions) -> Predictions:
+        self.samples += len(predictions.scores)
+        self.rejected += int(predictions.rejected.sum())
+        if (labels := predictions.chunk.samples.labels) is not None:
+            known = {"", *predictions.classes}
+            self.labelled += int((labels != "").sum())
+            self.right += int((labels == predictions.labels).sum())
+            self.strange += sum(label not in known for label in labels.tolist())
+        return predictions
+
+    def report(self, rejecting: bool) -> None:
+        if self.labelled:
+            share = self.right / self.labelled
+            log.info("accuracy %.4f (%d of %d labelled samples)", share, self.right, self.labelled)
+        if self.strange:
+            log.warning("%d samples have a label that is none of the model's.", self.strange)
+        if rejecting:
+            log.info("rejected %d of %d samples", self.rejected, self.samples)

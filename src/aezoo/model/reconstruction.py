@@ -1,0 +1,49 @@
+"""Drawing samples again: by a decoder, or as each class's model would."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from aezoo.errors import AezooError
+from aezoo.pipeline import Chain
+from aezoo.protocols import ClassReconstructor, Decoder
+from aezoo.training import apply
+
+_VALUES = 2**23
+
+
+def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """A function from (n, *sample) samples and (n, k) classes to (n, k, *sample) drawings."""
+    stage = chain.stages[chain.classifier] if chain.classifier else None
+    if not (stage and isinstance(stage.model, ClassReconstructor)):
+        raise AezooError(
+            "this model has no reconstruction for each class. A residual classifier has."
+        )
+    back = [] if chain.decoder else [(name, "decode") for name, _ in chain.to_classifier[::-1]]
+    for name, _ in back:
+        if not isinstance(chain.stages[name].model, Decoder):
+            raise AezooError(f'the classes reconstruct the codes of "{name}", which cannot decode.')
+    fitting = max(1, _VALUES // (stage.spec.classes * stage.spec.features))
+    step = 1 << (fitting.bit_length() - 1)
+
+    def draw(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        own, chosen = chain.through(chain.to_classifier, x), []
+        for start in range(0, len(x), step):
+            every = apply(stage.model.reconstruct_by_class, own[start : start + step])
+            chosen.append(every[np.arange(len(every))[:, None], classes[start : start + step]])
+        drawn = chain.through(back, np.concatenate(chosen).reshape(-1, *own.shape[1:]))
+        return drawn.reshape(*classes.shape, *x.shape[1:])
+
+    return draw
+
+
+def reconstructor(chain: Chain) -> Callable[[np.ndarray], np.ndarray]:
+    """The decoder's reconstruction; or, for a residual classifier, the winning class's."""
+    if chain.decoder:
+        return chain.reconstruct
+    if not (
+        chain.classifier and isinstance(chain.stages[chain.classifier].model, ClassReconstructor)
+    ):
+        raise AezooError("this model has no decoder. Fit one with --combination autoencoder.")
+    draw = by_class(chain)
+    return lambda x: draw(x, chain.class_scores(x).argmax(axis=1)[:, None])[:, 0]
