@@ -218,7 +218,8 @@ def numpy_file(path: Path) -> Parts:
 
     def part(*patterns: str) -> ArrayPart | None:
         x = find(tuple(members) if len(members) == 1 else _X_NAMES, *patterns)
-        return x and ArrayPart(x, find(_Y_NAMES, *patterns) if len(members) > 1 else None)
+        y = find(_Y_NAMES, *patterns) if len(members) > 1 else None
+        return ArrayPart(x, y) if x else None
 
     train = part("{}", "{}_train", "train_{}")
     if train is None:

@@ -12,7 +12,7 @@ MISSING_NUMBER = MISSING | {"none", "nil", "missing", "-", "--", "\u2013", "\u20
 
 _CURRENCY = r"[$€£¥₹]"
 _DRESSED = re.compile(
-    rf"(?P<sign>[+-]?)(?:{_CURRENCY} ?)?(?P<late_sign>-?)(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)"
+    rf"(?P<sign>[+-]?)(?:{_CURRENCY} ?(?P<late_sign>-?))?(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.,])?)"
     rf"(?P<exponent>[eE][+-]?[0-9]+)?(?: ?(?:(?P<percent>%)|{_CURRENCY}))?"
 )
 _PLAIN = str.maketrans({"\u2212": "-", "\u2019": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
@@ -55,11 +55,14 @@ def readings(cell: str) -> dict[str, float]:
     if _INFINITE.fullmatch(cell):
         return dict.fromkeys(_DIGITS, float("inf"))
     text = cell.translate(_PLAIN)
+    # Accounts write a negative number as (5) or 5-.
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     if not (match := _DRESSED.fullmatch(text)):
         return {}
-    factor = -1 if "-" in match["sign"] + match["late_sign"] else 1
+    factor = -1 if "-" in (match["sign"], match["late_sign"]) else 1
     values = {}
     for mark, pattern in _DIGITS.items():
         if pattern.fullmatch(match["digits"]):

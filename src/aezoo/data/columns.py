@@ -22,6 +22,11 @@ _ID_NAME = re.compile(
 )
 # These are also the names of real measurements, so their values must mostly differ too.
 _COUNT_NAME = re.compile(rf"index|idx|level 0|no|nr|#|key|{_THING.replace('|s|', '|')}")
+_DATE_NAME = re.compile(r"^date\b|\b(date|date ?time|time ?stamp)$")
+
+EMPTY = "it is empty"
+_ID = "it is an id"
+_DATES = "it holds dates or times"
 
 
 def _words(name: str) -> str:
@@ -31,6 +36,8 @@ def _words(name: str) -> str:
 
 def _named_as_id(name: str, distinct: int, filled: int) -> bool:
     words = _words(name)
+    if words == "unnamed 0" or words.startswith("index level "):
+        return True
     if is_unnamed(name) or _COUNT_NAME.fullmatch(words):
         return distinct > 0.9 * filled
     return _ID_NAME.fullmatch(words) is not None
@@ -44,7 +51,7 @@ def _counts_rows(values: np.ndarray) -> bool:
     steps = np.diff(values)
     if distinct < n:
         # A count that starts again for each group. Hours, days and weeks recur far more often.
-        return bool(np.mean(steps == 1) >= 0.9 and distinct > max(12, n / 10))
+        return bool(np.mean(steps == 1) >= 0.9 and distinct > max(31, n / 10))
     gap = np.ptp(values) / (n - 1)
     if gap == 1 and (n >= 10 or abs(steps.sum()) == n - 1):
         return True
@@ -70,50 +77,72 @@ def check_numbers(samples: TableSamples, name: str, values: np.ndarray, words: n
     if wrong.any():
         position = int(wrong.argmax())
         cell = quoted(str(samples.table[name][position].as_py()))
-        fault = "is not a number, but this is a column of numbers"
+        fault = "a number, but this is a column of numbers" if words[position] else "finite"
         raise AezooError(
-            f"{samples.place(position, name)}: {cell} "
-            f"{fault if words[position] else 'is not a finite number'}. Correct the cell, or empty it."
+            f"{samples.place(position, name)}: {cell} is not {fault}. Correct or empty the cell."
         )
 
 
-def examine(samples: TableSamples, name: str) -> np.ndarray | dict[str, float] | str:
-    """A column's numbers, or its categories with their shares, or the reason to leave it out."""
-    values, words = samples.numbers(name)
-    numbers = values[~np.isnan(values)]
-    if not words.any():
-        check_numbers(samples, name, values, words)
-        if not len(numbers):
-            return "it is empty"
-        if (numbers == np.round(numbers)).all():
-            everything = samples.whole.numbers(name)[0] if samples.whole else numbers
-            everything = everything[np.isfinite(everything)]
-            if _named_as_id(name, len(np.unique(everything)), len(everything)):
-                return "it is an id"
-            if np.abs(everything).max() < 2**53 and _counts_rows(everything):
-                return "it numbers the rows"
-        return values
-
+def _categories(samples: TableSamples, name: str) -> dict[str, int]:
+    """How many rows each category has, under its commonest spelling."""
     texts, positions = samples.texts(name)
     spellings: dict[str, Counter[str]] = {}
     for text, count in zip(texts, np.bincount(positions).tolist(), strict=True):
         if (key := cells.folded(text)) not in cells.MISSING:
             spellings.setdefault(key, Counter())[text] = count
-    filled = sum(counts.total() for counts in spellings.values())
-    if _named_as_id(name, len(spellings), filled):
-        return "it is an id"
-    if sum(counts.total() for key, counts in spellings.items() if cells.is_date(key)) > filled / 2:
-        return "it holds dates or times"
-    if len(numbers) and _is_mistyped(numbers, [texts[index] for index in positions[words]]):
-        check_numbers(samples, name, values, words)
-    if len(spellings) == filled >= 8 or len(spellings) > max(20, filled / 2):
-        return "its text differs from row to row, as ids and remarks do"
-    if len(spellings) > limits.CATEGORIES:
-        raise AezooError(
-            f"{samples.origin}, column {quoted(name)} has {len(spellings):,} categories; the limit "
-            f"is {limits.CATEGORIES:,}. Group them, or remove the column."
-        )
     return {
-        max(sorted(counts), key=counts.__getitem__): counts.total() / filled
+        max(sorted(counts), key=counts.__getitem__): counts.total()
         for _, counts in sorted(spellings.items())
     }
+
+
+def _why_not_numbers(name: str, numbers: np.ndarray) -> str | None:
+    if not len(numbers):
+        return EMPTY
+    # Spreadsheets count days from 1900, and computers seconds from 1970.
+    if _DATE_NAME.search(_words(name)) and numbers.min() > 10_000:
+        return _DATES
+    if (numbers != np.round(numbers)).any():
+        return None
+    if _named_as_id(name, len(np.unique(numbers)), len(numbers)):
+        return _ID
+    return (
+        "it numbers the rows" if np.abs(numbers).max() < 2**53 and _counts_rows(numbers) else None
+    )
+
+
+def examine(train: TableSamples, name: str) -> np.ndarray | dict[str, float] | str:
+    """A column's numbers, or its categories with their shares, or the reason to leave it out.
+
+    Its kind is judged on the whole table, so that no split can change it or hide a row count.
+    Its values come from the training rows alone.
+    """
+    whole = train.whole or train
+    values, words = whole.numbers(name)
+    numbers = values[~np.isnan(values)]
+    if not words.any():
+        check_numbers(whole, name, values, words)
+        return _why_not_numbers(name, numbers) or (
+            values if whole is train else train.numbers(name)[0]
+        )
+
+    counts = _categories(whole, name)
+    filled = sum(counts.values())
+    if _named_as_id(name, len(counts), filled):
+        return _ID
+    if sum(count for text, count in counts.items() if cells.is_date(text)) > filled / 2:
+        return _DATES
+    if len(numbers):
+        texts, positions = whole.texts(name)
+        if _is_mistyped(numbers, [texts[index] for index in positions[words]]):
+            check_numbers(whole, name, values, words)
+    if len(counts) == filled >= 8 or len(counts) > max(20, filled / 2):
+        return "its text differs from row to row, as ids and remarks do"
+    if len(counts) > limits.CATEGORIES:
+        raise AezooError(
+            f"{train.origin}, column {quoted(name)} has {len(counts):,} categories; the limit is "
+            f"{limits.CATEGORIES:,}. Group them, or remove the column."
+        )
+    counts = counts if whole is train else _categories(train, name)
+    filled = sum(counts.values())
+    return {text: count / filled for text, count in counts.items()} or EMPTY

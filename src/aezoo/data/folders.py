@@ -105,7 +105,8 @@ class PicturePart:
     path: Path
 
     def read(self, label: LabelChoice, notes: list[str]) -> PictureSamples:
-        [samples] = self.chunks(label, notes, limits.ROWS + 1, whole=True)
+        for samples in self.chunks(label, notes, limits.ROWS + 1):
+            limits.check_size(samples.origin, len(samples), 1)
         decoded, values = [], 0
         with bar(f"reading {self.path}", len(samples)) as advance:
             for picture in samples.pictures():
@@ -117,9 +118,7 @@ class PicturePart:
                 advance()
         return replace(samples, decoded=decoded)
 
-    def chunks(
-        self, label: LabelChoice, notes: list[str], rows: int, *, whole: bool = False
-    ) -> Iterator[PictureSamples]:
+    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[PictureSamples]:
         skipped: list[str] = []
         is_folder = self.path.is_dir()
         classes = listing(self.path).folders if is_folder else []
@@ -127,8 +126,6 @@ class PicturePart:
         paths = _walk(self.path, skipped) if is_folder else iter([self.path])
         done, depth = 0, len(self.path.parts)
         while run := list(islice(paths, rows)):
-            if whole:
-                limits.check_size(str(self.path), len(run), 1)
             folders = [path.parts[depth] if len(path.parts) > depth + 1 else "" for path in run]
             labels = [_class_name(name) for name in folders]
             yield PictureSamples(

@@ -2,6 +2,7 @@
 
 import csv
 import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
+from aezoo.data import limits
 from aezoo.data.cells import decimal_mark, readings
 from aezoo.data.samples import counted, listed, quoted, reading
 from aezoo.errors import AezooError
@@ -100,6 +102,7 @@ def _sheet_rows(path: Path, notes: list[str]) -> Iterator[Line]:
     import openpyxl
 
     with reading(path, "an xlsx workbook"), path.open("rb") as handle:
+        limits.check_bytes(str(path), sum(m.file_size for m in zipfile.ZipFile(handle).infolist()))
         # Its warnings are about styles and extensions, which don't touch the values.
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(handle, read_only=True, data_only=True)
@@ -194,7 +197,7 @@ def _header_position(rows: list[list[str]]) -> int:
 
 
 def _is_data(first: list[str], rows: list[list[str]]) -> bool:
-    """Whether the first row is a sample. Names can be numbers too: positions, years, wavelengths."""
+    """Whether the first row is a sample. Names can be numbers too, such as years."""
     found = [readings(cell) for cell in first]
     below = zip(found, rows[0], strict=False)
     above_numbers = [bool(values) for values, cell in below if readings(cell.strip())]

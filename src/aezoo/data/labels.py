@@ -1,6 +1,7 @@
 """Labels as text, and the classes among them."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,7 +40,8 @@ def label_texts(values: Any, origin: str) -> np.ndarray:
 
 def _text(label: Any) -> str:
     if isinstance(label, str):
-        return label.strip()
+        # An accent stored apart from its letter is the same writing.
+        return unicodedata.normalize("NFC", label.strip())
     if isinstance(label, bytes):
         return label.decode(errors="backslashreplace").strip()
     if isinstance(label, float | np.floating):
@@ -58,11 +60,16 @@ def sorted_classes(labels: Iterable[str]) -> list[str]:
         numbers = {}
     if numbers and all(map(math.isfinite, numbers.values())):
         classes.sort(key=numbers.__getitem__)
+    else:
+        numbers = {}
 
     found = f"{len(classes):,} different labels in {len(texts):,} rows ({listed(classes, 3)})"
     way_out = "Name a column of classes with --label-column, or group the values into classes."
     fractions = any(not number.is_integer() for number in numbers.values())
-    if fractions and len(classes) > 10 and (len(classes) > 50 or len(classes) > len(texts) / 5):
+    scattered = bool(numbers) and np.ptp(list(numbers.values())) > 3 * len(classes)
+    rare = len(classes) > len(texts) / 5
+    many = len(classes) > 50
+    if (fractions and (many or (rare and len(classes) > 10))) or (scattered and many and rare):
         raise AezooError(f"there are {found}: they look like a measurement. {way_out}")
     if len(classes) > 20 and len(classes) > 0.75 * len(texts):
         raise AezooError(f"there are {found}: they look like an id or a measurement. {way_out}")

@@ -8,6 +8,8 @@ FEATURES = 200_000
 """Values in one prepared sample: columns and categories, or height x width x channels."""
 VALUES = 500_000_000
 """Rows x features held at once: 2 GB as float32."""
+TABLE_BYTES = 2_000_000_000
+"""A table's text, unpacked, where it is held at once."""
 CLASSES = 1_000
 CATEGORIES = 10_000
 """Different texts in one column."""
@@ -31,6 +33,14 @@ def check_size(origin: str, rows: int, features: int) -> None:
         raise AezooError(
             f"{origin} is too large: {rows:,} rows of {features:,} values pass the limit of "
             f"{VALUES:,} values. Use fewer rows, columns or categories."
+        )
+
+
+def check_bytes(origin: str, size: int) -> None:
+    if size > TABLE_BYTES:
+        raise AezooError(
+            f"{origin} holds more than {TABLE_BYTES / 1e9:g} GB of text, the limit. Use fewer rows "
+            "or columns, or save the numbers as parquet or npz."
         )
 
 

@@ -102,7 +102,7 @@ class PicturePreparation(Preparation):
         least, most = _extremes(samples)
         margin = 4 * (self.high - self.low)
         shrunken = self.high >= 255 and -1 <= least < most <= 1 and values.dtype.kind == "f"
-        signed = self.low == 0 and least < 0 and np.mean(values < -self.high / 4) > 0.25
+        signed = self.low == 0 and -self.high <= least < 0 and np.mean(values < -0.25) > 0.25
         if shrunken or signed or least < self.low - margin or most > self.high + margin:
             raise AezooError(
                 f"{samples.origin} has values from {least:g} to {most:g}, but the model was fitted "
@@ -161,7 +161,7 @@ def learn_picture_array(train: ArraySamples) -> PicturePreparation:
     least, most = _extremes(train)
     is_bytes = train.values.dtype == np.uint8
     # Where the values fit a customary range, use it, so that picture files mean the same.
-    if -1 <= least and most <= 1 and (most - least > 0.25 or most == least):
+    if least >= -1 and most <= 1 and (most - least > 0.25 or most == least):
         low, high = (0.0 if least >= 0 else -1.0), 1.0
     elif is_bytes or (least >= 0 and 127 < most <= 255):
         low, high = 0.0, 255.0

@@ -5,7 +5,7 @@ import math
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -40,7 +40,12 @@ def decode(path: Path, pixels: int = limits.KEPT_PIXELS) -> np.ndarray:
     from PIL import Image, ImageOps
 
     # Pillow's warnings are about odd metadata, or about size, which is checked here.
-    with reading(path, "a picture"), warnings.catch_warnings(action="ignore"), _open(path) as file:
+    with (
+        reading(path, "a picture"),
+        warnings.catch_warnings(action="ignore"),
+        path.open("rb") as handle,
+        _open(path, handle) as file,
+    ):
         height, width = shrunk_size(file.height, file.width, pixels)
         # A JPEG can be decoded straight to a fraction of its size.
         file.draft(None, (4 * width, 4 * height))
@@ -62,14 +67,15 @@ def decode(path: Path, pixels: int = limits.KEPT_PIXELS) -> np.ndarray:
     return values[..., :1].copy() if (values == values[..., :1]).all() else values
 
 
-def _open(path: Path) -> "Image":
+def _open(path: Path, handle: IO[bytes]) -> "Image":
     from PIL import Image, UnidentifiedImageError
 
     too_large = AezooError(
         printable(f"{path} has more than {limits.FILE_PIXELS:,} pixels, the limit. Shrink it.")
     )
     try:
-        picture = Image.open(path, formats=_known_formats())
+        # Given a name, Pillow maps the file into memory, and then garbles a turned TIFF.
+        picture = Image.open(handle, formats=_known_formats())
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
@@ -78,7 +84,6 @@ def _open(path: Path) -> "Image":
             "remove it"
         ) from error
     if picture.width * picture.height > limits.FILE_PIXELS:
-        picture.close()
         raise too_large
     return picture
 
@@ -159,5 +164,6 @@ def conformed(picture: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         from PIL import Image
 
         planes = (Image.fromarray(picture[..., index]) for index in range(picture.shape[2]))
-        picture = np.dstack([p.resize((width, height), Image.Resampling.BILINEAR) for p in planes])
+        resized = (plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
+        picture = np.dstack([np.asarray(plane) for plane in resized])
     return picture if picture.shape == shape else np.broadcast_to(picture, shape)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import ArrayLike
+
+PerColumn = np.ndarray | float
 
 FARTHEST = 1e6
 """No prepared value is larger, so that sums of their squares stay finite in float32."""
@@ -54,7 +55,7 @@ def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
 
 
 def standardised(
-    values: np.ndarray, mean: ArrayLike, scale: ArrayLike, limit: np.ndarray | float
+    values: np.ndarray, mean: PerColumn, scale: PerColumn, limit: PerColumn
 ) -> np.ndarray:
     """An empty value becomes the mean, which is 0."""
     with np.errstate(over="ignore"):

@@ -257,7 +257,7 @@ def learn_array(train: ArraySamples) -> TablePreparation:
 
 
 def learn_table(train: "TableSamples") -> TablePreparation:
-    from aezoo.data.columns import examine
+    from aezoo.data.columns import EMPTY, examine
     from aezoo.data.tables import is_unnamed
 
     numbers: list[str] = []
@@ -274,7 +274,7 @@ def learn_table(train: "TableSamples") -> TablePreparation:
             elif isinstance(found, dict):
                 shares = tuple(found.values())
                 columns[name] = CategoryColumn(name=name, categories=tuple(found), shares=shares)
-            elif not (is_unnamed(name) and found == "it is empty"):
+            elif not (is_unnamed(name) and found == EMPTY):
                 left_out[name] = found
 
     columns |= _number_columns(numbers, number_values())

@@ -21,6 +21,7 @@ from aezoo.data.samples import ArraySamples, Samples, array_content, listed, quo
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
 
+_TEXT = pa.string()
 _TEXT_CHUNK_CELLS = 500_000
 """Python's strings cost about 60 bytes a cell until they are packed into Arrow's."""
 
@@ -152,15 +153,17 @@ def is_unnamed(column: str) -> bool:
 class TablePart:
     origin: str
     pieces: Callable[[list[str], int], Iterator[TableSamples]]
-    """Given the notes and a number of rows: runs of rows, with the label still among the columns."""
-    size: tuple[int, int] = (0, 0)
-    """Rows and columns, where they are known before reading."""
+    """Given the notes and a number of rows: runs of rows, the label among their columns."""
+    count_rows: Callable[[], int]
+    """A quick count, so that a table past the limits is refused without being read."""
 
     def read(self, label: LabelChoice, notes: list[str]) -> TableSamples:
-        limits.check_size(self.origin, *self.size)
-        pieces = []
+        expected, text, pieces = self.count_rows(), 0, []
         for piece in self.chunks(label, notes, limits.ROWS):
-            limits.check_size(self.origin, int(piece.rows[-1]), piece.table.num_columns)
+            rows = max(expected, int(piece.rows[-1]))
+            limits.check_size(self.origin, rows, piece.table.num_columns)
+            text += sum(c.nbytes - 4 * len(c) for c in piece.table.columns if c.type == _TEXT)
+            limits.check_bytes(self.origin, text)
             pieces.append(piece)
         labels = [piece.labels for piece in pieces if piece.labels is not None]
         return replace(
@@ -197,14 +200,25 @@ def table_file(path: Path) -> TablePart:
 
         with reading(path, "a parquet file"), path.open("rb") as handle:
             metadata = pq.read_metadata(handle)
-        size = (metadata.num_rows, metadata.num_columns)
-        return TablePart(str(path), partial(_parquet_pieces, path), size)
-    return TablePart(str(path), partial(_grid_pieces, path))
+        return TablePart(str(path), partial(_parquet_pieces, path), lambda: metadata.num_rows)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        # A sheet has room for far fewer rows than the limit.
+        return TablePart(str(path), partial(_grid_pieces, grids.workbook_grid, path), lambda: 0)
+    pieces = partial(_grid_pieces, grids.text_grid, path)
+    return TablePart(str(path), pieces, partial(_count_lines, path))
 
 
-def _grid_pieces(path: Path, notes: list[str], rows: int) -> Iterator[TableSamples]:
-    workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-    grid = (grids.workbook_grid if workbook else grids.text_grid)(path, notes)
+def _count_lines(path: Path) -> int:
+    """Lines below the first."""
+    with reading(path, "a table"), path.open("rb") as handle:
+        limits.check_bytes(str(path), path.stat().st_size)
+        return sum(block.count(b"\n") for block in iter(partial(handle.read, 1 << 20), b"")) - 1
+
+
+def _grid_pieces(
+    read: Callable[[Path, list[str]], grids.Grid], path: Path, notes: list[str], rows: int
+) -> Iterator[TableSamples]:
+    grid = read(path, notes)
     names = _column_names(str(path), grid.header)
     width = len(names)
     rows = min(rows, max(64, _TEXT_CHUNK_CELLS // width))
@@ -270,7 +284,7 @@ def frame_part(frame: Any) -> TablePart:
             for start in range(0, len(frame), rows):
                 yield _piece(origin, names, [column.slice(start, rows) for column in columns])
 
-    return TablePart(origin, pieces, frame.shape)
+    return TablePart(origin, pieces, lambda: len(frame))
 
 
 def array_table(samples: ArraySamples) -> TableSamples:
