@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from aezoo.cli import boards, catalogue, models, running
+from aezoo.cli import authoring, boards, catalogue, models, running
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 
@@ -23,6 +23,8 @@ for command in (boards.leaderboard, boards.compare, boards.report, running.clean
 for command in models.COMMANDS:
     app.command()(command)
 app.command("list")(catalogue.list_names)
+app.command()(authoring.new_plugin)
+app.command()(authoring.check)
 
 
 def _print_version(wanted: bool) -> None:

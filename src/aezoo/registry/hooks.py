@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pluggy
@@ -35,23 +35,23 @@ class Metric:
     higher_is_better: bool = True
 
 
-class Hooks:
+class Hooks(Protocol):
     @hookspec
-    def aezoo_recipes(self) -> dict[str, type] | None:
+    def aezoo_recipes(self) -> dict[str, type]:
         """Recipe classes. Each name is also a model, with the default settings."""
 
     @hookspec
-    def aezoo_models(self) -> dict[str, dict[str, Any]] | None:
+    def aezoo_models(self) -> dict[str, dict[str, Any]]:
         """Models, each like a `[models.NAME]` table of registry.toml."""
 
     @hookspec
-    def aezoo_combinations(self) -> dict[str, dict[str, Any]] | None:
+    def aezoo_combinations(self) -> dict[str, dict[str, Any]]:
         """Combinations, each like a `[combinations.NAME]` table."""
 
     @hookspec
-    def aezoo_datasets(self) -> dict[str, Callable[[], Any]] | None:
+    def aezoo_datasets(self) -> dict[str, Callable[[], Any]]:
         """Functions that each return `x`, `(x, y)`, a DataFrame or a path."""
 
     @hookspec
-    def aezoo_metrics(self) -> dict[str, Metric] | None:
+    def aezoo_metrics(self) -> dict[str, Metric]:
         """Further metrics."""

@@ -1,5 +1,6 @@
 """Finding plugins, and loading each by itself so that a broken one costs only its own names."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,11 +9,11 @@ from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import pluggy
 
-from aezoo.errors import AezooError, suggestion
+from aezoo.errors import AezooError, explain, suggestion
 from aezoo.progress import log
 from aezoo.registry.hooks import Hooks, Metric, hookimpl
 from aezoo.registry.sources import digest, source_digest
@@ -20,6 +21,8 @@ from aezoo.settings import is_recipe, setting_types, settings_of
 
 KINDS = ("recipes", "models", "combinations", "datasets", "metrics")
 
+_TASKS = get_args(get_type_hints(Metric)["task"])
+_REGISTERED = "aezoo.register"
 _from_python: dict[str, object] = {}
 
 
@@ -30,12 +33,17 @@ class Plugin:
     """The distribution and its version, or the file."""
     offers: dict[str, dict[str, Any]]
 
+    @property
+    def built_in(self) -> bool:
+        return self.origin.startswith("aezoo ")
+
 
 @dataclass
 class Plugins:
     loaded: dict[str, Plugin] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
     """Why each plugin that was left out was left out."""
+    broken_origins: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def discover(cls, files: Iterable[Path], reserved: Mapping[str, Iterable[str]]) -> "Plugins":
@@ -53,7 +61,7 @@ class Plugins:
         for path in files:
             plugins._add(path.stem, str(path), partial(_run_file, path), reserved)
         for name, plugin in _from_python.items():
-            plugins._add(name, "aezoo.register", partial(lambda it: it, plugin), reserved)
+            plugins._add(name, _REGISTERED, partial(lambda it: it, plugin), reserved)
         return plugins
 
     def offered(self, kind: str) -> dict[str, Any]:
@@ -86,8 +94,10 @@ class Plugins:
             plugin = Plugin(name, origin, _offers(load()))
             self._refuse_taken_names(plugin, reserved)
         except (Exception, SystemExit) as error:
-            known = isinstance(error, AezooError)
-            self.broken[name] = str(error) if known else f"{type(error).__name__}: {error}"
+            # These two name their own place; their traceback ends in the import machinery.
+            placed = isinstance(error, ImportError | SyntaxError)
+            self.broken[name] = f"{type(error).__name__}: {error}" if placed else explain(error)
+            self.broken_origins[name] = origin
             log.warning('plugin "%s" (%s) is left out: %s', name, origin, self.broken[name])
         else:
             self.loaded[name] = plugin
@@ -119,13 +129,28 @@ def register(plugin: object = None, **offers: dict[str, Any]) -> None:
         raise AezooError(f'a plugin cannot offer "{kind}". {suggestion(kind, KINDS)}')
     if plugin is not None:
         plugin = plugin() if isinstance(plugin, type) else plugin
-        _offers(plugin)
-        _from_python[getattr(plugin, "__name__", type(plugin).__name__)] = plugin
+        _keep(getattr(plugin, "__name__", type(plugin).__name__), plugin)
     if offers:
         earlier = _offers(_from_python["python"]) if "python" in _from_python else {}
-        merged = _as_plugin({kind: earlier.get(kind, {}) | offers.get(kind, {}) for kind in KINDS})
-        _offers(merged)
-        _from_python["python"] = merged
+        given = _offers(_as_plugin(offers))
+        _keep("python", _as_plugin({kind: earlier.get(kind, {}) | given[kind] for kind in KINDS}))
+
+
+def _keep(name: str, plugin: object) -> None:
+    """A taken name is refused now: later, it would cost every other name that was registered."""
+    from aezoo.registry.resolve import Registry
+
+    _offers(plugin)
+    before = dict(_from_python)
+    _from_python[name] = plugin
+    try:
+        plugins = Registry.load(validate=False).plugins
+        if plugins.broken_origins.get(name) == _REGISTERED:
+            raise AezooError(plugins.broken[name])
+    except BaseException:
+        _from_python.clear()
+        _from_python.update(before)
+        raise
 
 
 def _as_plugin(offers: dict[str, dict[str, Any]]) -> object:
@@ -139,10 +164,17 @@ def _as_plugin(offers: dict[str, dict[str, Any]]) -> object:
 def _offers(plugin: object) -> dict[str, dict[str, Any]]:
     manager = pluggy.PluginManager("aezoo")
     manager.add_hookspecs(Hooks)
-    manager.register(plugin, "candidate")
+    try:
+        manager.register(plugin, "candidate")
+    except pluggy.PluginValidationError as error:
+        hook = re.search(r"aezoo_\w+", str(error))
+        raise AezooError(
+            f"{hook[0] if hook else 'a hook'} must be a plain function that takes no arguments."
+        ) from error
     hooks = [f"aezoo_{kind}" for kind in KINDS]
     implemented = [caller.name for caller in manager.get_hookcallers(plugin) or []]
-    for name in implemented:
+    meant = [n for n in dir(plugin) if n.startswith("aezoo_") and callable(getattr(plugin, n))]
+    for name in (*implemented, *meant):
         if name not in hooks:
             raise AezooError(f'there is no hook named "{name}". {suggestion(name, hooks)}')
     for name in hooks:
@@ -152,7 +184,8 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
         raise AezooError(f"it has none of the hooks {', '.join(hooks)}.")
     offers = {}
     for kind, hook in zip(KINDS, hooks, strict=True):
-        offered = next(iter(getattr(manager.hook, hook)()), {})
+        # pluggy drops a result of None, which is what a forgotten `return` gives.
+        offered = next(iter(getattr(manager.hook, hook)()), None) if hook in implemented else {}
         if not isinstance(offered, dict) or not all(isinstance(name, str) for name in offered):
             raise AezooError(f"{hook} must return a dict by name, not {offered!r:.60}.")
         for name, offer in offered.items():
@@ -172,6 +205,8 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
             if not hasattr(offer, part):
                 raise AezooError(f'recipe "{name}" has no `{part}`.')
         setting_types(offer)
+    if kind == "metrics" and (offer.task not in _TASKS or not callable(offer.compute)):
+        raise AezooError(f'metric "{name}" needs a task ({", ".join(_TASKS)}), then a function.')
     if kind in ("recipes", "metrics"):
         # Read the source now, while it is still the source of the code that was loaded.
         source_digest(offer if kind == "recipes" else offer.compute)

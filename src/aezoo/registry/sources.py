@@ -4,23 +4,30 @@ import ast
 import hashlib
 import inspect
 import json
+import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _CORE = Path(__file__).parent.parent
+_INNER = re.compile(r"__|_abc_|_pytree_|_object_")
+"""The attributes that Python and Flax add to a class."""
+_WRAPPERS = (property, cached_property, classmethod, partial, MethodType)
+_WRAPPED = ("fget", "func", "__func__", "__self__", "args", "keywords")
 
 _read: dict[str, tuple[ModuleSpec, str, list[str]]] = {}
+_last_digest: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
 def digest(*parts: Any) -> str:
@@ -51,15 +58,28 @@ def source_digest(thing: Any) -> str:
     """
     files: dict[str, str] = {}
     compiled: list[str] = []
-    for owner in getattr(thing, "__mro__", [getattr(thing, "func", thing)]):
+    if isinstance(thing, partial):
+        bound = _compiled([thing.args, thing.keywords], "__main__", set())
+        return digest(source_digest(thing.func), list(bound))
+    for owner in getattr(thing, "__mro__", [thing]):
         name = getattr(owner, "__module__", None) or "builtins"
         if name.partition(".")[0] in ("aezoo", "builtins", "typing"):
             continue
-        if _spec(name):
-            _follow(name, name.partition(".")[0], files)
-        else:
+        _follow(name, name.partition(".")[0], files)
+        # What a function makes, be it a class or a closure, depends on more than its file.
+        if not _spec(name) or "<locals>" in getattr(owner, "__qualname__", "<locals>"):
             compiled.extend(_compiled(owner, name, set()))
-    return digest(sorted(files.values()), compiled)
+    found = digest(sorted(files.values()), compiled)
+    if isinstance(thing, type):
+        _drop_stale_traces(thing, found)
+    return found
+
+
+def _drop_stale_traces(kind: type, found: str) -> None:
+    """JAX keys a trace by the model's class, which outlives an edit to a function that it calls."""
+    if _last_digest.get(kind, found) != found and "jax" in sys.modules:
+        sys.modules["jax"].clear_caches()
+    _last_digest[kind] = found
 
 
 def _follow(name: str, package: str, files: dict[str, str]) -> None:
@@ -119,7 +139,7 @@ def _compiled(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
             yield from sorted(files.values())
         elif isinstance(thing, type):
             own = vars(thing).items()
-            parts = [v for k, v in own if not k.startswith("_") or isinstance(v, FunctionType)]
+            parts = [(k, v) for k, v in own if isinstance(v, FunctionType) or not _INNER.match(k)]
             parts += thing.__bases__
         else:
             used = (thing.__globals__.get(name) for name in _names(thing.__code__))
@@ -128,8 +148,8 @@ def _compiled(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
     elif isinstance(thing, CodeType):
         yield f"{thing.co_code.hex()} {thing.co_names}"
         parts = list(thing.co_consts)
-    elif isinstance(thing, property):
-        parts = [thing.fget]
+    elif isinstance(thing, _WRAPPERS):
+        parts = [getattr(thing, name, None) for name in _WRAPPED]
     elif inspect.ismodule(thing):
         files = {}
         _follow(thing.__name__, "", files)
@@ -138,8 +158,15 @@ def _compiled(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
         parts = list(thing.items() if isinstance(thing, dict) else thing)
     elif isinstance(thing, set | frozenset):
         parts = sorted(thing, key=repr)
+    elif type(thing).__module__ == module and hasattr(thing, "__dict__"):
+        if id(thing) not in seen:
+            seen.add(id(thing))
+            parts = [type(thing), vars(thing)]
     else:
-        yield _fingerprint(thing)
+        try:
+            yield _fingerprint(thing)
+        except (TypeError, ValueError):  # a random key or a date has no plain bytes
+            yield repr(thing)
     for part in parts:
         yield from _compiled(part, module, seen)
 

@@ -1,0 +1,139 @@
+"""The checks of further abilities, each for the models that have it."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from aezoo.pipeline import Stage
+from aezoo.pipeline.classwise import refit
+from aezoo.protocols import Growable, Refitter
+from aezoo.testing.answers import first_difference, require_shape
+from aezoo.testing.problems import CLASSES
+from aezoo.testing.subject import Subject, Trial, fitter
+from aezoo.testing.verdicts import Blocked, require
+from aezoo.training import apply
+from aezoo.training.weights import weights_of
+
+_DISTANCES = (1e1, 1e2, 1e3)
+_SAMPLES = 5
+
+
+def probabilities_are_in_range(subject: Subject) -> None:
+    for trial in subject.trials:
+        found = trial.answers["class_probabilities"]
+        require(
+            np.all((found >= 0) & (found <= 1)),
+            f"`class_probabilities` runs from {found.min():.3g} to {found.max():.3g}. "
+            "Keep it in [0, 1], with a softmax or a sigmoid.",
+        )
+
+
+def each_class_reconstructs(subject: Subject) -> None:
+    def own_class_is_best(trial: Trial) -> bool:
+        test = trial.problem.test
+        gaps = trial.answers["reconstruct_by_class"] - test.x[:, None]
+        errors = np.mean(gaps.reshape(len(gaps), CLASSES, -1) ** 2, axis=2)
+        return bool(np.mean(errors.argmin(axis=1) == test.y) > 0.5)
+
+    require(
+        own_class_is_best(subject.trials[0]) or own_class_is_best(subject.thorough),
+        "A row's own class does not draw it best. Make `reconstruct_by_class(x)[:, k]` the rows "
+        "as class k's model draws them, with the classes in the order of `class_scores`.",
+    )
+
+
+def novelty_grows_far_away(subject: Subject) -> None:
+    for trial in subject.trials:
+        train, test = trial.problem.train, trial.problem.test
+        centres = np.stack([train.x[train.y == label].mean(axis=0) for label in test.y])
+        # Half the rays run along a class's own axes, where a residual alone never grows.
+        rays = np.stack([train.x[train.y == label][0] for label in test.y]) - centres
+        rays[::2] = np.random.default_rng(0).normal(size=rays[::2].shape)
+        near, middle, far = (
+            subject.ask(trial, centres + distance * rays)["class_novelty"]
+            for distance in _DISTANCES
+        )
+        familiar = trial.answers["class_novelty"][np.arange(len(test.y)), test.y]
+        # The logarithm of a distance gains the same at each step; a bounded score gains far less.
+        grows = (middle > near) & (far - middle > (middle - near) / 4)
+        require(
+            np.isfinite(far).all() and grows.all() and far.min() > np.median(familiar),
+            f"On {trial.problem.name}, `class_novelty` does not keep growing as a row moves away "
+            "from a class. Make it a distance, or its logarithm, that counts every direction.",
+        )
+
+
+def classes_can_change(subject: Subject) -> None:
+    require(
+        issubclass(subject.recipe.model, Growable) and isinstance(subject.recipe, Refitter),
+        "To add and drop classes, the model needs both `select` and `extend`, and the recipe "
+        "needs `refit`.",
+    )
+    trial = subject.trials[0]
+    if trial.rebuilding_error:
+        raise Blocked("It needs a model that can be saved.")
+    train, x = trial.problem.train, trial.problem.test.x
+
+    def stored(model: Any, classes: int) -> Stage:
+        return Stage(
+            trial.stage.recipe, replace(trial.stage.spec, classes=classes), weights_of(model)
+        )
+
+    def scores(stage: Stage, method: str) -> np.ndarray:
+        found = apply(stage.model.class_scores, x)
+        require_shape(
+            f"{method}(...).class_scores", found, (len(x), stage.spec.classes), "n, classes"
+        )
+        return found
+
+    whole = stored(trial.model, CLASSES)
+    before = scores(whole, "fit")
+    kept = stored(whole.model.select([2, 0]), 2)
+    independent = "Let a class's scores depend on its own model alone, computed by itself."
+    require(
+        np.array_equal(scores(kept, "select"), before[:, [2, 0]]),
+        f"`select([2, 0])` does not give exactly the scores of classes 2 and 0. {independent}",
+    )
+    rows = train.take(train.y == 1)
+    rows = rows._replace(y=np.zeros_like(rows.y))
+    lone = refit(kept, rows.take(slice(1)), ("new",), fitter())
+    require(
+        np.isfinite(scores(lone, "refit")).all(),
+        "After `refit` to a class of one row, the scores are not finite. Put a floor under scales.",
+    )
+    added = refit(kept, rows, ("new",), fitter())
+    grown = scores(stored(kept.model.extend(added.model), CLASSES), "extend")
+    require(
+        np.array_equal(grown, np.hstack([before[:, [2, 0]], scores(added, "refit")])),
+        f"`extend` does not give exactly the old classes' scores, then the new. {independent}",
+    )
+    require(
+        not any(first_difference(s.weights, weights_of(s.model)) for s in (whole, kept, added)),
+        "`select`, `extend` or `refit` changed a model that it was given. Return a new one.",
+    )
+
+
+def samples_follow_the_key(subject: Subject) -> None:
+    for trial in subject.trials:
+        first, again, other = _samples(trial.model, keys=(0, 0, 1))
+        shape = (_SAMPLES, *trial.problem.spec.target_shape)
+        require_shape("sample", first, shape, "n, *spec.target_shape")
+        require(np.isfinite(first).all(), "`sample` is not finite. Put a floor under scales.")
+        require(
+            np.array_equal(first, again) and not np.array_equal(first, other),
+            "`sample` must give the same samples for the same key, and others for another. "
+            "Draw all its randomness from `key`.",
+        )
+
+
+def _samples(model: Any, keys: tuple[int, ...]) -> list[np.ndarray]:
+    graph, state = nnx.split(model)
+
+    @jax.jit
+    def draw(state: Any, key: jax.Array) -> jax.Array:
+        return nnx.merge(graph, state, copy=True).sample(_SAMPLES, key=key)
+
+    return [np.asarray(draw(state, jax.random.key(key))) for key in keys]

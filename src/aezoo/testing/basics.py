@@ -1,0 +1,212 @@
+"""The checks that every recipe must pass."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from aezoo.errors import Unsuitable
+from aezoo.protocols import Batch, Trainable
+from aezoo.settings import roles, uses_labels
+from aezoo.testing.answers import CLASSWISE, first_difference, require_shape
+from aezoo.testing.problems import CLASSES, MANY_ROWS
+from aezoo.testing.subject import SEED, Mishap, Subject, Trial
+from aezoo.testing.verdicts import CheckFailed, described, require
+from aezoo.training.weights import load_weights, save_weights, weights_of
+
+_ROUNDING = 1e-3
+"""Kernels differ by batch size, and so does their rounding, by up to this share of the output."""
+_LEAST_ACCURACY, _MOST_ERROR = 0.7, 0.7
+
+_TRACEABLE = (
+    "Methods are traced by jax.jit: use jax.numpy and not numpy, and jnp.where in place of `if`, "
+    "float() or a mask on an array's values."
+)
+
+
+def roles_and_shapes(subject: Subject) -> None:
+    model = subject.recipe.model
+    require(issubclass(model, nnx.Module), f"Make {model.__name__} a subclass of nnx.Module.")
+    require(
+        roles(subject.recipe),
+        f"{model.__name__} has no role. Give it `encode`, `decode` or `class_scores`.",
+    )
+    for method in CLASSWISE:
+        require(
+            not hasattr(model, method) or "classifier" in roles(subject.recipe),
+            f"Only a classifier's `{method}` is ever called. Add `class_scores`.",
+        )
+    if not any(isinstance(each, Trial) for each in subject.attempts):
+        for mishap in subject.mishaps:
+            if not mishap.in_tracing:
+                raise CheckFailed(_report(mishap)) from mishap.error
+    trial = subject.trials[0]
+    subject.ask(trial, trial.problem.test.x[:1])
+    if isinstance(trial.model, Trainable):
+        rows = len(trial.problem.test.x)
+        require_shape("loss", _traced_loss(trial), (rows,), "n,")
+
+
+def works_under_jit(subject: Subject) -> None:
+    for mishap in subject.mishaps:
+        if mishap.in_tracing:
+            raise CheckFailed(f"{described(mishap.error)} {_TRACEABLE}") from mishap.error
+    try:
+        hash(nnx.graphdef(subject.trials[0].model))
+    except TypeError as error:
+        raise CheckFailed(
+            f"An attribute of the model cannot key a compilation ({error}). Use a tuple."
+        ) from error
+
+
+def flat_and_pictures(subject: Subject) -> None:
+    declined = [each for each in subject.attempts if isinstance(each, Mishap) and each.declined]
+    if len(declined) == len(subject.attempts):
+        reasons = " ".join(map(_report, declined))
+        raise CheckFailed(f"It declines both kinds of input, and must take one. {reasons}")
+    working = subject.trials[0].problem.name
+    for mishap in subject.mishaps:
+        raise CheckFailed(
+            f"It works on {working}. {_report(mishap)} Take sizes from `spec` and flatten with "
+            "x.reshape(len(x), -1), or raise aezoo.Unsuitable with the reason in `fit`."
+        ) from mishap.error
+
+
+def same_seed_same_model(subject: Subject) -> None:
+    first = subject.trials[0]
+    second = subject.fit(first.problem, first.stage.recipe)
+    differing = first_difference(first.stage.weights, second.stage.weights)
+    differing = differing or first_difference(first.answers, second.answers)
+    require(
+        not differing,
+        f"Two fits with one seed differ in `{differing}`. Draw all randomness from ctx.rngs in "
+        "`fit`, and from the `rngs` argument in `build` and `loss`.",
+    )
+
+
+def rows_are_independent(subject: Subject) -> None:
+    trial = subject.trials[0]
+    x = trial.problem.test.x
+    # The same shape, with each kept row in another place and among quite different rows.
+    kept = len(x) // 4
+    others = np.repeat(x[-1:] / 2, len(x) - kept, axis=0)
+    for batch, rows, how in (
+        (np.concatenate([others, x[:kept]]), kept, "among other rows"),
+        (x[:1], 1, "alone"),
+    ):
+        moved = {name: output[-rows:] for name, output in subject.ask(trial, batch).items()}
+        usual = {name: output[:rows] for name, output in trial.answers.items()}
+        method = first_difference(usual, moved, _ROUNDING)
+        require(
+            not method,
+            f"`{method}` gives a row another output {how}. Learn any statistics of the rows in "
+            "`fit` and keep them in an nnx.Variable; draw noise only in `loss`.",
+        )
+
+
+def finite_on_constant_and_tiny_data(subject: Subject) -> None:
+    advice = (
+        "Put a floor under anything that is divided by, or whose root or logarithm is taken; "
+        "or raise aezoo.Unsuitable with the reason in `fit`."
+    )
+    problems = [trial.problem.constant() for trial in subject.trials]
+    problems.append(subject.trials[0].problem.tiny())
+    for attempt in (*subject.trials, *map(subject.attempt, problems)):
+        if isinstance(attempt, Mishap):
+            if not attempt.declined:
+                raise CheckFailed(f"{_report(attempt)} {advice}") from attempt.error
+            continue
+        zeros = subject.ask(attempt, np.zeros_like(attempt.problem.test.x))
+        for rows, answers in (("ordinary rows", attempt.answers), ("a row of zeros", zeros)):
+            for method, output in answers.items():
+                require(
+                    np.isfinite(output).all(),
+                    f"Fitted to {attempt.problem.name}, `{method}` is not finite for {rows}. "
+                    + advice,
+                )
+
+
+def save_and_load(subject: Subject) -> None:
+    advice = (
+        "Only arrays are saved, and `build` makes the rest anew: keep all that `fit` learns in an "
+        "nnx.Variable that `build` makes too, from the settings and the spec alone."
+    )
+    for trial in subject.trials:
+        if error := trial.rebuilding_error:
+            raise CheckFailed(f"{described(error)} {advice}") from error
+    trial = subject.trials[0]
+    with tempfile.TemporaryDirectory() as folder:
+        save_weights(Path(folder, "weights"), trial.stage.weights)
+        loaded = replace(trial.stage, weights=load_weights(Path(folder, "weights"))).model
+    before, after = (
+        subject.ask(trial, trial.problem.test.x, model) for model in (trial.returned, loaded)
+    )
+    method = first_difference(before, after)
+    require(not method, f"`{method}` changes when the model is saved and loaded. {advice}")
+
+
+def learns_something(subject: Subject) -> None:
+    shortfall = _shortfall(subject.trials[0])
+    if shortfall:
+        try:
+            shortfall = _shortfall(subject.thorough)
+        except Unsuitable as error:
+            shortfall += f" It declines more rows: {error}"
+    require(
+        not shortfall,
+        f"Fitted to {MANY_ROWS:,} easy rows, {shortfall} See that `fit` trains the model that it "
+        "returns, that the loss falls as the answers improve, and that the defaults train enough.",
+    )
+
+
+def _shortfall(trial: Trial) -> str | None:
+    """How a fit falls short in any of its roles, on rows that it has not seen."""
+    answers, test = trial.answers, trial.problem.test
+    needed = f"where chance is {1 / CLASSES:.0%} and {_LEAST_ACCURACY:.0%} is needed"
+    if "class_scores" in answers:
+        accuracy = np.mean(answers["class_scores"].argmax(axis=1) == test.y)
+        if accuracy < _LEAST_ACCURACY:
+            return f"its highest score is the right class for {accuracy:.0%} of new rows, {needed}."
+    if "decode" in answers:
+        plain = np.mean((test.target - trial.problem.train.target.mean(axis=0)) ** 2)
+        error = np.mean((test.target - answers["decode"]) ** 2) / plain
+        if not error <= _MOST_ERROR:
+            return (
+                f"`decode` has {error:.2f} times the squared error of always giving the mean row, "
+                f"where at most {_MOST_ERROR} is needed."
+            )
+    elif "encode" in answers:
+        codes = answers["encode"].reshape(len(test.x), -1).astype(float)
+        gaps = np.linalg.norm(codes[:, None] - codes[None], axis=2)
+        np.fill_diagonal(gaps, np.inf)
+        accuracy = np.mean(test.y[gaps.argmin(axis=1)] == test.y)
+        if accuracy < _LEAST_ACCURACY:
+            return f"the nearest code is of the same class for {accuracy:.0%} of rows, {needed}."
+        # Even a random projection keeps these classes apart, and that is all a fixed encoder owes.
+        if isinstance(trial.model, Trainable) and _is_as_built(trial):
+            return "it has a `loss`, but its weights are still those that `build` draws."
+    return None
+
+
+def _is_as_built(trial: Trial) -> bool:
+    built = trial.stage.recipe.build(trial.stage.spec, nnx.Rngs(SEED))
+    return not first_difference(weights_of(built), trial.stage.weights)
+
+
+def _traced_loss(trial: Trial) -> Any:
+    graph, state = nnx.split(trial.model)
+    rows = trial.problem.test
+
+    def loss(state: Any, batch: Batch) -> Any:
+        return nnx.merge(graph, state, copy=True).loss(batch, nnx.Rngs(SEED))
+
+    labelled = uses_labels(trial.stage.recipe)
+    return jax.eval_shape(loss, state, rows if labelled else rows._replace(y=None))
+
+
+def _report(mishap: Mishap) -> str:
+    return f"On {mishap.problem.name}: {described(mishap.error)}"

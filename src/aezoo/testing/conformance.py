@@ -1,0 +1,181 @@
+"""Which checks apply to which recipes, and running them."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from aezoo.errors import AezooError
+from aezoo.progress import log
+from aezoo.protocols import Recipe
+from aezoo.registry import Registry
+from aezoo.settings import is_recipe, setting_fields, takes_recipe
+from aezoo.testing import abilities, basics
+from aezoo.testing.subject import Subject
+from aezoo.testing.verdicts import Blocked, CheckFailed, described
+
+_FOR_ALL = (
+    basics.roles_and_shapes,
+    basics.works_under_jit,
+    basics.flat_and_pictures,
+    basics.same_seed_same_model,
+    basics.rows_are_independent,
+    basics.finite_on_constant_and_tiny_data,
+    basics.save_and_load,
+    basics.learns_something,
+)
+_BY_METHOD = {
+    "class_probabilities": abilities.probabilities_are_in_range,
+    "reconstruct_by_class": abilities.each_class_reconstructs,
+    "class_novelty": abilities.novelty_grows_far_away,
+    "sample": abilities.samples_follow_the_key,
+}
+
+
+class Result(NamedTuple):
+    status: Literal["passed", "failed", "skipped"]
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One check of one recipe. Calling it raises `CheckFailed` if the recipe fails."""
+
+    recipe: str
+    name: str
+    _run: Callable[[], None]
+
+    def __call__(self) -> None:
+        try:
+            with _quiet():
+                self._run()
+        except (CheckFailed, Blocked):
+            raise
+        except Exception as error:
+            raise CheckFailed(described(error)) from error
+
+    def result(self) -> Result:
+        """Run the check, and return how it ended. A check is skipped only if another fails."""
+        try:
+            self()
+        except CheckFailed as failure:
+            return Result("failed", str(failure))
+        except Blocked as reason:
+            return Result("skipped", str(reason))
+        return Result("passed")
+
+
+def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None) -> list[Check]:
+    """The checks that apply to each recipe, not yet run. One recipe's checks share their fits.
+
+    A recipe is given by its name or a model's, as its class, or as an instance with its settings.
+    With none, it is every recipe, and each plugin that does not load is a failure.
+    """
+    known = cache(partial(Registry.load, registry))
+    if not recipes:
+        plugins = known().plugins
+        named = [check for name in plugins.offered("recipes") for check in _named(name, known())]
+        return named + [_broken_plugin(name, known()) for name in plugins.broken]
+    checks = []
+    for recipe in recipes:
+        if isinstance(recipe, str):
+            checks += _named(recipe, known())
+        elif not is_recipe(recipe):
+            raise AezooError(f"{recipe!r:.60} is not a dataclass with `build` and `fit`.")
+        else:
+            instance = _with_defaults(recipe, known) if isinstance(recipe, type) else recipe
+            checks += _applicable(type(instance).__name__, instance)
+    return checks
+
+
+def check(*recipes: str | type | Recipe, registry: str | Path | None = None) -> None:
+    """Run `checks_of(*recipes)`, and raise `CheckFailed` with every failure if there are any."""
+    failures = [
+        f"{each.recipe}, {each.name}: {result.message}"
+        for each in checks_of(*recipes, registry=registry)
+        if (result := each.result()).status == "failed"
+    ]
+    if failures:
+        raise CheckFailed("\n".join(failures))
+
+
+def parametrize_with_checks(
+    *recipes: str | type | Recipe, registry: str | Path | None = None
+) -> Any:
+    """A pytest decorator that makes a test of each of `checks_of(*recipes)`.
+
+    @parametrize_with_checks("my-model")
+    def test_the_recipe_conforms(check):
+        check()
+    """
+    import pytest
+
+    checks = checks_of(*recipes, registry=registry)
+    return pytest.mark.parametrize("check", checks, ids=[f"{c.recipe}-{c.name}" for c in checks])
+
+
+def _named(name: str, registry: Registry) -> list[Check]:
+    if name not in registry.model_names():
+        if name in registry.plugins.broken:
+            return [_broken_plugin(name, registry)]
+        if name in registry.entries["combinations"]:
+            models = ", ".join(registry.combination(name).recipes)
+            raise AezooError(f'"{name}" is a combination. Check its models: {models}.')
+        raise AezooError(registry.unknown("recipe or model", name, registry.model_names()))
+    try:
+        return _applicable(name, registry.model(name))
+    except Exception as error:
+        return [_failing(name, "has-working-defaults", described(error))]
+
+
+def _with_defaults(kind: type, registry: Callable[[], Registry]) -> Any:
+    named = {
+        name: registry().model(field.default)
+        for name, field in setting_fields(kind).items()
+        if takes_recipe(kind, name) and isinstance(field.default, str)
+    }
+    return kind(**named)
+
+
+def _applicable(name: str, recipe: Any) -> list[Check]:
+    model = getattr(recipe, "model", None)
+    if not isinstance(model, type):
+        return [
+            _failing(name, "roles-and-shapes", "Set the recipe's `model` to the model's class.")
+        ]
+    functions = [
+        *_FOR_ALL,
+        *(each for method, each in _BY_METHOD.items() if hasattr(model, method)),
+    ]
+    if hasattr(model, "extend") or hasattr(recipe, "refit"):
+        functions.append(abilities.classes_can_change)
+    subject = Subject(name, recipe)
+    return [Check(name, f.__name__.replace("_", "-"), partial(f, subject)) for f in functions]
+
+
+def _broken_plugin(name: str, registry: Registry) -> Check:
+    return _failing(name, "plugin-loads", registry.plugins.broken[name])
+
+
+def _failing(recipe: str, name: str, message: str) -> Check:
+    def fail() -> None:
+        raise CheckFailed(message)
+
+    return Check(recipe, name, fail)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """What a recipe says about made-up data, such as that it is narrow, is of no use to anyone."""
+
+    def serious(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.WARNING
+
+    log.addFilter(serious)
+    try:
+        yield
+    finally:
+        log.removeFilter(serious)

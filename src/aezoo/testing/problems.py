@@ -1,0 +1,71 @@
+"""Small made-up problems that any model can learn.
+
+Compiling is most of what a check costs, so the variants of a problem keep its shapes if they can.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aezoo.protocols import Batch, Spec
+
+CLASSES = 3
+FEW_ROWS, MANY_ROWS, TEST_ROWS = 60, 1500, 32
+
+# Not square, so that swapping height and width shows.
+COLOUR, GREY, TABLE = (8, 12, 3), (8, 12, 1), (13,)
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    spec: Spec
+    train: Batch
+    validation: Batch
+    test: Batch
+
+    def constant(self) -> "Problem":
+        def blank(rows: Batch) -> Batch:
+            x = np.zeros_like(rows.x)
+            return Batch(x, rows.y, x if rows.target is rows.x else np.zeros_like(rows.target))
+
+        name = f"{self.name} whose values are all 0"
+        return replace(self, name=name, train=blank(self.train), validation=blank(self.validation))
+
+    def tiny(self) -> "Problem":
+        rows = self.train.take(slice(CLASSES))
+        return replace(self, name=f"{self.name} with one row a class", train=rows, validation=rows)
+
+
+def make_problem(shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool) -> Problem:
+    """Each row is its class's pattern, plus some of two shared patterns, plus a little noise.
+
+    With `decoding`, the input is the amount of each pattern, as a lone decoder would get a code.
+    """
+    rng = np.random.default_rng(0)
+    pictures, count = len(shape) == 3, rows + 2 * TEST_ROWS
+    patterns = _waves(shape) if pictures else rng.normal(size=(CLASSES + 2, *shape))
+    y = np.arange(count, dtype=np.int32) % CLASSES
+    codes = np.hstack([np.eye(CLASSES)[y], rng.normal(0, 0.2, (count, 2))]).astype(np.float32)
+    samples = np.tensordot(codes, patterns, 1) + rng.normal(0, 0.1, (count, *shape))
+    if pictures:
+        samples = np.clip(0.4 + 0.5 * samples, 0, 1)
+    else:
+        samples = (samples - samples.mean(axis=0)) / samples.std(axis=0)
+    samples = samples.astype(np.float32)
+    spec = Spec(shape, shape, CLASSES, pictures, () if pictures else (1.0,) * shape[0])
+    data = Batch(codes if decoding else samples, y, samples)
+    return Problem(
+        f"pictures of shape {shape}" if pictures else f"flat rows of shape {shape}",
+        spec.of_decoder(codes.shape[1:]) if decoding else spec,
+        data.take(slice(rows)),
+        data.take(slice(rows, -TEST_ROWS)),
+        data.take(slice(-TEST_ROWS, None)),
+    )
+
+
+def _waves(shape: tuple[int, ...]) -> np.ndarray:
+    """Level stripes, upright stripes and a spot, which differ in edges as well as in pixels."""
+    down, across, _ = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
+    spot = np.cos(np.pi * np.hypot(down, across))
+    return np.stack([np.cos(2 * np.pi * down), np.cos(2 * np.pi * across), spot, down, across])

@@ -1,0 +1,154 @@
+"""A recipe under examination, and the fits that its checks share."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from aezoo.errors import Diverged, Unsuitable
+from aezoo.pipeline import Stage, StageCache
+from aezoo.pipeline.context import Fitter
+from aezoo.protocols import Batch, Context, Recipe, Spec
+from aezoo.settings import is_recipe, needs_validation, roles, settings_of, uses_labels
+from aezoo.testing.answers import Answerer, Answers
+from aezoo.testing.problems import COLOUR, GREY, MANY_ROWS, TABLE, Problem, make_problem
+from aezoo.testing.verdicts import Blocked
+from aezoo.training.weights import weights_of
+
+SEED = 0
+_MOST_EPOCHS = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One fit, and its answers to the problem's test rows."""
+
+    problem: Problem
+    stage: Stage
+    returned: Any
+    """The very model that `fit` returned."""
+    model: Any
+    """The model as aezoo rebuilds it from its arrays; or, failing that, `returned`."""
+    rebuilding_error: Exception | None
+    answers: Answers
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """A fit that raised an error, or whose model did."""
+
+    problem: Problem
+    error: Exception
+
+    @property
+    def declined(self) -> bool:
+        return isinstance(self.error, Unsuitable) and bool(str(self.error).strip())
+
+    @property
+    def in_tracing(self) -> bool:
+        return isinstance(self.error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+
+
+class Subject:
+    def __init__(self, name: str, recipe: Recipe) -> None:
+        self.name, self.recipe = name, recipe
+        self._answerer = Answerer()
+
+    @cached_property
+    def attempts(self) -> list[Trial | Mishap]:
+        """Brief fits to pictures and to flat rows. A recipe that declines colour is given grey."""
+        pictures = self.attempt(self._problem(COLOUR))
+        if isinstance(pictures, Mishap) and pictures.declined:
+            pictures = self.attempt(self._problem(GREY))
+        return [pictures, self.attempt(self._problem(TABLE))]
+
+    @property
+    def trials(self) -> list[Trial]:
+        """The attempts that worked. The checks that need only one take the first."""
+        if trials := [each for each in self.attempts if isinstance(each, Trial)]:
+            return trials
+        raise Blocked("It needs a working model.")
+
+    @property
+    def mishaps(self) -> list[Mishap]:
+        """The attempts that went wrong without a reason given."""
+        return [each for each in self.attempts if isinstance(each, Mishap) and not each.declined]
+
+    @cached_property
+    def thorough(self) -> Trial:
+        """A fit with the recipe's own epochs and many rows, for when a brief one learns little."""
+        shape = self.trials[0].problem.spec.target_shape
+        return self.fit(self._problem(shape, rows=MANY_ROWS), self.recipe)
+
+    def _problem(self, shape: tuple[int, ...], **size: int) -> Problem:
+        found = roles(self.recipe)
+        return make_problem(shape, decoding="decoder" in found and "encoder" not in found, **size)
+
+    def attempt(self, problem: Problem) -> Trial | Mishap:
+        try:
+            return self.fit(problem, _shortened(self.recipe))
+        except Exception as error:
+            return Mishap(problem, error)
+
+    def fit(self, problem: Problem, recipe: Recipe) -> Trial:
+        """Fit just as `aezoo run` does, but with nothing cached."""
+        watched, rebuilding_error = _Watched(recipe), None
+        validation = problem.validation if needs_validation(recipe) else None
+        try:
+            fitter().fit(self.name, watched, problem.spec, problem.train, validation)
+        except Exception as error:
+            returned = watched.returned and isinstance(watched.returned[0], recipe.model)
+            if not returned or isinstance(error, Diverged):
+                raise
+            rebuilding_error = error
+        model = watched.returned[0]
+        model.eval()
+        spec = problem.spec if uses_labels(recipe) else replace(problem.spec, classes=0)
+        stage = Stage(recipe, spec, weights_of(model))
+        usable = model if rebuilding_error else stage.model
+        answers = self._answerer(usable, spec, problem.test.x)
+        return Trial(problem, stage, model, usable, rebuilding_error, answers)
+
+    def ask(self, trial: Trial, x: np.ndarray, model: Any = None) -> Answers:
+        """What the trial's model, or another of the same spec, says of `x`."""
+        model = trial.model if model is None else model
+        return self._answerer(model, trial.stage.spec, x.astype(np.float32))
+
+
+def fitter() -> Fitter:
+    return Fitter(StageCache(), SEED)
+
+
+def _shortened(recipe: Any) -> Any:
+    """`recipe` with few epochs, in the recipes among its settings too."""
+    settings = settings_of(recipe)
+    changes = {name: _shortened(value) for name, value in settings.items() if is_recipe(value)}
+    if isinstance(settings.get("epochs", ""), int | None):
+        changes["epochs"] = min(recipe.epochs or _MOST_EPOCHS, _MOST_EPOCHS)
+    return replace(recipe, **changes)
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """A recipe that keeps hold of the model that its `fit` returns, which the core lets go."""
+
+    recipe: Recipe
+    returned: list[Any] = field(default_factory=list, init=False)
+
+    @property
+    def model(self) -> type[nnx.Module]:
+        return self.recipe.model
+
+    @property
+    def uses_labels(self) -> bool:
+        return uses_labels(self.recipe)
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
+        return self.recipe.build(spec, rngs)
+
+    def fit(self, data: Batch, ctx: Context) -> nnx.Module:
+        self.returned.append(self.recipe.fit(data, ctx))
+        return self.returned[0]
