@@ -42,10 +42,10 @@ def prepare():
 def idx():
     """idx(folder) writes the four files of a tiny MNIST, and gives the training part."""
 
-    def make(folder):
+    def make(folder, rows=12):
         folder.mkdir(parents=True, exist_ok=True)
         rng = np.random.default_rng(0)
-        for start, count in [("t10k", 5), ("train", 12)]:
+        for start, count in [("t10k", 5), ("train", rows)]:
             x = rng.integers(0, 256, (count, 28, 28), dtype=np.uint8)
             y = rng.integers(0, 10, count, dtype=np.uint8)
             images = struct.pack(">4I", 2051, count, 28, 28) + x.tobytes()

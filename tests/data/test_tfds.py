@@ -60,7 +60,7 @@ def offline(monkeypatch):
 @pytest.mark.parametrize("name", ["mnist", "fashion-mnist", "kmnist"])
 def test_downloads_in_file_order_and_then_needs_no_server(name, mirror, offline, idx, capsys):
     folder = mirror / name.replace("-", "_")
-    x, y = idx(folder)
+    x, y = idx(folder, rows=350)  # several of the batches that TFDS writes
     fetched = read_dataset(f"tfds:{name}")
     assert fetched.name == name
     np.testing.assert_array_equal(fetched.train.values, x)

@@ -20,8 +20,9 @@ def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, flo
     about how far it may move, and dividing by it would let one rare value outweigh all the rest.
     """
     summaries = np.array([_summary(column) for column in columns]).reshape(-1, 5)
-    mean, deviation, low, high, steady = summaries.T
-    scale = np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1))
+    mean, deviation, low, high = summaries.T[:4]
+    steady: np.ndarray = summaries[:, 4] > 0
+    scale: np.ndarray = np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1))
     if span := _shared_span(low, high):
         scale = np.where(steady, np.maximum(deviation, span / 4), scale)
     reach = np.maximum(high / scale - mean / scale, mean / scale - low / scale)

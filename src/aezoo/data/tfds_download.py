@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout, suppress
 from http.client import HTTPException
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
@@ -17,7 +18,7 @@ from urllib.request import Request, urlopen
 
 import numpy as np
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core import registered
+from tensorflow_datasets.core import file_adapters, registered
 from tensorflow_datasets.core.utils import gcs_utils
 
 from aezoo.data import limits
@@ -42,6 +43,9 @@ def download(dataset: str, variant: str, folder: Path) -> dict[str, np.ndarray]:
     name = f"tfds:{dataset}{variant}"
     # Otherwise some versions ask Google's storage about every dataset, for minutes when offline.
     gcs_utils._is_gcs_disabled = True
+    # Parquet is its one format that needs neither TensorFlow nor Linux, but the writer of 4.9.10
+    # silently skips most examples after the first hundred.
+    file_adapters._batched = _batched
     if not sys.stderr.isatty():
         tfds.disable_progress_bar()
     # It warns that a dataset has not been prepared yet, and the like.
@@ -63,6 +67,12 @@ def download(dataset: str, variant: str, folder: Path) -> dict[str, np.ndarray]:
         raise AezooError(printable(f"cannot prepare {name}: {cause}")) from error
     finally:
         chatter.setLevel(level)
+
+
+def _batched(examples: Iterable[Any], n: int) -> Iterator[list[Any]]:
+    remaining = iter(examples)
+    while batch := list(islice(remaining, n)):
+        yield batch
 
 
 def _prepared(name: str, dataset: str, variant: str, folder: Path) -> Any:
@@ -179,7 +189,7 @@ def _arrays(name: str, builder: Any) -> dict[str, np.ndarray]:
         limits.check_size(name, count, math.prod(shape))
         x, y = np.empty((count, *shape), feature.np_dtype), np.zeros(count, np.int64)
         with bar(f"decoding {name}", count) as advance:
-            for index, example in enumerate(_examples(builder, split)):
+            for index, example in zip(range(count), _examples(builder, split), strict=True):
                 sample = example[x_key]
                 if sample.shape != shape:
                     sample = np.rint(conformed(sample.astype(np.float32), shape))
@@ -200,5 +210,7 @@ def _arrays(name: str, builder: Any) -> dict[str, np.ndarray]:
 def _examples(builder: Any, split: str) -> Iterable[Any]:
     if builder.info.file_format in tfds.core.FileFormat.with_random_access():
         source = builder.as_data_source(split)
-        return (source[index] for index in range(len(source)))
+        if len(source) != (count := builder.info.splits[split].num_examples):
+            raise ValueError(f"{builder.data_dir} holds {len(source):,} of {count:,} examples.")
+        return source
     return tfds.as_numpy(builder.as_dataset(split))
