@@ -1,4 +1,4 @@
-"""Draw the README's picture from a store: the best 2-D code, a denoiser, and the classes' models.
+"""Draw the README's picture from a store: a 2-D code, the classes' models and a denoiser.
 
 aezoo run classic --data mnist
 python tools/readme_picture.py aezoo-runs
@@ -21,9 +21,10 @@ PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "report.png"
 def picture(plate):
     """The plate's first panel, which is that of the best-ranked combination."""
     figure = Plate(plate.kind, "", "", plate.panels[:1]).figure()
-    figure.axes[0].set_title(f"{plate.title}\n{plate.panels[0].title}", parse_math=False)
+    title = f"{plate.title}: {plate.panels[0].title}"
+    figure.axes[0].set_title(title, loc="left", size=10, weight="bold", parse_math=False)
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=150, bbox_inches="tight", pad_inches=0.12)
+    figure.savefig(file, format="png", dpi=170, bbox_inches="tight", pad_inches=0.12)
     return Image.open(file).convert("RGB")
 
 

@@ -189,6 +189,14 @@ def test_a_table_fits_80_columns_and_cuts_nothing(runs):
     assert f"a-combination-with-a-very-long-name {variant} 1.0000" in text(runs)
 
 
+@pytest.mark.parametrize("length", range(14, 26))
+def test_no_length_of_name_pushes_a_table_past_80_columns(runs, length):
+    runs.classifier("x" * length, [])
+    lines = Leaderboard.of(runs.store).render().splitlines()
+    assert max(map(len, lines)) <= 80
+    assert any("x" * length in line and "1.0000" in line for line in lines) == (length <= 22)
+
+
 def test_names_stay_text_in_every_format(runs):
     name = "=1+1|<b>[red]*x*_y_`z`&amp;[a](b)\\"
     runs.classifier(name, [], dataset="@data\x1b[2J\n")

@@ -116,7 +116,7 @@ def _board(arena: Arena, task: Task, metric: str, entries: Sequence[Entry]) -> B
         Standing(entry, frozenset(compress(entries, wins[:, j])), bool(pareto[j]))
         for j, entry in enumerate(entries)
     ]
-    order = sorted(range(len(entries)), key=lambda j: (standings[j].rank, -quality[j]))
+    order = sorted(range(len(entries)), key=lambda j: (standings[j].rank, -quality[j], seconds[j]))
     return Board(arena, task, metric, higher, [standings[j] for j in order])
 
 

@@ -1,6 +1,7 @@
 """The report: one HTML page that needs nothing beside it."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -111,10 +112,16 @@ def _board_sheet(board: Board) -> Sheet:
     columns = [_metric_cells(board, name) for name in (board.metric, *others)]
     estimates = [entry.estimates[board.metric] for entry in board.entries]
     bounds = [one.interval or (one.mean, one.mean) for one in estimates]
-    least, most = min(low for low, _ in bounds), max(high for _, high in bounds)
+    logit, one_row = all(one.is_rate for one in estimates), 1 / board.entries[0].record.test_size
+
+    def scale(value: float) -> float:
+        # On a plain scale, one poor row squeezes the intervals of all the good ones into dots.
+        return math.log((value + one_row) / (1 - value + one_row)) if logit else value
+
+    least, most = scale(min(low for low, _ in bounds)), scale(max(high for _, high in bounds))
 
     def percent(value: float) -> float:
-        return round(100 * (value - least) / (most - least), 2) if most > least else 50
+        return round(100 * (scale(value) - least) / (most - least), 2) if most > least else 50
 
     rows = []
     for standing, texts, estimate, (low, high), (main, *rest) in zip(
@@ -136,7 +143,8 @@ def _board_sheet(board: Board) -> Sheet:
                 *rest,
             ]
         )
-    header = ["Rank", "Combination", board.metric, "95% interval", "Fit", "Params", "Runs"]
+    interval = "95% interval, logit\N{NO-BREAK SPACE}scale" if logit else "95% interval"
+    header = ["Rank", "Combination", board.metric, interval, "Fit", "Params", "Runs"]
     return Sheet(board.task.capitalize(), table.caption, [*header, "Labels", *others], rows)
 
 
@@ -144,7 +152,7 @@ def _metric_cells(board: Board, metric: str) -> list[Cell]:
     estimates = [entry.estimates.get(metric) for entry in board.entries]
     format = tables.number_format(one.mean for one in estimates if one)
     return [
-        Cell(f"{one.mean:{format}}", one.mean, tables.span(one.interval, format))
+        Cell(f"{one.mean:{format}}", one.mean, tables.span(one.interval, format, "\N{EN DASH}"))
         if one
         else Cell(tables.NOTHING, None)
         for one in estimates

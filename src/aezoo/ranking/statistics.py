@@ -55,6 +55,10 @@ class Estimate:
         """The part of the variance that has only the repeats' few degrees of freedom."""
         return max(self.seed_variance, doubt * self.luck_variance)
 
+    @property
+    def is_rate(self) -> bool:
+        return self.influence is not None and self.influence.limits == (0, 1)
+
     @cached_property
     def interval(self) -> tuple[float, float] | None:
         """The 95% interval: Wilson's for one run's accuracy, Student's for repeats alone."""

@@ -65,6 +65,15 @@ def _grid(table: Table, width: int) -> list[str]:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     named = table.name_column
     room = width - sum(widths) + widths[named] - len(_GAP) * (len(widths) - 1)
+    # The last few gaps give up a space each if that keeps every name on the line of its numbers.
+    lacking = widths[named] - room
+    narrowed = lacking if 0 < lacking <= len(widths) // 2 else 0
+    gaps = [""] + [_GAP] * (len(widths) - 1 - narrowed) + [" "] * narrowed
+    room += narrowed
+
+    def joined(cells: Iterable[str]) -> str:
+        return "".join(map(str.__add__, gaps, cells)).rstrip()
+
     widths[named] = min(widths[named], max(room, cell_len(rows[0][named])))
     indent = " " * sum(before + len(_GAP) for before in widths[:named])
     lines = []
@@ -77,8 +86,8 @@ def _grid(table: Table, width: int) -> list[str]:
             row[: named + 1] = [""] * (named + 1)
         pads = [" " * (size - cell_len(cell)) for size, cell in zip(widths, row, strict=True)]
         cells = [cell + pads[i] if i == named else pads[i] + cell for i, cell in enumerate(row)]
-        lines.append(_GAP.join(cells).rstrip())
-    lines.insert(1, _GAP.join("-" * size for size in widths))
+        lines.append(joined(cells))
+    lines.insert(1, joined("-" * size for size in widths))
     return lines
 
 
@@ -124,8 +133,8 @@ def number_format(values: Iterable[float]) -> str:
     return f".{max(by_largest, min(by_smallest, 6), 0)}f"
 
 
-def span(interval: tuple[float, float] | None, format: str) -> str:
-    return f"{interval[0]:{format}} to {interval[1]:{format}}" if interval else NOTHING
+def span(interval: tuple[float, float] | None, format: str, to: str = " to ") -> str:
+    return f"{interval[0]:{format}}{to}{interval[1]:{format}}" if interval else NOTHING
 
 
 def duration(seconds: float | None) -> str:

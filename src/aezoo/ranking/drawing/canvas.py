@@ -160,7 +160,7 @@ def name_at_right(axes: Axes, marks: Sequence[tuple[str, float, float, str]]) ->
     places = np.clip((lifted + lowered) / 2, 0.02, 0.98 - ladder[-1]) + ladder
     for index, place in zip(order, places, strict=True):
         name, x, y, shade = marks[index]
-        leader = {"arrowstyle": "-", "color": shade, "alpha": 0.55, "lw": 0.6, "relpos": (0, 0.5)}
+        leader = {"arrowstyle": "-", "color": shade, "ls": ":", "lw": 0.7, "relpos": (0, 0.5)}
         axes.annotate(
             plain(name),
             (x, y),

@@ -29,7 +29,7 @@ def confusion(entry: Entry, samples: Samples) -> list[Panel]:
 
     def draw(axes: Axes) -> None:
         mistakes = counts - np.diag(np.diag(counts))
-        strength = np.sqrt(mistakes / max(mistakes.max(), 1))
+        strength = mistakes / max(mistakes.max(), 5)
         canvas.tint(axes, strength - np.diag(np.diag(counts) / np.maximum(sizes, 1)))
         canvas.name_columns(axes, [names[c] for c in shown])
         axes.set_yticks(range(len(shown)), [plain(names[c], 14) for c in shown])
@@ -95,8 +95,10 @@ def positions(entry: Entry, samples: Samples) -> list[Panel]:
         axes.scatter(
             points[:, 0], points[:, 1], c=shades, s=size, lw=0, alpha=0.75, rasterized=True
         )
-        if points.min() >= 0 and points.max() <= 1:
+        # The whole unit square, unless the points would be lost in it.
+        if points.min() >= 0 and points.max() <= 1 and np.ptp(points, axis=0).max() > 0.5:
             axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        axes.margins(0.15)
         axes.set_box_aspect(1)
         axes.spines[:].set_visible(True)
         if labels is not None:
@@ -108,9 +110,10 @@ def positions(entry: Entry, samples: Samples) -> list[Panel]:
 def _name_clusters(
     axes: Axes, points: np.ndarray, labels: np.ndarray, names: Sequence[str]
 ) -> None:
-    """Write each class's name on its points, so that colour is never the only clue."""
+    """Write each class's name just above its middle, so that colour is never the only clue."""
     present, counts = np.unique(labels, return_counts=True)
     for c in present[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]]:
         box = {"boxstyle": "round,pad=0.25", "fc": canvas.PAPER, "ec": canvas.colour(c), "lw": 1.4}
         x, y = np.median(points[labels == c], axis=0)
-        axes.text(x, y, plain(names[c], 14), ha="center", va="center", weight="bold", bbox=box)
+        above = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center"}
+        axes.annotate(plain(names[c], 14), (x, y), size=9, weight="bold", bbox=box, **above)

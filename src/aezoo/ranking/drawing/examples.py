@@ -30,7 +30,7 @@ def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
         _sheet(axes, [list(row[:8]) for row in rows.values()])
         axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
 
-    return [Panel(entry.name, 0.35 + 0.5 * len(rows), draw)]
+    return [Panel(entry.name, 0.15 + 0.5 * len(rows), draw)]
 
 
 def _residual_by_column(entry: Entry, rows: Mapping[str, np.ndarray]) -> Panel:

@@ -59,6 +59,7 @@ _SUBJECTS = (
         "Confusion matrices",
         "Test rows by true and predicted class. Blue is right and orange is wrong.",
         classes.confusion,
+        most=12,
         with_noise=True,
     ),
     _Subject(
@@ -66,6 +67,7 @@ _SUBJECTS = (
         "The worst mistakes",
         "The most confident wrong answers, worst first: the true class → the predicted one.",
         examples.mistakes,
+        most=12,
     ),
     _Subject(
         "training",
@@ -103,7 +105,8 @@ def _trends(arena: Arena, boards: Sequence[Board], everything: Sequence[Board]) 
     intervals = "Bars are 95% intervals."
     if any(len(board.standings) > scores.MOST_NAMES for board in boards):
         intervals += f" The best {scores.MOST_NAMES} are drawn."
-    if panels := [panel for board in boards if (panel := scores.against_time(board))]:
+    contested = [board for board in boards if len(board.standings) > 1] or boards
+    if panels := [panel for board in contested if (panel := scores.against_time(board))]:
         caption = f"Nothing beats a blue diamond on both time and quality. {intervals}"
         yield Plate("time", "Quality against fit time", caption, panels)
 

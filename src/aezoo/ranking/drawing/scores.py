@@ -13,7 +13,7 @@ from aezoo.ranking.entries import Entry, grouped
 from aezoo.ranking.statistics import Estimate
 
 MOST_NAMES = 20
-_RATE_TICKS = (0.01, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
+_RATE_TICKS = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
 
 
 def against_time(board: Board) -> Panel | None:
@@ -121,8 +121,9 @@ def _score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
     """Stretch the top of a rate's scale when the best would otherwise sit on one line."""
     lows, highs = _bounds(estimates)
     low, high = lows.min(), highs.max()
-    is_rate = all(one.influence and one.influence.limits == (0, 1) for one in estimates)
-    if is_rate and low > 0 and high < 1 and (1 - low) > 8 * (1 - high):
+    is_rate = all(one.is_rate for one in estimates)
+    errors = [1 - one.mean for one in estimates]
+    if is_rate and low > 0 and 4 * (1 - high) > min(errors) and max(errors) > 4 * min(errors):
         axes.set_yscale("logit")
         ticks = [tick for tick in _RATE_TICKS if low <= tick <= high]
         axes.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
