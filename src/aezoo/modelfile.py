@@ -111,6 +111,10 @@ def load(path: Path, plugins: Plugins) -> Fitted:
         slots = {*manifest.encoders, manifest.decoder, manifest.classifier} - {None}
         if slots != stages.keys():
             raise ValueError("its stages are not those of its combination")
+        if manifest.classifier and stages[manifest.classifier].spec.classes != len(
+            manifest.classes
+        ):
+            raise ValueError("its labels are not those of its classifier")
         preparation = preparation_from_json(manifest.preparation)
         calibrating = under_prefix(_CALIBRATION, weights)
         calibration = Calibration(**calibrating) if calibrating else None

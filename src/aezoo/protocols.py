@@ -143,6 +143,8 @@ class Recipe(Protocol):
             or if a recipe among the settings uses labels.
         supervised: False where the labels only pick a setting, and nothing is fitted to them.
         needs_validation: Asks for validation rows.
+        reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
+            `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
         keeps_training_rows: Lets users know that the model holds their data.
     """
 

@@ -31,6 +31,7 @@ class Mirror(aezoo.Training):
     """
 
     model: ClassVar = MirrorDecoder
+    reads_in_batches: ClassVar = True
 
     sizes: aezoo.Widths = (64, 128)
 

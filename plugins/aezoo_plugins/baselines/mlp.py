@@ -38,6 +38,7 @@ class Mlp(aezoo.Training):
     """
 
     model: ClassVar = Perceptron
+    reads_in_batches: ClassVar = True
 
     sizes: aezoo.Widths = (512,)
     dropout: aezoo.Fraction = 0.2

@@ -38,6 +38,7 @@ class Softmax(aezoo.Training):
     """
 
     model: ClassVar = SoftmaxHead
+    reads_in_batches: ClassVar = True
 
     label_smoothing: aezoo.Fraction = 0.0
 

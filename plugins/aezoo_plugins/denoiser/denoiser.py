@@ -43,6 +43,7 @@ class Denoiser(aezoo.Training):
     """
 
     model: ClassVar = DenoisingAutoencoder
+    reads_in_batches: ClassVar = True
 
     base: aezoo.Recipe = aezoo.model_named("autoencoder")
     decoder: aezoo.Recipe = aezoo.model_named("mirror")

@@ -50,6 +50,7 @@ class Layer:
     """It knows nothing of the layers above, so stacks that begin alike share their fits."""
 
     model: ClassVar = GreedyLayer
+    reads_in_batches: ClassVar = True
 
     width: int
     classifier_weight: float

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from typing import ClassVar
 
 import jax
 from flax import nnx
@@ -76,6 +77,8 @@ class GreedyStack(aezoo.Training):
         pretrain: Without it the layers stay random, for fine-tuning from scratch.
         dropout: Between the layers, in fine-tuning only.
     """
+
+    reads_in_batches: ClassVar = True
 
     sizes: aezoo.Widths = (128, 64, 32)
     classifier_weight: aezoo.NonNegative = 1.0

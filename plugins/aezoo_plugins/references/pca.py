@@ -34,6 +34,7 @@ class Pca:
     """
 
     model: ClassVar = Projection
+    reads_in_batches: ClassVar = True
 
     components: aezoo.Count = 32
 

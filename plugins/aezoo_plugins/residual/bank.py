@@ -1,6 +1,6 @@
 """One autoencoder a class. The class that reconstructs a sample best wins."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -25,10 +25,13 @@ class ClassModel(nnx.Module):
         self.centre, self.radius = nnx.Variable(centre), nnx.Variable(radius)
 
     @classmethod
-    def around(cls, member: Any, rows: np.ndarray) -> "ClassModel":
-        centre = rows.mean(axis=0)
-        offsets = (rows - centre).reshape(len(rows), -1)
-        return cls(member, centre, np.sqrt(np.einsum("ij,ij->i", offsets, offsets).max()))
+    def around(cls, member: Any, rows: Any) -> "ClassModel":
+        def blocks() -> Iterator[np.ndarray]:
+            return (np.asarray(rows[start : start + 1024]) for start in range(0, len(rows), 1024))
+
+        centre = (sum(block.sum(axis=0, dtype=float) for block in blocks()) / len(rows)).astype("f")
+        offsets = ((block - centre).reshape(len(block), -1) for block in blocks())
+        return cls(member, centre, max(np.linalg.norm(each, axis=1).max() for each in offsets))
 
     def reconstruct(self, x: Array) -> Array:
         return self.member.decode(self.member.encode(x))
@@ -75,6 +78,7 @@ class ResidualBank:
     """
 
     model: ClassVar = Bank
+    reads_in_batches: ClassVar = True
 
     member: aezoo.Recipe = aezoo.model_named("subspace")
     residual: Literal["plain", "relative"] = "plain"

@@ -35,6 +35,7 @@ class Subspace:
     """
 
     model: ClassVar = AffineSubspace
+    reads_in_batches: ClassVar = True
 
     rank: aezoo.Count | None = None
 

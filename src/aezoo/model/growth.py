@@ -11,7 +11,7 @@ from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted, Stage, StageCache
 from aezoo.pipeline.classwise import cross_fitted, grows, refit, supervised, with_model
 from aezoo.pipeline.context import Fitter
-from aezoo.pipeline.fitting import class_indices
+from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.protocols import Batch
 

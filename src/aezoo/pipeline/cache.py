@@ -41,15 +41,27 @@ class StageCache:
     """The keys that were really fitted here, and not fetched."""
     _memory: dict[str, Fit] = field(default_factory=dict)
 
-    def fetch_or_fit(self, key: str, fit: Callable[[Path | None], Fit]) -> Fit:
-        """`fit` is given the folder in which to keep checkpoints."""
+    def fetch_or_fit(
+        self, key: str, fit: Callable[[Path | None], Fit], waiting: Callable[[], None] | None = None
+    ) -> Fit:
+        """`fit` is given the folder in which to keep checkpoints.
+
+        `waiting` is called while somebody else is fitting the same stage.
+        """
+
+        def still_waiting() -> None:
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+            if waiting:
+                waiting()
+
         if self.store is None:
             if key not in self._memory:
                 self._memory[key] = fit(None)
                 self.fitted.add(key)
             return self._memory[key]
         folder, checkpoints = self.store.stage(key), self.store.checkpoints(key)
-        with self.store.locked(key, self.stop):
+        with self.store.locked(key, still_waiting):
             if self.force and key not in self.fitted:
                 discard(checkpoints)
             elif snapshot := read_snapshot(folder):

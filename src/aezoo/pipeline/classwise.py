@@ -47,7 +47,7 @@ def refit(stage: Stage, data: Batch, classes: tuple[str, ...], fitter: Fitter) -
     spec = replace(stage.spec, classes=len(classes))
 
     def fit(ctx: FitContext) -> Weights:
-        return weights_of(recipe.refit(stage.model, data, ctx))
+        return weights_of(recipe.refit(stage.model, ctx.rows_for(recipe, data), ctx))
 
     inputs = ("refit", recipe_digest(recipe), asdict(spec), stage.weights)
     # Members that stop early need something to watch, and every row here is needed for fitting.

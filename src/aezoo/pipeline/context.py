@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,11 @@ from aezoo.progress import bar
 from aezoo.protocols import Batch, Module, Recipe, Spec
 from aezoo.registry.sources import digest
 from aezoo.settings import uses_labels
+from aezoo.training import lockstep
+from aezoo.training.inference import full_precision
+from aezoo.training.lockstep import Lockstep
 from aezoo.training.loop import Loop
+from aezoo.training.pixels import as_floats, stored
 from aezoo.training.weights import Weights, rebuild, weights_of
 
 
@@ -31,6 +36,10 @@ class Fitter:
     cache: StageCache
     seed: int
     classes: tuple[str, ...] = ()
+    concurrency: int = 1
+    """How many fits share the clock with this one."""
+    place: tuple[Lockstep, int] | None = None
+    """Its place among members that train as one computation."""
 
     def fit(
         self,
@@ -39,7 +48,6 @@ class Fitter:
         spec: Spec,
         data: Batch,
         validation: Batch | None,
-        concurrency: int = 1,
     ) -> tuple[Spec, Fit]:
         """Fit `recipe` or fetch its fit. Also returns the spec as the recipe saw it."""
         if not uses_labels(recipe):
@@ -50,7 +58,7 @@ class Fitter:
             raise AezooError(f"{name} needs labels, and was given none.")
 
         def fit(ctx: FitContext) -> Weights:
-            model = recipe.fit(data, ctx)
+            model = recipe.fit(ctx.rows_for(recipe, data), ctx)
             if not isinstance(model, recipe.model):
                 raise AezooError(
                     f"{name}: `fit` must return a {recipe.model.__name__}, "
@@ -61,7 +69,7 @@ class Fitter:
             return weights
 
         inputs = (recipe_digest(recipe), asdict(spec))
-        return spec, self.cached(name, inputs, spec, data, validation, fit, concurrency)
+        return spec, self.cached(name, inputs, spec, data, validation, fit)
 
     def cached(
         self,
@@ -71,7 +79,6 @@ class Fitter:
         data: Batch,
         validation: Batch | None,
         fit: Callable[["FitContext"], Weights],
-        concurrency: int = 1,
     ) -> Fit:
         """Run `fit` unless it has been run on the same `inputs`, rows and seed."""
         key = stage_key(inputs, _batch_digest(data), _batch_digest(validation), self.seed)
@@ -79,13 +86,15 @@ class Fitter:
         def timed(checkpoints: Path | None) -> Fit:
             started = time.perf_counter()
             ctx = FitContext(spec, nnx.Rngs(self.seed), validation, self, name, checkpoints)
-            weights = fit(ctx)
+            with full_precision():
+                weights = fit(ctx)
             if any(np.isnan(array).any() for array in weights.values()):
                 raise Diverged(f"{name} diverged: some of its fitted values are NaN.")
-            own = (time.perf_counter() - started + ctx.correction) / concurrency
+            own = (time.perf_counter() - started + ctx.correction) / self.concurrency
             return Fit(weights, ctx.seconds | {key: max(own, 0.0)}, ctx.curves)
 
-        return self.cache.fetch_or_fit(key, timed)
+        waiting = self.place and partial(self.place[0].leave, self.place[1])
+        return self.cache.fetch_or_fit(key, timed, waiting)
 
 
 @dataclass
@@ -104,6 +113,13 @@ class FitContext:
     """Seconds to add to this fit's own clock: less inner fits, plus work done before resuming."""
     _trainings: int = 0
     _fits: int = 0
+
+    def rows_for(self, recipe: Recipe, data: Batch) -> Batch:
+        """Pictures stay as bytes only for a recipe that has said that it can take them so."""
+        if getattr(recipe, "reads_in_batches", False):
+            return data
+        self.validation = self.validation and as_floats(self.validation)
+        return as_floats(data)
 
     def train(
         self,
@@ -124,6 +140,8 @@ class FitContext:
             self.checkpoints and self.checkpoints / str(self._trainings),
             self.fitter.cache.stop,
         )
+        if place := self.fitter.place:
+            loop = replace(loop, run_epoch=partial(place[0].train_epoch, place[1]))
         with self._uncounted():
             history = loop.train(
                 model,
@@ -168,34 +186,23 @@ class FitContext:
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
         classes = range(self.spec.classes)
-        # One model's products are too small to occupy many cores, so the models share them out.
-        workers = min(len(classes), usable_cores())
         rows, held_out = _rows_by_class(data, classes), _rows_by_class(self.validation, classes)
 
-        def fit_one(index: int) -> tuple[Spec, Fit]:
+        def fit_one(index: int, fitter: Fitter) -> tuple[Spec, Fit]:
             own = data.take(rows[index])._replace(y=None)
             validation = None
             if self.validation is not None:
                 # A class too rare to spare a row can only be watched on its training rows.
                 validation = self.validation.take(held_out[index]) if len(held_out[index]) else own
-            label = self.fitter.classes[index] if self.fitter.classes else index
-            result = self.fitter.fit(
-                f"{self.name}/{label}", recipe, self.spec, own, validation, workers
-            )
+            label = fitter.classes[index] if fitter.classes else index
+            result = fitter.fit(f"{self.name}/{label}", recipe, self.spec, own, validation)
             advance()
             return result
 
         known = set(self.fitter.cache.fitted)
-        with bar(self.name, len(classes)) as advance, ThreadPoolExecutor(workers) as pool:
+        with bar(self.name, len(classes)) as advance:
             largest_first = sorted(classes, key=lambda index: -len(rows[index]))
-            jobs = {index: pool.submit(fit_one, index) for index in largest_first}
-            try:
-                results = {index: job.result() for index, job in jobs.items()}
-            except BaseException as error:
-                if not isinstance(error, Exception):
-                    self.fitter.cache.stop.set()
-                pool.shutdown(cancel_futures=True)
-                raise
+            results = _side_by_side(fit_one, largest_first, self.fitter)
         fresh = self.fitter.cache.fitted - known
         for index in classes:
             fit = results[index][1]
@@ -212,6 +219,40 @@ class FitContext:
         started = time.perf_counter()
         yield
         self.correction -= time.perf_counter() - started
+
+
+def _side_by_side(
+    fit: Callable[[int, Fitter], tuple[Spec, Fit]], members: list[int], fitter: Fitter
+) -> dict[int, tuple[Spec, Fit]]:
+    """One member's products are too small to occupy a machine, so the members share it out."""
+    together = lockstep.wanted()
+    wave_size = lockstep.MOST_MEMBERS if together else len(members)
+    results = {}
+
+    def in_thread(member: int, workers: int, step: Lockstep | None) -> tuple[Spec, Fit]:
+        try:
+            place = None if step is None else (step, member)
+            return fit(member, replace(fitter, concurrency=workers, place=place))
+        finally:
+            if step:
+                step.leave(member)
+
+    for start in range(0, len(members), wave_size):
+        wave = members[start : start + wave_size]
+        workers = len(wave) if together else min(len(wave), usable_cores())
+        step = Lockstep(wave) if together else None
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                jobs = {member: pool.submit(in_thread, member, workers, step) for member in wave}
+                results |= {member: job.result() for member, job in jobs.items()}
+            except BaseException as error:
+                if not isinstance(error, Exception):
+                    fitter.cache.stop.set()
+                pool.shutdown(wait=False, cancel_futures=True)
+                if step:
+                    step.leave(*wave)
+                raise
+    return results
 
 
 def restore(recipe: Recipe, spec: Spec, weights: Weights) -> Any:
@@ -231,7 +272,7 @@ def _rows_by_class(data: Batch | None, classes: range) -> list[np.ndarray]:
 
 
 def _batch_digest(data: Batch | None) -> str | None:
-    return data and digest(data.x, data.y, None if data.target is data.x else data.target)
+    return data and digest(stored(data.x), data.y, data.target is data.x or stored(data.target))
 
 
 def _refuse_unsaved_changes(name: str, fitted: nnx.Module, restored: nnx.Module) -> None:

@@ -7,9 +7,6 @@ import numpy as np
 
 from aezoo.data import (
     Preparation,
-    Samples,
-    learn_preparation,
-    sorted_classes,
     stratified_split,
 )
 from aezoo.errors import AezooError, Diverged, Unsuitable
@@ -19,6 +16,7 @@ from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_cross_fit, cross_fitted, held_out, scores_novelty
 from aezoo.pipeline.context import Fitter
 from aezoo.pipeline.fine_tuning import fine_tune
+from aezoo.pipeline.prepared import Prepared
 from aezoo.protocols import Batch, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
@@ -42,29 +40,6 @@ class Fitted:
     """By the key of each stage that it rests on."""
     curves: tuple[Curve, ...] = ()
     calibration: Calibration | None = None
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """Training rows as arrays, which any number of combinations can share."""
-
-    preparation: Preparation
-    classes: tuple[str, ...]
-    data: Batch
-
-    @classmethod
-    def of(cls, train: Samples) -> "Prepared":
-        preparation = learn_preparation(train)
-        x = preparation.transform(train)
-        if train.labels is None:
-            return cls(preparation, (), Batch(x, None, x))
-        classes = tuple(sorted_classes(train.labels))
-        return cls(preparation, classes, Batch(x, class_indices(train.labels, classes), x))
-
-
-def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
-    position = {label: index for index, label in enumerate(classes)}
-    return np.fromiter((position[label] for label in labels), np.int32, len(labels))
 
 
 def check_seed(seed: int) -> int:

@@ -1,7 +1,6 @@
 """The folder that holds runs, fitted stages and checkpoints."""
 
 import json
-import threading
 import uuid
 import zipfile
 import zlib
@@ -58,15 +57,14 @@ class Store:
         return FileLock(self.root / "locks" / name)
 
     @contextmanager
-    def locked(self, name: str, stop: threading.Event | None = None) -> Iterator[None]:
+    def locked(self, name: str, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Hold a lock, waiting for any other process that is at the same work."""
         lock = self.lock(name)
         while True:
             with writing(self.root), suppress(TimeoutError):
                 lock.acquire(timeout=0.5)
                 break
-            if stop and stop.is_set():
-                raise KeyboardInterrupt
+            waiting()
         try:
             yield
         finally:

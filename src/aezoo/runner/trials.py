@@ -9,7 +9,7 @@ from aezoo.data import Samples, read_dataset, sorted_classes, stratified_split, 
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Prepared
-from aezoo.pipeline.fitting import class_indices
+from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.protocols import Batch
 from aezoo.registry.sources import digest

@@ -14,10 +14,30 @@ from aezoo.errors import AezooError
 from aezoo.protocols import Batch
 
 
+class Layout(NamedTuple):
+    """For each of x, y and target, which arrive flat: a row's shape, and whether it is in bytes.
+
+    A target of None stands for `x`, which is then neither stored nor gathered twice.
+    """
+
+    shapes: tuple[tuple[int, ...] | None, ...]
+    in_bytes: tuple[bool, ...]
+
+    def batch(self, arrays: Any, rows: Array) -> Batch:
+        def gathered(array: Array, shape: Any, in_bytes: bool) -> Array:
+            taken = array.at[rows].get(mode="promise_in_bounds")
+            return (taken / jnp.float32(255) if in_bytes else taken).reshape(len(rows), *shape)
+
+        fields = zip(arrays, self.shapes, self.in_bytes, strict=True)
+        x, y, target = (None if field[0] is None else gathered(*field) for field in fields)
+        return Batch(x, y, x if target is None else target)
+
+
 class Program(NamedTuple):
     """All that the compiled code depends on, apart from shapes. Equal programs compile once."""
 
     graph: Any
+    layout: Layout
     optimizer: optax.GradientTransformation
     schedule: Callable[[Array], Array] | None
 
@@ -30,25 +50,24 @@ class State(NamedTuple):
 
 
 class Order(NamedTuple):
-    """One epoch's batches. Sizes are data and not shapes, so that they cause no recompiling."""
+    """A run of batches. Sizes are data and not shapes, so that they cause no recompiling."""
 
     rows: Any
     """(at least `steps`, batch size) indices. Those past the first `count` have no weight."""
     count: Any
+    full: Any
+    """The rows in a full batch. A last batch of fewer counts for no more than its share."""
     steps: Any
     first_step: Any
     total_steps: Any
 
 
-def _batch(data: Batch, rows: Array) -> Batch:
-    """A target of None stands for `x`, which is then neither stored nor gathered twice."""
-    x, y, target = jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), data)
-    return Batch(x, y, x if target is None else target)
-
-
-def _summed_loss(model: Any, data: Batch, order: Order, step: Array, key: Array) -> Array:
+def _summed_loss(
+    model: Any, layout: Layout, arrays: Any, order: Order, step: Array, key: Array
+) -> Array:
     size = order.rows.shape[1]
-    losses = model.loss(_batch(data, order.rows[step]), nnx.Rngs(key))
+    rngs = nnx.Rngs(jax.random.fold_in(key, order.first_step + step))
+    losses = model.loss(layout.batch(arrays, order.rows[step]), rngs)
     if losses.shape != (size,):
         raise AezooError(
             f"{type(model).__name__}.loss must return one value a row, of shape ({size},), "
@@ -59,21 +78,17 @@ def _summed_loss(model: Any, data: Batch, order: Order, step: Array, key: Array)
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def train_epoch(
-    program: Program, state: State, data: Batch, order: Order, key: Array
+    program: Program, state: State, arrays: Any, order: Order, key: Array
 ) -> tuple[State, Array, Array]:
-    """The state after the epoch, the epoch's mean loss, and its first batch's mean loss."""
-    size = order.rows.shape[1]
+    """The state after the batches, the sum of their rows' losses, and the first one's mean loss."""
 
     def step(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, total, first = carry
-        rows = jnp.minimum(size, order.count - index * size)
 
         def objective(params: Any) -> tuple[Array, Any]:
             model = nnx.merge(program.graph, params, state.rest, copy=True)
-            step_key = jax.random.fold_in(key, order.first_step + index)
-            summed = _summed_loss(model, data, order, index, step_key)
-            # A last batch of a few rows counts for no more than its share.
-            return summed / jnp.minimum(size, order.count), nnx.split(model, nnx.Param, ...)[2]
+            summed = _summed_loss(model, program.layout, arrays, order, index, key)
+            return summed / order.full, nnx.split(model, nnx.Param, ...)[2]
 
         (loss, rest), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
         updates, optimizer = program.optimizer.update(gradients, state.optimizer, state.params)
@@ -81,17 +96,15 @@ def train_epoch(
             factor = program.schedule((order.first_step + index + 0.5) / order.total_steps)
             updates = jax.tree.map(lambda update: update * factor, updates)
         state = State(optax.apply_updates(state.params, updates), rest, optimizer)
-        summed = loss * jnp.minimum(size, order.count)
-        return state, total + summed, jnp.where(index == 0, summed / rows, first)
+        return state, total + loss * order.full, jnp.where(index == 0, loss, first)
 
-    state, total, first = jax.lax.fori_loop(0, order.steps, step, (state, 0.0, 0.0))
-    return state, total / order.count, first
+    return jax.lax.fori_loop(0, order.steps, step, (state, 0.0, 0.0))
 
 
 @partial(jax.jit, static_argnums=0)
-def mean_loss(graph: Any, state: State, data: Batch, order: Order, key: Array) -> Array:
+def total_loss(program: Program, state: State, arrays: Any, order: Order, key: Array) -> Array:
     def add(index: Array, total: Array) -> Array:
-        model = nnx.merge(graph, state.params, state.rest, copy=True)
-        return total + _summed_loss(model, data, order, index, jax.random.fold_in(key, index))
+        model = nnx.merge(program.graph, state.params, state.rest, copy=True)
+        return total + _summed_loss(model, program.layout, arrays, order, index, key)
 
-    return jax.lax.fori_loop(0, order.steps, add, 0.0) / order.count
+    return jax.lax.fori_loop(0, order.steps, add, 0.0)

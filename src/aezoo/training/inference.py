@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,8 @@ def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
     result = None
     for start in range(0, len(x), rows):
         part = np.asarray(x[start : start + rows])
-        output = np.asarray(call(pad_rows(part, rows)))
+        with full_precision():
+            output = np.asarray(call(pad_rows(part, rows)))
         if result is None:
             result = np.empty((len(x), *output.shape[1:]), output.dtype)
         result[start : start + rows] = output[: len(part)]
@@ -46,6 +48,12 @@ def encoded(model: Encoder, data: Batch) -> Batch:
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _call(graph: Any, structure: Any, function: Any, leaves: list[Any], x: Any) -> Any:
     return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
+
+
+def full_precision() -> AbstractContextManager[Any]:
+    """A GPU rounds the inputs of float32 products to ten bits unless it is told not to."""
+    on_cpu = jax.default_backend() == "cpu"
+    return nullcontext() if on_cpu else jax.default_matmul_precision("highest")
 
 
 def power_of_two(at_least: int) -> int:

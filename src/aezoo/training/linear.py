@@ -1,5 +1,6 @@
 """Principal axes, for the fits that have a closed form."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -18,13 +19,17 @@ def principal_axes(x: Any, rank: int) -> tuple[Array, Array, Array]:
 
     Where the rows span fewer than `rank` dimensions, the remaining axes are zero.
     """
-    x = np.asarray(x).reshape(len(x), -1)
-    count, features = x.shape
-    mean = x.mean(axis=0, dtype=np.float64).astype(np.float32)
+    count, features = len(x), math.prod(x.shape[1:])
+
+    def block(start: int, rows: int) -> np.ndarray:
+        return np.asarray(x[start : start + rows]).reshape(-1, features)
+
+    sums = [block(start, _BLOCK).sum(axis=0, dtype=float) for start in range(0, count, _BLOCK)]
+    mean = (np.sum(sums, axis=0) / count).astype(np.float32)
 
     def centred(start: int, rows: int) -> np.ndarray:
         """Rows of zeros add nothing to a scatter, and let all sizes share a compilation."""
-        part = x[start : start + rows] - mean
+        part = block(start, rows) - mean
         return np.pad(part, ((0, rows - len(part)), (0, 0)))
 
     if (padded := power_of_two(max(count, rank + 1))) < features:

@@ -19,14 +19,13 @@ from aezoo.errors import AezooError, Diverged
 from aezoo.files import discard
 from aezoo.progress import bar, log
 from aezoo.protocols import Batch, Trainable
-from aezoo.training.epoch import Order, Program, State, mean_loss, train_epoch
-from aezoo.training.inference import pad_rows, power_of_two
+from aezoo.training.epoch import Program, State, total_loss, train_epoch
+from aezoo.training.feeding import Feed
 from aezoo.training.snapshots import read_snapshot, write_snapshot
 from aezoo.training.weights import to_device, to_host
 
 _BLOW_UP = 1000
 """A loss this many times the first batch's has diverged, though it may still be finite."""
-_MOST_PADDED_BYTES = 2**26
 
 
 @dataclass
@@ -46,6 +45,7 @@ class Loop:
     validation: Batch | None = None
     checkpoints: Path | None = None
     stop: threading.Event = field(default_factory=threading.Event)
+    run_epoch: Callable[..., Any] = field(default_factory=lambda: train_epoch)
 
     def train(
         self,
@@ -64,17 +64,17 @@ class Loop:
         if patience is not None and self.validation is None:
             raise AezooError("patience needs validation rows: set the combination's `validation`.")
         started = time.perf_counter()
+        rows = Feed(data, batch_size)
+        held_out = self.validation and Feed(self.validation, batch_size)
         model.train()
         graph, params, rest = nnx.split(model, nnx.Param, ...)
         model.eval()
-        evaluating = nnx.graphdef(model)
-        program = Program(graph, optimizer, schedule)
+        program = Program(graph, rows.layout, optimizer, schedule)
+        judging = held_out and Program(nnx.graphdef(model), held_out.layout, optimizer, None)
         # The epoch overwrites its state's buffers, which other models may share until copied.
-        state = _copy(State(params, rest, _initial(optimizer, params)))
+        state = _copy(State(params, rest, jax.jit(optimizer.init)(params)))
         history, state, best = self._resume(state, _copy(state) if patience else None)
         started -= history.seconds
-        rows = _Rows(data, batch_size)
-        held_out = None if self.validation is None else _Rows(self.validation, batch_size)
         key = jax.random.key(np.random.SeedSequence(self.seed).generate_state(1)[0])
         interval, saved = float(os.environ.get("AEZOO_CHECKPOINT_SECONDS", 10)), time.perf_counter()
 
@@ -83,14 +83,16 @@ class Loop:
             while (epoch := len(history.loss)) < epochs and not _exhausted(history, patience):
                 if self.stop.is_set():
                     raise KeyboardInterrupt
-                order = rows.order(np.random.default_rng((*self.seed, epoch)), epoch, epochs)
-                state, loss, first = train_epoch(program, state, rows.data, order, key)
-                history.first_loss = history.first_loss if epoch else float(first)
-                history.loss.append(self._sane(float(loss), history))
+                total, shuffler = 0.0, np.random.default_rng((*self.seed, epoch))
+                for arrays, order in rows.epoch(shuffler, epoch, epochs):
+                    state, loss, first = self.run_epoch(program, state, arrays, order, key)
+                    history.first_loss = history.first_loss if order.first_step else float(first)
+                    total += float(loss)
+                history.loss.append(self._sane(total / rows.count, history))
                 if held_out:
-                    order = held_out.order(np.random.default_rng(0), 0, 1)
-                    loss = mean_loss(evaluating, state, held_out.data, order, key)
-                    history.validation_loss.append(self._sane(float(loss), None))
+                    parts = held_out.epoch(np.random.default_rng(0), 0, 1)
+                    total = sum(float(total_loss(judging, state, *part, key)) for part in parts)
+                    history.validation_loss.append(self._sane(total / held_out.count, None))
                     if patience and np.argmin(history.validation_loss) == epoch:
                         best = _copy(state)
                 history.seconds = time.perf_counter() - started
@@ -137,34 +139,9 @@ class Loop:
         return sorted(folders, key=lambda folder: -int(folder.name))
 
 
-class _Rows:
-    """Training data on the device. Small data is padded, so that like sizes compile once."""
-
-    def __init__(self, data: Batch, batch_size: int) -> None:
-        self.count = len(data.x)
-        padded = power_of_two(self.count)
-        data = data._replace(target=None) if data.target is data.x else data
-        row_bytes = sum(array.nbytes for array in jax.tree.leaves(data)) / self.count
-        self.capacity = padded if padded * row_bytes <= _MOST_PADDED_BYTES else self.count
-        self.size = min(batch_size, self.capacity)
-        self.data = jax.device_put(
-            jax.tree.map(lambda array: pad_rows(np.asarray(array), self.capacity), data)
-        )
-
-    def order(self, rng: np.random.Generator, epoch: int, epochs: int) -> Order:
-        steps = math.ceil(self.count / self.size)
-        shape = (math.ceil(self.capacity / self.size), self.size)
-        rows = np.resize(rng.permutation(self.count).astype(np.int32), shape)
-        return Order(rows, self.count, steps, epoch * steps, float(epochs * steps))
-
-
 def _exhausted(history: History, patience: int | None) -> bool:
     losses = history.validation_loss
     return bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
-
-
-def _initial(optimizer: optax.GradientTransformation, params: Any) -> Any:
-    return jax.jit(optimizer.init)(params)
 
 
 def _copy(tree: Any) -> Any:

@@ -12,7 +12,7 @@ from jax import Array
 from aezoo.protocols import Batch, Context, Module
 from aezoo.settings import Count, Fraction, NonNegative, Positive
 
-_USUAL_EPOCHS, _LEAST_STEPS = 20, 1500
+_LEAST_STEPS = 1500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,8 @@ class Training:
     """An optimiser and its schedule. A recipe may inherit these settings, and call `train`.
 
     Attributes:
-        epochs: Passes over the rows. Unset, it is 20, or enough for 1,500 steps on small data.
+        epochs: Passes over the rows. Unset, it is `usual_epochs`, or more on small data.
+        usual_epochs: The passes when `epochs` is unset, raised if need be to make 1,500 steps.
         batch_size: Rows in a step.
         optimizer: Adam, Adadelta (rho 0.95), or SGD with momentum 0.9.
         learning_rate: The peak learning rate.
@@ -31,6 +32,7 @@ class Training:
     """
 
     epochs: Count | None = None
+    usual_epochs: Count = 20
     batch_size: Count = 128
     optimizer: Literal["adam", "adadelta", "sgd"] = "adam"
     learning_rate: Positive = 2e-3
@@ -45,11 +47,12 @@ class Training:
 
     def train(self, model: Module, data: Batch, ctx: Context) -> Module:
         steps_per_epoch = math.ceil(len(data.x) / self.batch_size)
+        enough = max(self.usual_epochs, math.ceil(_LEAST_STEPS / steps_per_epoch))
         return ctx.train(
             model,
             data,
             _optimizer(self.optimizer, self.learning_rate, self.weight_decay),
-            epochs=self.epochs or max(_USUAL_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)),
+            epochs=self.epochs or enough,
             batch_size=self.batch_size,
             schedule=_Schedule(self.schedule == "cosine", self.warmup),
             patience=self.patience,

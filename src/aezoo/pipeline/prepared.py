@@ -1,0 +1,73 @@
+"""Training rows as the arrays that models read."""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aezoo.data import Preparation, Samples, learn_preparation, sorted_classes
+from aezoo.files import writing
+from aezoo.protocols import Batch
+from aezoo.training.pixels import Pixels
+
+_CHUNK_VALUES = 2**21
+_MOST_BYTES_IN_MEMORY = 2**28
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Training rows as arrays, which any number of combinations can share."""
+
+    preparation: Preparation
+    classes: tuple[str, ...]
+    data: Batch
+
+    @classmethod
+    def of(cls, train: Samples) -> "Prepared":
+        preparation = learn_preparation(train)
+        x = _pictures(preparation, train) if preparation.bounded else preparation.transform(train)
+        if train.labels is None:
+            return cls(preparation, (), Batch(x, None, x))
+        classes = tuple(sorted_classes(train.labels))
+        return cls(preparation, classes, Batch(x, class_indices(train.labels, classes), x))
+
+
+def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    position = {label: index for index, label in enumerate(classes)}
+    return np.fromiter((position[label] for label in labels), np.int32, len(labels))
+
+
+def _pictures(preparation: Preparation, samples: Samples) -> Any:
+    """As bytes, for as long as bytes hold the pictures exactly."""
+    shape = (len(samples), *preparation.shape)
+    step = max(1, _CHUNK_VALUES // math.prod(preparation.shape))
+    kept = _allocate(shape, np.uint8)
+    for start in range(0, len(samples), step):
+        part = preparation.transform(
+            samples.take(np.arange(start, min(start + step, len(samples))))
+        )
+        if kept.dtype == np.uint8:
+            scaled = part * 255
+            levels = np.rint(scaled)
+            if np.abs(scaled - levels).max() < 1e-4:
+                part = levels
+            else:
+                earlier, kept = kept[:start], _allocate(shape, np.float32)
+                np.divide(earlier, np.float32(255), out=kept[:start])
+        kept[start : start + step] = part
+    return Pixels(kept) if kept.dtype == np.uint8 else kept
+
+
+def _allocate(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """A large array is a memory-mapped file with no name, which the system may page out."""
+    if math.prod(shape) * np.dtype(dtype).itemsize <= _MOST_BYTES_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file, writing(Path(tempfile.gettempdir())):
+        # Written out first, because a full disk would otherwise kill the process at some page.
+        row = bytes(math.prod(shape[1:]) * np.dtype(dtype).itemsize)
+        file.writelines(row for _ in range(shape[0]))
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

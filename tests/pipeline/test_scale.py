@@ -1,0 +1,71 @@
+"""The paths that large data and accelerators take give the answers of the plain path."""
+
+import numpy as np
+import pytest
+
+import aezoo
+from aezoo.data import read_dataset
+from aezoo.pipeline import Prepared, prepared
+from aezoo.training import epoch, lockstep
+
+SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
+
+
+def scores(data, **settings):
+    model = aezoo.fit(data, "residual-ae", settings=SMALL | settings)
+    return model.predict(data[0]).filter(like="score:").to_numpy()
+
+
+@pytest.fixture
+def uneven():
+    """Three classes that pad to 64 rows, and one far smaller."""
+    y = np.repeat(np.arange(4), [40, 50, 60, 1])
+    return np.random.default_rng(0).integers(0, 256, (len(y), 4, 4), dtype=np.uint8), y
+
+
+def test_members_batched_into_one_computation_learn_what_they_would_alone(uneven, monkeypatch):
+    alone = scores(uneven, **{"class-autoencoder.batch_size": 16})
+    together, sizes = lockstep._train_together, []
+    monkeypatch.setattr(
+        lockstep,
+        "_train_together",
+        lambda p, members: sizes.append(len(members)) or together(p, members),
+    )
+    monkeypatch.setenv("AEZOO_BATCH_CLASSES", "1")
+    np.testing.assert_allclose(
+        scores(uneven, **{"class-autoencoder.batch_size": 16}), alone, rtol=1e-4
+    )
+    assert sorted(sizes[:10]) == [1] * 5 + [3] * 5
+
+
+def test_a_batched_member_that_diverges_hangs_nobody(uneven, monkeypatch):
+    monkeypatch.setenv("AEZOO_BATCH_CLASSES", "1")
+    with pytest.raises(aezoo.Diverged):
+        scores(uneven, **{"class-autoencoder.learning_rate": 1e30})
+
+
+def test_classes_of_like_size_and_all_seeds_share_one_compilation(uneven):
+    data = uneven[0][:150], uneven[1][:150]
+    aezoo.run("residual-ae", data=data, settings=SMALL | {"class-autoencoder.sizes": [7, 3]})
+    compiled = epoch.train_epoch._cache_size()
+    aezoo.run(
+        "residual-ae", data=data, settings=SMALL | {"class-autoencoder.sizes": [7, 3]}, seed=1
+    )
+    assert epoch.train_epoch._cache_size() == compiled
+
+
+def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatch):
+    in_memory = scores(uneven)
+    monkeypatch.setattr(prepared, "_MOST_BYTES_IN_MEMORY", 100)
+    monkeypatch.setenv("AEZOO_DEVICE_BYTES", "100")
+    x = Prepared.of(read_dataset(uneven).train).data.x
+    assert isinstance(x.raw.base, np.memmap)
+    np.testing.assert_array_equal(x.raw[..., 0], uneven[0], strict=True)
+    np.testing.assert_allclose(scores(uneven), in_memory, rtol=1e-5)
+
+
+def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, monkeypatch):
+    monkeypatch.setattr(prepared, "_CHUNK_VALUES", 160)
+    x = uneven[0] / np.float32(255)
+    x[99, 0, 0] = 0.123
+    np.testing.assert_allclose(Prepared.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)

@@ -1,0 +1,43 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from aezoo import ZooClassifier, ZooTransformer
+
+
+@parametrize_with_checks([ZooClassifier(), ZooTransformer(settings={"autoencoder.epochs": 2})])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture
+def table(blobs):
+    x, y = blobs
+    frame = pd.DataFrame(x, columns=list("abcdef")).assign(
+        label=np.array(["north", "south"])[y % 2]
+    )
+    frame.loc[3, "a"] = np.nan
+    return frame, np.array([10, 9, 100])[y]
+
+
+def test_a_classifier_takes_text_columns_and_matches_them_by_name(table):
+    frame, y = table
+    classifier = ZooClassifier().fit(frame, y)
+    assert classifier.classes_.tolist() == [9, 10, 100]
+    assert "label=north" in classifier.model_.fitted.preparation.feature_names
+    np.testing.assert_array_equal(classifier.predict(frame.iloc[:, ::-1]), y)
+    np.testing.assert_array_equal(classifier.classes_[classifier.predict_proba(frame).argmax(1)], y)
+
+
+def test_both_work_in_pipelines_searches_and_cross_validation(table):
+    frame, y = table
+    pipeline = make_pipeline(ZooTransformer("pca"), LogisticRegression())
+    grid = {"zootransformer__settings": [{"pca.components": width} for width in (1, 4)]}
+    search = GridSearchCV(pipeline, grid, cv=3).fit(frame, y)
+    assert search.best_estimator_[0].transform(frame).shape[1] in (1, 4)
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    assert cross_val_score(ZooClassifier("residual-svd"), frame, y, cv=3).min() > 0.9

@@ -1,0 +1,122 @@
+import shutil
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from aezoo import AezooError, Batch, Diverged
+from aezoo.training.loop import Loop
+from aezoo.training.weights import weights_of
+
+SGD, ADAM = optax.sgd(0.25), optax.adam(0.05)
+
+
+class Mean(nnx.Module):
+    def __init__(self):
+        self.value = nnx.Param(jnp.zeros(()))
+
+    def loss(self, batch, rngs):
+        return (batch.x[:, 0] - self.value[...]) ** 2
+
+
+class Noisy(nnx.Module):
+    """Every kind of state that a checkpoint must hold."""
+
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.norm, self.drop = nnx.BatchNorm(1, rngs=rngs), nnx.Dropout(0.3, rngs=rngs)
+        self.linear = nnx.Linear(1, 1, rngs=rngs)
+
+    def loss(self, batch, rngs):
+        x = batch.x + jax.random.normal(rngs.noise(), batch.x.shape)
+        return (self.linear(self.drop(self.norm(x))) - batch.target)[:, 0] ** 2
+
+
+def rows(*values):
+    x = np.array(values, np.float32)[:, None]
+    return Batch(x, None, x)
+
+
+def test_one_step_is_the_gradient_step_worked_by_hand():
+    model = Mean()
+    history = Loop("m", (0,)).train(model, rows(1, 2, 6), SGD, epochs=1, batch_size=100)
+    assert model.value[...] == pytest.approx(0.25 * 2 * 3)
+    assert history.loss == [pytest.approx((1 + 4 + 36) / 3)]
+
+
+@pytest.mark.parametrize("count", [1, 32, 33, 34, 63])
+def test_an_epoch_counts_every_row_once_whatever_the_last_batch_holds(count):
+    data = rows(*range(count))
+    history = Loop("m", (0,)).train(Mean(), data, optax.set_to_zero(), epochs=1, batch_size=32)
+    assert history.loss == [pytest.approx(np.mean(data.x**2))]
+
+
+def test_the_schedule_scales_the_step():
+    model = Mean()
+    Loop("m", (0,)).train(model, rows(4), SGD, epochs=1, batch_size=1, schedule=lambda t: t / 5)
+    assert model.value[...] == pytest.approx(0.25 * 8 * 0.5 / 5)
+
+
+@pytest.mark.parametrize("rate", [3.0, 1e30])
+def test_a_loss_that_blows_up_is_divergence_even_while_it_is_finite(rate):
+    with pytest.raises(Diverged, match="m diverged"):
+        Loop("m", (0,)).train(Mean(), rows(1, 2), optax.sgd(rate), epochs=6, batch_size=2)
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    # The value goes 4, 6, 7, 7.5, ... towards 8, and the validation row is at 6.
+    model = Mean()
+    history = Loop("m", (0,), rows(6)).train(
+        model, rows(8), SGD, epochs=50, batch_size=1, patience=2
+    )
+    assert model.value[...] == 6
+    assert history.validation_loss == [4, 0, 1, 2.25]
+
+
+def test_a_loss_that_is_not_by_row_is_named():
+    class Pooled(Mean):
+        def loss(self, batch, rngs):
+            return super().loss(batch, rngs).mean()
+
+    with pytest.raises(AezooError, match="one value a row"):
+        Loop("m", (0,)).train(Pooled(), rows(1, 2), SGD, epochs=1, batch_size=2)
+
+
+class StopAfter(threading.Event):
+    def __init__(self, epochs):
+        self.left = epochs
+
+    def is_set(self):
+        self.left -= 1
+        return self.left < 0
+
+
+def noisy_weights(loop):
+    model = Noisy()
+    history = loop.train(model, rows(*range(21)), ADAM, epochs=6, batch_size=8, patience=9)
+    return weights_of(model), history.loss
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path, monkeypatch, damaged):
+    monkeypatch.setenv("AEZOO_CHECKPOINT_SECONDS", "0")
+    same = ("m", (3,), rows(1, 5))
+    with pytest.raises(KeyboardInterrupt):
+        noisy_weights(Loop(*same, tmp_path / "c", StopAfter(4)))
+    assert [path.name for path in (tmp_path / "c").iterdir()] == ["4"]
+    if damaged:
+        shutil.rmtree(tmp_path / "c/4/weights/d")
+    resumed = noisy_weights(Loop(*same, tmp_path / "c", StopAfter(6 if damaged else 2)))
+    np.testing.assert_equal(resumed, noisy_weights(Loop(*same)))
+
+
+def test_training_in_chunks_is_training_on_the_device(monkeypatch):
+    resident = noisy_weights(Loop("m", (3,), rows(*range(19))))
+    monkeypatch.setenv("AEZOO_DEVICE_BYTES", "40")
+    chunked = noisy_weights(Loop("m", (3,), rows(*range(19))))
+    np.testing.assert_equal(chunked[0], resident[0])
+    np.testing.assert_allclose(chunked[1], resident[1], rtol=1e-6)

@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from scipy import stats
+from sklearn.decomposition import PCA
+
+import aezoo
+from aezoo.training.weights import load_weights, save_weights
+
+
+def test_cross_entropy_and_its_gradient_match_optax():
+    logits, target = jnp.array([-80.0, -1.0, 0.0, 2.0, 80.0]), jnp.array([0.0, 0.3, 1.0, 1.0, 0.2])
+    ours, theirs = aezoo.sigmoid_cross_entropy, optax.sigmoid_binary_cross_entropy
+    np.testing.assert_allclose(ours(logits, target), theirs(logits, target), atol=1e-6)
+    gradients = [
+        jax.grad(lambda *a, f=f: f(*a).sum(), (0, 1))(logits, target) for f in (ours, theirs)
+    ]
+    np.testing.assert_allclose(*gradients, atol=1e-6)
+
+
+def test_fast_noise_is_normal_and_unrelated_between_keys_and_neighbours():
+    keys = [aezoo.fast_key(jax.random.key(seed)) for seed in (0, 1)]
+    keys += [*jax.random.split(keys[0]), jax.random.fold_in(keys[0], 1)]
+    draws = np.array([jax.random.normal(key, (100_000,)) for key in keys])
+    assert min(stats.kstest(row, "norm").pvalue for row in draws) > 0.001
+    correlations = np.corrcoef([*draws, np.roll(draws[0], 1), np.roll(draws[0], 784)])
+    assert np.abs(correlations - np.eye(7)).max() < 0.015
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    kept = np.asarray(aezoo.dropout(jnp.ones(100_000), 0.2, key=jax.random.key(0)))
+    assert np.mean(kept == 0) == pytest.approx(0.2, abs=0.005)
+    assert kept.max() == 1.25
+
+
+@pytest.mark.parametrize("shape", [(3000, 12), (9, 200)])
+def test_principal_axes_match_scikit_learn(shape):
+    x = np.random.default_rng(0).normal(size=shape) * np.geomspace(9, 0.1, shape[1]) + 5
+    mean, axes, variances = aezoo.principal_axes(x.astype(np.float32), 4)
+    expected = PCA(4).fit(x)
+    np.testing.assert_allclose(mean, expected.mean_, rtol=1e-5)
+    np.testing.assert_allclose(np.abs(expected.components_ @ axes), np.eye(4), atol=1e-3)
+    np.testing.assert_allclose(variances, expected.singular_values_**2 / len(x), rtol=1e-4)
+
+
+def test_axes_that_the_rows_do_not_span_are_zero():
+    _, axes, _ = aezoo.principal_axes(np.array([[0, 0, 1, 0], [2, 0, 1, 0]], np.float32), 3)
+    np.testing.assert_allclose(np.abs(axes), [[1, 0, 0], [0, 0, 0], [0, 0, 0], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("count", [1, 3, 1024, 2500])
+def test_apply_gives_every_row_in_order(count):
+    model = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
+    x = np.random.default_rng(0).normal(size=(count, 2)).astype(np.float32)
+    np.testing.assert_allclose(aezoo.apply(model.__call__, x), x @ model.kernel[...], atol=1e-5)
+
+
+def test_a_checkpoint_keeps_empty_scalar_and_integer_arrays(tmp_path):
+    weights = {
+        "a.0": np.zeros((4, 0), np.float32),
+        "b": np.array(3.5),
+        "c": np.arange(3, dtype="u1"),
+    }
+    save_weights(tmp_path / "w", weights)
+    loaded = load_weights(tmp_path / "w")
+    assert loaded.keys() == weights.keys()
+    for name, array in weights.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
