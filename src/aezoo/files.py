@@ -83,6 +83,15 @@ def _is_model_or_empty(path: Path) -> bool:
         return b"manifest.json" in handle.read(64)  # the name of a model file's first member
 
 
+def cache_folder() -> Path:
+    """Where aezoo keeps what it can always make again: downloads and compiled code."""
+    import platformdirs
+
+    return Path(
+        os.environ.get("AEZOO_CACHE_DIR") or platformdirs.user_cache_dir("aezoo")
+    ).expanduser()
+
+
 def discard(folder: Path) -> None:
     """Remove a folder, if it is there, so that nobody ever sees half of it under its name."""
     doomed = folder.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}")

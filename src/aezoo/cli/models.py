@@ -1,12 +1,15 @@
 """The commands that make and use model files."""
 
+import os
+import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from aezoo.cli.options import LabelColumnOption, RegistryOption, SeedOption, SetOption
-from aezoo.files import check_destination
+from aezoo.files import cache_folder, check_destination
 from aezoo.progress import log
 
 if TYPE_CHECKING:
@@ -27,9 +30,20 @@ def _output(help: str) -> typer.models.OptionInfo:
     return option
 
 
+def _keep_compiled_code() -> None:
+    """Turn on JAX's cache, before JAX is imported. `run` does without, to time fits fairly."""
+    if "jax" not in sys.modules and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "compiled")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**26)
+        # A cache that cannot be used costs only time.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
 def _open(model: Path, registry: Path | None, output: Path | None, data: str = "") -> "Model":
     if output:
         check_destination(output, inputs=[model, data])
+    _keep_compiled_code()
     from aezoo.model import load
 
     return load(model, registry=registry)
@@ -54,6 +68,7 @@ def fit(
 ) -> None:
     """Fit one model and save it, with all that is needed to use it, as one file."""
     check_destination(output, inputs=[data], model=True)
+    _keep_compiled_code()
     import aezoo
     from aezoo.registry.overrides import parse_assignments
 

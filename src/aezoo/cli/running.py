@@ -46,6 +46,12 @@ def run(
         typer.Option(metavar="CLASS,...", help="Leave these out of the fit, to test rejection."),
     ] = "",
     assignments: SetOption = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Run the jobs in this many local processes.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Refit what is already stored.")] = False,
     store: StoreOption = STORE,
     registry: RegistryOption = None,
@@ -70,6 +76,8 @@ def run(
         train_size=train_size or (),
         unknown=[label.strip() for label in next(csv.reader([unknown]), [])],
         settings=parse_assignments(assignments or ()),
+        workers=workers,
+        scheduler=scheduler,
     )
     outcome = execute(request, Registry.load(registry), Store(store), force=force)
     log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, store)

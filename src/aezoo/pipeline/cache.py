@@ -60,18 +60,29 @@ class StageCache:
                 self._memory[key] = fit(None)
                 self.fitted.add(key)
             return self._memory[key]
-        folder, checkpoints = self.store.stage(key), self.store.checkpoints(key)
         with self.store.locked(key, still_waiting):
-            if self.force and key not in self.fitted:
-                discard(checkpoints)
-            elif snapshot := read_snapshot(folder):
-                return Fit(snapshot[0], **snapshot[1])
-            result = fit(checkpoints)
-            notes = {"seconds": result.seconds, "curves": result.curves}
-            write_snapshot(folder, result.weights, notes)
-            discard(checkpoints)
-            self.fitted.add(key)
+            if found := self.fetch(key):
+                return found
+            if self.force:
+                discard(self.store.checkpoints(key))
+            result = fit(self.store.checkpoints(key))
+            self.keep(key, result)
             return result
+
+    def fetch(self, key: str) -> Fit | None:
+        assert self.store
+        if self.force and key not in self.fitted:
+            return None
+        snapshot = read_snapshot(self.store.stage(key))
+        return snapshot and Fit(snapshot[0], **snapshot[1])
+
+    def keep(self, key: str, fit: Fit) -> None:
+        """The caller holds the key's lock."""
+        assert self.store
+        notes = {"seconds": fit.seconds, "curves": fit.curves}
+        write_snapshot(self.store.stage(key), fit.weights, notes)
+        discard(self.store.checkpoints(key))
+        self.fitted.add(key)
 
 
 def recipe_digest(recipe: Any) -> str:

@@ -246,7 +246,7 @@ def _side_by_side(
                 jobs = {member: pool.submit(in_thread, member, workers, step) for member in wave}
                 results |= {member: job.result() for member, job in jobs.items()}
             except BaseException as error:
-                if not isinstance(error, Exception):
+                if isinstance(error, KeyboardInterrupt):
                     fitter.cache.stop.set()
                 pool.shutdown(wait=False, cancel_futures=True)
                 if step:

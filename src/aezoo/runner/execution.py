@@ -1,31 +1,21 @@
-"""Carrying out jobs: each is fetched from the store, or else run and stored."""
+"""Carrying out a request: each job is fetched from the store, or else run and stored."""
 
-import platform
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache, partial
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
-
-from aezoo import modelfile
 from aezoo.datasets import locate
-from aezoo.errors import AezooError, Unsuitable, explain
-from aezoo.files import WriteError
-from aezoo.pipeline import Fitted, StageCache, combination_key, fit_combination
-from aezoo.pipeline.cache import library_versions
-from aezoo.pipeline.context import usable_cores
-from aezoo.progress import bar, log
+from aezoo.errors import AezooError
+from aezoo.pipeline import StageCache
+from aezoo.progress import bar
 from aezoo.records import DEFAULT_STORE, Record, Store
 from aezoo.registry import Registry
-from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.runner.ledger import Ledger
+from aezoo.runner.measuring import measure
 from aezoo.runner.planning import Job, Request, plan
-from aezoo.runner.trials import Benchmark
-
-_MEASURING = ("evaluation", "examples", "metrics", "trials")
+from aezoo.runner.trials import Benchmark, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +32,9 @@ class Outcome:
 
 def execute(request: Request, registry: Registry, store: Store, *, force: bool = False) -> Outcome:
     """Check the whole request and read its data; only then, train."""
+    on_cluster = bool(request.workers or request.scheduler)
+    if on_cluster and not find_spec("distributed"):
+        raise AezooError('workers need the extra "cluster": pip install ".[cluster]" in a clone.')
     work = []
     for source in plan(request, registry):
         located = locate(source.data, registry, request.label_column, typed=source.typed)
@@ -50,156 +43,28 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
         for limit in {job.train_limit for job in source.jobs}:
             benchmark.train_size(limit)
         work.append((benchmark, source.jobs))
-    worker = Worker(registry, store, StageCache(store, force))
-    records = []
-    with store.in_use(), bar("runs", sum(len(jobs) for _, jobs in work)) as advance:
+    combinations = [job.combination for _, jobs in work for job in jobs]
+    ledger, cache = Ledger(store, registry.plugins, force), StageCache(store, force)
+
+    def owed() -> Iterator[tuple[Job, list[Record], Trial]]:
         while work:  # popped, so that each dataset's arrays are freed in turn
             benchmark, jobs = work.pop(0)
             for job in jobs:
-                advance(0, note=job.title)
-                records += worker.run(job, benchmark)
+                if blanks := ledger.owed(job, benchmark):
+                    advance(0, note=job.title)
+                    yield job, blanks, benchmark.trial(job.train_limit, job.seed)
                 advance()
-    return Outcome(records, len(worker.cache.fitted))
 
+    with store.in_use(), bar("runs", len(combinations)) as advance:
+        if on_cluster:
+            from aezoo.runner.cluster import dispatch
 
-@dataclass(frozen=True)
-class Worker:
-    registry: Registry
-    store: Store
-    cache: StageCache
-
-    def run(self, job: Job, benchmark: Benchmark) -> list[Record]:
-        """One record for each of the job's noise levels."""
-        fit = cache(partial(self._fit, job, benchmark))
-        records, fresh = [], False
-        for noise in job.test_noise:
-            record = self._blank(job, benchmark, noise)
-            with self.store.locked(record.id):
-                stored = None if self.cache.force else self.store.intact(record.id)
-                if stored and stored.status == "finished":
-                    asked = {"requested_at": record.requested_at, "source": record.source}
-                    record = stored.model_copy(update=asked)
-                    self.store.update(record)
-                else:
-                    record, fresh = self._measure(record, fit(), benchmark, job), True
-            records.append(record)
-        _announce(job, records[0], fresh)
-        return records
-
-    def _fit(self, job: Job, benchmark: Benchmark) -> Fitted | Exception:
-        # A fault in the data is no fault of this job, and ends the whole run.
-        train = benchmark.trial(job.train_limit, job.seed).train
-        try:
-            return fit_combination(job.combination, train, job.seed, self.cache)
-        except WriteError:
-            raise
-        except Exception as error:
-            return error
-
-    def _measure(
-        self, record: Record, fitted: Fitted | Exception, benchmark: Benchmark, job: Job
-    ) -> Record:
-        from aezoo.runner.evaluation import evaluate  # scikit-learn is slow to import
-
-        if isinstance(fitted, Exception):
-            return self._give_up(record, fitted)
-        trial = benchmark.trial(job.train_limit, job.seed)
-        metrics = self.registry.plugins.offered("metrics")
-        try:
-            found = evaluate(fitted, trial, record.test_noise, metrics)
-        except Exception as error:
-            return self._give_up(record, error)
-        results = {
-            "tasks": found.tasks,
-            "metrics": found.metrics,
-            "curves": list(fitted.curves),
-            "stages": list(fitted.seconds),
-            "sample_kind": fitted.preparation.kind,
-            "feature_names": list(fitted.preparation.feature_names),
-            "classes": list(fitted.classes),
-            "unseen_classes": list(trial.unseen_classes),
-        }
-        save = partial(modelfile.save, fitted, plugins=self.registry.plugins)
-        return self.store.add(record.model_copy(update=results), found.samples, save)
-
-    def _give_up(self, record: Record, error: Exception) -> Record:
-        log.debug("%s raised:", record.combination, exc_info=error)
-        status = "skipped" if isinstance(error, Unsuitable) else "failed"
-        return self.store.add(
-            record.model_copy(update={"status": status, "reason": explain(error)})
-        )
-
-    def _blank(self, job: Job, benchmark: Benchmark, noise: float) -> Record:
-        combination, plugins = job.combination, self.registry.plugins
-        names = (combination.name, job.variant, benchmark.name)
-        configuration = digest(
-            names,
-            combination_key(combination),
-            (benchmark.digest, benchmark.unknown, job.train_limit, noise),
-            core_digest(*(f"runner/{name}.py" for name in _MEASURING)),
-            {
-                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
-                for name, metric in plugins.offered("metrics").items()
-            },
-        )
-        return Record(
-            id=digest(configuration, job.seed),
-            configuration=configuration,
-            combination=combination.name,
-            variant=job.variant,
-            dataset=benchmark.name,
-            source=benchmark.place,
-            test_noise=noise,
-            train_limit=job.train_limit,
-            unknown=list(benchmark.unknown),
-            seed=job.seed,
-            data_hash=benchmark.digest,
-            train_size=job.train_limit or len(benchmark.train),
-            test_size=len(benchmark.test),
-            uses_labels=combination.uses_labels,
-            settings={
-                "encoder": combination.encoders,
-                "decoder": combination.decoder,
-                "classifier": combination.classifier,
-                "fine_tune": combination.fine_tune and asdict(combination.fine_tune),
-                "validation": combination.validation,
-                "calibration": combination.calibration,
-                "models": {name: plugins.describe(r) for name, r in combination.recipes.items()},
-            },
-            versions=_versions(),
-            hardware=_hardware(),
-            requested_at=time.time(),
-        )
-
-
-def _announce(job: Job, record: Record, fresh: bool) -> None:
-    size = f", {job.train_limit:,} rows" if job.train_limit else ""
-    subject = f"{job.title} on {record.dataset}{size}, seed {job.seed}"
-    if record.status != "finished":
-        log.warning("%s %s: %s", subject, record.status, record.reason)
-    elif fresh:
-        log.info("%s: fit time %.1f s", subject, record.metrics["fit_seconds"].value)
-    else:
-        log.info("%s: already stored", subject)
-
-
-@cache
-def _versions() -> dict[str, str]:
-    others = {name: version(name) for name in ("aezoo", "orbax-checkpoint", "scikit-learn")}
-    return {"python": platform.python_version(), **others, **library_versions()}
-
-
-@cache
-def _hardware() -> dict[str, str]:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    models = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return {
-        "system": platform.platform(),
-        "processor": next(models, platform.processor()),
-        "cores": str(usable_cores()),
-        "device": jax.devices()[0].device_kind,
-    }
+            dispatch(owed(), combinations, request, ledger, cache)
+        else:
+            metrics = registry.plugins.offered("metrics")
+            for job, blanks, trial in owed():
+                ledger.enter(job, measure(job, blanks, trial, metrics, cache))
+    return Outcome(ledger.records, len(cache.fitted))
 
 
 def run(
@@ -215,6 +80,8 @@ def run(
     store: str | Path = DEFAULT_STORE,
     registry: str | Path | None = None,
     force: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> "pd.DataFrame":
     """Run combinations or suites, as `aezoo run` does, and return their leaderboard.
 
@@ -235,6 +102,8 @@ def run(
         train_size=_listed(train_size),
         unknown=[str(label) for label in _listed(unknown)],
         settings=settings or {},
+        workers=workers,
+        scheduler=scheduler,
     )
     runs = Store(Path(store))
     outcome = execute(request, Registry.load(registry), runs, force=force)

@@ -27,10 +27,16 @@ class Request:
     train_size: Sequence[int] = ()
     unknown: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    workers: int | None = None
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.repeats is not None and not 1 <= self.repeats <= 1000:
             raise AezooError(f"repeats must be from 1 to 1,000, not {self.repeats}.")
+        if self.workers is not None and not 1 <= self.workers <= 256:
+            raise AezooError(f"workers must be from 1 to 256, not {self.workers}.")
+        if self.workers and self.scheduler:
+            raise AezooError("give either workers to start here or a scheduler to join, not both.")
         check_seed(self.seed)
         for noise in self.test_noise:
             if not 0 <= noise < math.inf:

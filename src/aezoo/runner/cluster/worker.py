@@ -1,0 +1,69 @@
+"""A job as a worker does it. The user's process holds the store, and is asked about each stage."""
+
+import pickle
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from distributed import Queue, get_client
+
+from aezoo.errors import AezooError
+from aezoo.pipeline import StageCache
+from aezoo.pipeline.cache import Fit
+from aezoo.runner.cluster.connection import differences
+from aezoo.runner.measuring import Result, measure
+from aezoo.runner.trials import Trial
+
+CLAIM, DONE, FIT, BUSY = "claim", "done", "fit", "busy"
+
+_ANSWER_SECONDS = 600
+
+
+class _Busy(BaseException):
+    """Another job is fitting this stage. It is no `Exception`, so that no recipe catches it."""
+
+
+class _RemoteCache(StageCache):
+    def __init__(self, job: int, inbox: str) -> None:
+        super().__init__()
+        client = get_client()
+        self._job, self._turn = job, threading.Lock()
+        self._inbox, self._answers = Queue(inbox, client), Queue(uuid.uuid4().hex, client)
+
+    def fetch_or_fit(
+        self, key: str, fit: Callable[[Path | None], Fit], waiting: Callable[[], None] | None = None
+    ) -> Fit:
+        with self._turn:
+            self._inbox.put((CLAIM, self._job, key, self._answers.name))
+            answer = self._answers.get(timeout=_ANSWER_SECONDS)
+        if answer == BUSY:
+            raise _Busy(key)
+        if answer != FIT:
+            fetched: Fit = pickle.loads(answer)
+            return fetched
+        result = fit(None)
+        self._inbox.put((DONE, self._job, key, pickle.dumps(result)))
+        self.fitted.add(key)
+        return result
+
+    def close(self) -> None:
+        self._answers.close()
+        self._inbox.close()
+
+
+def do_job(
+    number: int, packed: bytes, trial: Trial, inbox: str, required: dict[str, str]
+) -> list[Result] | str:
+    """The job's results; or the key of a stage that it must wait for, without holding a worker."""
+    if faults := differences(required):  # a worker may have joined since all were checked
+        raise AezooError(f"a worker that joined late {'; '.join(faults)}.")
+    job, blanks, metrics = pickle.loads(packed)
+    cache = _RemoteCache(number, inbox)
+    try:
+        # The user's process has the recipes; only their fitted arrays go back.
+        return [result.with_recipes({}) for result in measure(job, blanks, trial, metrics, cache)]
+    except _Busy as busy:
+        return str(busy)
+    finally:
+        cache.close()

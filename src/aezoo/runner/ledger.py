@@ -1,0 +1,102 @@
+"""The runner's dealings with the store: what is already there, and what has just been measured."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+
+from aezoo import modelfile
+from aezoo.pipeline import combination_key
+from aezoo.progress import log
+from aezoo.records import Record, Store
+from aezoo.registry import Plugins
+from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.runner.measuring import Result
+from aezoo.runner.planning import Job
+from aezoo.runner.trials import Benchmark
+
+_MEASURING = ("evaluation", "examples", "metrics", "trials")
+
+
+@dataclass
+class Ledger:
+    store: Store
+    plugins: Plugins
+    force: bool
+    records: list[Record] = field(default_factory=list)
+    """Every run that this request has asked for so far, stored earlier or just now."""
+
+    def owed(self, job: Job, benchmark: Benchmark) -> list[Record]:
+        """Blank records for those of the job's noise levels that the store lacks."""
+        blanks = []
+        for noise in job.test_noise:
+            blank = self._blank(job, benchmark, noise)
+            with self.store.locked(blank.id):
+                stored = None if self.force else self.store.intact(blank.id)
+                if stored and stored.status == "finished":
+                    asked = {"requested_at": blank.requested_at, "source": blank.source}
+                    self.records.append(stored.model_copy(update=asked))
+                    self.store.update(self.records[-1])
+                else:
+                    blanks.append(blank)
+        if not blanks:
+            _announce(job, self.records[-1], fresh=False)
+        return blanks
+
+    def enter(self, job: Job, results: Sequence[Result]) -> None:
+        for result in results:
+            save = result.fitted and partial(modelfile.save, result.fitted, plugins=self.plugins)
+            with self.store.locked(result.record.id):
+                self.records.append(self.store.add(result.record, result.samples, save))
+        _announce(job, self.records[-1], fresh=True)
+
+    def _blank(self, job: Job, benchmark: Benchmark, noise: float) -> Record:
+        combination, plugins = job.combination, self.plugins
+        names = (combination.name, job.variant, benchmark.name)
+        configuration = digest(
+            names,
+            combination_key(combination),
+            (benchmark.digest, benchmark.unknown, job.train_limit, noise),
+            core_digest(*(f"runner/{name}.py" for name in _MEASURING)),
+            {
+                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
+                for name, metric in plugins.offered("metrics").items()
+            },
+        )
+        return Record(
+            id=digest(configuration, job.seed),
+            configuration=configuration,
+            combination=combination.name,
+            variant=job.variant,
+            dataset=benchmark.name,
+            source=benchmark.place,
+            test_noise=noise,
+            train_limit=job.train_limit,
+            unknown=list(benchmark.unknown),
+            seed=job.seed,
+            data_hash=benchmark.digest,
+            train_size=job.train_limit or len(benchmark.train),
+            test_size=len(benchmark.test),
+            uses_labels=combination.uses_labels,
+            settings={
+                "encoder": combination.encoders,
+                "decoder": combination.decoder,
+                "classifier": combination.classifier,
+                "fine_tune": combination.fine_tune and asdict(combination.fine_tune),
+                "validation": combination.validation,
+                "calibration": combination.calibration,
+                "models": {name: plugins.describe(r) for name, r in combination.recipes.items()},
+            },
+            requested_at=time.time(),
+        )
+
+
+def _announce(job: Job, record: Record, fresh: bool) -> None:
+    size = f", {job.train_limit:,} rows" if job.train_limit else ""
+    subject = f"{job.title} on {record.dataset}{size}, seed {job.seed}"
+    if record.status != "finished":
+        log.warning("%s %s: %s", subject, record.status, record.reason)
+    elif fresh:
+        log.info("%s: fit time %.1f s", subject, record.metrics["fit_seconds"].value)
+    else:
+        log.info("%s: already stored", subject)
