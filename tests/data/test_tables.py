@@ -35,6 +35,9 @@ FORMS = {
     "title": "Trees, spring survey\n\n" + CLEAN,
     "padded title": "Trees,,,\nMade on,2024-01-02,,\n,,,\n" + CLEAN,
     "title over semicolons": "Trees, spring survey\n" + EUROPEAN,
+    "title with many commas": "Trees, ash, oak, spring, north\n" + CLEAN,
+    "title as wide as the table": "Trees, ash, oak, spring\n\n" + CLEAN,
+    "totals and a remark below": CLEAN + "Total,,16700,\n\nSource: the spring survey\n",
     "comment": "# one, two, three, four, five\n" + CLEAN,
     "separator line": "sep=;\n" + EUROPEAN,
     "spaces": CLEAN.replace(",", " , "),
@@ -123,6 +126,16 @@ def test_a_faulty_table_is_refused_with_the_cause(content, message, write, prepa
 def test_a_damaged_file_is_named(suffix, write):
     with pytest.raises(AezooError, match=f"cannot read .*bad.{suffix}"):
         read_dataset(write("nothing of the kind", f"bad.{suffix}"))
+
+
+def test_a_class_called_total_is_not_a_footer(write):
+    train = read_dataset(write("label,a\ntotal,1\npartial,2\ntotal,3\n")).train
+    assert train.labels.tolist() == ["total", "partial", "total"]
+
+
+def test_binned_columns_are_categories(prepare):
+    _, preparation, _ = prepare(pd.DataFrame({"a": pd.cut([1, 9, 2], [0, 5, 10])}))
+    assert preparation.feature_names == ["a=(0, 5]", "a=(5, 10]"]
 
 
 def test_numbered_columns_are_a_header(write):

@@ -1,6 +1,7 @@
 """Rows of text from CSV files and workbooks, and where the table in them begins."""
 
 import csv
+import re
 import warnings
 import zipfile
 from collections import Counter
@@ -11,7 +12,7 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from aezoo.data import limits
-from aezoo.data.cells import decimal_mark, readings
+from aezoo.data.cells import MISSING_NUMBER, decimal_mark, folded, readings
 from aezoo.data.samples import counted, listed, quoted, reading
 from aezoo.errors import AezooError
 
@@ -19,6 +20,8 @@ Line = tuple[int, list[str]]
 """A row's place in its file, from 1, and its cells."""
 
 _SEPARATORS = "\t;|,"
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_REMARK = re.compile(r"[#*] |(source|notes?)\b.*:", re.IGNORECASE)
 _HEAD_ROWS = 1000
 _HEAD_CELLS = 100_000
 _LONGEST_LINE = 1 << 24
@@ -143,7 +146,7 @@ def _table(
             break
     if not head:
         raise AezooError(f"{origin} is empty.")
-    start = _header_position([row for _, row in head])
+    start = _header_position(head)
     if start:
         notes.append(f"{origin}: skipped {counted(start, 'row')} above the header.")
     (number, header), body = head[start], head[start + 1 :]
@@ -158,7 +161,7 @@ def _table(
     width, named = len(header), max(_filled(header)) + 1
 
     def rows() -> Iterator[list[str]]:
-        for number, row in chain(body, filled):
+        for number, row in _without_footer(origin, chain(body, filled), notes):
             if len(row) != width:
                 if any(map(str.strip, row[width:])) or (len(row) < named and not ragged):
                     raise AezooError(
@@ -176,8 +179,13 @@ def _filled(row: list[str]) -> set[int]:
     return {position for position, cell in enumerate(row) if cell.strip()}
 
 
-def _header_position(rows: list[list[str]]) -> int:
+def _has_numbers(row: list[str]) -> bool:
+    return any(readings(cell.strip()) for cell in row)
+
+
+def _header_position(head: list[Line]) -> int:
     """Titles and remarks fill few of the columns that the data uses; the header fills them."""
+    rows = [row for _, row in head]
     later = [_filled(row) for row in rows[len(rows) // 2 :]]
     uses = Counter(position for row in later for position in row)
     used = {position for position, count in uses.items() if 2 * count >= len(later)} or set(uses)
@@ -186,14 +194,48 @@ def _header_position(rows: list[list[str]]) -> int:
     partial = None
     for position, row in enumerate(rows[:50]):
         filled = _filled(row)
-        numbers = any(readings(cell.strip()) for cell in row)
+        numbers = _has_numbers(row)
         if row[0].startswith("#") and len(row[0].strip()) > 1 and len(row) != len(rows[-1]):
+            continue
+        if _is_long_title(head[position : position + 3]):
             continue
         if needed <= filled:
             return partial if numbers and partial is not None else position
         if 2 * len(filled) >= len(used) and len(filled) > 1 and not numbers:
             partial = position
     return partial or 0
+
+
+def _is_long_title(lines: list[Line]) -> bool:
+    """Whether the first line, set apart by width or a blank row, lies over names and numbers."""
+    if len(lines) < 3:
+        return False
+    (number, first), (next_number, names), (_, values) = lines
+    apart = next_number > number + 1 or len(first) != len(names) == len(values)
+    named = _filled(values) <= _filled(names) and not _has_numbers(names)
+    gaps = any(folded(name) in MISSING_NUMBER for name in names if name.strip())
+    return apart and named and not gaps and _has_numbers(values)
+
+
+def _without_footer(origin: str, lines: Iterable[Line], notes: list[str]) -> Iterator[Line]:
+    """All but a closing row of totals and closing remarks, which would pass for samples."""
+    waiting: list[Line] = []
+    ordinary = False
+    for line in lines:
+        first = line[1][0].strip()
+        remark = _REMARK.match(first) and not any(map(str.strip, line[1][1:]))
+        if not ordinary and len(waiting) < 10 and (remark or _TOTAL.fullmatch(first)):
+            waiting.append(line)
+            continue
+        if waiting:
+            # Data follows, so in this table such words are values.
+            ordinary = True
+            yield from waiting
+            waiting = []
+        yield line
+    if waiting:
+        skipped = listed([row[0] for _, row in waiting], 3)
+        notes.append(f"{origin}: skipped {counted(len(waiting), 'row')} below the data: {skipped}.")
 
 
 def _is_data(first: list[str], rows: list[list[str]]) -> bool:

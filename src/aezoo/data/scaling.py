@@ -22,7 +22,8 @@ def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, flo
     summaries = np.array([_summary(column) for column in columns]).reshape(-1, 5)
     mean, deviation, low, high = summaries.T[:4]
     steady: np.ndarray = summaries[:, 4] > 0
-    scale: np.ndarray = np.where(deviation > 0, deviation, np.maximum(np.abs(mean), 1))
+    scale = np.maximum(np.abs(mean), 1.0)
+    scale[deviation > 0] = deviation[deviation > 0]
     if span := _shared_span(low, high):
         scale = np.where(steady, np.maximum(deviation, span / 4), scale)
     reach = np.maximum(high / scale - mean / scale, mean / scale - low / scale)

@@ -246,7 +246,7 @@ def _parquet_pieces(path: Path, notes: list[str], rows: int) -> Iterator[TableSa
 def _simple(origin: str, name: str, column: pa.Array) -> pa.Array:
     """A typed column as numbers or as text."""
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        column = column.dictionary_decode()
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return column
@@ -272,6 +272,9 @@ def frame_part(frame: Any) -> TablePart:
     names = _column_names(origin, header)
 
     def arrow(series: Any) -> pa.Array:
+        if series.dtype == "category":
+            # Its values may be things that only pandas can spell, such as intervals.
+            series = series.astype(object)
         try:
             column = pa.array(series, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):
