@@ -1,0 +1,58 @@
+"""Runs the code of docs/plugins.md."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from aezoo.cli import main
+from aezoo.registry import plugins
+from aezoo.testing import conformance
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
+BLOCKS = re.findall(r"(?ms)^```\w+\n(.*?)^```$", PAGE)
+PACKAGE_COMMANDS, PLUGIN, REGISTRY, COMMANDS, NOTEBOOK, TEST = BLOCKS
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plugins, "_from_python", {})
+    Path("tied.py").write_text(PLUGIN)
+    Path("registry.toml").write_text(REGISTRY)
+
+
+def test_the_package_commands_are_those_that_ci_runs():
+    script = (ROOT / ".ci" / "scaffold").read_text()
+    assert PACKAGE_COMMANDS.strip() in script
+
+
+def test_the_one_file_plugin_passes_its_checks_and_joins_the_leaderboard(capsys):
+    for line in COMMANDS.splitlines():
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(line)[1:])
+    out = capsys.readouterr().out
+    assert "8 passed" in out and "residual-tied" in out and "tied.width=8" in out
+
+
+def test_the_notebook_measures_its_metric_on_its_dataset():
+    exec(NOTEBOOK, cell := {"__name__": "__main__"})
+    # The ramps lie on one line, which a subspace holds exactly.
+    assert cell["board"]["worst_pixel"].item() < 1e-4
+
+
+def test_the_pytest_example_is_given_the_checks():
+    exec(TEST, module := {})
+    test = module["test_the_recipe_conforms"]
+    checks = test.pytestmark[0].args[1]
+    assert [check.recipe for check in checks] == ["tied"] * 8
+    test(checks[0])
+
+
+def test_every_check_is_described():
+    functions = set(vars(conformance.basics) | vars(conformance.abilities))
+    described = re.findall(r"(?m)^\| `(\w+(?:-\w+)+)` \|", PAGE)
+    assert {name.replace("-", "_") for name in described} <= functions
+    assert len(described) == len(conformance._FOR_ALL) + len(conformance._BY_METHOD) + 1
