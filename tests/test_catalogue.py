@@ -131,5 +131,5 @@ def test_the_table_fits_80_columns_and_a_strangers_text_stays_text(listing):
     assert max(map(len, text.splitlines())) <= 80
     assert "\x1b" not in text and r"A [bold]fine[/bold] idea\x1b[2J." in text
     words = " ".join(text.split())
-    for expected in ("cracked.py): RuntimeError", "width = required", "batch_size = 7", "blobs ("):
+    for expected in ("RuntimeError: no", "width = required", "batch_size = 7", "blobs ("):
         assert expected in words

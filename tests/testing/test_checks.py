@@ -134,6 +134,17 @@ def listing(self, centres):
     self.sizes = [1, 2]
 
 
+def trying_itself(self, data, ctx):
+    model = Sound.fit(self, data, ctx)
+    aezoo.apply(model.class_scores, data.x)
+    return model
+
+
+def in_place(data):
+    data.x[...] *= 0.99
+    return data
+
+
 def moving_in_place(self, classes):
     chosen = select(self, classes)
     self.centres[...] += 1
@@ -150,7 +161,7 @@ def by_spread(data):
 
 
 def needs_two(data):
-    return data._replace(x=data.x * (1 if len(data.x) > 3 else np.inf))
+    return data._replace(x=data.x * (1 if len(data.x) > 3 else np.nan))
 
 
 BROKEN = {
@@ -178,6 +189,16 @@ BROKEN = {
         variant(class_scores=lambda self, x: -self.gaps(x if x.max() < 9 else x / 255)),
         *("works-under-jit", "test_checks.py, line"),
     ),
+    "a list in the model": (variant(__init__=listing), "works-under-jit", "Model.sizes"),
+    "a list in a model that is called in fit": (
+        variant({"fit": trying_itself}, __init__=listing),
+        *("works-under-jit", "Model.sizes"),
+    ),
+    "arithmetic on pictures that are bytes": (
+        variant({"reads_in_batches": True}),
+        *("flat-and-pictures", "'Pixels' object"),
+    ),
+    "rows changed in place": (fitted_to(in_place), "same-seed-same-model", "Work on a copy"),
     "no flattening": (
         variant(class_scores=lambda self, x: x @ flat(self.centres[...]).T),
         *("flat-and-pictures", "On pictures of shape (8, 12, 3)"),
@@ -268,16 +289,6 @@ BROKEN = {
 @pytest.mark.parametrize(("recipe", "check", "words"), BROKEN.values(), ids=BROKEN)
 def test_a_fault_fails_its_own_check_and_no_other(recipe, check, words):
     assert_fails_only(recipe, check, words)
-
-
-def test_the_jit_check_agrees_with_apply_on_an_attribute_that_is_a_list():
-    recipe = variant(__init__=listing)
-    try:
-        aezoo.apply(recipe.model(np.zeros((3, 2))).class_scores, np.zeros((1, 2)))
-    except (TypeError, ValueError):
-        assert_fails_only(recipe, "works-under-jit", "Use a tuple")
-    else:
-        assert not failures(recipe)
 
 
 class Blank(nnx.Module):

@@ -167,9 +167,9 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
     try:
         manager.register(plugin, "candidate")
     except pluggy.PluginValidationError as error:
-        hook = re.search(r"aezoo_\w+", str(error))
+        named = re.search(r"aezoo_\w+", str(error))
         raise AezooError(
-            f"{hook[0] if hook else 'a hook'} must be a plain function that takes no arguments."
+            f"{named[0] if named else 'a hook'} must be a plain function that takes no arguments."
         ) from error
     hooks = [f"aezoo_{kind}" for kind in KINDS]
     implemented = [caller.name for caller in manager.get_hookcallers(plugin) or []]
@@ -195,11 +195,11 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
 
 
 def _check_offer(kind: str, name: str, offer: Any) -> None:
-    expected = {"datasets": Callable, "metrics": Metric, "recipes": type}.get(kind, dict)
-    if not isinstance(offer, expected):  # type: ignore[arg-type]
+    expected: Any = {"datasets": Callable, "metrics": Metric, "recipes": type}.get(kind, dict)
+    if not isinstance(offer, expected):
         raise AezooError(f'{kind[:-1]} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
     if kind == "recipes":
-        if not is_dataclass(offer):
+        if not (isinstance(offer, type) and is_dataclass(offer)):
             raise AezooError(f'recipe "{name}" must be a dataclass of settings.')
         for part in ("model", "build", "fit"):
             if not hasattr(offer, part):

@@ -10,6 +10,7 @@ from flax import nnx
 
 from aezoo.protocols import Spec
 from aezoo.testing.verdicts import CheckFailed, require
+from aezoo.training.inference import full_precision
 
 Answers = dict[str, np.ndarray]
 """By the name of the method."""
@@ -30,7 +31,8 @@ class Answerer:
         if call is None:
             call = jax.jit(partial(_answers, graph, spec))
             self._compiled.append(((graph, spec), call))
-        return {method: np.asarray(output) for method, output in call(state, x).items()}
+        with full_precision():
+            return {method: np.asarray(output) for method, output in call(state, x).items()}
 
 
 def _answers(graph: Any, spec: Spec, state: Any, x: jax.Array) -> dict[str, jax.Array]:
@@ -46,10 +48,9 @@ def _answers(graph: Any, spec: Spec, state: Any, x: jax.Array) -> dict[str, jax.
         require_shape("decode", found["decode"], (n, *spec.target_shape), "n, *spec.target_shape")
     for method in filter(partial(hasattr, model), CLASSWISE):
         found[method] = getattr(model, method)(x)
-        shape, words = (n, spec.classes), "n, spec.classes"
-        if method == "reconstruct_by_class":
-            shape, words = shape + spec.input_shape, f"{words}, *spec.input_shape"
-        require_shape(method, found[method], shape, words)
+        drawn = spec.input_shape if method == "reconstruct_by_class" else ()
+        words = "n, spec.classes, *spec.input_shape" if drawn else "n, spec.classes"
+        require_shape(method, found[method], (n, spec.classes, *drawn), words)
     return found
 
 

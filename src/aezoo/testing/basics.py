@@ -53,13 +53,26 @@ def roles_and_shapes(subject: Subject) -> None:
 
 def works_under_jit(subject: Subject) -> None:
     for mishap in subject.mishaps:
+        if mishap.unhashable:
+            _require_hashable(subject.recipe.build(mishap.problem.spec, nnx.Rngs(SEED)))
         if mishap.in_tracing:
             raise CheckFailed(f"{described(mishap.error)} {_TRACEABLE}") from mishap.error
+    _require_hashable(subject.trials[0].model)
+
+
+def _require_hashable(model: nnx.Module) -> None:
     try:
-        hash(nnx.graphdef(subject.trials[0].model))
+        hash(nnx.graphdef(model))
     except TypeError as error:
+        suspects = (
+            f"{type(module).__name__}.{name}"
+            for _, module in nnx.iter_modules(model)
+            for name, value in vars(module).items()
+            if type(value) in (list, dict, set) and not name.startswith("_pytree")
+        )
         raise CheckFailed(
-            f"An attribute of the model cannot key a compilation ({error}). Use a tuple."
+            f"{next(suspects, 'An attribute')} must be hashable, as the model's structure keys its "
+            f"compiled code ({error}). Use a tuple, or a frozen dataclass."
         ) from error
 
 
@@ -77,6 +90,10 @@ def flat_and_pictures(subject: Subject) -> None:
 
 
 def same_seed_same_model(subject: Subject) -> None:
+    require(
+        not any(trial.changed_its_rows for trial in subject.trials),
+        "`fit` changes the arrays that it is given, which later fits share. Work on a copy.",
+    )
     first = subject.trials[0]
     second = subject.fit(first.problem, first.stage.recipe)
     differing = first_difference(first.stage.weights, second.stage.weights)
@@ -155,7 +172,7 @@ def learns_something(subject: Subject) -> None:
         try:
             shortfall = _shortfall(subject.thorough)
         except Unsuitable as error:
-            shortfall += f" It declines more rows: {error}"
+            raise CheckFailed(f"On few rows, {shortfall} It declines more: {error}") from error
     require(
         not shortfall,
         f"Fitted to {MANY_ROWS:,} easy rows, {shortfall} See that `fit` trains the model that it "

@@ -4,10 +4,12 @@ Compiling is most of what a check costs, so the variants of a problem keep its s
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from aezoo.protocols import Batch, Spec
+from aezoo.training.pixels import Pixels
 
 CLASSES = 3
 FEW_ROWS, MANY_ROWS, TEST_ROWS = 60, 1500, 32
@@ -37,6 +39,14 @@ class Problem:
         return replace(self, name=f"{self.name} with one row a class", train=rows, validation=rows)
 
 
+def as_handed_over(rows: Batch, spec: Spec) -> Batch:
+    """A copy of `rows` as a run holds them, which for pictures is as bytes."""
+    target: Any = rows.target.copy()
+    if spec.bounded:
+        target = Pixels(np.round(255 * target).astype(np.uint8))
+    return Batch(target if rows.x is rows.target else rows.x.copy(), rows.y.copy(), target)
+
+
 def make_problem(shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool) -> Problem:
     """Each row is its class's pattern, plus some of two shared patterns, plus a little noise.
 
@@ -49,7 +59,7 @@ def make_problem(shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool
     codes = np.hstack([np.eye(CLASSES)[y], rng.normal(0, 0.2, (count, 2))]).astype(np.float32)
     samples = np.tensordot(codes, patterns, 1) + rng.normal(0, 0.1, (count, *shape))
     if pictures:
-        samples = np.clip(0.4 + 0.5 * samples, 0, 1)
+        samples = np.round(255 * np.clip(0.4 + 0.5 * samples, 0, 1)) / 255
     else:
         samples = (samples - samples.mean(axis=0)) / samples.std(axis=0)
     samples = samples.astype(np.float32)

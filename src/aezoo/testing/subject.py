@@ -14,7 +14,15 @@ from aezoo.pipeline.context import Fitter
 from aezoo.protocols import Batch, Context, Recipe, Spec
 from aezoo.settings import is_recipe, needs_validation, roles, settings_of, uses_labels
 from aezoo.testing.answers import Answerer, Answers
-from aezoo.testing.problems import COLOUR, GREY, MANY_ROWS, TABLE, Problem, make_problem
+from aezoo.testing.problems import (
+    COLOUR,
+    GREY,
+    MANY_ROWS,
+    TABLE,
+    Problem,
+    as_handed_over,
+    make_problem,
+)
 from aezoo.testing.verdicts import Blocked
 from aezoo.training.weights import weights_of
 
@@ -34,6 +42,7 @@ class Trial:
     """The model as aezoo rebuilds it from its arrays; or, failing that, `returned`."""
     rebuilding_error: Exception | None
     answers: Answers
+    changed_its_rows: bool
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,12 @@ class Mishap:
 
     @property
     def in_tracing(self) -> bool:
-        return isinstance(self.error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+        traced = isinstance(self.error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+        return traced or self.unhashable
+
+    @property
+    def unhashable(self) -> bool:
+        return "Non-hashable static arguments" in str(self.error)
 
 
 class Subject:
@@ -96,9 +110,12 @@ class Subject:
     def fit(self, problem: Problem, recipe: Recipe) -> Trial:
         """Fit just as `aezoo run` does, but with nothing cached."""
         watched, rebuilding_error = _Watched(recipe), None
-        validation = problem.validation if needs_validation(recipe) else None
+        data, held_out = (
+            as_handed_over(r, problem.spec) for r in (problem.train, problem.validation)
+        )
+        validation = held_out if needs_validation(recipe) else None
         try:
-            fitter().fit(self.name, watched, problem.spec, problem.train, validation)
+            fitter().fit(self.name, watched, problem.spec, data, validation)
         except Exception as error:
             returned = watched.returned and isinstance(watched.returned[0], recipe.model)
             if not returned or isinstance(error, Diverged):
@@ -110,7 +127,8 @@ class Subject:
         stage = Stage(recipe, spec, weights_of(model))
         usable = model if rebuilding_error else stage.model
         answers = self._answerer(usable, spec, problem.test.x)
-        return Trial(problem, stage, model, usable, rebuilding_error, answers)
+        changed = not all(map(np.allclose, map(np.asarray, data), problem.train))
+        return Trial(problem, stage, model, usable, rebuilding_error, answers, changed)
 
     def ask(self, trial: Trial, x: np.ndarray, model: Any = None) -> Answers:
         """What the trial's model, or another of the same spec, says of `x`."""
@@ -145,6 +163,10 @@ class _Watched:
     @property
     def uses_labels(self) -> bool:
         return uses_labels(self.recipe)
+
+    @property
+    def reads_in_batches(self) -> bool:
+        return getattr(self.recipe, "reads_in_batches", False)
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
         return self.recipe.build(spec, rngs)
