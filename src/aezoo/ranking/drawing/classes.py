@@ -115,5 +115,5 @@ def _name_clusters(
     for c in present[np.argsort(-counts, kind="stable")[:_MOST_CLASSES]]:
         box = {"boxstyle": "round,pad=0.25", "fc": canvas.PAPER, "ec": canvas.colour(c), "lw": 1.4}
         x, y = np.median(points[labels == c], axis=0)
-        above = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center"}
-        axes.annotate(plain(names[c], 14), (x, y), size=9, weight="bold", bbox=box, **above)
+        name = axes.annotate(plain(names[c], 14), (x, y), (0, 9), textcoords="offset points")
+        name.set(ha="center", size=9, weight="bold", bbox=box)
