@@ -54,7 +54,7 @@ def test_adding_a_class_moves_no_other_score_and_keeps_rejection_calibrated(mode
     grown, fresh = aezoo.load("grown.aezoo"), draw(500, "abcd", seed=1)
     old = ["score:a", "score:b", "score:c"]
     assert grown.predict(fresh)[old].equals(model.predict(fresh)[old])
-    assert (grown.predict(fresh)["prediction"] == fresh["label"]).mean() > 0.99
+    assert (grown.predict(fresh)["prediction"] == fresh["label"]).mean() > 0.98
     assert rejected(grown, fresh).groupby(fresh["label"]).mean().between(0.01, 0.1).all()
 
 

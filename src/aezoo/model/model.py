@@ -127,7 +127,8 @@ class Model:
         """A model that also knows the classes in `data`, or all of `data` as the class `name`."""
         preparation = self.fitted.preparation
         remembered = None if name else getattr(preparation, "label_column", None)
-        located = locate(data, self.registry, label_column or remembered)
+        unusual = remembered if remembered and remembered.casefold() != "label" else None
+        located = locate(data, self.registry, label_column or unusual)
         dataset = read_dataset(located.source, label_column=located.label_column)
         for note in dataset.notes:
             log.info("%s", note)

@@ -72,26 +72,17 @@ def held_out(chain: Chain, rows: Batch, counts: np.ndarray) -> Calibration:
     return Calibration.of(rows.y, apply(model.class_scores, x), novelty, counts)
 
 
-def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: np.ndarray) -> Calibration:
-    """Calibrate on training rows, each scored by its class's model refitted without it.
+def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calibration:
+    """Calibrate on training rows, each scored by models refitted without it.
 
-    The other classes' models never saw the row, so they stand. `data` is what the stage is
-    fitted on, and `asked` the same rows as they reach it when predicting.
+    `data` is what the stage is fitted on; `asked` is the same rows as they reach it in predicting.
     """
     counts = np.bincount(data.y, minlength=stage.spec.classes)
-    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // np.count_nonzero(counts))
-    rng = np.random.default_rng((fitter.seed, 2))
-    fold_of = np.full(len(data.y), -1)
-    for label in np.flatnonzero(counts > 1):
-        rows = rng.permutation(np.flatnonzero(data.y == label))
-        # Small classes can least spare rows, and are the cheapest to refit.
-        folds = np.arange(len(rows)) % (10 if len(rows) < 200 else 5)
-        used = math.ceil(wanted / np.count_nonzero(folds == 0))
-        scored = (folds < used) & (np.cumsum(folds < used) <= _WANTED_IN_ALL)
-        fold_of[rows[scored]] = folds[scored]
+    fold_of = _folds(data.y, counts, np.random.default_rng((fitter.seed, 2)))
     scored = np.flatnonzero(fold_of >= 0)
     labels, folds = data.y[scored], fold_of[scored]
-    scores = apply(stage.model.class_scores, asked[scored if len(scored) else [0]])[: len(scored)]
+    x = asked[scored if len(scored) else [0]]
+    scores = apply(stage.model.class_scores, x)[: len(scored)]
     novelty = np.zeros(len(scored), np.float32)
     with bar("calibrating", len(np.unique(folds))) as advance:
         for fold in np.unique(folds):
@@ -100,11 +91,25 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: np.ndarray) -
             rest = data.take(np.isin(data.y, present) & (fold_of != fold))
             rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
             model = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter).model
-            x, own = (
-                asked[scored[here]],
-                (np.arange(len(here)), np.searchsorted(present, labels[here])),
-            )
-            scores[here, labels[here]] = apply(model.class_scores, x)[own]
-            novelty[here] = apply(model.class_novelty, x)[own]
+            # A rival fitted on all its rows would have the edge. So a large class, which drops out
+            # after the first folds, goes on being scored as it was last refitted.
+            ahead = folds >= fold
+            scores[np.ix_(ahead, present)] = apply(model.class_scores, x)[ahead]
+            own = np.searchsorted(present, labels[here])
+            novelty[here] = apply(model.class_novelty, x)[here, own]
             advance()
     return Calibration.of(labels, scores, novelty, counts)
+
+
+def _folds(labels: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's fold, or -1 once its class has enough rows scored."""
+    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // np.count_nonzero(counts))
+    fold_of = np.full(len(labels), -1)
+    for label in np.flatnonzero(counts > 1):
+        rows = rng.permutation(np.flatnonzero(labels == label))
+        # Small classes can least spare rows, and are the cheapest to refit.
+        folds = np.arange(len(rows)) % (10 if len(rows) < 200 else 5)
+        used = folds < math.ceil(wanted / np.count_nonzero(folds == 0))
+        used &= np.cumsum(used) <= _WANTED_IN_ALL
+        fold_of[rows[used]] = folds[used]
+    return fold_of
