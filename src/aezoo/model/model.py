@@ -76,6 +76,13 @@ class Model:
         parts = (pd.DataFrame(predictor(chunk).columns()) for chunk in self.chunks(data))
         return pd.concat(parts, ignore_index=True)
 
+    def class_scores(self, data: Any) -> np.ndarray:
+        """(samples, classes) scores, of which the highest wins. The quickest way to ask."""
+        chain = self.fitted.chain
+        return np.concatenate(
+            [each.finite(chain.class_scores(each.x)) for each in self.chunks(data)]
+        )
+
     def predict_proba(self, data: Any) -> np.ndarray:
         """(samples, classes) probabilities."""
         predictor = Predictor(self.fitted, probabilities=True)

@@ -1,0 +1,37 @@
+"""scikit-learn's SVM and boosting on the very rows, prepared the same way, that `aezoo run` uses.
+
+python tools/bench_references.py DATA [DATA ...]
+"""
+
+import argparse
+import time
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.svm import SVC
+
+from aezoo.datasets import locate
+from aezoo.registry import Registry
+from aezoo.runner.trials import Benchmark
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("data", nargs="+")
+    registry = Registry.load()
+    print("| Dataset | RBF SVM, C = 10 | Fit | Boosting | Fit |\n|---|---|---|---|---|")
+    for data in parser.parse_args().data:
+        benchmark = Benchmark.read(locate(data, registry), (), need_labels=True)
+        trial, cells = benchmark.trial(None, 0), [benchmark.name]
+        train, test = trial.train.data, trial.test
+        x, test_x = (np.asarray(rows.x).reshape(len(rows.x), -1) for rows in (train, test))
+        for model in (SVC(C=10), HistGradientBoostingClassifier(random_state=0)):
+            started = time.perf_counter()
+            model.fit(x, train.y)
+            seconds = time.perf_counter() - started
+            cells += [f"{model.score(test_x, test.y):.4f}", f"{seconds:.1f} s"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""Time aezoo beside PyTorch, Keras and scikit-learn, and beside the machine's limit.
+
+    python tools/bench_speed.py DATA [--only bank stack] [--rounds 3] [--peers .venv-peers]
+
+DATA holds mnist/, letter/ and penguins/. Each contender runs in a fresh process, taking turns, so
+a ratio compares times from the same round. The peers get an environment of their own.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent / "speed"
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    """What the contender timed itself, which leaves out imports and reading; or else the whole."""
+    megabytes: float
+    accuracy: float | None
+
+
+def timed(command: list[str], environment: dict[str, str]) -> Timing:
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - started, status
+        output.seek(0)
+        text = output.read()
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed:\n{text[-2000:]}")
+    own = json.loads(found[-1]) if (found := re.findall(r'^\{".*\}$', text, re.MULTILINE)) else {}
+    said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', text)
+    accuracy = own.get("accuracy", said and float(said[1]))
+    return Timing(own.get("seconds", seconds), usage.ru_maxrss / 1024, accuracy)
+
+
+def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list[str]]]:
+    """Commands by contest and contender. Ours comes first."""
+
+    def script(name: str, work: str) -> list[str]:
+        python = sys.executable if name == "aezoo" else str(peers / "bin/python")
+        return [python, str(HERE / f"with_{name}.py"), work, str(data)]
+
+    def aezoo(*arguments: object) -> list[str]:
+        return [sys.executable, "-m", "aezoo", *map(str, arguments)]
+
+    def imports(names: str) -> list[str]:
+        return [sys.executable, "-c", f"import {names}"]
+
+    model = scratch / "model.aezoo"
+    quick = ("run", "residual-gradients-svd", "--data", data / "mnist", "--force")
+    return {
+        "bank": {
+            "aezoo": script("aezoo", "residual-ae"),
+            "the limit": script("aezoo", "fit-limit"),
+            "PyTorch": script("torch", "bank"),
+            "PyTorch, torch.compile": script("torch", "bank-compiled"),
+            "PyTorch, a thread a class": script("torch", "bank-threads"),
+            "Keras": script("keras", "bank"),
+            "Keras on JAX, steps_per_execution": script("keras", "bank-jax"),
+        },
+        "stack": {"aezoo": script("aezoo", "sae-layer3"), "PyTorch": script("torch", "stack")},
+        "denoiser": {"aezoo": script("aezoo", "denoiser"), "PyTorch": script("torch", "denoiser")},
+        "to-99": {
+            "aezoo": aezoo(*quick, "--store", scratch / "runs", "--format", "json"),
+            "Keras convnet": script("keras", "convnet"),
+        },
+        "predict": {
+            "aezoo": script("aezoo", "predict"),
+            "the limit": script("aezoo", "predict-limit"),
+        },
+        "one-row": {"aezoo": script("aezoo", "predict-one")},
+        "letter": {
+            "aezoo": aezoo("fit", data / "letter", "-o", scratch / "letter.aezoo"),
+            "SVM grid search": script("sklearn", "letter"),
+        },
+        "help": {"aezoo": aezoo("--help"), "import jax": imports("jax")},
+        "small-predict": {
+            "aezoo": aezoo("predict", model, data / "penguins/test.csv"),
+            "its imports": imports("jax, flax.nnx, orbax.checkpoint, pandas, pydantic, typer"),
+        },
+    }
+
+
+def report(name: str, timings: dict[str, list[Timing]]) -> None:
+    ours = timings["aezoo"]
+    for contender, rounds in timings.items():
+        ratios = [theirs.seconds / own.seconds for theirs, own in zip(rounds, ours, strict=True)]
+        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        cells = [
+            name,
+            contender,
+            f"{statistics.median(each.seconds for each in rounds):.3g}",
+            "" if rounds is ours else spread,
+            "" if contender == "the limit" else f"{max(each.megabytes for each in rounds):,.0f}",
+            f"{rounds[0].accuracy:.4f}" if rounds[0].accuracy else "",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", help="these contests")
+    parser.add_argument("--against", nargs="+", help="only these contenders")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
+    options = parser.parse_args()
+    if not options.peers.exists():
+        venv.create(options.peers, with_pip=True)
+        install = [options.peers / "bin/pip", "install", "-r", HERE / "requirements.txt"]
+        subprocess.run(install, check=True)
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    print(
+        f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, {platform.system()}\n"
+    )
+    print("| Work | Contender | Seconds | Its time over ours (range) | Peak MB | Accuracy |")
+    print("|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        every = contests(options.data, options.peers, scratch)
+        for name in options.only or every:
+            wanted = options.against and {"aezoo", *options.against}
+            commands = {k: v for k, v in every[name].items() if not wanted or k in wanted}
+            timings: dict[str, list[Timing]] = {contender: [] for contender in commands}
+            for turn in range(options.rounds):
+                # Every round starts with no compiled code, whoever's it is.
+                caches = ("AEZOO_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+                environment = os.environ | dict.fromkeys(caches, str(scratch / f"{name}-{turn}"))
+                if name == "small-predict":
+                    rows, model = options.data / "penguins/train.csv", scratch / "model.aezoo"
+                    timed([*commands["aezoo"][:3], "fit", str(rows), "-o", str(model)], environment)
+                    timed(commands["aezoo"], environment)
+                for contender, command in commands.items():
+                    timings[contender].append(timed(command, environment))
+            report(name, timings)
+
+
+if __name__ == "__main__":
+    main()

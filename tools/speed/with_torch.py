@@ -1,0 +1,117 @@
+"""The recipes in PyTorch. Usage: with_torch.py WORK DATA. Prints seconds and accuracy as JSON."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import torch
+from idx import mnist
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+from torch.nn.functional import one_hot
+
+x, y, test_x, test_y = (
+    torch.from_numpy(a) for p in ("train", "t10k") for a in mnist(sys.argv[2], p)
+)
+
+
+def dense(*widths: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise(widths):
+        layers += [nn.Linear(fan_in, fan_out), nn.ReLU()]
+        nn.init.xavier_uniform_(layers[-2].weight)
+        nn.init.zeros_(layers[-2].bias)
+    return nn.Sequential(*layers[:-1])
+
+
+def fit_bank(compiled: bool = False, threads: bool = False) -> Callable[[Tensor], Tensor]:
+    def loss(model: nn.Module, batch: Tensor) -> Tensor:
+        return cross_entropy(model(batch), batch)
+
+    fast_loss = torch.compile(loss) if compiled else loss
+
+    def fit(label: int) -> nn.Module:
+        if threads:
+            torch.set_num_threads(1)
+        torch.set_flush_denormal(compiled or threads)
+        model, rows = dense(784, 128, 64, 32, 64, 128, 784), x[y == label]
+        options = {"foreach": True} if compiled or threads else {}
+        optimizer = torch.optim.Adadelta(model.parameters(), 1.0, 0.95, 1e-7, **options)
+        for _ in range(100):
+            for batch in torch.randperm(len(rows)).split(256):
+                optimizer.zero_grad()
+                # The short last batch would cost a compilation for each class.
+                (fast_loss if len(batch) == 256 else loss)(model, rows[batch]).backward()
+                optimizer.step()
+        return model
+
+    if threads:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            models = list(pool.map(fit, range(10)))
+    else:
+        models = [fit(label) for label in range(10)]
+    return lambda x: -torch.stack([(m(x).sigmoid() - x).norm(dim=1) for m in models], dim=1)
+
+
+def train(
+    model: nn.Module, loss: Callable[[Tensor], Tensor], epochs: int = 20, rate: float = 2e-3
+) -> None:
+    """Adam with cosine decay. `loss` takes a batch's row numbers."""
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * -(-len(x) // 128))
+    for _ in range(epochs):
+        for batch in torch.randperm(len(x)).split(128):
+            optimizer.zero_grad()
+            loss(batch).backward()
+            optimizer.step()
+            schedule.step()
+
+
+def fit_stack() -> tuple[nn.Sequential, nn.Module, Tensor]:
+    """The encoders, the last layer's classifier, and the training codes."""
+    encoders, codes, targets = nn.Sequential(), x, one_hot(y).float()
+    for width in (128, 64, 32):
+        features = codes.shape[1]
+        encoder = nn.Sequential(dense(features, width), nn.ReLU())
+        squash = nn.Sigmoid() if codes is x else nn.ReLU()
+        head = nn.Sequential(dense(width, features), squash, dense(features, 10))
+        layer = nn.Sequential(encoder, head)
+        train(layer, lambda rows, m=layer, c=codes: cross_entropy(m(c[rows]), targets[rows]))
+        encoders.append(encoder)
+        codes = encoder(codes).detach()
+    return encoders, head, codes
+
+
+def fit_denoiser() -> None:
+    encoders, _, codes = fit_stack()
+    decoder = dense(32, 64, 128, 784)
+    train(decoder, lambda rows: cross_entropy(decoder(codes[rows]), x[rows]))
+    model = nn.Sequential(encoders, decoder)
+
+    def loss(rows: Tensor) -> Tensor:
+        clean = x[rows]
+        return cross_entropy(model((clean + 0.5 * torch.randn_like(clean)).clamp(0, 1)), clean)
+
+    train(model, loss, epochs=60, rate=4e-3)
+
+
+WORK: dict[str, Callable[[], Any]] = {
+    "bank": fit_bank,
+    "bank-compiled": lambda: fit_bank(compiled=True),
+    "bank-threads": lambda: fit_bank(threads=True),
+    "stack": lambda: nn.Sequential(*fit_stack()[:2]),
+    "denoiser": fit_denoiser,
+}
+
+torch.manual_seed(0)
+started = time.perf_counter()
+classify = WORK[sys.argv[1]]()
+result = {"seconds": time.perf_counter() - started}
+if classify:
+    with torch.no_grad():
+        result["accuracy"] = float((classify(test_x).argmax(1) == test_y).float().mean())
+print(json.dumps(result))
