@@ -125,9 +125,8 @@ def main() -> None:
         subprocess.run(install, check=True)
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    print(
-        f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores, {platform.system()}\n"
-    )
+    processor = named[1] if named else platform.processor()
+    print(f"{processor}, {os.cpu_count()} cores, {platform.system()}\n")
     print("| Work | Contender | Seconds | Its time over ours (range) | Peak MB | Accuracy |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import aezoo
-from aezoo.data import read_dataset
+from aezoo.data import Dataset, read_dataset
 from aezoo.records import Store, current
 
 COLUMNS = ("accuracy", "binary_accuracy", "reconstruction_bce", "psnr", "knn_accuracy")
@@ -27,9 +27,8 @@ def main() -> None:
     print(f"| Combination | Noise | {' | '.join(COLUMNS)} | Fit |\n|{'---|' * (len(COLUMNS) + 3)}")
     for _, row in board.iterrows():
         cells = ["" if np.isnan(row.get(name, np.nan)) else f"{row[name]:.4f}" for name in COLUMNS]
-        print(
-            f"| `{row.combination}` | {row.test_noise:g} | {' | '.join(cells)} | {row.fit_seconds:.0f} s |"
-        )
+        cells = [f"`{row.combination}`", f"{row.test_noise:g}", *cells, f"{row.fit_seconds:.0f} s"]
+        print(f"| {' | '.join(cells)} |")
     for record in current(store.records()):
         if (record.combination, record.dataset, record.test_noise) == (
             "residual-ae",
@@ -37,7 +36,7 @@ def main() -> None:
             0,
         ):
             predicted = aezoo.load(store.model_file(record)).predict(
-                type(dataset)("train", dataset.train)
+                Dataset("train", dataset.train)
             )
             accuracy = np.mean(predicted["prediction"] == dataset.train.labels)
             print(f"\n`residual-ae`, seed {record.seed}, on its training rows: {accuracy:.4f}")

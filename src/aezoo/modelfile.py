@@ -21,7 +21,7 @@ from aezoo.pipeline.calibration import Calibration
 from aezoo.protocols import Spec
 from aezoo.registry import Plugins
 from aezoo.settings import checked, takes_recipe
-from aezoo.training.weights import load_weights, save_weights, under_prefix, with_prefix
+from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
 
 FORMAT = 1
 
@@ -61,7 +61,7 @@ class _Manifest(BaseModel):
 def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
     """Write the file whole; until then, any earlier file at `path` stays as it was."""
     chain = fitted.chain
-    weights = {}
+    weights: Weights = {}
     for position, stage in enumerate(chain.stages.values()):
         weights |= with_prefix(position, stage.weights)
     if fitted.calibration:

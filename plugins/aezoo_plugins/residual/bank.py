@@ -29,7 +29,9 @@ class ClassModel(nnx.Module):
         def blocks() -> Iterator[np.ndarray]:
             return (np.asarray(rows[start : start + 1024]) for start in range(0, len(rows), 1024))
 
-        centre = (sum(block.sum(axis=0, dtype=float) for block in blocks()) / len(rows)).astype("f")
+        centre = np.float32(1 / len(rows)) * np.sum(
+            [block.sum(axis=0) for block in blocks()], axis=0
+        )
         offsets = ((block - centre).reshape(len(block), -1) for block in blocks())
         return cls(member, centre, max(np.linalg.norm(each, axis=1).max() for each in offsets))
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -17,10 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(running.run)
-for command in (boards.leaderboard, boards.compare, boards.report, running.clean):
-    app.command()(command)
-for command in models.COMMANDS:
+_COMMANDS: list[Callable[..., None]] = [
+    running.run,
+    boards.leaderboard,
+    boards.compare,
+    boards.report,
+    running.clean,
+    *models.COMMANDS,
+]
+for command in _COMMANDS:
     app.command()(command)
 app.command("list")(catalogue.list_names)
 app.command()(authoring.new_plugin)

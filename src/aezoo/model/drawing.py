@@ -92,11 +92,19 @@ def scatter(positions: np.ndarray, labels: np.ndarray | None) -> Figure:
     size = float(np.clip(20_000 / len(positions), 2, 25))
     groups = [] if labels is None else sorted(set(labels.tolist()))
     if not 1 < len(groups) <= len(_COLOURS) * len(_MARKERS):
-        axes.scatter(*positions.T, s=size, color=_COLOURS[0], linewidths=0, rasterized=True)
+        axes.scatter(
+            positions[:, 0],
+            positions[:, 1],
+            s=size,
+            color=_COLOURS[0],
+            linewidths=0,
+            rasterized=True,
+        )
         return figure
     handles = [
         axes.scatter(
-            *positions[labels == label].T,
+            positions[labels == label, 0],
+            positions[labels == label, 1],
             s=size,
             color=_COLOURS[i % len(_COLOURS)],
             marker=_MARKERS[i // len(_COLOURS)],

@@ -103,7 +103,7 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calib
 
 def _folds(labels: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each row's fold, or -1 once its class has enough rows scored."""
-    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // np.count_nonzero(counts))
+    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // int(np.count_nonzero(counts)))
     fold_of = np.full(len(labels), -1)
     for label in np.flatnonzero(counts > 1):
         rows = rng.permutation(np.flatnonzero(labels == label))

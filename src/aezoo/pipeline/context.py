@@ -227,7 +227,7 @@ def _side_by_side(
     """One member's products are too small to occupy a machine, so the members share it out."""
     together = lockstep.wanted()
     wave_size = lockstep.MOST_MEMBERS if together else len(members)
-    results = {}
+    results: dict[int, tuple[Spec, Fit]] = {}
 
     def in_thread(member: int, workers: int, step: Lockstep | None) -> tuple[Spec, Fit]:
         try:

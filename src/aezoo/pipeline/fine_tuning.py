@@ -1,6 +1,7 @@
 """Training the end of a fitted chain as one model."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import jax
 from flax import nnx
@@ -18,7 +19,7 @@ class _Joined(nnx.Module):
     """Steps through `models`, by position, and then the loss of the model at `last`."""
 
     def __init__(
-        self, models: list[nnx.Module], steps: list[tuple[int, str]], last: int, decodes: bool
+        self, models: list[Any], steps: list[tuple[int, str]], last: int, decodes: bool
     ) -> None:
         self.models = nnx.List(models)
         self.steps, self.last, self.decodes = tuple(steps), last, decodes

@@ -126,7 +126,7 @@ def fit_combination(
         calibration = cross_fitted(chain.stages[str(chain.classifier)], codes, fitter, codes.x)
 
     curves = (
-        Curve(**curve | {"name": name + _with_labels(curve["name"], train.classes)})
+        Curve.model_validate(curve | {"name": name + _with_labels(curve["name"], train.classes)})
         for name, fit in fits
         for curve in fit.curves
     )

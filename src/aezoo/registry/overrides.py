@@ -40,7 +40,7 @@ def spell(settings: Mapping[str, Any]) -> str:
 
 def flatten(sweep: Mapping[str, Any], prefix: str = "") -> dict[str, list[Any]]:
     """TOML reads `sae.epochs = [...]` as nested tables; this gives the dotted name back."""
-    flat = {}
+    flat: dict[str, list[Any]] = {}
     for key, values in sweep.items():
         if isinstance(values, dict):
             flat |= flatten(values, f"{prefix}{key}.")

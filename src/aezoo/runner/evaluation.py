@@ -73,7 +73,8 @@ def _outputs(chain: Chain, x: np.ndarray, test: Batch) -> tuple[Outputs, float]:
     """All that the chain makes of `x`, and the seconds that its final answer takes."""
     roles = (chain.classifier, chain.decoder, chain.encoders)
     calls = (chain.class_scores, chain.reconstruct, chain.encode)
-    results, seconds = [], []
+    results: list[np.ndarray | None] = []
+    seconds = []
     for role, call in zip(roles, calls, strict=True):
         if not role:
             results.append(None)

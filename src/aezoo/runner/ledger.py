@@ -45,7 +45,8 @@ class Ledger:
 
     def enter(self, job: Job, results: Sequence[Result]) -> None:
         for result in results:
-            save = result.fitted and partial(modelfile.save, result.fitted, plugins=self.plugins)
+            fitted = result.fitted
+            save = partial(modelfile.save, fitted, plugins=self.plugins) if fitted else None
             with self.store.locked(result.record.id):
                 self.records.append(self.store.add(result.record, result.samples, save))
         _announce(job, self.records[-1], fresh=True)

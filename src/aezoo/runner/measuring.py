@@ -30,13 +30,11 @@ class Result:
     fitted: Fitted | None = None
 
     def with_recipes(self, recipes: Mapping[str, Any]) -> "Result":
-        """The same fitted arrays under these recipes, by model name. A missing one becomes None."""
+        """The same fitted arrays under these recipes, by model name."""
         if self.fitted is None:
             return self
         chain = self.fitted.chain
-        stages = {
-            name: replace(each, recipe=recipes.get(name)) for name, each in chain.stages.items()
-        }  # type: ignore[arg-type]
+        stages = {name: replace(each, recipe=recipes[name]) for name, each in chain.stages.items()}
         return replace(self, fitted=replace(self.fitted, chain=replace(chain, stages=stages)))
 
 

@@ -88,7 +88,7 @@ def train_epoch(
         def objective(params: Any) -> tuple[Array, Any]:
             model = nnx.merge(program.graph, params, state.rest, copy=True)
             summed = _summed_loss(model, program.layout, arrays, order, index, key)
-            return summed / order.full, nnx.split(model, nnx.Param, ...)[2]
+            return summed / order.full, nnx.state(model, nnx.Not(nnx.Param))
 
         (loss, rest), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
         updates, optimizer = program.optimizer.update(gradients, state.optimizer, state.params)

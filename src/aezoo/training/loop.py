@@ -67,7 +67,8 @@ class Loop:
         rows = Feed(data, batch_size)
         held_out = self.validation and Feed(self.validation, batch_size)
         model.train()
-        graph, params, rest = nnx.split(model, nnx.Param, ...)
+        graph = nnx.graphdef(model)
+        params, rest = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
         model.eval()
         program = Program(graph, rows.layout, optimizer, schedule)
         judging = held_out and Program(nnx.graphdef(model), held_out.layout, optimizer, None)
@@ -129,7 +130,8 @@ class Loop:
                 likes, structure = jax.tree.flatten((state, best))
                 leaves = [to_device(arrays[str(i)], like) for i, like in enumerate(likes)]
                 log.info("%s resumes after epoch %s.", self.name, folder.name)
-                return History(**notes), *_copy(jax.tree.unflatten(structure, leaves))
+                state, best = _copy(jax.tree.unflatten(structure, leaves))
+                return History(**notes), state, best
             discard(folder)
         return History(), state, best
 

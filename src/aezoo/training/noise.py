@@ -32,7 +32,7 @@ def _bits(key: Array, width: int, shape: Sequence[int]) -> Array:
     return _hash(key, counter).astype(f"uint{width}")
 
 
-def _fold_in(key: Array, data: Array) -> Array:
+def _fold_in(key: Array, data: Array | int) -> Array:
     counter = jnp.asarray(data).astype(jnp.uint32)
     return jnp.stack([_hash(key + 1, counter), _hash(key + 2, counter)])
 

@@ -62,7 +62,10 @@ def do_job(
     cache = _RemoteCache(number, inbox)
     try:
         # The user's process has the recipes; only their fitted arrays go back.
-        return [result.with_recipes({}) for result in measure(job, blanks, trial, metrics, cache)]
+        nothing = dict.fromkeys(job.combination.recipes)
+        return [
+            result.with_recipes(nothing) for result in measure(job, blanks, trial, metrics, cache)
+        ]
     except _Busy as busy:
         return str(busy)
     finally:
