@@ -231,6 +231,20 @@ def test_classes_that_one_function_makes_have_their_own_digests():
     assert source_digest(make(1)) == source_digest(make(1)) != source_digest(make(2))
 
 
+@pytest.mark.parametrize(("folder", "counts"), [("beside", True), ("lent/site-packages", False)])
+def test_an_imported_file_counts_unless_it_is_a_library(monkeypatch, folder, counts):
+    Path(folder).mkdir(parents=True)
+    monkeypatch.syspath_prepend(Path(folder).absolute())
+    Path("idea.py").write_text("import borrowed\n" + MODEL + HOOKS)
+    Path("registry.toml").write_text('plugins = ["idea.py"]')
+    digests = []
+    for text in ("rate = 1", "rate = 22"):
+        Path(folder, "borrowed.py").write_text(text)
+        digests.append(source_digest(type(Registry.load().model("idea"))))
+        del sys.modules["borrowed"]
+    assert (digests[0] != digests[1]) == counts
+
+
 def test_registering_a_taken_name_raises_and_loses_nothing(cell):
     idea = cell(MODEL).Idea
     aezoo.register(recipes={"idea": idea})

@@ -5,7 +5,6 @@ import hashlib
 import inspect
 import json
 import re
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _CORE = Path(__file__).parent.parent
 _INNER = re.compile(r"__|_abc_|_pytree_|_object_")
 """The attributes that Python and Flax add to a class."""
@@ -86,7 +85,7 @@ def _follow(name: str, package: str, files: dict[str, str]) -> None:
     top = name.partition(".")[0]
     if name in files or top == "aezoo" or not (spec := _spec(name)):
         return
-    if top != package and str(spec.origin).startswith(_LIBRARIES):
+    if top != package and _is_library(Path(str(spec.origin))):
         return
     # What counts is the text that is running, so a file is read again only once it is reloaded.
     if name not in _read or _read[name][0] is not spec:
@@ -95,6 +94,12 @@ def _follow(name: str, package: str, files: dict[str, str]) -> None:
     _, files[name], imported = _read[name]
     for other in imported:
         _follow(other, package, files)
+
+
+def _is_library(file: Path) -> bool:
+    """By the folder's name, since an environment may borrow another's packages through its path."""
+    installed = {"site-packages", "dist-packages"}.intersection(file.parts)
+    return bool(installed) or file.is_relative_to(_STANDARD_LIBRARY)
 
 
 def _imports(text: bytes, spec: ModuleSpec) -> Iterator[str]:
