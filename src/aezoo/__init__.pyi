@@ -1,3 +1,4 @@
+from aezoo.benchmarking import run as run
 from aezoo.errors import AezooError as AezooError
 from aezoo.errors import Diverged as Diverged
 from aezoo.errors import Unsuitable as Unsuitable
@@ -31,7 +32,6 @@ from aezoo.registry import Metric as Metric
 from aezoo.registry import Outputs as Outputs
 from aezoo.registry import hookimpl as hookimpl
 from aezoo.registry import register as register
-from aezoo.runner import run as run
 from aezoo.settings import Count as Count
 from aezoo.settings import Fraction as Fraction
 from aezoo.settings import NonNegative as NonNegative

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aezoo.data import sorted_classes, stratified_split, stratified_subset
+from aezoo.data import check_classes, sorted_classes, stratified_split, stratified_subset
 from aezoo.errors import AezooError
 
 LABELS = np.repeat(["a", "b", "c"], [60, 30, 10])
@@ -54,4 +54,4 @@ def test_classes_sort_as_numbers_only_if_all_are():
 )
 def test_labels_that_are_not_classes_are_refused(labels, message):
     with pytest.raises(AezooError, match=message):
-        sorted_classes(labels)
+        check_classes(labels)

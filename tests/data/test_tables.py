@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aezoo.data import read_dataset, stream
+from aezoo.data import learn_preparation, read_dataset, stream
 from aezoo.data.cells import readings
 from aezoo.errors import AezooError
 
@@ -166,3 +166,12 @@ def test_a_grouped_number_has_one_reading(cents, marks):
 @pytest.mark.parametrize("text", ["1,2,3", "1.2.3", "12 34", "--1", "1_000", "e5", ".", "1,23.4"])
 def test_other_runs_of_digits_are_not_numbers(text):
     assert readings(text) == {}
+
+
+def test_a_workbooks_numeric_label_comes_back_as_it_shows(tmp_path):
+    pd.DataFrame({"a": [1.234, 2.345], "label": [1.234, 2.5]}).to_excel(
+        tmp_path / "t.xlsx", index=False
+    )
+    train = read_dataset(tmp_path / "t.xlsx").train
+    assert train.labels.tolist() == ["1.234", "2.5"]
+    assert learn_preparation(train).columns[0].mean == pytest.approx((1.234 + 2.345) / 2)

@@ -172,5 +172,5 @@ def test_a_dataset_that_needs_tensorflow_names_the_extra(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     define("aezoo_needy", tfds.features.Image(), lambda: tf.io.gfile.listdir("."))
-    with pytest.raises(AezooError, match=r"aezoo\[tensorflow\]"):
+    with pytest.raises(AezooError, match=r"\[tensorflow\]"):
         read_dataset("tfds:aezoo_needy")

@@ -229,3 +229,9 @@ def test_python_runs_arrays_and_returns_the_board(blobs):
     assert len(frame) == len(aezoo.leaderboard()) == 4
     by_noise = frame[frame["combination"] == "logistic"].set_index("test_noise")["accuracy"]
     assert by_noise[0] == 1 > by_noise[3]
+
+
+def test_a_train_size_of_one_row_a_class_is_not_taken_for_an_id():
+    y = np.arange(240) % 30
+    frame = aezoo.run("nearest-neighbour", data=(np.eye(30)[y], y), train_size=30)
+    assert frame["accuracy"].tolist() == [1]

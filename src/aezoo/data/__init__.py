@@ -1,6 +1,6 @@
 """Reading data, preparing it for a model, splitting it, and writing samples back."""
 
-from aezoo.data.labels import sorted_classes
+from aezoo.data.labels import check_classes, sorted_classes
 from aezoo.data.learning import learn_preparation, preparation_from_json
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Dataset, Samples
@@ -12,6 +12,7 @@ __all__ = [
     "Dataset",
     "Preparation",
     "Samples",
+    "check_classes",
     "check_output",
     "learn_preparation",
     "preparation_from_json",

@@ -19,6 +19,9 @@ from aezoo.errors import AezooError
 Line = tuple[int, list[str]]
 """A row's place in its file, from 1, and its cells."""
 
+PADDING = "0e+0"
+"""Put after a workbook's stored number, such as 1.234, to leave it only one reading."""
+
 _SEPARATORS = "\t;|,"
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _REMARK = re.compile(r"[#*] |(source|notes?)\b.*:", re.IGNORECASE)
@@ -129,7 +132,8 @@ def _sheet_rows(path: Path, notes: list[str]) -> Iterator[Line]:
 def _cell_text(cell: object) -> str:
     text = "" if cell is None else str(cell)
     # A stored number must never be taken for one with a thousands separator.
-    return f"{text}0" if isinstance(cell, float) and len(set(readings(text).values())) > 1 else text
+    ambiguous = isinstance(cell, float) and len(set(readings(text).values())) > 1
+    return text + PADDING if ambiguous else text
 
 
 def _table(

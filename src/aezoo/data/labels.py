@@ -50,32 +50,42 @@ def _text(label: Any) -> str:
     return "" if label is None or str(label) in ("<NA>", "NaT") else str(label)
 
 
-def sorted_classes(labels: Iterable[str]) -> list[str]:
-    """The distinct labels: in numeric order if all are numbers, otherwise in text order."""
-    texts = [str(label) for label in labels if label != ""]
-    classes = sorted(set(texts))
+def _numbers(classes: Iterable[str]) -> dict[str, float]:
+    """Each label's value, if all are numbers."""
     try:
         numbers = {name: float(name.replace(",", ".")) for name in classes}
     except ValueError:
-        numbers = {}
-    if numbers and all(map(math.isfinite, numbers.values())):
-        classes.sort(key=numbers.__getitem__)
-    else:
-        numbers = {}
+        return {}
+    return numbers if all(map(math.isfinite, numbers.values())) else {}
 
+
+def sorted_classes(labels: Iterable[str]) -> list[str]:
+    """The distinct labels: in numeric order if all are numbers, otherwise in text order."""
+    classes = sorted({str(label) for label in labels} - {""})
+    numbers = _numbers(classes)
+    return sorted(classes, key=numbers.__getitem__) if numbers else classes
+
+
+def check_classes(labels: Iterable[str], *, by_folder: bool = False) -> None:
+    """Refuse a whole dataset's labels if they are no classes. Folders are classes on purpose."""
+    texts = [label for label in labels if label != ""]
+    classes = sorted_classes(texts)
+    numbers = _numbers(classes)
     found = f"{len(classes):,} different labels in {len(texts):,} rows ({listed(classes, 3)})"
     way_out = "Name a column of classes with --label-column, or group the values into classes."
     fractions = any(not number.is_integer() for number in numbers.values())
     scattered = bool(numbers) and np.ptp(list(numbers.values())) > 3 * len(classes)
     rare = len(classes) > len(texts) / 5
     many = len(classes) > 50
-    if (fractions and (many or (rare and len(classes) > 10))) or (scattered and many and rare):
+    measured = (fractions and (many or (rare and len(classes) > 10))) or (
+        scattered and many and rare
+    )
+    if measured and not by_folder:
         raise AezooError(f"there are {found}: they look like a measurement. {way_out}")
-    if len(classes) > 20 and len(classes) > 0.75 * len(texts):
+    if len(classes) > 20 and len(classes) > 0.75 * len(texts) and not by_folder:
         raise AezooError(f"there are {found}: they look like an id or a measurement. {way_out}")
     if len(classes) > limits.CLASSES:
         raise AezooError(f"there are {found}; the limit is {limits.CLASSES:,} classes. {way_out}")
-    return classes
 
 
 def lookalikes(labels: set[str]) -> list[str]:

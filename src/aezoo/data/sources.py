@@ -8,7 +8,7 @@ from typing import Any
 from aezoo.data import limits
 from aezoo.data.cells import folded
 from aezoo.data.folders import PictureSamples
-from aezoo.data.labels import lookalikes
+from aezoo.data.labels import check_classes, lookalikes
 from aezoo.data.locating import locate
 from aezoo.data.parts import LabelChoice
 from aezoo.data.preparation import Preparation
@@ -31,6 +31,8 @@ def read_dataset(
     train = _labelled(parts.train.read(label, notes), notes)
     if need_labels and train.labels is None:
         raise AezooError(_no_labels(train))
+    if need_labels and train.labels is not None:
+        check_classes(train.labels.tolist(), by_folder=isinstance(train, PictureSamples))
     test = None
     if parts.test:
         known = LabelChoice(usual=(label_column,)) if label_column else label

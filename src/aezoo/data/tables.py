@@ -180,6 +180,8 @@ class TablePart:
             done += len(piece)
             if name := _label_column(self.origin, piece.table.column_names, label):
                 labels = label_texts(piece.table[name].to_pylist(), self.origin)
+                if self.origin.lower().endswith(".xlsx"):
+                    labels = np.array([label.removesuffix(grids.PADDING) for label in labels])
                 table = piece.table.drop_columns(name)
                 piece = replace(piece, table=table, labels=labels, label_column=name)
             if not piece.table.num_columns:

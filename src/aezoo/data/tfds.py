@@ -1,6 +1,5 @@
 """Datasets from tensorflow-datasets, decoded once and kept as an npz file."""
 
-import os
 import re
 import tempfile
 import zipfile
@@ -15,7 +14,7 @@ from aezoo.data.arrays import numpy_file
 from aezoo.data.parts import Parts
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError
-from aezoo.files import PARTIAL, replacing, writing
+from aezoo.files import PARTIAL, cache_folder, replacing, writing
 from aezoo.progress import log
 
 # No namespace: a community dataset is code that TFDS would download and run.
@@ -31,10 +30,8 @@ def tfds_parts(name: str) -> Parts:
         )
     dataset, variant = match["dataset"].lower().replace("-", "_"), match["variant"]
     import filelock
-    import platformdirs
 
-    cache = Path(os.environ.get("AEZOO_CACHE_DIR") or platformdirs.user_cache_dir("aezoo"))
-    file = cache.expanduser() / "tfds" / f"{quote(dataset + variant, safe='')}.npz"
+    file = cache_folder() / "tfds" / f"{quote(dataset + variant, safe='')}.npz"
     if not _is_whole(file):
         with writing(file):
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -31,7 +31,7 @@ from aezoo.progress import bar, log, printable
 _IDX_DATASETS = ("mnist", "fashion_mnist", "kmnist")
 _IDX_FILES = ("{}-images-idx3-ubyte.gz", "{}-labels-idx1-ubyte.gz")
 _WAIT_SECONDS = 5
-_TENSORFLOW = 'pip install "aezoo[tensorflow]"'
+_TENSORFLOW = 'pip install ".[tensorflow]" in a clone of aezoo'
 _OFFLINE = (
     "Without a network, use the built-in digits, give a folder that holds the dataset's files "
     "(IDX, npz, CSV or pictures), or set AEZOO_TFDS_MIRROR."

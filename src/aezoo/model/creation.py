@@ -1,6 +1,7 @@
 """Fitting one model to a user's data, and saying what was read and how well it does."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ def fit(
     dataset = read_dataset(
         located.source, label_column=located.label_column, need_labels=need_labels
     )
+    if not need_labels:
+        dataset = replace(dataset, train=replace(dataset.train, labels=None))
     train = Prepared.of(dataset.train)
     chosen = chosen or resolve(DEFAULTS[train.preparation.kind])
     _say_what_was_read(dataset, train)

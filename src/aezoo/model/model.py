@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from aezoo import modelfile
-from aezoo.data import Samples, read_dataset, stream
+from aezoo.data import Samples, check_classes, read_dataset, stream
 from aezoo.datasets import locate
 from aezoo.errors import AezooError
 from aezoo.model import growth
@@ -139,6 +139,8 @@ class Model:
         dataset = read_dataset(located.source, label_column=located.label_column)
         for note in dataset.notes:
             log.info("%s", note)
+        if name is None and dataset.train.labels is not None:
+            check_classes(dataset.train.labels.tolist(), by_folder=preparation.bounded)
         chunks = prepared(preparation, [dataset.train])
         return Model(growth.add_classes(self.fitted, chunks, name), self._registry)
 

@@ -11,7 +11,6 @@ from aezoo.pipeline import Fitted
 from aezoo.pipeline.calibration import rows_needed, softmax
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
-from aezoo.training import apply
 
 
 @dataclass(frozen=True)
@@ -50,17 +49,17 @@ class Predictor:
             raise AezooError(
                 f"{fitted.combination} has no classifier. Try `aezoo reconstruct` or `aezoo embed`."
             )
-        self.fitted, self.model = fitted, fitted.chain.stages[fitted.chain.classifier].model
+        self.fitted, self.stage = fitted, fitted.chain.stages[fitted.chain.classifier]
         self.probabilities, self.mark_imputed = probabilities, mark_imputed
         self.thresholds = None if false_reject_rate is None else self._limits(false_reject_rate)
         self.temperature = None
         if probabilities and fitted.calibration:
             self.temperature = fitted.calibration.temperature()
-        elif probabilities and not isinstance(self.model, Probabilistic):
+        elif probabilities and not isinstance(self.stage.model, Probabilistic):
             raise self._uncalibrated("give probabilities")
 
     def _uncalibrated(self, ability: str) -> AezooError:
-        if isinstance(self.model, NoveltyScorer):
+        if isinstance(self.stage.model, NoveltyScorer):
             return AezooError(f"this model is not calibrated to {ability}. `aezoo fit` does that.")
         return AezooError(f"{self.fitted.combination} cannot {ability}. A residual classifier can.")
 
@@ -74,17 +73,17 @@ class Predictor:
     def __call__(self, chunk: Chunk) -> Predictions:
         chain = self.fitted.chain
         x = chain.through(chain.to_classifier, chunk.x)
-        scores = chunk.finite(apply(self.model.class_scores, x))
+        scores = chunk.finite(self.stage.apply("class_scores", x))
         rejected = np.zeros(len(x), bool)
         if self.thresholds is not None:
             best = scores.argmax(axis=1)
-            novelty = apply(self.model.class_novelty, x)[np.arange(len(x)), best]
+            novelty = self.stage.apply("class_novelty", x)[np.arange(len(x)), best]
             rejected = ~(novelty <= self.thresholds[best])
         chances = None
         if self.temperature:
             chances = softmax(scores.astype(float) / self.temperature)
         elif self.probabilities:
-            chances = np.maximum(apply(self.model.class_probabilities, x).astype(float), 1e-300)
+            chances = np.maximum(self.stage.apply("class_probabilities", x).astype(float), 1e-300)
             chances /= chances.sum(axis=1, keepdims=True)
         return Predictions(chunk, self.fitted.classes, scores, rejected, chances, self.mark_imputed)
 

@@ -1,6 +1,7 @@
 """Fitted models wired together: samples -> encoders -> (decoder) -> classifier."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from flax import nnx
 from aezoo.errors import AezooError
 from aezoo.pipeline.context import restore
 from aezoo.protocols import NoveltyScorer, Recipe, Spec
-from aezoo.training import apply
+from aezoo.training.inference import batched
 from aezoo.training.weights import Weights
 
 Step = tuple[str, str]
@@ -28,6 +29,15 @@ class Stage:
     @cached_property
     def model(self) -> Any:
         return restore(self.recipe, self.spec, self.weights)
+
+    @cached_property
+    def _methods(self) -> dict[str, Callable[[Any], np.ndarray]]:
+        return {}
+
+    def apply(self, method: str, x: Any) -> np.ndarray:
+        if method not in self._methods:
+            self._methods[method] = batched(getattr(self.model, method))
+        return self._methods[method](x)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stage, (self.recipe, self.spec, self.weights)
@@ -57,7 +67,7 @@ class Chain:
 
     def through(self, steps: list[Step], x: np.ndarray) -> np.ndarray:
         for name, method in steps:
-            x = apply(getattr(self.stages[name].model, method), x)
+            x = self.stages[name].apply(method, x)
         return x
 
     def encode(self, x: np.ndarray) -> np.ndarray:
@@ -79,9 +89,10 @@ class Chain:
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
         """(n,) how unlike its predicted class each row is; failing that, minus its best score."""
-        model, own = self.stages[str(self.classifier)].model, self.through(self.to_classifier, x)
-        scores = apply(model.class_scores, own)
-        novelty = apply(model.class_novelty, own) if isinstance(model, NoveltyScorer) else -scores
+        stage, own = self.stages[str(self.classifier)], self.through(self.to_classifier, x)
+        scores = stage.apply("class_scores", own)
+        knows = isinstance(stage.model, NoveltyScorer)
+        novelty = stage.apply("class_novelty", own) if knows else -scores
         return novelty[np.arange(len(x)), scores.argmax(axis=1)]
 
     def parameters(self) -> int:

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from aezoo.data import Samples, read_dataset, sorted_classes, stratified_split, stratified_subset
+from aezoo.data import (
+    Samples,
+    check_classes,
+    read_dataset,
+    sorted_classes,
+    stratified_split,
+    stratified_subset,
+)
+from aezoo.data.folders import PictureSamples
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Prepared
@@ -47,11 +55,8 @@ class Benchmark:
         name, train, test = located.name or dataset.name, dataset.train, dataset.test
         for note in dataset.notes:
             log.info("%s: %s", name, note)
-        if train.labels is not None:
-            sorted_classes(train.labels)
-            if test is not None and test.labels is None:
-                log.warning("%s: its test part has no labels, so training rows are held out.", name)
-                test = None
+        if train.labels is not None and not need_labels:  # they still split and measure the rows
+            check_classes(train.labels.tolist(), by_folder=isinstance(train, PictureSamples))
         if test is None:
             # Not the run's seed: repeats and rivals can only be paired on the same test rows.
             kept, held_out = stratified_split(train.labels, len(train), located.test_fraction, 0)

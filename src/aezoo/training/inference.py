@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -20,34 +20,48 @@ def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
 
     >>> codes = apply(model.encode, data.x)  # doctest: +SKIP
     """
-    bound: Any = method
-    graph, state = nnx.split(bound.__self__)
+    return batched(method)(x)
+
+
+def batched(method: Any) -> Callable[[Any], np.ndarray]:
+    """`apply`, with the model taken apart once: for many calls on a model that stays as it is."""
+    graph, state = nnx.split(method.__self__)
     leaves, structure = jax.tree.flatten(state)
-    call = partial(_call, graph, structure, bound.__func__, leaves)
-    fitting = max(1, min(_MOST_ROWS, _VALUES_PER_CALL // math.prod(x.shape[1:])))
-    rows = min(2 ** int(math.log2(fitting)), power_of_two(len(x)))
-    result = None
-    for start in range(0, len(x), rows):
-        part = np.asarray(x[start : start + rows])
-        with full_precision():
-            output = np.asarray(call(pad_rows(part, rows)))
-        if result is None:
-            result = np.empty((len(x), *output.shape[1:]), output.dtype)
-        result[start : start + rows] = output[: len(part)]
-    if result is None:
-        raise ValueError("there are no rows to apply the model to")
-    return result
+    compiled = _compiled(graph, structure, method.__func__)
+
+    def run(x: Any) -> np.ndarray:
+        fitting = max(1, min(_MOST_ROWS, _VALUES_PER_CALL // math.prod(x.shape[1:])))
+        rows = min(2 ** int(math.log2(fitting)), power_of_two(len(x)))
+
+        def answer(start: int) -> np.ndarray:
+            part = np.asarray(x[start : start + rows])
+            with full_precision():
+                return np.asarray(compiled(leaves, pad_rows(part, rows)))[: len(part)]
+
+        first = answer(0)
+        result = np.empty((len(x), *first.shape[1:]), first.dtype)
+        result[:rows] = first
+        for start in range(rows, len(x), rows):
+            result[start : start + rows] = answer(start)
+        return result
+
+    return run
+
+
+@lru_cache(maxsize=256)
+def _compiled(graph: Any, structure: Any, function: Any) -> Callable[[list[Any], Any], Any]:
+    """Models of one structure share a compilation."""
+
+    def call(leaves: list[Any], x: Any) -> Any:
+        return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
+
+    return jax.jit(call)
 
 
 def encoded(model: Encoder, data: Batch) -> Batch:
     """`data` as the next model up sees it: codes in place of the samples and of the target."""
     codes = apply(model.encode, data.x)
     return Batch(codes, data.y, codes)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _call(graph: Any, structure: Any, function: Any, leaves: list[Any], x: Any) -> Any:
-    return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
 
 
 def full_precision() -> AbstractContextManager[Any]:

@@ -1,0 +1,61 @@
+"""`aezoo run`, from Python."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aezoo.errors import AezooError
+from aezoo.ranking import Leaderboard
+from aezoo.records import DEFAULT_STORE, Store
+from aezoo.registry import Registry
+from aezoo.runner import Request, execute
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    *names: str,
+    data: Any = None,
+    label_column: str | None = None,
+    seed: int = 0,
+    repeats: int | None = None,
+    test_noise: float | Sequence[float] = (),
+    train_size: int | Sequence[int] = (),
+    unknown: Sequence[object] = (),
+    settings: Mapping[str, Any] | None = None,
+    store: str | Path = DEFAULT_STORE,
+    registry: str | Path | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> "pd.DataFrame":
+    """Run combinations or suites, as `aezoo run` does, and return their leaderboard.
+
+    `data` may also be an array, a pair `(x, y)` or a DataFrame. `settings` is like `--set`. A run
+    that fails is logged and left off the board.
+
+    >>> aezoo.run("mlp", "residual-svd", settings={"mlp.epochs": 5})  # doctest: +SKIP
+    """
+    request = Request(
+        names=[name for each in names for name in _listed(each)],
+        data=[] if data is None else [data],
+        label_column=label_column,
+        seed=seed,
+        repeats=repeats,
+        test_noise=_listed(test_noise),
+        train_size=_listed(train_size),
+        unknown=[str(label) for label in _listed(unknown)],
+        settings=settings or {},
+        workers=workers,
+        scheduler=scheduler,
+    )
+    runs = Store(Path(store))
+    outcome = execute(request, Registry.load(registry), runs, force=force)
+    if not outcome.with_status("finished"):
+        raise AezooError(f"no run finished: {outcome.records[0].reason}")
+    return Leaderboard.of(runs, outcome.records).frame()
+
+
+def _listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple | range) else [values]
