@@ -1,14 +1,20 @@
 """A dense autoencoder whose decoder mirrors its encoder."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo_plugins.autoencoder.augmentation import grainy_noise, warped
+
+_ROWS_FOR_MEAN = 10_000
 
 
 class DenseAutoencoder(nnx.Module):
@@ -18,18 +24,46 @@ class DenseAutoencoder(nnx.Module):
         self.encoder = aezoo.Dense(widths, activation=self.activation, rngs=rngs)
         self.decoder = aezoo.Dense(widths[::-1], activation=self.activation, rngs=rngs)
         self.shape, self.linear_code = spec.input_shape, recipe.linear_code
-        self.bounded = spec.bounded and recipe.loss != "squared-error"
+        self.bounded = spec.bounded and recipe.loss not in ("squared-error", "clipped-error")
+        self.clipped = spec.bounded and recipe.loss == "clipped-error"
+        self.squared = recipe.loss == "squashed-error"
+        self.mean = nnx.Variable(jnp.zeros(spec.input_shape)) if recipe.centre else None
+        self.noise, self.grain = recipe.noise, recipe.grain
+        self.warp = recipe.warp if len(spec.input_shape) == 3 else 0.0
+
+    def start_from(self, mean: np.ndarray) -> None:
+        """Read samples as departures from `mean`, and decode to about `mean` until trained."""
+        self.mean = nnx.Variable(jnp.asarray(mean))
+        output = mean.ravel()
+        if self.bounded:
+            output = np.clip(output, 0.01, 0.99)
+            output = np.log(output / (1 - output))
+        self.decoder.layers[-1].bias = nnx.Param(jnp.asarray(output))
 
     def encode(self, x: Array) -> Array:
-        code = self.encoder(x)
+        code = self.encoder(x if self.mean is None else x - self.mean[None])
         return code if self.linear_code else self.activation(code)
 
     def decode(self, z: Array) -> Array:
-        return aezoo.squash(self.decoder(z), self.bounded).reshape(-1, *self.shape)
+        output = aezoo.squash(self.decoder(z), self.bounded).reshape(-1, *self.shape)
+        return jnp.clip(output, 0, 1) if self.clipped else output
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
-        output = self.decoder(self.encode(batch.x))
-        return aezoo.reconstruction_loss(output, batch.target, self.bounded)
+        x, target = batch.x, batch.target
+        if self.warp:
+            key = rngs.warp()
+            x = warped(x, self.warp, key=key)
+            target = x if target is batch.x else warped(target, self.warp, key=key)
+        if self.noise:
+            x = x + self.noise * grainy_noise(x.shape, self.grain, key=rngs.noise())
+        output = self.decoder(self.encode(x))
+        if self.squared:
+            return aezoo.reconstruction_loss(aezoo.squash(output, self.bounded), target, False)
+        if self.clipped:
+            # Clipping only where that makes the output right leaves every error its gradient.
+            target = target.reshape(output.shape)
+            output = jnp.where(jnp.clip(output, 0, 1) == target, target, output)
+        return aezoo.reconstruction_loss(output, target, self.bounded)
 
 
 @dataclass(frozen=True)
@@ -42,15 +76,30 @@ class Autoencoder(aezoo.Training):
         activation: Between layers.
         linear_code: Leave the activation off the code.
         loss: Cross-entropy has a sigmoid output and needs data in [0, 1]; squared error has a
-            linear output. "auto" takes the first where it can.
+            linear output. "auto" takes the first where it can. "squashed-error" and
+            "clipped-error" are the squared error too, but for data in [0, 1] they keep the output
+            in that range, with a sigmoid or by clipping.
+        centre: Subtract the training rows' mean from the input, and start the output at it.
+        noise: The standard deviation of Gaussian noise on the input, in training.
+        grain: For pictures, that noise is drawn every so many pixels and interpolated.
+        warp: In training, pictures are stretched, sheared and turned by up to this share.
+        least_steps: On data so small that `epochs` would make fewer steps, train for more epochs.
     """
 
     model: ClassVar = DenseAutoencoder
+    reads_in_batches: ClassVar = True
 
     sizes: aezoo.Widths = (128, 64, 32)
     activation: Literal["relu", "gelu", "silu", "tanh"] = "relu"
     linear_code: bool = False
-    loss: Literal["auto", "cross-entropy", "squared-error"] = "auto"
+    loss: Literal["auto", "cross-entropy", "squared-error", "squashed-error", "clipped-error"] = (
+        "auto"
+    )
+    centre: bool = False
+    noise: aezoo.NonNegative = 0.0
+    grain: aezoo.Count = 1
+    warp: aezoo.Fraction = 0.0
+    least_steps: aezoo.Count = 1
 
     def code_width(self, spec: Spec) -> int:
         return self.sizes[-1] if self.sizes[-1] < spec.features else max(1, spec.features // 2)
@@ -69,4 +118,9 @@ class Autoencoder(aezoo.Training):
                 "The autoencoder's code is capped at %d wide: %d could copy the %d features.",
                 *(width, self.sizes[-1], ctx.spec.features),
             )
-        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)
+        model = self.build(ctx.spec, ctx.rngs)
+        if self.centre:
+            model.start_from(np.asarray(data.x[:: 1 + len(data.x) // _ROWS_FOR_MEAN]).mean(axis=0))
+        least_epochs = math.ceil(self.least_steps / math.ceil(len(data.x) / self.batch_size))
+        epochs = self.epochs and max(self.epochs, least_epochs)
+        return replace(self, epochs=epochs).train(model, data, ctx)

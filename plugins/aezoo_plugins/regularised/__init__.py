@@ -1,8 +1,10 @@
-"""Sparse and contractive autoencoders."""
+"""Autoencoders held back by something other than a narrow code."""
 
 import aezoo
+from aezoo_plugins.regularised.contractive import ContractiveAe
+from aezoo_plugins.regularised.sparse import SparseAe
 
 
 @aezoo.hookimpl
 def aezoo_recipes() -> dict[str, type]:
-    return {}
+    return {"sparse-ae": SparseAe, "contractive-ae": ContractiveAe}

@@ -1,8 +1,9 @@
 """The variational autoencoder."""
 
 import aezoo
+from aezoo_plugins.variational.vae import Vae
 
 
 @aezoo.hookimpl
 def aezoo_recipes() -> dict[str, type]:
-    return {}
+    return {"vae": Vae}

@@ -1,0 +1,132 @@
+"""Training a map to put neighbouring rows side by side."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from annotated_types import Ge, Le
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+from aezoo_plugins.neighbours.landmarks import LandmarkMap, cauchy_kernel
+from aezoo_plugins.neighbours.space import k_means, nearest_pairs, principal_space, usual_gap
+
+_EARLY = 0.4
+"""The share of the steps over which attraction falls to its final strength."""
+_USUAL_EPOCHS, _LEAST_STEPS = 10, 1500
+_LEAST_ROWS_A_LANDMARK = 4
+
+
+def contrastive_loss(heads: Array, tails: Array, others: Array, attraction: Array) -> Array:
+    """(n,) -attraction log q(head, its tail) + log mean q(any two heads), for q = 1 / (1 + d^2).
+
+    `heads` and `tails` are (n, dimensions). `others` is (n, n): which heads are different rows.
+    """
+    crowding = jnp.mean(others * cauchy_kernel(heads, heads))
+    return attraction * jnp.log1p(jnp.sum((heads - tails) ** 2, axis=1)) + jnp.log(crowding + 1e-9)
+
+
+class _Layout(nnx.Module):
+    """The map in training, with the rows that it must not keep. A batch is pairs of row numbers."""
+
+    def __init__(
+        self,
+        model: LandmarkMap,
+        points: np.ndarray,
+        noise: float,
+        attraction: tuple[float, float],
+        steps: int,
+    ) -> None:
+        self.model, self.points = model, nnx.Variable(jnp.asarray(points))
+        self.noise, self.attraction, self.steps = noise, attraction, steps
+        self.step = nnx.Variable(jnp.zeros((), int))
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        points = self.points[jnp.concatenate([batch.x, batch.target])]
+        points += self.noise * jax.random.normal(aezoo.fast_key(rngs.noise()), points.shape)
+        heads, tails = jnp.split(self.model.blend(self.model.weights(points)), 2)
+        self.step[...] += 1
+        first, last = self.attraction
+        attraction = first + (last - first) * jnp.minimum(self.step[...] / (_EARLY * self.steps), 1)
+        return contrastive_loss(heads, tails, batch.x[:, None] != batch.x[None], attraction)
+
+
+@dataclass(frozen=True)
+class NeighbourEmbedding:
+    """A label-free map that keeps neighbours together, and places new rows without refitting.
+
+    It lowers t-SNE's loss in its contrastive form (Damrich et al., 2023): a row attracts its
+    nearest rows, and repels the rest of its batch. What is trained is a set of landmarks, each
+    with a place among the rows and a position on the map. A row gets a blend of the positions of
+    the landmarks near it, so a row unlike any that it was fitted on still lands inside the map.
+
+    Attributes:
+        dimensions: Of the map.
+        neighbours: The nearest rows that attract each row, and at most a quarter of all rows.
+        components: Rows are compared along this many principal axes.
+        blur: Pictures are compared after a Gaussian blur, of this share of their shorter side.
+        landmarks: More give finer detail. There is at most one for every four rows.
+        noise: On the rows in training, as a share of the usual distance between neighbours.
+        early_attraction: Strong attraction at the start lets each cluster gather in one piece.
+        attraction: Its final strength. 1 is t-SNE; about 4 gives tight clusters, as UMAP does.
+        most_rows: Larger data is sampled down to this, which bounds the fit's time and memory.
+        epochs: Passes over the pairs of neighbours. Unset, it is 10, or enough for 1,500 steps.
+        batch_size: Pairs in a step.
+        learning_rate: Adam's peak learning rate.
+    """
+
+    model: ClassVar = LandmarkMap
+    reads_in_batches: ClassVar = True
+
+    dimensions: Annotated[int, Ge(1), Le(32)] = 2
+    neighbours: Annotated[int, Ge(1), Le(200)] = 10
+    components: aezoo.Count = 50
+    blur: aezoo.Fraction = 0.03
+    landmarks: Annotated[int, Ge(2), Le(65_536)] = 1024
+    noise: aezoo.NonNegative = 1.0
+    # Below 1, the loss would fall without end as the map grew.
+    early_attraction: Annotated[float, Ge(1)] = 4.0
+    attraction: Annotated[float, Ge(1)] = 1.2
+    most_rows: aezoo.Count = 100_000
+    epochs: aezoo.Count | None = None
+    batch_size: Annotated[int, Ge(2), Le(8192)] = 512
+    learning_rate: aezoo.Positive = 2e-2
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> LandmarkMap:
+        return LandmarkMap(spec, min(self.components, spec.features), self.dimensions)
+
+    def fit(self, data: Batch, ctx: Context) -> LandmarkMap:
+        model, x = self.build(ctx.spec, ctx.rngs), data.x
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs.rows())))
+        if len(x) > self.most_rows:
+            aezoo.log.info("The map is learned from %d of the %d rows.", self.most_rows, len(x))
+            x = x[rng.choice(len(x), self.most_rows, replace=False)]
+        model.mean[...], model.axes[...] = principal_space(x, model.axes.shape[1], self.blur)
+        if len(x) == 1:
+            return model
+        points = aezoo.apply(model.project, x)
+        count = min(self.landmarks, max(2, len(x) // _LEAST_ROWS_A_LANDMARK))
+        centres = k_means(points, count, rng)
+        # Starting from the leading axes gives the map the data's own large-scale arrangement.
+        positions = rng.normal(0, 0.03, (count, self.dimensions))
+        positions[:, : centres.shape[1]] += 1.5 * centres[:, : self.dimensions]
+        model.start_from(centres, positions)
+        self._lay_out(model, points, ctx)
+        return model
+
+    def _lay_out(self, model: LandmarkMap, points: np.ndarray, ctx: Context) -> None:
+        heads, tails = nearest_pairs(points, min(self.neighbours, max(1, len(points) // 4)))
+        steps_per_epoch = math.ceil(len(heads) / self.batch_size)
+        epochs = self.epochs or max(_USUAL_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch))
+        noise = self.noise * usual_gap(points, heads, tails)
+        attraction = (self.early_attraction, self.attraction)
+        layout = _Layout(model, points, noise, attraction, epochs * steps_per_epoch)
+        training = aezoo.Training(
+            epochs=epochs, batch_size=self.batch_size, learning_rate=self.learning_rate, warmup=0.02
+        )
+        training.train(layout, Batch(heads, None, tails), ctx)

@@ -1,0 +1,65 @@
+"""An autoencoder whose code resists small changes to the input."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+
+
+class ContractiveAutoencoder(nnx.Module):
+    def __init__(self, spec: Spec, recipe: "ContractiveAe", rngs: nnx.Rngs) -> None:
+        self.weights = nnx.Param(aezoo.glorot(rngs.params(), (spec.features, recipe.width)))
+        self.code_bias = nnx.Param(jnp.zeros(recipe.width))
+        self.output_bias = nnx.Param(jnp.zeros(spec.features))
+        self.shape, self.bounded, self.penalty = spec.input_shape, spec.bounded, recipe.penalty
+
+    def _output(self, z: Array) -> Array:
+        # Centring the code only moves the bias, and spares the weights from undoing a constant.
+        return (z - 0.5) @ self.weights[...].T + self.output_bias[None]
+
+    def encode(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x.reshape(len(x), -1) @ self.weights[...] + self.code_bias[None])
+
+    def decode(self, z: Array) -> Array:
+        return aezoo.squash(self._output(z), self.bounded).reshape(-1, *self.shape)
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        z = self.encode(batch.x)
+        # Row j of the Jacobian is z_j (1 - z_j) times unit j's weights, so it is never formed.
+        sensitivity = (z * (1 - z)) ** 2 @ jnp.sum(self.weights[...] ** 2, axis=0)
+        error = aezoo.reconstruction_loss(self._output(z), batch.target, self.bounded)
+        return error + self.penalty * sensitivity / math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class ContractiveAe(aezoo.Training):
+    """A contractive autoencoder (Rifai et al., 2011): one sigmoid layer, with tied weights.
+
+    A row's loss is its summed reconstruction error plus penalty * |d code / d x|^2, the squared
+    Frobenius norm of the encoder's Jacobian. The decoder shares the encoder's weights, or else it
+    could grow to make up for an encoder that merely shrank.
+
+    Attributes:
+        width: The code's units.
+        penalty: More gives a steadier code, and looser reconstructions.
+    """
+
+    model: ClassVar = ContractiveAutoencoder
+    reads_in_batches: ClassVar = True
+
+    width: aezoo.Count = 128
+    penalty: aezoo.NonNegative = 0.1
+    learning_rate: aezoo.Positive = 1e-2
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> ContractiveAutoencoder:
+        return ContractiveAutoencoder(spec, self, rngs)
+
+    def fit(self, data: Batch, ctx: Context) -> ContractiveAutoencoder:
+        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from sklearn.datasets import load_digits
+
+from aezoo import Batch, Spec, apply
+from aezoo.pipeline.cache import StageCache
+from aezoo.pipeline.context import Fitter, restore
+from aezoo_plugins.regularised.contractive import ContractiveAe
+from aezoo_plugins.regularised.sparse import SparseAe, keep_largest
+
+DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)
+SPEC = Spec((8, 8, 1), (8, 8, 1), bounded=True)
+
+
+def fitted(recipe):
+    spec, fit = Fitter(StageCache(), 0).fit("ae", recipe, SPEC, Batch(DIGITS, None, DIGITS), None)
+    return restore(recipe, spec, fit.weights)
+
+
+def squared_jacobians(model, x):
+    jacobians = jax.jit(jax.vmap(jax.jacobian(lambda row: model.encode(row[None]))))(x)
+    return np.sum(np.reshape(jacobians, (len(x), -1)) ** 2, axis=1)
+
+
+def test_the_contractive_penalty_is_the_squared_norm_of_the_jacobian():
+    x, recipe = DIGITS[:6], ContractiveAe(width=7, penalty=3.0)
+    penalised, free = (r.build(SPEC, nnx.Rngs(0)) for r in (recipe, replace(recipe, penalty=0.0)))
+    with_it, without = (model.loss(Batch(x, None, x), nnx.Rngs(0)) for model in (penalised, free))
+    np.testing.assert_allclose((with_it - without) * 64, 3 * squared_jacobians(free, x), rtol=1e-3)
+
+
+def test_training_with_the_penalty_gives_a_steadier_code():
+    free, penalised = (fitted(ContractiveAe(width=32, penalty=p, epochs=30)) for p in (0.0, 1.0))
+    x = DIGITS[:50]
+    assert squared_jacobians(penalised, x).mean() < squared_jacobians(free, x).mean() / 2
+
+
+def test_only_the_largest_positive_values_are_kept_and_ties_add_none():
+    x = np.array([[3, 1, 4, 2], [-1, 5, -2, -3], [7, 7, 7, 7]], np.float32)
+    np.testing.assert_array_equal(keep_largest(x, 2), [[3, 0, 4, 0], [0, 5, 0, 0], [0, 0, 0, 0]])
+
+
+def test_a_sparse_code_has_few_units_on_at_once_and_most_in_use():
+    on = apply(fitted(SparseAe(width=96, active=8, epochs=30)).encode, DIGITS) != 0
+    assert on.sum(axis=1).max() == 8
+    assert on.any(axis=0).mean() > 0.9
+
+
+def test_a_code_with_every_unit_active_is_refused():
+    with pytest.raises(ValueError, match="more than active"):
+        SparseAe(width=8, active=8)
