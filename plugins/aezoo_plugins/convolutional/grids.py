@@ -1,0 +1,87 @@
+"""Changing the resolution of pictures and feature maps, all of shape (n, height, width, c)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+import aezoo
+from aezoo import Spec
+
+
+def picture_shape(spec: Spec) -> tuple[int, int, int]:
+    """The samples' height, width and channels; or `Unsuitable` if they are not pictures."""
+    if len(spec.input_shape) != 3:
+        raise aezoo.Unsuitable(
+            f"a convolution needs pictures, and these samples are rows of {spec.features} values, "
+            "with no height or width. Use a dense model."
+        )
+    height, width, channels = spec.input_shape
+    return height, width, channels
+
+
+def blocks(length: int, side: int) -> int:
+    """How many blocks of `side` it takes to cover `length`."""
+    return -(-length // side)
+
+
+def _tiles(x: Array, side: int) -> Array:
+    """(n, rows, side, columns, side, c), with the last row and column repeated to fill it."""
+    n, height, width, channels = x.shape
+    x = jnp.pad(x, ((0, 0), (0, -height % side), (0, -width % side), (0, 0)), mode="edge")
+    return x.reshape(n, blocks(height, side), side, blocks(width, side), side, channels)
+
+
+def fold(x: Array, side: int) -> Array:
+    """Each square of `side` by `side` positions becomes the channels of one position."""
+    tiles = _tiles(x, side).swapaxes(2, 3)
+    return tiles.reshape(*tiles.shape[:3], -1)
+
+
+def unfold(x: Array, side: int, height: int, width: int) -> Array:
+    """The inverse of `fold`, for an original of this height and width."""
+    n, rows, columns, _ = x.shape
+    tiles = x.reshape(n, rows, columns, side, side, -1).swapaxes(2, 3)
+    return tiles.reshape(n, rows * side, columns * side, -1)[:, :height, :width]
+
+
+def shrink(x: Array, side: int) -> Array:
+    """The mean of each square of `side` by `side` positions."""
+    return _tiles(x, side).mean(axis=(2, 4))
+
+
+def pooled_length(length: int) -> int:
+    return max(length // 2, 1)
+
+
+def _pairs(x: Array) -> Array:
+    """(n, rows, 2, columns, 2, c), less an odd last row or column. A side of 1 stays whole."""
+    n, height, width, channels = x.shape
+    rows, columns = pooled_length(height), pooled_length(width)
+    shape = (n, rows, min(height, 2), columns, min(width, 2), channels)
+    return x[:, : 2 * rows, : 2 * columns].reshape(shape)
+
+
+@jax.custom_vjp
+def max_pool(x: Array) -> Array:
+    """The greatest of each 2 by 2 square. In a tie, each of the equals gets the whole gradient."""
+    pairs = _pairs(x)
+    rows = jnp.maximum(pairs[:, :, 0], pairs[:, :, -1])
+    return jnp.maximum(rows[:, :, :, 0], rows[:, :, :, -1])
+
+
+def _pool_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+    greatest = max_pool(x)
+    return greatest, (x, greatest)
+
+
+def _pool_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array]:
+    """One pass over memory, where sharing the gradient among ties takes three."""
+    x, greatest = saved
+    spread = jnp.where(_pairs(x) == greatest[:, :, None, :, None], slope[:, :, None, :, None], 0)
+    n, rows, down, columns, across, channels = spread.shape
+    spread = spread.reshape(n, rows * down, columns * across, channels)
+    missing = [(0, whole - part) for whole, part in zip(x.shape, spread.shape, strict=True)]
+    return (jnp.pad(spread, missing),)
+
+
+max_pool.defvjp(_pool_forward, _pool_backward)
