@@ -1,5 +1,8 @@
 """The `aezoo` command. It parses and prints; each command imports what it needs when it runs."""
 
+import atexit
+import gc
+import io
 import logging
 import os
 import sys
@@ -65,7 +68,19 @@ class _Messages(logging.Handler):
             print(text, file=sys.stderr)
 
 
+def _prepare_process() -> None:
+    # Importing JAX makes a million objects and no garbage. Collecting at the usual pace, and once
+    # more on the way out, would take a quarter of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _prepare_process()
     debugging = bool(os.environ.get("AEZOO_DEBUG"))
     handler, before = _Messages(), (log.level, log.propagate)
     log.addHandler(handler)

@@ -1,7 +1,9 @@
 """A model's arrays by name, and those arrays as an Orbax checkpoint."""
 
+import errno
 import os
 import re
+import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +19,7 @@ from aezoo.errors import AezooError
 Weights = dict[str, np.ndarray]
 
 _EMPTY, _COUNT = "__empty_", "__count"
+_OVERHEAD = 2**17
 
 # Orbax numbers its operations with one counter for the whole process.
 _orbax = threading.Lock()
@@ -72,6 +75,10 @@ def save_weights(folder: Path, weights: Weights) -> None:
         else:
             tree[f"{name}{_EMPTY}{array.dtype.name}"] = np.array(array.shape)
     with _orbax:
+        # Orbax meets a full disk in background threads, which print pages of tracebacks.
+        needed = sum(array.nbytes + _OVERHEAD // 16 for array in tree.values()) + _OVERHEAD
+        if shutil.disk_usage(folder.parent).free < needed:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         try:
             _checkpointer().save(folder.absolute(), tree)
         except ValueError as error:
