@@ -88,7 +88,10 @@ class Sampler(Protocol):
 
 
 class Batch(NamedTuple):
-    """Rows of data: NumPy arrays in a recipe's `fit`, JAX arrays in a model's `loss`."""
+    """Rows of data: JAX arrays in a model's `loss`, and NumPy arrays in a recipe's `fit`.
+
+    A recipe that declares `reads_in_batches` may get pictures that are converted only on demand.
+    """
 
     x: Any
     """(n, *input_shape) float32."""

@@ -105,7 +105,11 @@ def _is_library(file: Path) -> bool:
 def _imports(text: bytes, spec: ModuleSpec) -> Iterator[str]:
     """Every name that may be a module which this source imports, its own package included."""
     yield spec.name.rpartition(".")[0]
-    for node in ast.walk(ast.parse(text)):
+    statements: list[ast.AST] = [ast.parse(text)]
+    for node in statements:
+        # An expression holds no import, and walking those too would slow every start-up.
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            statements += getattr(node, block, ())
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (spec.parent or not node.level):

@@ -16,6 +16,7 @@ from aezoo.testing.answers import CLASSWISE, first_difference, require_shape
 from aezoo.testing.problems import CLASSES, MANY_ROWS
 from aezoo.testing.subject import SEED, Mishap, Subject, Trial
 from aezoo.testing.verdicts import CheckFailed, described, require
+from aezoo.training.inference import Unhashable, graph_of
 from aezoo.training.weights import load_weights, save_weights, weights_of
 
 _ROUNDING = 1e-3
@@ -53,27 +54,14 @@ def roles_and_shapes(subject: Subject) -> None:
 
 def works_under_jit(subject: Subject) -> None:
     for mishap in subject.mishaps:
-        if mishap.unhashable:
-            _require_hashable(subject.recipe.build(mishap.problem.spec, nnx.Rngs(SEED)))
+        if isinstance(mishap.error, Unhashable):
+            raise CheckFailed(str(mishap.error)) from mishap.error
         if mishap.in_tracing:
             raise CheckFailed(f"{described(mishap.error)} {_TRACEABLE}") from mishap.error
-    _require_hashable(subject.trials[0].model)
-
-
-def _require_hashable(model: nnx.Module) -> None:
     try:
-        hash(nnx.graphdef(model))
-    except TypeError as error:
-        suspects = (
-            f"{type(module).__name__}.{name}"
-            for _, module in nnx.iter_modules(model)
-            for name, value in vars(module).items()
-            if type(value) in (list, dict, set) and not name.startswith("_pytree")
-        )
-        raise CheckFailed(
-            f"{next(suspects, 'An attribute')} must be hashable, as the model's structure keys its "
-            f"compiled code ({error}). Use a tuple, or a frozen dataclass."
-        ) from error
+        graph_of(subject.trials[0].model)
+    except Unhashable as error:
+        raise CheckFailed(str(error)) from error
 
 
 def flat_and_pictures(subject: Subject) -> None:

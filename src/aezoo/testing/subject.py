@@ -24,6 +24,7 @@ from aezoo.testing.problems import (
     make_problem,
 )
 from aezoo.testing.verdicts import Blocked
+from aezoo.training.inference import Unhashable
 from aezoo.training.weights import weights_of
 
 SEED = 0
@@ -59,11 +60,7 @@ class Mishap:
     @property
     def in_tracing(self) -> bool:
         traced = isinstance(self.error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
-        return traced or self.unhashable
-
-    @property
-    def unhashable(self) -> bool:
-        return "Non-hashable static arguments" in str(self.error)
+        return traced or isinstance(self.error, Unhashable)
 
 
 class Subject:

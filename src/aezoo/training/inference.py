@@ -10,9 +10,33 @@ import jax
 import numpy as np
 from flax import nnx
 
+from aezoo.errors import AezooError
 from aezoo.protocols import Batch, Encoder
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
+
+
+class Unhashable(AezooError):
+    """A model has a plain attribute that could change under its compiled code."""
+
+
+def graph_of(model: nnx.Module) -> Any:
+    """The model's structure, which is the key of its compiled code."""
+    graph = nnx.graphdef(model)
+    try:
+        hash(graph)
+    except TypeError as error:
+        suspects = (
+            f"{type(module).__name__}.{name}"
+            for _, module in nnx.iter_modules(model)
+            for name, value in vars(module).items()
+            if type(value) in (list, dict, set) and not name.startswith("_pytree")
+        )
+        raise Unhashable(
+            f"{next(suspects, 'An attribute')} must be hashable, as the model's structure keys its "
+            f"compiled code ({error}). Use a tuple, or a frozen dataclass."
+        ) from error
+    return graph
 
 
 def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
@@ -25,9 +49,8 @@ def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
 
 def batched(method: Any) -> Callable[[Any], np.ndarray]:
     """`apply`, with the model taken apart once: for many calls on a model that stays as it is."""
-    graph, state = nnx.split(method.__self__)
-    leaves, structure = jax.tree.flatten(state)
-    compiled = _compiled(graph, structure, method.__func__)
+    leaves, structure = jax.tree.flatten(nnx.state(method.__self__))
+    compiled = _compiled(graph_of(method.__self__), structure, method.__func__)
 
     def run(x: Any) -> np.ndarray:
         fitting = max(1, min(_MOST_ROWS, _VALUES_PER_CALL // math.prod(x.shape[1:])))

@@ -21,6 +21,7 @@ from aezoo.progress import bar, log
 from aezoo.protocols import Batch, Trainable
 from aezoo.training.epoch import Program, State, total_loss, train_epoch
 from aezoo.training.feeding import Feed
+from aezoo.training.inference import graph_of
 from aezoo.training.snapshots import read_snapshot, write_snapshot
 from aezoo.training.weights import to_device, to_host
 
@@ -67,7 +68,7 @@ class Loop:
         rows = Feed(data, batch_size)
         held_out = self.validation and Feed(self.validation, batch_size)
         model.train()
-        graph = nnx.graphdef(model)
+        graph = graph_of(model)
         params, rest = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
         model.eval()
         program = Program(graph, rows.layout, optimizer, schedule)
