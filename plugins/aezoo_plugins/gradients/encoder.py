@@ -15,50 +15,61 @@ from aezoo import Batch, Context, Spec
 from aezoo_plugins.gradients.histograms import deskewed, edge_strengths, pooling, separable
 
 _MOST_SIDE, _MOST_DRAWN_SIDE = 64, 32
-_SAMPLE = 2048
 _FAINT = 1e-3
+_SATURATION = 4.0
+"""Hue varies far less than brightness in most pictures, and would hardly count without this."""
+_SAMPLE, _RIDGE = 2048, 0.1
+_CLEAR_GAIN = 0.9
+"""Deskewing discards position, lean and size, so it must cut the confusion to this share."""
 
 
 class GradientEncoder(nnx.Module):
     def __init__(self, shape: tuple[int, ...], directions: int, grid: int, colour: float) -> None:
-        self.shape, self.directions, self.colour = shape, directions, colour
+        self.shape, self.directions = shape, directions
         self.size = tuple(min(side, _MOST_SIDE) for side in shape[:2])
         self.drawn_size = tuple(min(side, _MOST_DRAWN_SIDE) for side in shape[:2])
         self.grid = tuple(min(side, grid) for side in self.size)
+        self.colour_weight = colour / float(np.sqrt(np.prod(self.grid) * shape[2]))
         self.deskew = nnx.Variable(jax.device_put(np.False_))
         self.detail = nnx.Variable(jax.device_put(np.zeros((1, 1), np.float32)))
 
     def encode(self, x: Array) -> Array:
-        x = self._upright(x)
+        return self._code(self._prepared(x))
+
+    def decode(self, z: Array) -> Array:
+        """A rough picture, deskewed if the code was: blurred colours, plus detail linear in z."""
+        blurred = self._blurred(z)
+        drawn = blurred + (z @ self.detail[...]).reshape(blurred.shape)
+        return jnp.clip(_resized(drawn, self.shape[:2]), 0, 1).transpose(0, 2, 3, 1) ** 2
+
+    def code_and_detail(self, x: Array) -> Array:
+        """Each picture's code, and after it the pixels that its blurred colours leave out."""
+        x = self._prepared(x)
+        z = self._code(x)
+        missing = _resized(x, self.drawn_size) - self._blurred(z)
+        return jnp.concatenate([z, missing.reshape(len(x), -1)], axis=1)
+
+    def _prepared(self, x: Array) -> Array:
+        # The square root brings out edges in the shadows.
+        x = jnp.sqrt(jnp.maximum(_resized(x.transpose(0, 3, 1, 2), self.size), 0))
+        return jax.lax.cond(self.deskew[...], deskewed, lambda same: same, x)
+
+    def _code(self, x: Array) -> Array:
         windows = [pooling(*sizes) for sizes in zip(self.grid, self.size, strict=True)]
         edges = separable(edge_strengths(x, self.directions), *windows).reshape(len(x), -1)
         # The floor keeps the noise of a blank picture from being blown up to full contrast.
         edges /= edges.sum(axis=1, keepdims=True) + _FAINT * np.prod(self.grid)
-        colours = separable(x, *windows).reshape(len(x), -1)
-        return jnp.concatenate([jnp.sqrt(edges), colours * self._colour_weight], axis=1)
-
-    def decode(self, z: Array) -> Array:
-        """A rough picture, upright if the encoder deskews: blurred colours, plus linear detail."""
-        blurred = self._blurred(z)
-        drawn = blurred + (z @ self.detail[...]).reshape(blurred.shape)
-        return jnp.clip(_resized(drawn, self.shape[:2]), 0, 1).transpose(0, 2, 3, 1)
-
-    def missing_detail(self, x: Array) -> Array:
-        """(n, pixels): what the blurred colours leave out of each picture."""
-        missing = _resized(self._upright(x), self.drawn_size) - self._blurred(self.encode(x))
-        return missing.reshape(len(x), -1)
-
-    @property
-    def _colour_weight(self) -> float:
-        return self.colour / float(np.sqrt(np.prod(self.grid)))
-
-    def _upright(self, x: Array) -> Array:
-        x = _resized(x.transpose(0, 3, 1, 2), self.size)
-        return jax.lax.cond(self.deskew[...], deskewed, lambda same: same, x)
+        colours = _saturated(separable(x, *windows), _SATURATION).reshape(len(x), -1)
+        return jnp.concatenate([jnp.sqrt(edges), colours * self.colour_weight], axis=1)
 
     def _blurred(self, z: Array) -> Array:
         colours = z.reshape(len(z), -1, *self.grid)[:, self.directions :]
-        return _resized(colours / self._colour_weight, self.drawn_size)
+        return _resized(_saturated(colours, 1 / _SATURATION) / self.colour_weight, self.drawn_size)
+
+
+def _saturated(x: Array, factor: float) -> Array:
+    grey = x.mean(axis=1, keepdims=True)
+    return grey + factor * (x - grey)
 
 
 def _resized(x: Array, size: tuple[int, ...]) -> Array:
@@ -69,19 +80,27 @@ def _resized(x: Array, size: tuple[int, ...]) -> Array:
 class Gradients:
     """Histograms of edge directions on a grid, beside the mean colour of each cell.
 
+    After Dalal and Triggs, "Histograms of oriented gradients for human detection" (2005). The
+    histograms together are scaled to sum to 1 and square-rooted, so that contrast doesn't count.
+    Pictures of any size and any number of channels will do; a side over 64 pixels is shrunk to 64.
+
+    Nothing in a code is fitted. Only the decoder is, by ridge regression, to draw explanations.
+
     Attributes:
         directions: How many directions a histogram tells apart.
-        grid: The cells along each side.
-        colour: The weight of the colours.
-        deskew: Whether to centre each picture and shear it upright.
+        grid: The cells along each side, or one a pixel if that is fewer.
+        colour: The weight of the colours beside the edges. At 1, a black picture is as far from
+            a white one as a blank picture is from one with edges.
+        deskew: Whether to centre each picture, shear it upright and even out its size. Unset, it is
+            done if that leaves clearly fewer training pictures nearest to one of another class.
     """
 
     model: ClassVar = GradientEncoder
     supervised: ClassVar = False
 
-    directions: Annotated[int, Ge(2), Le(36)] = 8
-    grid: Annotated[int, Ge(1), Le(16)] = 9
-    colour: Annotated[float, Ge(1e-3), Le(1000)] = 1.0
+    directions: Annotated[int, Ge(2), Le(36)] = 12
+    grid: Annotated[int, Ge(1), Le(16)] = 7
+    colour: Annotated[float, Ge(1e-3), Le(1000)] = 0.8
     deskew: bool | None = None
 
     @property
@@ -97,16 +116,17 @@ class Gradients:
         model = self.build(ctx.spec, ctx.rngs)
         rng = np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs())))
         sample = data.take(rng.permutation(len(data.x))[:_SAMPLE])
+        pixels = np.prod(model.drawn_size) * model.shape[2]
 
-        def codes(deskew: bool) -> np.ndarray:
+        def trial(deskew: bool) -> list[np.ndarray]:
             model.deskew = nnx.Variable(jax.device_put(np.bool_(deskew)))
-            return aezoo.apply(model.encode, sample.x)
+            return np.split(aezoo.apply(model.code_and_detail, sample.x), [-pixels], axis=1)
 
         deskew = self.deskew
         if deskew is None:
-            deskew = _confusion(codes(True), sample.y) < _confusion(codes(False), sample.y)
-        detail = _ridge(codes(deskew), aezoo.apply(model.missing_detail, sample.x))
-        model.detail = nnx.Variable(detail)
+            plain, upright = (_confusion(trial(each)[0], sample.y) for each in (False, True))
+            deskew = upright < _CLEAR_GAIN * plain
+        model.detail = nnx.Variable(_ridge_regression(*trial(deskew)))
         return model
 
 
@@ -122,6 +142,6 @@ def _confusion(codes: np.ndarray, y: np.ndarray) -> float:
 
 
 @jax.jit
-def _ridge(codes: Array, targets: Array) -> Array:
-    gram = codes.T @ codes + 0.1 * jnp.eye(codes.shape[1])
+def _ridge_regression(codes: Array, targets: Array) -> Array:
+    gram = jnp.matmul(codes.T, codes, precision="highest") + _RIDGE * jnp.eye(codes.shape[1])
     return jax.scipy.linalg.solve(gram, codes.T @ targets, assume_a="pos")

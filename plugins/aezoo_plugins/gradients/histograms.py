@@ -6,7 +6,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.ndimage import map_coordinates
 
-_MOST_SHEAR = 1.0
+_MOST_SHEAR, _MOST_ZOOM = 1.0, 2.0
+_INK_SPREAD = 0.22
+"""The standard deviation, as a share of the side, of ink that fills a picture with a margin."""
 
 
 def pooling(cells: int, pixels: int) -> np.ndarray:
@@ -43,18 +45,25 @@ def edge_strengths(x: Array, directions: int) -> Array:
 
 @jax.vmap
 def deskewed(picture: Array) -> Array:
-    """Each picture with its ink centred, and sheared so that it leans neither way.
+    """Each picture with its ink centred, sheared upright and brought to a standard size.
 
     Ink is whatever differs from the border, so dark on light works as well as light on dark.
     """
     height, width = picture.shape[1:]
     border = jnp.concatenate([picture[:, 0], picture[:, -1], picture[..., 0], picture[..., -1]], 1)
-    ink = jnp.abs(picture - border.mean(axis=1)[:, None, None]).sum(axis=0) + 1e-6
+    ink = jnp.abs(picture - jnp.median(border, axis=1)[:, None, None]).sum(axis=0) + 1e-6
     ink /= ink.sum()
     rows, columns = np.indices((height, width), np.float32)
     row, column = jnp.sum(ink * rows), jnp.sum(ink * columns)
-    lean = jnp.sum(ink * (rows - row) * (columns - column))
-    shear = jnp.clip(lean / (jnp.sum(ink * (rows - row) ** 2) + 1e-3), -_MOST_SHEAR, _MOST_SHEAR)
-    rows, columns = rows - (height - 1) / 2, columns - (width - 1) / 2
-    source = [rows + row, columns + column + shear * rows]
+    down, across = rows - row, columns - column
+    tall = jnp.sum(ink * down**2) + 1e-3
+    shear = jnp.clip(jnp.sum(ink * down * across) / tall, -_MOST_SHEAR, _MOST_SHEAR)
+    wide = jnp.sum(ink * (across - shear * down) ** 2)
+    # The width goes only half way to the standard, so that a thin shape stays thinner.
+    zooms = jnp.sqrt(tall) / (_INK_SPREAD * height), (jnp.sqrt(wide) / (_INK_SPREAD * width)) ** 0.5
+    down, across = (
+        (places - places.mean()) * jnp.clip(zoom, 1 / _MOST_ZOOM, _MOST_ZOOM)
+        for places, zoom in zip((rows, columns), zooms, strict=True)
+    )
+    source = [row + down, column + across + shear * down]
     return jax.vmap(lambda plane: map_coordinates(plane, source, order=1, mode="nearest"))(picture)

@@ -2,35 +2,45 @@
 
 import numpy as np
 
-_NEWTON_STEPS = 8
+Candidate = tuple[int, int]
+"""The index of a fit, and of a reading of it."""
+
+_NEWTON_STEPS, _FOUNDERS = 8, 2
 _CLEAR_GAIN = 2.0
 """In summed Brier score: what one row costs when it is confidently wrong."""
+_NEWCOMER = 1.003
+"""Each further member makes the model larger and slower, so it must earn its place."""
 
 
 def blend(
-    scores: np.ndarray, y: np.ndarray, counts: np.ndarray, usual: np.ndarray, members: int
-) -> np.ndarray:
-    """A weight for each candidate, of which `members` at most are positive.
+    scores: np.ndarray, y: np.ndarray, counts: np.ndarray, usual: Candidate, members: int
+) -> dict[Candidate, float]:
+    """Weights for at most `members` candidates, picked greedily (Caruana and others 2004).
 
-    scores is (candidates, classes, n), and `counts` are the classes' sizes in the whole data. The
-    `usual` candidates are kept unless others are clearly better, so that a few easy classes leave
-    settings that also suit the classes added later.
+    scores is (fits, readings, classes, n), and `counts` are the classes' sizes in the whole data.
+    The `usual` candidate is kept unless the blend is clearly better, so that a few easy classes
+    leave settings that also suit the classes added later.
     """
     judge = _Judge(y, counts)
-    scores = scores - scores.max(axis=1, keepdims=True)
-    sharpness = np.array([judge.sharpness(each) for each in scores])
-    losses = [judge.brier(factor * each) for factor, each in zip(sharpness, scores, strict=True)]
+    sharpness, losses = np.zeros((2, *scores.shape[:2]), np.float32)
+    for each in np.ndindex(losses.shape):
+        sharpness[each] = judge.sharpness(scores[each])
+        losses[each] = judge.brier(sharpness[each] * scores[each])
+    ranked = [(int(fit), int(losses[fit].argmin())) for fit in np.argsort(losses.min(axis=1))]
+    logits = {each: sharpness[each] * scores[each] for each in ranked}
+    picks = ranked[: min(_FOUNDERS, members)]
 
-    def mixed(chosen: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = np.zeros(len(scores), np.float32)
-        weights[chosen] = sharpness[chosen]
-        total = np.tensordot(weights[chosen], scores[chosen], 1)
-        factor = judge.sharpness(total)
-        return judge.brier(factor * total), factor * weights
+    def loss_with(candidate: Candidate) -> float:
+        mean = np.mean([logits[each] for each in [*picks, candidate]], axis=0)
+        return judge.brier(mean) * (1 if candidate in picks else _NEWCOMER)
 
-    loss, weights = mixed(np.argsort(losses, kind="stable")[:members])
-    usual_loss, usual_weights = mixed(np.flatnonzero(usual))
-    return weights if loss < usual_loss - _CLEAR_GAIN else usual_weights
+    while len(picks) < members:
+        picks.append(min(ranked, key=loss_with))
+    mean = np.mean([logits[each] for each in picks], axis=0)
+    factor = judge.sharpness(mean)
+    if judge.brier(factor * mean) > losses[usual] - _CLEAR_GAIN:
+        return {usual: float(sharpness[usual])}
+    return {each: float(factor * sharpness[each] * picks.count(each) / members) for each in picks}
 
 
 class _Judge:
@@ -53,10 +63,11 @@ class _Judge:
 
     def sharpness(self, scores: np.ndarray) -> float:
         """The factor on `scores` with the least log loss, by Newton's method on its logarithm."""
-        # Half a row's worth of doubt keeps the factor finite when no row is wrong.
-        doubt = 0.5 / scores.shape[1]
+        # A little doubt keeps the factor finite when no row is wrong. More would flatten the
+        # scores until the priors drowned a rare class.
+        doubt, scores = 0.1 / scores.shape[1], scores - scores.max(axis=0)
         wanted = np.sum(scores * (self.truth * (1 - doubt) + doubt / len(scores)), axis=0)
-        factor = 4 / max(float(np.mean(scores.max(axis=0) - scores.mean(axis=0))), 1e-3)
+        factor = 4 / max(float(-scores.mean()), 1e-3)
         for _ in range(_NEWTON_STEPS):
             probabilities = self.probabilities(factor * scores)
             mean = np.sum(probabilities * scores, axis=0)

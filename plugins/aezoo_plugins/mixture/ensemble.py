@@ -19,15 +19,14 @@ _STRAY_PENALTY = 4.0
 class Shared(NamedTuple):
     """What tuning chose, which stays frozen when classes come and go.
 
-    A *part* is one scaling with one layout. Every class has a model in every part.
+    A *member* is a scaling, a layout and a reading. Every class has a model in every member.
     """
 
     scalings: Scaling
-    """Stacked, one a part."""
+    """Stacked, one a member."""
     layouts: Any
-    """(parts,)"""
+    readings: Any
     weights: Any
-    """(parts, readings)"""
     least_reach: Any
     """(features,)"""
 
@@ -44,11 +43,11 @@ class Ensemble(nnx.Module):
     def __init__(
         self, expert: Expert, shape: tuple[int, ...], shared: Shared, extents: Extents, pack: Packed
     ) -> None:
-        """`pack` holds the first class's model in each part, then the second's, and so on."""
+        """`pack` holds the first class's model in each member, then the second's, and so on."""
         self.expert, self.shape = expert, shape
         self.scalings = _variables(shared.scalings._asdict())
         self.layouts, self.weights = _variable(shared.layouts), _variable(shared.weights)
-        self.least_reach = _variable(shared.least_reach)
+        self.readings, self.least_reach = _variable(shared.readings), _variable(shared.least_reach)
         self.extents, self.pieces = _variables(extents._asdict()), _variables(pack.pieces)
         self.spans = _variable(pack.spans.reshape(len(extents.counts), -1, 2))
 
@@ -56,7 +55,7 @@ class Ensemble(nnx.Module):
     def unfitted(cls, expert: Expert, spec: Spec, pieces: Sequence[str]) -> Self:
         one = np.zeros(1, np.float32)
         pack = Packed(dict.fromkeys(pieces, one), np.zeros((1, 2), np.int32))
-        shared = Shared(identity(1), one, one, one)
+        shared = Shared(identity(1), one, one, one, one)
         return cls(expert, spec.input_shape, shared, Extents(one, one, one), pack)
 
     @classmethod
@@ -71,8 +70,8 @@ class Ensemble(nnx.Module):
         shape, x = x.shape[1:], x.reshape(len(x), -1)
         classes = rows_by_class(y)
         packs = [
-            expert.fit(_scaled(x, _part(shared.scalings, part)), classes, int(layout), rng)
-            for part, layout in enumerate(shared.layouts)
+            expert.fit(_scaled(x, _member(shared.scalings, member)), classes, int(layout), rng)
+            for member, layout in enumerate(shared.layouts)
         ]
         by_class = [
             Packed(pack.pieces, pack.spans[[index]])
@@ -85,7 +84,7 @@ class Ensemble(nnx.Module):
 
     @property
     def shared(self) -> Shared:
-        arrays = (self.layouts, self.weights, self.least_reach)
+        arrays = (self.layouts, self.readings, self.weights, self.least_reach)
         scalings = Scaling(**_on_host(self.scalings))
         return Shared(scalings, *(np.asarray(each[...]) for each in arrays))
 
@@ -110,16 +109,16 @@ class Ensemble(nnx.Module):
         return self._by_class(x, novelty)
 
     def reconstruct_by_class(self, x: Array) -> Array:
-        """As drawn by the part with the most weight."""
-        weights, pieces = self.weights[...], _arrays(self.pieces)
-        part = jnp.argmax(weights.sum(axis=1))
-        scaling = _part(Scaling(**_arrays(self.scalings)), part)
+        """As drawn by the member with the most weight."""
+        pieces = _arrays(self.pieces)
+        member = jnp.argmax(self.weights[...])
+        scaling = _member(Scaling(**_arrays(self.scalings)), member)
         z = scaling.forward(x.reshape(len(x), -1))
 
         def redraw(span: Array) -> Array:
-            return scaling.backward(self.expert.redraw(pieces, span, z, jnp.argmax(weights[part])))
+            return scaling.backward(self.expert.redraw(pieces, span, z, self.readings[...][member]))
 
-        drawn = jax.lax.map(redraw, self.spans[...][:, part])
+        drawn = jax.lax.map(redraw, self.spans[...][:, member])
         return drawn.swapaxes(0, 1).reshape(len(x), -1, *self.shape)
 
     def select(self, classes: Sequence[int]) -> Self:
@@ -131,15 +130,17 @@ class Ensemble(nnx.Module):
     def _by_class(self, x: Array, finish: Callable[[Array, Array], Array]) -> Array:
         """(n, classes): `finish` of each class's index and its weighted log density."""
         pieces, spans, weights = _arrays(self.pieces), self.spans[...], self.weights[...]
-        flat = x.reshape(len(x), -1)
+        flat, readings = x.reshape(len(x), -1), self.readings[...]
         scaled = jax.lax.map(lambda each: each.forward(flat), Scaling(**_arrays(self.scalings)))
 
         def add_class(index: Array, found: Array) -> Array:
-            def add_part(part: Array, density: Array) -> Array:
-                readings = self.expert.score(pieces, spans[index, part], scaled[part])
-                return density + jnp.sum(weights[part][:, None] * readings, axis=0)
+            def add_member(member: Array, density: Array) -> Array:
+                score = self.expert.score(
+                    pieces, spans[index, member], scaled[member], readings[member]
+                )
+                return density + weights[member] * score[0]
 
-            density = jax.lax.fori_loop(0, len(weights), add_part, jnp.zeros(len(x), jnp.float32))
+            density = jax.lax.fori_loop(0, len(weights), add_member, jnp.zeros(len(x), jnp.float32))
             return found.at[index].set(finish(index, density))
 
         # With the count hidden from the compiler, it can't unroll or fuse the loop, so a class runs
@@ -173,8 +174,8 @@ def _scaled(x: np.ndarray, scaling: Scaling) -> np.ndarray:
     return z
 
 
-def _part(scalings: Scaling, part: Any) -> Scaling:
-    return Scaling(*(each[part] for each in scalings))
+def _member(scalings: Scaling, member: Any) -> Scaling:
+    return Scaling(*(each[member] for each in scalings))
 
 
 def _variable(array: Any) -> nnx.Variable:

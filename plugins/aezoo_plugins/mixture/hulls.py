@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from aezoo_plugins.mixture.pieces import Packed, Pieces, end_to_end
+from aezoo_plugins.mixture.pieces import Packed, Pieces, end_to_end, nearest_in_ratio
 from aezoo_plugins.mixture.spectra import matmul
 
 PIECES = ("rows",)
 
-_BLOCK, _USUAL_NEIGHBOURS, _LEAST_RESIDUAL = 512, 10, 1e-3
+LEAST_RESIDUAL = 1e-3
+
+_BLOCK, _USUAL_NEIGHBOURS, _USUAL_RIDGE = 512, 10, 0.5
 
 
 @dataclass(frozen=True)
@@ -29,42 +31,46 @@ class Hulls:
     neighbours: tuple[int, ...]
     ridges: tuple[float, ...]
 
-    def layouts(self, rows: int) -> list[int]:
+    def layouts(self, rows: int, features: int) -> list[int]:
         return [1]
 
-    def usual(self, rows: int) -> np.ndarray:
-        gaps = np.abs(np.log(np.divide(self.neighbours, _USUAL_NEIGHBOURS)))
-        return np.tile(gaps == gaps.min(), (1, len(self.ridges)))
+    def usual(self, rows: int, features: int) -> tuple[int, int]:
+        first = nearest_in_ratio(self.ridges, _USUAL_RIDGE) * len(self.neighbours)
+        return 0, first + nearest_in_ratio(self.neighbours, _USUAL_NEIGHBOURS)
 
     def fit(
         self, z: np.ndarray, classes: Sequence[np.ndarray], layout: int, rng: np.random.Generator
     ) -> Packed:
         return end_to_end({"rows": z[np.concatenate(classes)]}, [len(rows) for rows in classes])
 
-    def score(self, pieces: Pieces, span: Array, z: Array) -> Array:
+    def score(self, pieces: Pieces, span: Array, z: Array, reading: Array | None = None) -> Array:
         steps, real = self._steps(pieces["rows"], span, z)
         gram = matmul(steps, steps.swapaxes(1, 2))
         last = np.array(self.neighbours) - 1
         ones = jnp.broadcast_to(real[None, :, None], (*gram.shape[:2], 1))
 
         def residuals(ridge: Array) -> Array:
-            factor, penalty = _factorised(gram, real, ridge)
-            solved = solve_triangular(factor, ones, lower=True)[..., 0]
+            penalty = _penalty(steps, real, ridge)
+            solved = solve_triangular(_factorised(gram, penalty), ones, lower=True)[..., 0]
             least = 1 / jnp.cumsum(solved**2, axis=1)[:, last].T
             # Equal weights cost this much, which says nothing of the row.
             return least - penalty[None] / jnp.cumsum(real)[last][:, None]
 
-        found = jax.lax.map(residuals, jnp.array(self.ridges, jnp.float32)).reshape(-1, len(z))
-        return -jnp.log(jnp.maximum(found, 0) / z.shape[1] + _LEAST_RESIDUAL) / 2
+        ridges = jnp.array(self.ridges, jnp.float32)
+        if reading is None:
+            found = jax.lax.map(residuals, ridges).reshape(-1, len(z))
+        else:
+            found = residuals(ridges[reading // len(last)])[reading % len(last)][None]
+        return -jnp.log(jnp.maximum(found, 0) / z.shape[1] + LEAST_RESIDUAL) / 2
 
     def redraw(self, pieces: Pieces, span: Array, z: Array, reading: Array) -> Array:
         steps, real = self._steps(pieces["rows"], span, z)
         ridge, count = jnp.divmod(reading, len(self.neighbours))
+        penalty = _penalty(steps, real, jnp.array(self.ridges)[ridge])
         real *= jnp.arange(len(real)) < jnp.array(self.neighbours)[count]
         steps *= real[None, :, None]
-        gram = matmul(steps, steps.swapaxes(1, 2))
-        factor, _ = _factorised(gram, real, jnp.array(self.ridges)[ridge])
-        ones = jnp.broadcast_to(real[None, :, None], (*gram.shape[:2], 1))
+        factor = _factorised(matmul(steps, steps.swapaxes(1, 2)), penalty)
+        ones = jnp.broadcast_to(real[None, :, None], (*steps.shape[:2], 1))
         weights = cho_solve((factor, True), ones)
         return z + jnp.sum(weights / weights.sum(axis=1, keepdims=True) * steps, axis=1)
 
@@ -88,8 +94,11 @@ class Hulls:
         return (rows[nearest] - z[:, None]) * real[None, :, None], real
 
 
-def _factorised(gram: Array, real: Array, ridge: Array) -> tuple[Array, Array]:
-    """The Cholesky factor of G + λI, and λ, which grows with the distance to the neighbours."""
-    penalty = ridge * jnp.trace(gram, axis1=1, axis2=2) / real.sum() + 1e-9
-    ridged = gram + penalty[:, None, None] * jnp.eye(len(real), dtype=gram.dtype)[None]
-    return jax.lax.linalg.cholesky(ridged, symmetrize_input=False), penalty
+def _penalty(steps: Array, real: Array, ridge: Array) -> Array:
+    """λ grows with the distance to the neighbours, so that a far row can't be reached by them."""
+    return ridge * jnp.sum(steps**2, axis=(1, 2)) / real.sum() + 1e-9
+
+
+def _factorised(gram: Array, penalty: Array) -> Array:
+    ridged = gram + penalty[:, None, None] * jnp.eye(gram.shape[1], dtype=gram.dtype)[None]
+    return jax.lax.linalg.cholesky(ridged, symmetrize_input=False)

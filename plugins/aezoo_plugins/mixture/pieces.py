@@ -25,19 +25,19 @@ class Expert(Protocol):
     how a fit is scored, so that all readings come from one pass.
     """
 
-    def layouts(self, rows: int) -> Sequence[int]:
+    def layouts(self, rows: int, features: int) -> Sequence[int]:
         """Those worth trying when the largest class has this many rows."""
 
-    def usual(self, rows: int) -> np.ndarray:
-        """(layouts, readings): which to use where held-out rows show no better."""
+    def usual(self, rows: int, features: int) -> tuple[int, int]:
+        """The indices of the layout and the reading to use where held-out rows show no better."""
 
     def fit(
         self, z: np.ndarray, classes: Sequence[np.ndarray], layout: int, rng: np.random.Generator
     ) -> Packed:
         """One model for each of `classes`, which are indices into the rows of `z`."""
 
-    def score(self, pieces: Pieces, span: Array, z: Array) -> Array:
-        """(readings, n): one model's log density at each row, divided by the features."""
+    def score(self, pieces: Pieces, span: Array, z: Array, reading: Array | None = None) -> Array:
+        """(readings, n): one model's log density a feature, under one reading or else all."""
 
     def redraw(self, pieces: Pieces, span: Array, z: Array, reading: Array) -> Array:
         """(n, features): the nearest thing to each row that one model would produce."""
@@ -59,6 +59,10 @@ def joined(packs: Sequence[Packed]) -> Packed:
         used = [pack.pieces[name][start:stop] for pack in packs for start, stop in pack.spans]
         np.concatenate(used, out=pieces[name][:count])
     return end_to_end(pieces, sizes)
+
+
+def nearest_in_ratio(values: Sequence[float], wanted: float) -> int:
+    return int(np.argmin(np.abs(np.log(np.divide(values, wanted)))))
 
 
 def rows_by_class(y: np.ndarray) -> list[np.ndarray]:

@@ -1,19 +1,22 @@
-"""How much each column says about the class."""
+"""How much each column says about the class. `y` counts from 0 without gaps."""
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.linalg import lu_factor, lu_solve
 
-_LEAST = 0.02
+_LEAST_WEIGHT = 0.02
+"""No column is dropped outright, so that a scaling can be undone."""
+
+_RIDGE, _PROBES = 0.03, 512
 
 
 def relevance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A weight in (0, 1] for each column: the root of the share of it that the class explains.
+    """For each column by itself, how much of it the class explains, as a share of the best's.
 
     That is Kruskal and Wallis's statistic, of the ranks for a shift and of their distance from the
-    middle for a change of spread, less what chance would give. `y` counts from 0 without gaps.
+    middle for a change of spread, less what chance would give.
     """
     counts = np.bincount(y)
-    ranks = rankdata(x[np.argsort(y)], axis=0) - (len(x) + 1) / 2
+    ranks = np.stack([_centred_ranks(column) for column in x[np.argsort(y)].T], axis=1)
     freedom = len(counts) - 1
     chance = freedom + np.sqrt(2 * freedom)
     explained = np.zeros(x.shape[1])
@@ -21,6 +24,35 @@ def relevance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         sums = np.add.reduceat(values - values.mean(axis=0), np.cumsum(counts) - counts)
         statistic = np.sum(sums**2 / counts[:, None], axis=0) / (values.var(axis=0) + 1e-9)
         explained = np.maximum(explained, statistic - chance)
-    if not explained.any():
-        return np.ones(x.shape[1], np.float32)
-    return np.maximum(np.sqrt(explained / explained.max()), _LEAST).astype(np.float32)
+    return as_weights(explained)
+
+
+def _centred_ranks(column: np.ndarray) -> np.ndarray:
+    _, which, ties = np.unique(column, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties + len(column)) / 2)[which]
+
+
+def as_weights(importance: np.ndarray) -> np.ndarray:
+    if not importance.any():
+        return np.ones(len(importance), np.float32)
+    return np.maximum(importance / importance.max(), _LEAST_WEIGHT).astype(np.float32)
+
+
+def slopes(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """At the first rows, the gradient of a kernel ridge regression on being of that row's class.
+
+    Unlike `relevance`, these notice columns that matter only together. Stretching the rows along
+    them, and repeating, is the recursive feature machine (Radhakrishnan and others 2024).
+    """
+    norms = np.sum(z**2, axis=1)
+    distances = np.sqrt(np.maximum(norms[:, None] + norms[None] - 2 * z @ z.T, 0))
+    width = 2 * distances.mean() + 1e-9
+    kernel = np.exp(-distances / width)
+    targets = (y[:, None] == np.arange(y.max() + 1)).astype(np.float32)
+    ridged = kernel + _RIDGE * np.eye(len(z), dtype=np.float32)
+    # Not Cholesky: rounding among near-duplicate rows can make the matrix indefinite.
+    fitted = lu_solve(lu_factor(ridged), targets - targets.mean(axis=0))
+    near = distances[:_PROBES]
+    # The kernel has a cusp at each row, so a row and its duplicates pull in no direction.
+    pulls = kernel[:_PROBES] / np.where(near > 0.01 * width, near, np.inf) * fitted.T[y[:_PROBES]]
+    return pulls @ z - pulls.sum(axis=1, keepdims=True) * z[:_PROBES]

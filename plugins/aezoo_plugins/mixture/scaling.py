@@ -5,15 +5,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from aezoo_plugins.mixture.relevance import relevance
+from aezoo_plugins.mixture.relevance import as_weights, relevance, slopes
 from aezoo_plugins.mixture.spectra import spectra
 
-Name = Literal["raw", "standard", "robust", "whitened", "relevant", "relevant-whitened"]
+Name = Literal["raw", "standard", "whitened", "relevant", "robust", "learned"]
 
 FAR = 1e9
 """Values are clipped here, so that their squares stay finite in float32."""
 
-_AXES, _SHRINKAGE = 32, 0.1
+_AXES, _SHRINKAGE, _LEAST_STRETCH = 32, 0.1, 0.03
+_KERNEL_ROWS = 1000
 
 
 class Scaling(NamedTuple):
@@ -54,21 +55,26 @@ def identity(features: int) -> Scaling:
 class Scalings:
     """Learns scalings from labelled rows. Under each, the variance within a class is about 1."""
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, units: tuple[float, ...]) -> None:
-        self.x, self.units = x, np.array(units)
-        self.y = np.unique(y, return_inverse=True)[1]
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, units: tuple[float, ...], rng: np.random.Generator
+    ) -> None:
+        self.x, self.y, self.units = x, y, np.array(units)
+        self.few = rng.permutation(len(x))[:_KERNEL_ROWS]
 
     def learn(self, name: Name) -> Scaling:
-        if name == "raw":
-            scaling = self._raw()
-        elif name == "robust":
-            scaling = self._robust()
-        elif name.startswith("relevant"):
-            scaling = self._standard._replace(weights=self._relevance)
-        else:
-            scaling = self._standard
-        if name.endswith("whitened"):
-            scaling = self._whitened(scaling)
+        match name:
+            case "raw":
+                scaling = self._raw()
+            case "standard":
+                scaling = self._standard
+            case "whitened":
+                scaling = self._whitened(self._standard)
+            case "relevant":
+                scaling = self._standard._replace(weights=relevance(self.x, self.y))
+            case "robust":
+                scaling = self._reweighted(self._squashed(), rounds=3)
+            case "learned":
+                scaling = self._stretched(self._reweighted(self._standard, rounds=2))
         z = scaling.forward(self.x)
         # The share of the total keeps the unit sane when classes are single points.
         variance = np.mean(self._within(z) ** 2) + 0.05 * z.var(axis=0).mean()
@@ -89,10 +95,6 @@ class Scalings:
             spread=spread.astype(np.float32), weights=np.ones_like(self.x[0])
         )
 
-    @cached_property
-    def _relevance(self) -> np.ndarray:
-        return relevance(self.x, self.y)
-
     def _raw(self) -> Scaling:
         centre = self.x.mean(axis=0, dtype=np.float64).astype(np.float32)
         scaling = identity(self.x.shape[1])._replace(centre=centre)
@@ -101,7 +103,7 @@ class Scalings:
         units = np.where(self._categories, np.median(self.units[~self._categories]), self.units)
         return scaling._replace(weights=np.maximum(units / units.max(), 1e-4).astype(np.float32))
 
-    def _robust(self) -> Scaling:
+    def _squashed(self) -> Scaling:
         low, median, high = np.quantile(self.x, [0.25, 0.5, 0.75], axis=0).astype(np.float32)
         standard = self._standard.spread
         spread = np.where(high - low > 1e-4 * standard, high - low, standard)
@@ -115,6 +117,25 @@ class Scalings:
         ridge = _SHRINKAGE * np.mean(within**2) + 1e-12
         gains = np.sqrt((found.rest[0] + ridge) / (found.variances[0] + ridge))
         return scaling._replace(axes=found.axes[0], gains=gains.astype(np.float32))
+
+    def _reweighted(self, scaling: Scaling, rounds: int) -> Scaling:
+        """Weights each column by how fast the class changes along it."""
+        for _ in range(rounds):
+            steepness = np.linalg.norm(self._slopes(scaling), axis=0) * scaling.weights
+            scaling = scaling._replace(weights=as_weights(steepness))
+        return scaling
+
+    def _stretched(self, scaling: Scaling) -> Scaling:
+        """Lengthens the directions in which the class changes fastest."""
+        steps = self._slopes(scaling)
+        steps = np.concatenate([steps, -steps]) / (np.sqrt(np.mean(steps**2)) or 1)
+        found = spectra(steps, [np.arange(len(steps))], len(scaling.axes))
+        along = np.maximum(found.variances[0], found.rest[0])
+        gains = np.sqrt((along + _LEAST_STRETCH) / (found.rest[0] + _LEAST_STRETCH))
+        return scaling._replace(axes=found.axes[0], gains=gains.astype(np.float32))
+
+    def _slopes(self, scaling: Scaling) -> np.ndarray:
+        return slopes(scaling.forward(self.x[self.few]), self.y[self.few])
 
     def _within(self, z: np.ndarray) -> np.ndarray:
         counts = np.bincount(self.y)

@@ -13,7 +13,7 @@ from aezoo_plugins.mixture.pieces import Expert, Packed, joined, rows_by_class
 from aezoo_plugins.mixture.scaling import Name, Scaling, Scalings
 
 _FOLDS, _ENOUGH_HELD_OUT = 5, 2000
-_MOST_ROWS, _MOST_VALUES, _MOST_CLASSES = 12_000, 2**23, 40
+_LEAST_ROWS, _MOST_ROWS, _MOST_VALUES, _MOST_CLASSES = 1000, 12_000, 2**23, 40
 _ROWS_PER_CALL = 512
 
 
@@ -26,45 +26,45 @@ def tune(
     units: tuple[float, ...],
     rng: np.random.Generator,
 ) -> Shared:
-    x, counts = x.reshape(len(x), -1), np.bincount(y)
-    most = int(np.clip(_MOST_VALUES // x.shape[1], 1000, _MOST_ROWS))
-    classes = rows_by_class(y)
-    trial = np.sort(rng.permutation(np.flatnonzero(counts > 1))[:_MOST_CLASSES])
-    sample = _sample([classes[index] for index in trial] or classes, most, rng)
-    largest = max(map(len, sample))
-    layouts, usual = expert.layouts(largest), expert.usual(largest)
-    weights = np.zeros((len(names), *usual.shape))
-    weights[names.index("standard") if "standard" in names and units else 0] = usual
-    if len(trial) > 1:
-        scores, labels = held_out_scores(expert, names, layouts, x, sample, units, rng)
-        scores = scores.reshape(weights.size, len(trial), -1)
-        weights.flat = blend(scores, labels, counts[trial], weights.ravel() > 0, members)
-    else:
-        weights *= np.sqrt(x.shape[1]) / weights.sum()
+    """`names` are the scalings to try, and `members` the most candidates to blend."""
+    x, counts, classes = x.reshape(len(x), -1), np.bincount(y), rows_by_class(y)
+    features = x.shape[1]
+    most = int(np.clip(_MOST_VALUES // features, _LEAST_ROWS, _MOST_ROWS))
+    tried = np.sort(rng.permutation(np.flatnonzero(counts > 1))[:_MOST_CLASSES])
+    trial = sample([classes[index] for index in tried] or classes, most, rng)
+    largest = max(map(len, trial))
+    layouts, (layout, reading) = expert.layouts(largest, features), expert.usual(largest, features)
+    # A table's columns may be in any units, while pixels and codes are all in the same.
+    preferred = "standard" if units else "raw"
+    usual = (names.index(preferred) if preferred in names else 0) * len(layouts) + layout, reading
+    chosen = {usual: float(np.sqrt(features))}
+    if len(tried) > 1:
+        scores, labels = _held_out_scores(expert, names, layouts, x, trial, units, rng)
+        chosen = blend(scores.reshape(-1, *scores.shape[2:]), labels, counts[tried], usual, members)
 
-    rows = np.concatenate(_sample(classes, most, rng))
-    learner = Scalings(x[rows], y[rows], units)
-    used_names, used_layouts = np.nonzero(weights.any(axis=2))
-    learned = {index: learner.learn(names[index]) for index in set(used_names)}
-    scalings = Scaling(*map(np.stack, zip(*(learned[i] for i in used_names), strict=True)))
+    fits, readings = np.array(list(chosen), np.int32).T
+    named, laid_out = np.divmod(fits, len(layouts))
+    rows = np.concatenate(sample(classes, most, rng))
+    learner = Scalings(x[rows], y[rows], units, rng)
+    learned = {index: learner.learn(names[index]) for index in np.unique(named)}
     deviations = x[rows].std(axis=0, dtype=np.float64)
-    least_reach = np.maximum(deviations, np.sqrt(np.mean(deviations**2)) or 1)
     return Shared(
-        scalings,
-        np.array(layouts, np.int32)[used_layouts],
-        weights[used_names, used_layouts].astype(np.float32),
-        least_reach.astype(np.float32),
+        Scaling(*map(np.stack, zip(*(learned[index] for index in named), strict=True))),
+        np.array(layouts, np.int32)[laid_out],
+        readings,
+        np.array(list(chosen.values()), np.float32),
+        np.maximum(deviations, np.sqrt(np.mean(deviations**2)) or 1).astype(np.float32),
     )
 
 
-def _sample(classes: Sequence[np.ndarray], most: int, rng: np.random.Generator) -> list[np.ndarray]:
+def sample(classes: Sequence[np.ndarray], most: int, rng: np.random.Generator) -> list[np.ndarray]:
     """About `most` rows in all, shuffled. Large classes give way first, so rare ones stay whole."""
     sizes = np.sort([len(rows) for rows in classes])
     shares = (most - np.cumsum(sizes) + sizes) // np.arange(len(sizes), 0, -1)
     return [rng.permutation(rows)[: max(shares.max(), 2)] for rows in classes]
 
 
-def held_out_scores(
+def _held_out_scores(
     expert: Expert,
     names: Sequence[Name],
     layouts: Sequence[int],
@@ -85,11 +85,11 @@ def held_out_scores(
     scores = []
     for fold in folds:
         kept, held_out = fold_of != fold, fold_of == fold
-        learner, members = Scalings(x[kept], y[kept], units), rows_by_class(y[kept])
+        learner, fitted_on = Scalings(x[kept], y[kept], units, rng), rows_by_class(y[kept])
         by_scaling = []
         for name in names:
             z = learner.learn(name).forward(x)
-            pack = joined([expert.fit(z[kept], members, layout, rng) for layout in layouts])
+            pack = joined([expert.fit(z[kept], fitted_on, layout, rng) for layout in layouts])
             found = _scores(expert, pack, z[held_out], step)
             by_scaling.append(found.reshape(len(layouts), len(classes), *found.shape[1:]))
         scores.append(np.stack(by_scaling).swapaxes(2, 3))
