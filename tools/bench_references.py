@@ -4,7 +4,6 @@ python tools/bench_references.py DATA [DATA ...]
 """
 
 import argparse
-import time
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -19,17 +18,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", nargs="+")
     registry = Registry.load()
-    print("| Dataset | RBF SVM, C = 10 | Fit | Boosting | Fit |\n|---|---|---|---|---|")
+    print("| Dataset | RBF SVM, C = 10 | Boosting |\n|---|---|---|")
     for data in parser.parse_args().data:
         benchmark = Benchmark.read(locate(data, registry), (), need_labels=True)
         trial, cells = benchmark.trial(None, 0), [benchmark.name]
         train, test = trial.train.data, trial.test
         x, test_x = (np.asarray(rows.x).reshape(len(rows.x), -1) for rows in (train, test))
         for model in (SVC(C=10), HistGradientBoostingClassifier(random_state=0)):
-            started = time.perf_counter()
-            model.fit(x, train.y)
-            seconds = time.perf_counter() - started
-            cells += [f"{model.score(test_x, test.y):.4f}", f"{seconds:.1f} s"]
+            cells.append(f"{model.fit(x, train.y).score(test_x, test.y):.4f}")
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -74,6 +74,11 @@ def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list
         },
         "stack": {"aezoo": script("aezoo", "sae-layer3"), "PyTorch": script("torch", "stack")},
         "denoiser": {"aezoo": script("aezoo", "denoiser"), "PyTorch": script("torch", "denoiser")},
+        "conv": {
+            "aezoo": script("aezoo", "conv"),
+            "PyTorch": script("torch", "conv"),
+            "PyTorch, bfloat16": script("torch", "conv-bfloat16"),
+        },
         "to-99": {
             "aezoo": aezoo(*quick, "--store", scratch / "runs", "--format", "json"),
             "Keras convnet": script("keras", "convnet"),

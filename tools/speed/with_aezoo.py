@@ -56,6 +56,12 @@ def denoiser() -> dict[str, float]:
     return fit("alone")
 
 
+def conv() -> dict[str, float]:
+    """The encoder of residual-conv, which is nearly all of its time, for 3 of its 14 epochs."""
+    aezoo.register(combinations={"alone": {"classifier": "conv-encoder"}})
+    return fit("alone", **{"conv-encoder.epochs": 3})
+
+
 FIRST_LAYER, WEIGHTS = 784 * 128, 2 * (784 * 128 + 128 * 64 + 64 * 32)
 WORK = {
     # A weight takes a multiply and an add in each of three passes; the input needs no gradient.
@@ -64,5 +70,6 @@ WORK = {
     "predict": lambda: predict(10_000, 9),
     "predict-one": lambda: predict(1, 500),
     "denoiser": denoiser,
+    "conv": conv,
 }
 print(json.dumps(WORK.get(sys.argv[1], lambda: fit(sys.argv[1]))()))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from idx import mnist
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import one_hot
 
@@ -99,12 +100,58 @@ def fit_denoiser() -> None:
     train(model, loss, epochs=60, rate=4e-3)
 
 
+def orthogonalised(step: Tensor) -> Tensor:
+    """Muon's five Newton-Schulz iterations, scaled to the size of an Adam step."""
+    matrix = step.flatten(1) / (step.norm() + 1e-8)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return 0.2 * max(matrix.shape) ** 0.5 * matrix.reshape(step.shape)
+
+
+def fit_convnet(mixed: bool) -> Callable[[Tensor], Tensor]:
+    """The conv-encoder's network for 3 epochs. Its warps are affine only, which is less work."""
+    layers: list[nn.Module] = [nn.Unflatten(1, (1, 28, 28)), nn.PixelUnshuffle(2)]
+    for depth, (fan_in, fan_out) in enumerate(pairwise((4, 32, 64, 96, 96, 128))):
+        layers.append(nn.Conv2d(fan_in, fan_out, 3, padding=1, bias=False))
+        layers += [nn.MaxPool2d(2, ceil_mode=True)] if depth % 2 else []
+        layers += [nn.BatchNorm2d(fan_out), nn.ReLU()]
+    layers += [nn.Flatten(), nn.Dropout(0.1), nn.Linear(128 * 16, 128), nn.BatchNorm1d(128)]
+    model = nn.Sequential(*layers, nn.ReLU(), nn.Linear(128, 10)).to(
+        memory_format=torch.channels_last
+    )
+    momenta = {
+        kernel: torch.zeros_like(kernel) for kernel in model.parameters() if kernel.ndim == 4
+    }
+    others = torch.optim.AdamW([p for p in model.parameters() if p.ndim < 4], weight_decay=0.1)
+    batches = [batch for _ in range(3) for batch in torch.randperm(len(x)).split(128)]
+    for step, batch in enumerate(batches):
+        progress = (step + 0.5) / len(batches)
+        rate = others.param_groups[0]["lr"] = 4e-3 * min(progress / 0.03, (1 - progress) / 0.97)
+        pictures = x[batch].view(-1, 1, 28, 28)
+        turns = torch.eye(2, 3) + 0.3 * (torch.rand(len(batch), 2, 3) - 0.5)
+        grid = functional.affine_grid(turns, list(pictures.shape), align_corners=False)
+        warped = functional.grid_sample(pictures, grid, align_corners=False).flatten(1)
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            loss = functional.cross_entropy(model(warped), y[batch], label_smoothing=0.1)
+        loss.backward()
+        others.step()
+        with torch.no_grad():
+            for kernel, momentum in momenta.items():
+                ahead = kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.1), 0.9)
+                kernel -= rate * (orthogonalised(ahead) + 0.1 * kernel)
+    return lambda x: torch.cat([model.eval()(part) for part in x.split(500)])
+
+
 WORK: dict[str, Callable[[], Any]] = {
     "bank": fit_bank,
     "bank-compiled": lambda: fit_bank(compiled=True),
     "bank-threads": lambda: fit_bank(threads=True),
     "stack": lambda: nn.Sequential(*fit_stack()[:2]),
     "denoiser": fit_denoiser,
+    "conv": lambda: fit_convnet(mixed=False),
+    "conv-bfloat16": lambda: fit_convnet(mixed=True),
 }
 
 torch.manual_seed(0)
