@@ -39,7 +39,8 @@ class ClassModel(nnx.Module):
         return self.member.decode(self.member.encode(x))
 
     def residual(self, x: Array) -> Array:
-        return _norm(x - self.reconstruct(x))
+        # Flattened first, because XLA vectorises along the last axis, which may be one channel.
+        return _norm(x.reshape(len(x), -1) - self.reconstruct(x).reshape(len(x), -1))
 
     def novelty(self, x: Array) -> Array:
         """A row far out along the class's own axes has no residual, but it leaves the ball."""
