@@ -14,7 +14,7 @@ from aezoo.pipeline.context import Fitter, restore
 from aezoo_plugins.neighbours import embedding
 from aezoo_plugins.neighbours.embedding import NeighbourEmbedding, contrastive_loss
 from aezoo_plugins.neighbours.landmarks import LandmarkMap
-from aezoo_plugins.neighbours.space import nearest_pairs, principal_space
+from aezoo_plugins.neighbours.space import blurred_axes, nearest_pairs
 
 QUICK = {"batch_size": 128}
 
@@ -51,7 +51,7 @@ def test_the_loss_matches_a_hand_calculation():
 
 
 def test_a_row_torn_between_two_clusters_lands_in_the_nearer_and_not_in_the_gap():
-    model = LandmarkMap(Spec((1,), (1,)), components=1, dimensions=2)
+    model = LandmarkMap(Spec((1,), (1,)), components=1, dimensions=2, levelling=0)
     model.axes[...] = jnp.ones((1, 1))
     model.start_from(np.array([[-1.0], [1.0]]), np.array([[-20.0, 0], [20.0, 0]]))
     positions = aezoo.apply(model.encode, np.array([[-0.02], [0.02]], np.float32))
@@ -69,10 +69,17 @@ def test_pairs_join_each_row_to_its_nearest_others():
 
 def test_the_space_keeps_the_distances_between_blurred_pictures():
     x = np.random.default_rng(0).random((200, 5, 7, 2), np.float32)
-    mean, axes = principal_space(x, 70, blur=0.2)
     blurred = gaussian_filter(x, (0, 1, 1, 0)).reshape(200, -1)
-    ratios = pdist((x.reshape(200, -1) - mean) @ axes) / pdist(blurred)
-    np.testing.assert_allclose(ratios, ratios[0], rtol=1e-3)
+    points = x.reshape(200, -1) @ blurred_axes(x, 70, blur=0.2)
+    np.testing.assert_allclose(pdist(points), pdist(blurred), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("shape", "growth"), [((2, 2, 1), 2), ((4,), 4)])
+def test_levelling_softens_a_pictures_brightness_and_leaves_a_table_alone(shape, growth):
+    model = LandmarkMap(Spec(shape, shape), components=4, dimensions=2, levelling=0.5)
+    model.axes[...] = jnp.eye(4)
+    faint = np.array([0.1, 0.2, 0.0, 0.25], np.float32).reshape(1, *shape)
+    np.testing.assert_allclose(model.project(4 * faint), growth * model.project(faint), rtol=1e-4)
 
 
 def test_large_data_is_sampled_throughout_and_no_row_is_kept(monkeypatch):

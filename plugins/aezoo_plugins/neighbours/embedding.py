@@ -14,7 +14,7 @@ from jax import Array
 import aezoo
 from aezoo import Batch, Context, Spec
 from aezoo_plugins.neighbours.landmarks import LandmarkMap, cauchy_kernel
-from aezoo_plugins.neighbours.space import k_means, nearest_pairs, principal_space, usual_gap
+from aezoo_plugins.neighbours.space import blurred_axes, k_means, nearest_pairs, usual_gap
 
 _EARLY = 0.4
 """The share of the steps over which attraction falls to its final strength."""
@@ -35,20 +35,16 @@ class _Layout(nnx.Module):
     """The map in training, with the rows that it must not keep. A batch is pairs of row numbers."""
 
     def __init__(
-        self,
-        model: LandmarkMap,
-        points: np.ndarray,
-        noise: float,
-        attraction: tuple[float, float],
-        steps: int,
+        self, model: LandmarkMap, points: np.ndarray, attraction: tuple[float, float], steps: int
     ) -> None:
         self.model, self.points = model, nnx.Variable(jnp.asarray(points))
-        self.noise, self.attraction, self.steps = noise, attraction, steps
+        self.attraction, self.steps = attraction, steps
         self.step = nnx.Variable(jnp.zeros((), int))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
         points = self.points[jnp.concatenate([batch.x, batch.target])]
-        points += self.noise * jax.random.normal(aezoo.fast_key(rngs.noise()), points.shape)
+        draws = jax.random.normal(aezoo.fast_key(rngs.noise()), points.shape)
+        points += self.model.noise[...] * draws
         heads, tails = jnp.split(self.model.blend(self.model.weights(points)), 2)
         self.step[...] += 1
         first, last = self.attraction
@@ -70,6 +66,8 @@ class NeighbourEmbedding:
         neighbours: The nearest rows that attract each row, and at most a quarter of all rows.
         components: Rows are compared along this many principal axes.
         blur: Pictures are compared after a Gaussian blur, of this share of their shorter side.
+        levelling: Pictures are then divided by this power of their norm, so that shape counts for
+            more than brightness. At 0 they are left as they are.
         landmarks: More give finer detail. There is at most one for every four rows.
         noise: On the rows in training, as a share of the usual distance between neighbours.
         early_attraction: Strong attraction at the start lets each cluster gather in one piece.
@@ -87,18 +85,20 @@ class NeighbourEmbedding:
     neighbours: Annotated[int, Ge(1), Le(200)] = 10
     components: aezoo.Count = 50
     blur: aezoo.Fraction = 0.03
+    levelling: aezoo.Fraction = 0.7
     landmarks: Annotated[int, Ge(2), Le(65_536)] = 1024
     noise: aezoo.NonNegative = 1.0
     # Below 1, the loss would fall without end as the map grew.
     early_attraction: Annotated[float, Ge(1)] = 4.0
-    attraction: Annotated[float, Ge(1)] = 1.2
+    attraction: Annotated[float, Ge(1)] = 1.3
     most_rows: aezoo.Count = 100_000
     epochs: aezoo.Count | None = None
     batch_size: Annotated[int, Ge(2), Le(8192)] = 512
     learning_rate: aezoo.Positive = 2e-2
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> LandmarkMap:
-        return LandmarkMap(spec, min(self.components, spec.features), self.dimensions)
+        components = min(self.components, spec.features)
+        return LandmarkMap(spec, components, self.dimensions, self.levelling)
 
     def fit(self, data: Batch, ctx: Context) -> LandmarkMap:
         model, x = self.build(ctx.spec, ctx.rngs), data.x
@@ -106,10 +106,13 @@ class NeighbourEmbedding:
         if len(x) > self.most_rows:
             aezoo.log.info("The map is learned from %d of the %d rows.", self.most_rows, len(x))
             x = x[rng.choice(len(x), self.most_rows, replace=False)]
-        model.mean[...], model.axes[...] = principal_space(x, model.axes.shape[1], self.blur)
+        model.axes[...] = blurred_axes(x, model.axes.shape[1], self.blur)
         if len(x) == 1:
             return model
         points = aezoo.apply(model.project, x)
+        origin = points.mean(axis=0, dtype=float).astype(np.float32)
+        scale = np.std(points - origin) or np.float32(1)
+        model.origin[...], model.scale[...], points = origin, scale, (points - origin) / scale
         count = min(self.landmarks, max(2, len(x) // _LEAST_ROWS_A_LANDMARK))
         centres = k_means(points, count, rng)
         # Starting from the leading axes gives the map the data's own large-scale arrangement.
@@ -123,9 +126,9 @@ class NeighbourEmbedding:
         heads, tails = nearest_pairs(points, min(self.neighbours, max(1, len(points) // 4)))
         steps_per_epoch = math.ceil(len(heads) / self.batch_size)
         epochs = self.epochs or max(_USUAL_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch))
-        noise = self.noise * usual_gap(points, heads, tails)
+        model.noise[...] = self.noise * usual_gap(points, heads, tails)
         attraction = (self.early_attraction, self.attraction)
-        layout = _Layout(model, points, noise, attraction, epochs * steps_per_epoch)
+        layout = _Layout(model, points, attraction, epochs * steps_per_epoch)
         training = aezoo.Training(
             epochs=epochs, batch_size=self.batch_size, learning_rate=self.learning_rate, warmup=0.02
         )

@@ -8,18 +8,14 @@ import aezoo
 _LLOYD_STEPS, _PAIRS_FOR_GAP = 6, 20_000
 
 
-def principal_space(x: np.ndarray, components: int, blur: float) -> tuple[np.ndarray, np.ndarray]:
-    """An affine map of flattened rows, as its origin (features,) and matrix (features, components).
-
-    It blurs pictures, projects on the principal axes, and leaves a mean variance of one.
-    """
-    shape = x.shape[1:]
-    mean, axes, variances = map(np.asarray, aezoo.principal_axes(x, components))
-    if len(shape) == 3:
-        # A blur is symmetric, so blurring the axes does the same as blurring every picture.
-        sigma = blur * min(shape[:2])
-        axes = gaussian_filter(axes.reshape(*shape, -1), (sigma, sigma, 0, 0)).reshape(axes.shape)
-    return mean, axes / (np.sqrt(variances.mean()) or np.float32(1))
+def blurred_axes(x: np.ndarray, components: int, blur: float) -> np.ndarray:
+    """(features, components): the principal axes, after a blur if the rows are pictures."""
+    shape, axes = x.shape[1:], np.asarray(aezoo.principal_axes(x, components)[1])
+    if len(shape) != 3:
+        return axes
+    # A blur is symmetric, so blurring the axes does the same as blurring every picture.
+    sigma = blur * min(shape[:2])
+    return gaussian_filter(axes.reshape(*shape, -1), (sigma, sigma, 0, 0)).reshape(axes.shape)
 
 
 def nearest_pairs(points: np.ndarray, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
