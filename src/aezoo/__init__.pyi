@@ -47,6 +47,7 @@ from aezoo.training import dropout as dropout
 from aezoo.training import encoded as encoded
 from aezoo.training import fast_key as fast_key
 from aezoo.training import glorot as glorot
+from aezoo.training import mean_row as mean_row
 from aezoo.training import one_versus_rest_loss as one_versus_rest_loss
 from aezoo.training import principal_axes as principal_axes
 from aezoo.training import reconstruction_loss as reconstruction_loss

@@ -140,7 +140,7 @@ def test_a_centred_autoencoder_starts_by_mapping_the_mean_to_itself():
 
 @pytest.mark.parametrize(("least_steps", "epochs"), [(1, 2), (10, 4)])
 def test_least_steps_lengthens_only_training_that_is_too_short(least_steps, epochs):
-    recipe = Autoencoder(sizes=(4,), epochs=2, batch_size=10, least_steps=least_steps)
+    recipe = Autoencoder(sizes=(4,), usual_epochs=2, batch_size=10, least_steps=least_steps)
     x = DIGITS[:30]
     _, fit = Fitter(StageCache(), 0).fit("ae", recipe, SPEC, Batch(x, None, x), None)
     assert len(fit.curves[0]["loss"]) == epochs

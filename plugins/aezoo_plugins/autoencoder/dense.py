@@ -1,7 +1,6 @@
 """A dense autoencoder whose decoder mirrors its encoder."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import jax
@@ -13,8 +12,6 @@ from jax import Array
 import aezoo
 from aezoo import Batch, Context, Spec
 from aezoo_plugins.autoencoder.augmentation import grainy_noise, warped
-
-_ROWS_FOR_MEAN = 10_000
 
 
 class DenseAutoencoder(nnx.Module):
@@ -83,7 +80,6 @@ class Autoencoder(aezoo.Training):
         noise: The standard deviation of Gaussian noise on the input, in training.
         grain: For pictures, that noise is drawn every so many pixels and interpolated.
         warp: In training, pictures are stretched, sheared and turned by up to this share.
-        least_steps: On data so small that `epochs` would make fewer steps, train for more epochs.
     """
 
     model: ClassVar = DenseAutoencoder
@@ -99,7 +95,6 @@ class Autoencoder(aezoo.Training):
     noise: aezoo.NonNegative = 0.0
     grain: aezoo.Count = 1
     warp: aezoo.Fraction = 0.0
-    least_steps: aezoo.Count = 1
 
     def code_width(self, spec: Spec) -> int:
         return self.sizes[-1] if self.sizes[-1] < spec.features else max(1, spec.features // 2)
@@ -120,7 +115,5 @@ class Autoencoder(aezoo.Training):
             )
         model = self.build(ctx.spec, ctx.rngs)
         if self.centre:
-            model.start_from(np.asarray(data.x[:: 1 + len(data.x) // _ROWS_FOR_MEAN]).mean(axis=0))
-        least_epochs = math.ceil(self.least_steps / math.ceil(len(data.x) / self.batch_size))
-        epochs = self.epochs and max(self.epochs, least_epochs)
-        return replace(self, epochs=epochs).train(model, data, ctx)
+            model.start_from(aezoo.mean_row(data.x))
+        return self.train(model, data, ctx)

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from annotated_types import Ge, Le
 from flax import nnx
 from jax import Array
@@ -15,7 +14,6 @@ import aezoo
 from aezoo import Batch, Context, Spec
 
 _USUAL_SLOTS = 16
-_ROWS_FOR_MEAN = 10_000
 
 
 def _unit(x: Array) -> Array:
@@ -91,5 +89,5 @@ class VqVae(aezoo.Training):
     def fit(self, data: Batch, ctx: Context) -> QuantisedAutoencoder:
         model = self.build(ctx.spec, ctx.rngs)
         # What all rows share would point all their vectors one way, at a handful of entries.
-        model.mean[...] = np.asarray(data.x[:: 1 + len(data.x) // _ROWS_FOR_MEAN]).mean(axis=0)
+        model.mean[...] = aezoo.mean_row(data.x)
         return self.train(model, data, ctx)

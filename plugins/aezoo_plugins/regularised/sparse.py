@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -13,7 +12,6 @@ import aezoo
 from aezoo import Batch, Context, Spec
 
 _USUAL_ACTIVE = 24
-_ROWS_FOR_MEAN = 10_000
 
 
 def keep_largest(x: Array, count: int) -> Array:
@@ -80,7 +78,5 @@ class SparseAe(aezoo.Training):
 
     def fit(self, data: Batch, ctx: Context) -> SparseAutoencoder:
         model = self.build(ctx.spec, ctx.rngs)
-        model.mean[...] = (
-            np.asarray(data.x[:: 1 + len(data.x) // _ROWS_FOR_MEAN]).mean(axis=0).ravel()
-        )
+        model.mean[...] = aezoo.mean_row(data.x).ravel()
         return self.train(model, data, ctx)

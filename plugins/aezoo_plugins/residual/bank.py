@@ -1,6 +1,6 @@
 """One autoencoder a class. The class that reconstructs a sample best wins."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -26,13 +26,9 @@ class ClassModel(nnx.Module):
 
     @classmethod
     def around(cls, member: Any, rows: Any) -> "ClassModel":
-        def blocks() -> Iterator[np.ndarray]:
-            return (np.asarray(rows[start : start + 1024]) for start in range(0, len(rows), 1024))
-
-        centre = np.float32(1 / len(rows)) * np.sum(
-            [block.sum(axis=0) for block in blocks()], axis=0
-        )
-        offsets = ((block - centre).reshape(len(block), -1) for block in blocks())
+        centre = aezoo.mean_row(rows)
+        blocks = (np.asarray(rows[start : start + 1024]) for start in range(0, len(rows), 1024))
+        offsets = ((block - centre).reshape(len(block), -1) for block in blocks)
         return cls(member, centre, max(np.linalg.norm(each, axis=1).max() for each in offsets))
 
     def reconstruct(self, x: Array) -> Array:

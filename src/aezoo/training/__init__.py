@@ -2,7 +2,7 @@
 
 from aezoo.training.inference import apply, encoded
 from aezoo.training.layers import Dense, glorot
-from aezoo.training.linear import principal_axes
+from aezoo.training.linear import mean_row, principal_axes
 from aezoo.training.losses import (
     one_versus_rest_loss,
     reconstruction_loss,
@@ -20,6 +20,7 @@ __all__ = [
     "encoded",
     "fast_key",
     "glorot",
+    "mean_row",
     "one_versus_rest_loss",
     "principal_axes",
     "reconstruction_loss",

@@ -1,4 +1,4 @@
-"""Principal axes, for the fits that have a closed form."""
+"""Means and principal axes, for the fits that have a closed form."""
 
 import math
 from functools import partial
@@ -14,6 +14,13 @@ from aezoo.training.inference import power_of_two
 _BLOCK = 2048
 
 
+def mean_row(x: Any) -> np.ndarray:
+    """(*sample) the mean of the rows, which are read a block at a time."""
+    blocks = (np.asarray(x[start : start + _BLOCK]) for start in range(0, len(x), _BLOCK))
+    total = np.sum([block.sum(axis=0, dtype=float) for block in blocks], axis=0)
+    return np.asarray(total / len(x), np.float32)
+
+
 def principal_axes(x: Any, rank: int) -> tuple[Array, Array, Array]:
     """The rows' mean (features,), leading axes (features, rank) and variances along them (rank,).
 
@@ -21,15 +28,11 @@ def principal_axes(x: Any, rank: int) -> tuple[Array, Array, Array]:
     """
     count, features = len(x), math.prod(x.shape[1:])
 
-    def block(start: int, rows: int) -> np.ndarray:
-        return np.asarray(x[start : start + rows]).reshape(-1, features)
-
-    sums = [block(start, _BLOCK).sum(axis=0, dtype=float) for start in range(0, count, _BLOCK)]
-    mean = (np.sum(sums, axis=0) / count).astype(np.float32)
+    mean = mean_row(x).ravel()
 
     def centred(start: int, rows: int) -> np.ndarray:
         """Rows of zeros add nothing to a scatter, and let all sizes share a compilation."""
-        part = block(start, rows) - mean
+        part = np.asarray(x[start : start + rows]).reshape(-1, features) - mean
         return np.pad(part, ((0, rows - len(part)), (0, 0)))
 
     if (padded := power_of_two(max(count, rank + 1))) < features:

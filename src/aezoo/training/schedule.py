@@ -12,8 +12,6 @@ from jax import Array
 from aezoo.protocols import Batch, Context, Module
 from aezoo.settings import Count, Fraction, NonNegative, Positive
 
-_LEAST_STEPS = 1500
-
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
@@ -21,7 +19,8 @@ class Training:
 
     Attributes:
         epochs: Passes over the rows. Unset, it is `usual_epochs`, or more on small data.
-        usual_epochs: The passes when `epochs` is unset, raised if need be to make 1,500 steps.
+        usual_epochs: The passes when `epochs` is unset, raised if need be to make `least_steps`.
+        least_steps: The fewest steps when `epochs` is unset.
         batch_size: Rows in a step.
         optimizer: Adam, Adadelta (rho 0.95), or SGD with momentum 0.9.
         learning_rate: The peak learning rate.
@@ -33,6 +32,7 @@ class Training:
 
     epochs: Count | None = None
     usual_epochs: Count = 20
+    least_steps: Count = 1500
     batch_size: Count = 128
     optimizer: Literal["adam", "adadelta", "sgd"] = "adam"
     learning_rate: Positive = 2e-3
@@ -47,7 +47,7 @@ class Training:
 
     def train(self, model: Module, data: Batch, ctx: Context) -> Module:
         steps_per_epoch = math.ceil(len(data.x) / self.batch_size)
-        enough = max(self.usual_epochs, math.ceil(_LEAST_STEPS / steps_per_epoch))
+        enough = max(self.usual_epochs, math.ceil(self.least_steps / steps_per_epoch))
         return ctx.train(
             model,
             data,
