@@ -79,7 +79,7 @@ class Mixture(_SelfTuning):
         members: The most candidates to blend. Fewer make a smaller and faster model.
         cells: The numbers of cells a class to try. Those too many for the data are left out.
         cell_rows: A class gets no more cells than leave this many rows to each, on average.
-        restarts: How many different cuts into cells are averaged.
+        restarts: How many different cuts into cells are averaged; twice this under 128 rows.
         rank: The most dimensions of a subspace.
         tails: The densities to try: Student's t with these degrees of freedom, or "plain" for the
             distance alone, whatever the cell's volume.

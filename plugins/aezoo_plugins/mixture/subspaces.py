@@ -18,6 +18,8 @@ PIECES = (*Spectra._fields, "share")
 _LEAST_ROWS, _MOST_ROWS, _LLOYD_STEPS = 6, 2**16, 6
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
 _SMALL_MODEL, _LEAST_RESIDUAL = 2**19, 0.01
+_SMALL_CLASS = 128
+"""The cuts of a class with fewer rows vary the most, and cost the least."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Subspaces:
             count = min(layout, len(rows) // self.cell_rows)
             cells = [rows]
             if count > 1:
-                cells = [rows[cell] for cell in _cells(z[rows], count, self.restarts, rng)]
+                restarts = self.restarts * (2 if len(rows) < _SMALL_CLASS else 1)
+                cells = [rows[cell] for cell in _cells(z[rows], count, restarts, rng)]
             heights = np.array([len(cell) for cell in cells], np.float32)
             groups += cells
             shares.append(heights / heights.sum())
