@@ -37,6 +37,18 @@ def numbers(folder: Path) -> dict[str, Any]:
     return found
 
 
+def finish(process: subprocess.Popen[str], timeout: float | None, blow: int) -> tuple[bool, str]:
+    """Whether the process had to be killed, and what it said."""
+    try:
+        said = process.communicate(timeout=timeout)[1]
+    except subprocess.TimeoutExpired:
+        process.send_signal(blow)
+        return True, process.communicate()[1]
+    if process.returncode:
+        raise SystemExit(said)
+    return False, said
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--kills", type=int, default=20)
@@ -44,38 +56,28 @@ def main() -> None:
     parser.add_argument("arguments", nargs="*")
     options = parser.parse_args()
     rng = random.Random(options.seed)
+    # A background job ignores Ctrl-C, and would pass that on. A handler is not passed on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder:
-        unbroken, broken = Path(folder, "unbroken"), Path(folder, "broken")
-        started = time.perf_counter()
-        said = (process := start(unbroken, options.arguments)).communicate()[1]
-        if process.returncode:
-            raise SystemExit(said)
+        unbroken, started = Path(folder, "unbroken"), time.perf_counter()
+        finish(start(unbroken, options.arguments), None, 0)
         # Starting up and compiling are done again after every kill, so there is room for more.
-        longest = 3 + 3 * (time.perf_counter() - started) / options.kills
+        longest = 6 + 3 * (time.perf_counter() - started) / options.kills
         kills = resumed = 0
-        while True:
-            before, process = numbers(broken), start(broken, options.arguments)
-            try:
-                said = process.communicate(
-                    timeout=rng.uniform(1, longest) if kills < options.kills else None
-                )[1]
-            except subprocess.TimeoutExpired:
-                process.send_signal(signal.SIGINT if kills % 4 == 3 else signal.SIGKILL)
-                said, kills = process.communicate()[1], kills + 1
-            else:
-                if process.returncode:
-                    raise SystemExit(said)
-            resumed += said.count("resumes after epoch")
-            if not before.items() <= (after := numbers(broken)).items():
-                raise SystemExit(f"kill {kills} lost or changed a finished run")
-            print(f"{kills} kills: {len(after)} runs stored", file=sys.stderr)
-            if process.returncode == 0:
-                break
-        if after != numbers(unbroken):
-            raise SystemExit("the numbers differ from those of the unbroken run")
-    print(
-        f"{kills} kills, {resumed} trainings resumed; all {len(after)} runs match the unbroken run."
-    )
+        while kills < options.kills:
+            broken, killed = Path(folder, f"after-{kills}-{time.time()}"), True
+            while killed:
+                before = numbers(broken)
+                timeout = rng.uniform(1, longest) if kills < options.kills else None
+                blow = signal.SIGINT if kills % 4 == 3 else signal.SIGKILL
+                killed, said = finish(start(broken, options.arguments), timeout, blow)
+                kills, resumed = kills + killed, resumed + said.count("resumes after epoch")
+                if not before.items() <= (after := numbers(broken)).items():
+                    raise SystemExit(f"kill {kills} lost or changed a finished run")
+                print(f"{kills} kills: {len(after)} runs stored", file=sys.stderr)
+            if after != numbers(unbroken):
+                raise SystemExit("the numbers differ from those of the unbroken run")
+    print(f"{kills} kills, {resumed} trainings resumed; all {len(after)} runs match.")
 
 
 if __name__ == "__main__":

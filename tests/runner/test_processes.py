@@ -17,7 +17,12 @@ RUN = ("run", "mlp", "residual-ae", "--data", "rows.npz", "--set", "class-autoen
 def start(*arguments):
     environment = os.environ | {"AEZOO_CHECKPOINT_SECONDS": "0"}
     command = [sys.executable, "-m", "aezoo", *arguments]
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+    # A background job ignores Ctrl-C, and would pass that on. A handler is not passed on.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
