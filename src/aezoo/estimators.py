@@ -117,7 +117,7 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         return self.classes_[best]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        scores = self._answer(X, "scores").astype(float)
+        scores = self._answer(X, "scores")
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def _gives_probabilities(self) -> bool:
@@ -129,7 +129,7 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._answer(X, "probabilities")
+        return self._answer(X, "probabilities").astype(np.float32)  # the scores' own precision
 
 
 class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEstimator):

@@ -1,7 +1,6 @@
 """The space in which rows count as neighbours, and who neighbours whom there."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 import aezoo
 
@@ -13,6 +12,8 @@ def blurred_axes(x: np.ndarray, components: int, blur: float) -> np.ndarray:
     shape, axes = x.shape[1:], np.asarray(aezoo.principal_axes(x, components)[1])
     if len(shape) != 3:
         return axes
+    from scipy.ndimage import gaussian_filter  # every command loads every plugin
+
     # A blur is symmetric, so blurring the axes does the same as blurring every picture.
     sigma = blur * min(shape[:2])
     return gaussian_filter(axes.reshape(*shape, -1), (sigma, sigma, 0, 0)).reshape(axes.shape)
