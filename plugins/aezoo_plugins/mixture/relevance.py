@@ -1,7 +1,6 @@
 """How much each column says about the class. `y` counts from 0 without gaps."""
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
 
 _LEAST_WEIGHT = 0.02
 """No column is dropped outright, so that a scaling can be undone."""
@@ -44,6 +43,8 @@ def slopes(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     Unlike `relevance`, these notice columns that matter only together. Stretching the rows along
     them, and repeating, is the recursive feature machine (Radhakrishnan and others 2024).
     """
+    from scipy.linalg import lu_factor, lu_solve  # every command loads every plugin
+
     norms = np.sum(z**2, axis=1)
     distances = np.sqrt(np.maximum(norms[:, None] + norms[None] - 2 * z @ z.T, 0))
     width = 2 * distances.mean() + 1e-9

@@ -93,10 +93,11 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calib
             model = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter).model
             # A rival fitted on all its rows would have the edge. So a large class, which drops out
             # after the first folds, goes on being scored as it was last refitted.
-            ahead = folds >= fold
-            scores[np.ix_(ahead, present)] = apply(model.class_scores, x)[ahead]
+            drops_out = not np.isin(present, labels[folds == fold + 1]).all()
+            rows = np.flatnonzero(folds >= fold) if drops_out else here
+            scores[np.ix_(rows, present)] = apply(model.class_scores, x[rows])
             own = np.searchsorted(present, labels[here])
-            novelty[here] = apply(model.class_novelty, x)[here, own]
+            novelty[here] = apply(model.class_novelty, x[here])[np.arange(len(here)), own]
             advance()
     return Calibration.of(labels, scores, novelty, counts)
 
