@@ -1,0 +1,49 @@
+"""Files in each released format, which every later release must open. Never regenerate them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import aezoo
+from aezoo.records import Store
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("mixture", "save_load/predict.csv"),
+        ("bank", "save_load/predict.csv"),
+        ("gradients", "mixed_sizes/train"),
+    ],
+)
+def test_a_model_file_gives_the_answers_that_it_gave(cases, name, data):
+    model = aezoo.load(FORMAT_1 / f"{name}.aezoo")
+    found = model.predict(cases / data, false_reject_rate=0.1, probabilities=True)
+    expected = pd.read_csv(FORMAT_1 / f"{name}.csv")
+    assert list(found) == list(expected)
+    for column in ("prediction", "rejected"):
+        assert found[column].tolist() == expected[column].tolist()
+    np.testing.assert_allclose(found.iloc[:, 3:], expected.iloc[:, 3:], rtol=1e-3, atol=1e-3)
+
+
+def test_a_run_store_opens_whole(cli, cases):
+    shutil.copytree(FORMAT_1 / "store", "aezoo-runs")
+    finished = cli("leaderboard", "--format", "json")
+    expected = json.loads((FORMAT_1 / "leaderboard.json").read_bytes())
+    assert not finished.err
+    for found, row in zip(json.loads(finished.out), expected, strict=True):
+        assert (found["combination"], found["rank"]) == (row["combination"], row["rank"])
+        for name, metric in row["metrics"].items():
+            assert found["metrics"][name] == pytest.approx(metric)
+    assert not cli("report").err
+    store, test = Store(Path("aezoo-runs")), cases / "column_order/test.csv"
+    for run_id in store.run_ids():
+        record = store.intact(run_id)
+        predicted = aezoo.load(store.model_file(record)).class_scores(test).argmax(axis=1)
+        np.testing.assert_array_equal(predicted, store.samples(record)["predictions"])
