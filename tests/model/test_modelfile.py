@@ -1,5 +1,6 @@
 import json
 import pickle
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -80,6 +81,10 @@ def test_an_unusable_file_is_refused_with_its_name_and_the_cause(saved, change, 
     with pytest.raises(aezoo.AezooError, match=rf"m\.aezoo.*{expected}"):
         aezoo.load(saved)
     assert not Path("escaped").exists()
+
+
+def test_a_model_file_holds_no_path_of_the_machine_that_made_it(saved):
+    assert tempfile.gettempdir().encode() not in saved.read_bytes()
 
 
 def test_a_save_that_is_cut_short_leaves_the_earlier_file_whole(model, saved, monkeypatch):

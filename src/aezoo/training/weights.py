@@ -87,6 +87,8 @@ def save_weights(folder: Path, weights: Weights) -> None:
                 number = int(code[1] or code[2])
                 raise OSError(number, os.strerror(number)) from error
             raise
+    # Orbax writes this machine's path there, which is nobody's business. Only the name counts.
+    (folder / "commit_success.txt").write_bytes(b"")
 
 
 def load_weights(folder: Path) -> Weights:
