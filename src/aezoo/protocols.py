@@ -148,6 +148,7 @@ class Recipe(Protocol):
         needs_validation: Asks for validation rows.
         reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
             `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
+        decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
     """
 

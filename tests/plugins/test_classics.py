@@ -1,12 +1,14 @@
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 import aezoo
+from aezoo.registry import Registry
 from aezoo_plugins.denoiser.corruption import corrupt
 
 
@@ -74,3 +76,12 @@ def test_with_no_arguments_all_four_families_do_their_jobs_on_the_digits():
     assert board["accuracy"].xs(0, level=1).min() > 0.9
     assert board["accuracy"]["denoise-mlp", 0.5] > board["accuracy"]["mlp", 0.5] + 0.1
     assert board["knn_accuracy"]["embed-tuned", 0] > 0.9
+
+
+def test_a_base_whose_loss_does_not_train_its_decoder_is_given_another():
+    [(combination, _)] = Registry.load().variants(
+        ["denoise-mlp"], {"denoiser.base": "conv-encoder"}
+    )
+    spec = aezoo.Spec((8, 8, 1), (8, 8, 1), 2, True)
+    model = nnx.eval_shape(lambda: combination.recipes["denoiser"].build(spec, nnx.Rngs(0)))
+    assert type(model.decoder).__name__ == "MirrorDecoder"

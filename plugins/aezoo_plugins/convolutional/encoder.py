@@ -124,6 +124,7 @@ class ConvEncoder:
 
     model: ClassVar = ConvolutionalEncoder
     reads_in_batches: ClassVar = True
+    decodes_roughly: ClassVar = True
 
     widths: aezoo.Widths = (32, 64, 96, 96, 128)
     code: aezoo.Count = 128

@@ -61,7 +61,8 @@ class Denoiser(aezoo.Training):
 
     @property
     def _needs_decoder(self) -> bool:
-        return not issubclass(self.base.model, aezoo.Decoder)
+        sketches = getattr(self.base, "decodes_roughly", False)
+        return sketches or not issubclass(self.base.model, aezoo.Decoder)
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> DenoisingAutoencoder:
         base: Any = self.base.build(spec, rngs)

@@ -1,6 +1,5 @@
 """Fitting one recipe, and the context that its `fit` is lent."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,7 @@ from aezoo.protocols import Batch, Module, Recipe, Spec
 from aezoo.registry.sources import digest
 from aezoo.settings import uses_labels
 from aezoo.training import lockstep
-from aezoo.training.inference import full_precision
+from aezoo.training.inference import full_precision, usable_cores
 from aezoo.training.lockstep import Lockstep
 from aezoo.training.loop import Loop
 from aezoo.training.pixels import as_floats, stored
@@ -258,10 +257,6 @@ def _side_by_side(
 def restore(recipe: Recipe, spec: Spec, weights: Weights) -> Any:
     """A fitted model from its arrays. Fresh, cached and loaded models are all made this way."""
     return rebuild(lambda: recipe.build(spec, nnx.Rngs(0)), weights)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _rows_by_class(data: Batch | None, classes: range) -> list[np.ndarray]:

@@ -15,12 +15,12 @@ from aezoo.errors import Unsuitable, explain
 from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
-from aezoo.pipeline.context import usable_cores
 from aezoo.progress import log
 from aezoo.records import Record
 from aezoo.registry import Metric
 from aezoo.runner.planning import Job
 from aezoo.runner.trials import Trial
+from aezoo.training.inference import usable_cores
 
 
 @dataclass(frozen=True)

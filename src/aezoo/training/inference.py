@@ -1,7 +1,9 @@
 """Calling a model's method on any number of rows."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
@@ -14,6 +16,7 @@ from aezoo.errors import AezooError
 from aezoo.protocols import Batch, Encoder
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
+_MOST_THREADS = 4
 
 
 class Unhashable(AezooError):
@@ -64,8 +67,14 @@ def batched(method: Any) -> Callable[[Any], np.ndarray]:
         first = answer(0)
         result = np.empty((len(x), *first.shape[1:]), first.dtype)
         result[:rows] = first
-        for start in range(rows, len(x), rows):
+
+        def fill(start: int) -> None:
             result[start : start + rows] = answer(start)
+
+        if starts := range(rows, len(x), rows):
+            # XLA leaves cores idle in some operations, such as convolutions.
+            with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+                list(pool.map(fill, starts))
         return result
 
     return run
@@ -91,6 +100,10 @@ def full_precision() -> AbstractContextManager[Any]:
     """A GPU rounds the inputs of float32 products to ten bits unless it is told not to."""
     on_cpu = jax.default_backend() == "cpu"
     return nullcontext() if on_cpu else jax.default_matmul_precision("highest")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def power_of_two(at_least: int) -> int:
