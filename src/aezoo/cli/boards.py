@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from aezoo.cli.options import STORE, StoreOption
+
 
 class Format(StrEnum):
     table = "table"
@@ -25,9 +27,6 @@ class FigureFormat(StrEnum):
     svg = "svg"
 
 
-_STORE = Path("aezoo-runs")
-
-StoreOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the runs.")]
 MetricOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use this metric, not the task's usual one.")
 ]
@@ -40,7 +39,7 @@ CombinationsOption = Annotated[
 
 
 def leaderboard(
-    store: StoreOption = _STORE,
+    store: StoreOption = STORE,
     format: Annotated[
         Format, typer.Option(case_sensitive=False, help="JSON and CSV hold every metric.")
     ] = Format.table,
@@ -62,7 +61,7 @@ def compare(
         str, typer.Argument(help="A combination, then any variant as the board shows it.")
     ],
     b: Annotated[str, typer.Argument(help="The one to subtract from it.")],
-    store: StoreOption = _STORE,
+    store: StoreOption = STORE,
     format: Annotated[
         ComparisonFormat, typer.Option(case_sensitive=False, help="JSON lists every disagreement.")
     ] = ComparisonFormat.table,
@@ -82,7 +81,7 @@ def report(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
     ] = Path("aezoo-report.html"),
-    store: StoreOption = _STORE,
+    store: StoreOption = STORE,
     metric: MetricOption = None,
     dataset: DatasetsOption = None,
     combination: CombinationsOption = None,
