@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
@@ -16,7 +15,6 @@ from aezoo.errors import AezooError
 from aezoo.protocols import Batch, Encoder
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
-_MOST_THREADS = 4
 
 
 class Unhashable(AezooError):
@@ -67,14 +65,9 @@ def batched(method: Any) -> Callable[[Any], np.ndarray]:
         first = answer(0)
         result = np.empty((len(x), *first.shape[1:]), first.dtype)
         result[:rows] = first
-
-        def fill(start: int) -> None:
+        # One at a time: two calls of batched LAPACK routines at once can deadlock XLA's threads.
+        for start in range(rows, len(x), rows):
             result[start : start + rows] = answer(start)
-
-        if starts := range(rows, len(x), rows):
-            # XLA leaves cores idle in some operations, such as convolutions.
-            with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-                list(pool.map(fill, starts))
         return result
 
     return run
