@@ -57,7 +57,7 @@ class _ZooEstimator(BaseEstimator):
         return X if names is None else pd.DataFrame(X, columns=names)
 
     def _fit(self, X: Any, y: Any) -> np.ndarray:
-        """Returns the classes, in the order of the model's own."""
+        """Returns the classes in scikit-learn's order, which may not be the model's own."""
         samples, classes, labels = self._samples(X, reset=True), np.array([]), None
         if y is not None:
             y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
