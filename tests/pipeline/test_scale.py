@@ -18,7 +18,7 @@ def scores(data, **settings):
 
 @pytest.fixture
 def uneven():
-    """Three classes that pad to 64 rows, and one far smaller."""
+    """Three classes of three or four batches of 16, and one far smaller."""
     y = np.repeat(np.arange(4), [40, 50, 60, 1])
     return np.random.default_rng(0).integers(0, 256, (len(y), 4, 4), dtype=np.uint8), y
 
@@ -44,14 +44,13 @@ def test_a_batched_member_that_diverges_hangs_nobody(uneven, monkeypatch):
         scores(uneven, **{"class-autoencoder.learning_rate": 1e30})
 
 
-def test_classes_of_like_size_and_all_seeds_share_one_compilation(uneven):
-    data = uneven[0][:150], uneven[1][:150]
-    aezoo.run("residual-ae", data=data, settings=SMALL | {"class-autoencoder.sizes": [7, 3]})
-    compiled = epoch.train_epoch._cache_size()
-    aezoo.run(
-        "residual-ae", data=data, settings=SMALL | {"class-autoencoder.sizes": [7, 3]}, seed=1
-    )
-    assert epoch.train_epoch._cache_size() == compiled
+def test_classes_of_any_size_and_all_seeds_share_one_compilation():
+    y = np.repeat(np.arange(4), [6, 50, 700, 50_000])
+    x = np.random.default_rng(0).normal(size=(len(y), 5))
+    before = epoch.train_epoch._cache_size()
+    settings = {"class-autoencoder.sizes": [7, 3], "class-autoencoder.epochs": 1}
+    aezoo.run("residual-ae", data=(x, y), settings=settings, repeats=2)
+    assert epoch.train_epoch._cache_size() == before + 1
 
 
 def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatch):

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 
 from aezoo import Batch, Spec, Unsuitable, apply
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.baselines.mirror import Mirror
 from aezoo_plugins.convolutional import grids
 from aezoo_plugins.convolutional.autoencoder import ConvAutoencoder
@@ -31,8 +31,8 @@ def pictures(shape, classes=0):
 
 def fitted(recipe, x, y=None, classes=0):
     spec = pictures(x.shape[1:], classes)
-    spec, fit = Fitter(StageCache(), 0).fit("conv", recipe, spec, Batch(x, y, x), None)
-    return restore(recipe, spec, fit.weights)
+    blueprint, fit = Fitter(StageCache(), 0).fit("conv", recipe, spec, Batch(x, y, x), None)
+    return blueprint.restore(fit.weights)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.gradients.encoder import Gradients
 from aezoo_plugins.gradients.histograms import deskewed, edge_strengths
 
@@ -17,8 +17,8 @@ SIDE = 20
 def fitted(x, y=None, **settings):
     recipe, x = Gradients(**settings), x.astype(np.float32)
     spec = Spec(x.shape[1:], x.shape[1:], 2, bounded=True)
-    _, fit = Fitter(StageCache(), 0).fit("gradients", recipe, spec, Batch(x, y, x), None)
-    return restore(recipe, spec, fit.weights)
+    blueprint, fit = Fitter(StageCache(), 0).fit("gradients", recipe, spec, Batch(x, y, x), None)
+    return blueprint.restore(fit.weights)
 
 
 def bars(leans, shifts, widths):

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.mixture.hulls import LEAST_RESIDUAL
 from aezoo_plugins.mixture.recipes import Local
 
@@ -43,10 +43,10 @@ def test_residuals_and_drawings_match_ridge_regression_on_the_nearest_rows(size)
 def moons():
     x, y = make_moons(400, noise=0.1, random_state=0)
     x, recipe, spec = x.astype(np.float32), Local(), Spec((2,), (2,), 2)
-    _, fit = Fitter(StageCache(), 0).fit(
+    blueprint, fit = Fitter(StageCache(), 0).fit(
         "local", recipe, spec, Batch(x, y, x).take(slice(200)), None
     )
-    return restore(recipe, spec, fit.weights), x[200:], y[200:]
+    return blueprint.restore(fit.weights), x[200:], y[200:]
 
 
 def test_it_follows_curved_classes(moons):

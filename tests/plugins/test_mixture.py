@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.mixture import tuning
 from aezoo_plugins.mixture.blending import blend
 from aezoo_plugins.mixture.recipes import Mixture
@@ -30,8 +30,8 @@ def rng():
 def fitted(x, y, **settings):
     recipe, x, shape = Mixture(**settings), x.astype(np.float32), x.shape[1:]
     spec = Spec(shape, shape, int(y.max()) + 1, units=(1.0,) * shape[0])
-    _, fit = Fitter(StageCache(), 0).fit("mixture", recipe, spec, Batch(x, y, x), None)
-    return restore(recipe, spec, fit.weights)
+    blueprint, fit = Fitter(StageCache(), 0).fit("mixture", recipe, spec, Batch(x, y, x), None)
+    return blueprint.restore(fit.weights)
 
 
 def ask(method, x):

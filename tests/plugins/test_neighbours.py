@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.neighbours import embedding
 from aezoo_plugins.neighbours.embedding import NeighbourEmbedding, contrastive_loss
 from aezoo_plugins.neighbours.landmarks import LandmarkMap
@@ -22,8 +22,8 @@ QUICK = {"batch_size": 128}
 def fitted(x, **settings):
     recipe, spec = NeighbourEmbedding(**QUICK | settings), Spec(x.shape[1:], x.shape[1:])
     x = x.astype(np.float32)
-    _, fit = Fitter(StageCache(), 0).fit("map", recipe, spec, Batch(x, None, x), None)
-    return restore(recipe, spec, fit.weights), fit.weights
+    blueprint, fit = Fitter(StageCache(), 0).fit("map", recipe, spec, Batch(x, None, x), None)
+    return blueprint.restore(fit.weights), fit.weights
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.quantised.vq_vae import VqVae
 
 DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)
@@ -17,8 +17,10 @@ RECIPE = VqVae(epochs=40)
 @pytest.fixture(scope="module")
 def model():
     spec = Spec((8, 8, 1), (8, 8, 1), bounded=True)
-    _, fit = Fitter(StageCache(), 0).fit("vq", RECIPE, spec, Batch(DIGITS, None, DIGITS), None)
-    return restore(RECIPE, spec, fit.weights)
+    blueprint, fit = Fitter(StageCache(), 0).fit(
+        "vq", RECIPE, spec, Batch(DIGITS, None, DIGITS), None
+    )
+    return blueprint.restore(fit.weights)
 
 
 @pytest.fixture(scope="module")

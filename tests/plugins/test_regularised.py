@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.regularised.contractive import ContractiveAe
 from aezoo_plugins.regularised.sparse import SparseAe, keep_largest
 
@@ -17,8 +17,10 @@ SPEC = Spec((8, 8, 1), (8, 8, 1), bounded=True)
 
 
 def fitted(recipe):
-    spec, fit = Fitter(StageCache(), 0).fit("ae", recipe, SPEC, Batch(DIGITS, None, DIGITS), None)
-    return restore(recipe, spec, fit.weights)
+    blueprint, fit = Fitter(StageCache(), 0).fit(
+        "ae", recipe, SPEC, Batch(DIGITS, None, DIGITS), None
+    )
+    return blueprint.restore(fit.weights)
 
 
 def squared_jacobians(model, x):

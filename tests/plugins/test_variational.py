@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter, restore
+from aezoo.pipeline.context import Fitter
 from aezoo_plugins.variational.vae import Vae
 
 FEATURES, NOISE, DRAWS = 5, 0.25, 40_000
@@ -74,8 +74,8 @@ def test_the_bernoulli_bound_matches_quadrature_and_is_below_the_likelihood():
 def test_a_trained_linear_vae_reaches_the_likelihood_of_probabilistic_pca():
     x = MARGINAL.rvs(1000, random_state=0).astype(np.float32)
     recipe = Vae(sizes=(2,), learning_rate=3e-2)
-    spec, fit = Fitter(StageCache(), 0).fit("vae", recipe, TABLE, Batch(x, None, x), None)
-    found = bound(restore(recipe, spec, fit.weights), x, draws=40)
+    blueprint, fit = Fitter(StageCache(), 0).fit("vae", recipe, TABLE, Batch(x, None, x), None)
+    found = bound(blueprint.restore(fit.weights), x, draws=40)
     assert found == pytest.approx(PCA(2).fit(x).score(x), abs=0.05)
 
 

@@ -217,10 +217,10 @@ def test_a_full_disk_is_named_and_costs_no_earlier_run(run, cli, numbers, monkey
     assert not list(Path("aezoo-runs").rglob(".partial*"))
 
 
-def test_a_disk_too_full_for_a_stage_is_one_line(cli, monkeypatch):
+def test_a_disk_too_full_for_orbax_is_one_line(cli, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=4096))
     said = cli("run", "mlp", "--data", "rows.npz", status=2).err
-    assert re.fullmatch(r"error: cannot write .*stages.*: the disk is full\.\n", said)
+    assert re.fullmatch(r"error: cannot write .*model\.aezoo: the disk is full\.\n", said)
 
 
 def test_a_record_says_how_it_was_made(run):

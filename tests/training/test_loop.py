@@ -1,3 +1,4 @@
+import math
 import shutil
 import threading
 
@@ -9,10 +10,11 @@ import pytest
 from flax import nnx
 
 from aezoo import AezooError, Batch, Diverged
+from aezoo.training.epoch import train_epoch
 from aezoo.training.loop import Loop
 from aezoo.training.weights import weights_of
 
-SGD, ADAM = optax.sgd(0.25), optax.adam(0.05)
+SGD, ADAM, STILL = optax.sgd(0.25), optax.adam(0.05), optax.set_to_zero()
 
 
 class Mean(nnx.Module):
@@ -48,11 +50,29 @@ def test_one_step_is_the_gradient_step_worked_by_hand():
     assert history.loss == [pytest.approx((1 + 4 + 36) / 3)]
 
 
-@pytest.mark.parametrize("count", [1, 32, 33, 34, 63])
-def test_an_epoch_counts_every_row_once_whatever_the_last_batch_holds(count):
-    data = rows(*range(count))
-    history = Loop("m", (0,)).train(Mean(), data, optax.set_to_zero(), epochs=1, batch_size=32)
+@pytest.mark.parametrize("uniform", [False, True])
+@pytest.mark.parametrize("count", [1, 32, 33, 34, 63, 4096, 4097])
+def test_an_epoch_counts_every_row_once_whatever_the_last_batch_holds(count, uniform):
+    data, loop = rows(*range(count)), Loop("m", (0,), uniform=uniform)
+    history = loop.train(Mean(), data, STILL, epochs=1, batch_size=32)
     assert history.loss == [pytest.approx(np.mean(data.x**2))]
+
+
+@pytest.mark.parametrize("count", [3, 5000])
+def test_uniform_shapes_change_nothing_and_take_only_the_steps_that_the_rows_need(count):
+    data, steps = rows(*np.random.default_rng(0).normal(size=count)), []
+
+    def counted(program, state, arrays, order, key):
+        steps.append(order.steps)
+        return train_epoch(program, state, arrays, order, key)
+
+    plain, uniform = Mean(), Mean()
+    Loop("m", (0,)).train(plain, data, ADAM, epochs=2, batch_size=16)
+    Loop("m", (0,), uniform=True, run_epoch=counted).train(
+        uniform, data, ADAM, epochs=2, batch_size=16
+    )
+    np.testing.assert_allclose(uniform.value[...], plain.value[...], rtol=1e-5)
+    assert sum(steps) == 2 * math.ceil(count / 16)
 
 
 def test_the_schedule_scales_the_step():

@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.decomposition import PCA
 
 import aezoo
+from aezoo.training.adadelta import scale_by_adadelta
 from aezoo.training.weights import load_weights, save_weights
 
 
@@ -69,3 +70,12 @@ def test_a_checkpoint_keeps_empty_scalar_and_integer_arrays(tmp_path):
     assert loaded.keys() == weights.keys()
     for name, array in weights.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
+
+
+def test_adadelta_takes_the_steps_of_optax():
+    ours, theirs = scale_by_adadelta(0.95, 1e-7), optax.scale_by_adadelta(0.95, 1e-7)
+    own_state, their_state = ours.init(jnp.zeros(4)), theirs.init(jnp.zeros(4))
+    for gradient in np.random.default_rng(0).normal(size=(20, 4)) * [0, 1e-6, 1, 1e6]:
+        step, own_state = ours.update(jnp.asarray(gradient), own_state)
+        expected, their_state = theirs.update(jnp.asarray(gradient), their_state)
+        np.testing.assert_allclose(step, expected, rtol=1e-5)

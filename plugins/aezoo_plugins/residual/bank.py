@@ -88,11 +88,9 @@ class ResidualBank:
             raise ValueError("member must need no labels, since it sees only one class.")
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Bank:
-        def unfitted() -> ClassModel:
-            member = self.member.build(replace(spec, classes=0), rngs)
-            return ClassModel(member, jnp.zeros(spec.input_shape), jnp.zeros(()))
-
-        return Bank([unfitted() for _ in range(spec.classes)], self.residual == "relative")
+        member = self.member.build(replace(spec, classes=0), rngs)
+        unfitted = ClassModel(member, jnp.zeros(spec.input_shape), jnp.zeros(()))
+        return Bank([nnx.clone(unfitted) for _ in range(spec.classes)], self.residual == "relative")
 
     def fit(self, data: Batch, ctx: Context) -> Bank:
         members = enumerate(ctx.fit_by_class(self.member, data))

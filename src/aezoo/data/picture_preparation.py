@@ -53,12 +53,12 @@ class PicturePreparation(Preparation):
             self._check_channels(samples, 3)
             for index, picture in enumerate(samples.pictures(self.height * self.width)):
                 white = np.float32(255 if picture.dtype == np.uint8 else 65535)
-                x[index] = conformed(picture / white, self.shape)
+                x[index] = conformed(picture / white, self.shape).clip(0, 1)
         elif isinstance(samples, ArraySamples):
             self._fill(x, samples)
         else:
             raise AezooError(f"{samples.origin} is a table, but the model was fitted on pictures.")
-        return np.clip(x, 0, 1, out=x)
+        return x
 
     def _check_channels(self, samples: Samples, channels: int) -> None:
         if channels != self.channels and not {channels, self.channels} <= {1, 3}:
@@ -82,7 +82,11 @@ class PicturePreparation(Preparation):
         if not len(values):
             return
         low, high = self._range_of(samples)
-        if values.shape[1:] != self.shape:
+        same = values.shape[1:] == self.shape
+        if same and values.dtype == np.uint8 and (low, high) == (0, 255):
+            np.divide(values, np.float32(255), out=x)  # the usual case, in one pass
+            return
+        if not same:
             self._warn_once(f"{samples.origin}: converted to the model's {self._size}.")
         step = limits.chunk_rows(len(x), values[0].size)
         for start in range(0, len(x), step):
@@ -91,8 +95,8 @@ class PicturePreparation(Preparation):
                 scaled = run / np.float32(high)
             else:
                 scaled = ((run.astype(np.float64) - low) / (high - low)).astype(np.float32)
-            same = scaled.shape[1:] == self.shape
-            x[start : start + step] = scaled if same else [conformed(p, self.shape) for p in scaled]
+            sized = scaled if same else [conformed(picture, self.shape) for picture in scaled]
+            np.clip(sized, 0, 1, out=x[start : start + step])
 
     def _range_of(self, samples: ArraySamples) -> tuple[float, float]:
         """Black and white in these samples. Other units than the model's would give nonsense."""

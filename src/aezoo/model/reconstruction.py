@@ -7,7 +7,6 @@ import numpy as np
 from aezoo.errors import AezooError
 from aezoo.pipeline import Chain
 from aezoo.protocols import ClassReconstructor, Decoder
-from aezoo.training import apply
 
 _VALUES = 2**23
 
@@ -29,7 +28,7 @@ def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     def draw(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
         own, chosen = chain.through(chain.to_classifier, x), []
         for start in range(0, len(x), step):
-            every = apply(stage.model.reconstruct_by_class, own[start : start + step])
+            every = stage.apply("reconstruct_by_class", own[start : start + step])
             chosen.append(every[np.arange(len(every))[:, None], classes[start : start + step]])
         drawn = chain.through(back, np.concatenate(chosen).reshape(-1, *own.shape[1:]))
         return drawn.reshape(*classes.shape, *x.shape[1:])

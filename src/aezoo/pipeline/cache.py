@@ -9,13 +9,27 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from flax import serialization
 
 from aezoo.files import discard
 from aezoo.records import Store
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.settings import is_recipe, settings_of
-from aezoo.training.snapshots import read_snapshot, write_snapshot
+from aezoo.training.snapshots import Snapshots
 from aezoo.training.weights import Weights
+
+
+def _save(folder: Path, weights: Weights) -> None:
+    """One plain file, since an Orbax checkpoint costs more than fitting a small class."""
+    folder.mkdir()
+    (folder / "arrays.msgpack").write_bytes(serialization.msgpack_serialize(weights))
+
+
+def _load(folder: Path) -> Weights:
+    return dict(serialization.msgpack_restore((folder / "arrays.msgpack").read_bytes()))
+
+
+_STAGES = Snapshots(_save, _load)
 
 
 @dataclass(frozen=True)
@@ -73,14 +87,14 @@ class StageCache:
         assert self.store
         if self.force and key not in self.fitted:
             return None
-        snapshot = read_snapshot(self.store.stage(key))
+        snapshot = _STAGES.read(self.store.stage(key))
         return snapshot and Fit(snapshot[0], **snapshot[1])
 
     def keep(self, key: str, fit: Fit) -> None:
         """The caller holds the key's lock."""
         assert self.store
         notes = {"seconds": fit.seconds, "curves": fit.curves}
-        write_snapshot(self.store.stage(key), fit.weights, notes)
+        _STAGES.write(self.store.stage(key), fit.weights, notes)
         discard(self.store.checkpoints(key))
         self.fitted.add(key)
 

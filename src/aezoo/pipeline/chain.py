@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError
-from aezoo.pipeline.context import restore
+from aezoo.pipeline.blueprint import Blueprint
 from aezoo.protocols import NoveltyScorer, Recipe, Spec
 from aezoo.training.inference import batched
 from aezoo.training.weights import Weights
@@ -27,8 +27,12 @@ class Stage:
     weights: Weights
 
     @cached_property
+    def blueprint(self) -> Blueprint:
+        return Blueprint(self.recipe, self.spec)
+
+    @cached_property
     def model(self) -> Any:
-        return restore(self.recipe, self.spec, self.weights)
+        return self.blueprint.restore(self.weights)
 
     @cached_property
     def _methods(self) -> dict[str, Callable[[Any], np.ndarray]]:

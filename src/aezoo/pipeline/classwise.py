@@ -14,7 +14,6 @@ from aezoo.progress import bar
 from aezoo.protocols import Batch, Growable, NoveltyScorer, Recipe, Refitter, Trainable
 from aezoo.registry import Combination
 from aezoo.settings import needs_validation, uses_labels
-from aezoo.training import apply
 from aezoo.training.weights import Weights, weights_of
 
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
@@ -66,10 +65,10 @@ def with_model(chain: Chain, model: Any, classes: int) -> Chain:
 
 def held_out(chain: Chain, rows: Batch, counts: np.ndarray) -> Calibration:
     """Calibrate on samples that no stage has seen."""
-    model = chain.stages[str(chain.classifier)].model
+    stage = chain.stages[str(chain.classifier)]
     x = chain.through(chain.to_classifier, rows.x)
-    novelty = apply(model.class_novelty, x)[np.arange(len(x)), rows.y]
-    return Calibration.of(rows.y, apply(model.class_scores, x), novelty, counts)
+    novelty = stage.apply("class_novelty", x)[np.arange(len(x)), rows.y]
+    return Calibration.of(rows.y, stage.apply("class_scores", x), novelty, counts)
 
 
 def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calibration:
@@ -82,7 +81,7 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calib
     scored = np.flatnonzero(fold_of >= 0)
     labels, folds = data.y[scored], fold_of[scored]
     x = asked[scored if len(scored) else [0]]
-    scores = apply(stage.model.class_scores, x)[: len(scored)]
+    scores = stage.apply("class_scores", x)[: len(scored)]
     novelty = np.zeros(len(scored), np.float32)
     with bar("calibrating", len(np.unique(folds))) as advance:
         for fold in np.unique(folds):
@@ -90,14 +89,14 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calib
             present = np.unique(labels[here])
             rest = data.take(np.isin(data.y, present) & (fold_of != fold))
             rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
-            model = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter).model
+            without = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter)
             # A rival fitted on all its rows would have the edge. So a large class, which drops out
             # after the first folds, goes on being scored as it was last refitted.
             drops_out = not np.isin(present, labels[folds == fold + 1]).all()
             rows = np.flatnonzero(folds >= fold) if drops_out else here
-            scores[np.ix_(rows, present)] = apply(model.class_scores, x[rows])
+            scores[np.ix_(rows, present)] = without.apply("class_scores", x[rows])
             own = np.searchsorted(present, labels[here])
-            novelty[here] = apply(model.class_novelty, x[here])[np.arange(len(here)), own]
+            novelty[here] = without.apply("class_novelty", x[here])[np.arange(len(here)), own]
             advance()
     return Calibration.of(labels, scores, novelty, counts)
 

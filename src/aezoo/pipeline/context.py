@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from flax import nnx
 from jax import Array
 
 from aezoo.errors import AezooError, Diverged
-from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
+from aezoo.pipeline.blueprint import Blueprint
+from aezoo.pipeline.cache import Fit, StageCache, stage_key
 from aezoo.progress import bar
 from aezoo.protocols import Batch, Module, Recipe, Spec
 from aezoo.registry.sources import digest
@@ -25,7 +26,7 @@ from aezoo.training.inference import full_precision, usable_cores
 from aezoo.training.lockstep import Lockstep
 from aezoo.training.loop import Loop
 from aezoo.training.pixels import as_floats, stored
-from aezoo.training.weights import Weights, rebuild, weights_of
+from aezoo.training.weights import Weights, weights_of
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Fitter:
     cache: StageCache
     seed: int
     classes: tuple[str, ...] = ()
+    in_bank: bool = False
     concurrency: int = 1
     """How many fits share the clock with this one."""
     place: tuple[Lockstep, int] | None = None
     """Its place among members that train as one computation."""
+    blueprints: dict[tuple[int, str], Blueprint] = field(default_factory=dict)
 
     def fit(
         self,
@@ -47,14 +50,15 @@ class Fitter:
         spec: Spec,
         data: Batch,
         validation: Batch | None,
-    ) -> tuple[Spec, Fit]:
-        """Fit `recipe` or fetch its fit. Also returns the spec as the recipe saw it."""
+    ) -> tuple[Blueprint, Fit]:
+        """Fit `recipe` or fetch its fit. The blueprint has the spec as the recipe saw it."""
         if not uses_labels(recipe):
             # Withheld, so that the leaderboard's word on who used labels is always true.
             spec, data = replace(spec, classes=0), data._replace(y=None)
             validation = validation and validation._replace(y=None)
         elif data.y is None:
             raise AezooError(f"{name} needs labels, and was given none.")
+        blueprint = self.blueprints.setdefault((id(recipe), repr(spec)), Blueprint(recipe, spec))
 
         def fit(ctx: FitContext) -> Weights:
             model = recipe.fit(ctx.rows_for(recipe, data), ctx)
@@ -64,11 +68,10 @@ class Fitter:
                     f"not {type(model).__name__}."
                 )
             weights = weights_of(model)
-            _refuse_unsaved_changes(name, model, restore(recipe, spec, weights))
+            _refuse_unsaved_changes(name, model, blueprint.restore(weights))
             return weights
 
-        inputs = (recipe_digest(recipe), asdict(spec))
-        return spec, self.cached(name, inputs, spec, data, validation, fit)
+        return blueprint, self.cached(name, blueprint.identity, spec, data, validation, fit)
 
     def cached(
         self,
@@ -80,7 +83,8 @@ class Fitter:
         fit: Callable[["FitContext"], Weights],
     ) -> Fit:
         """Run `fit` unless it has been run on the same `inputs`, rows and seed."""
-        key = stage_key(inputs, _batch_digest(data), _batch_digest(validation), self.seed)
+        rows = _batch_digest(data), _batch_digest(validation)
+        key = stage_key(inputs, rows, self.seed, self.in_bank)
 
         def timed(checkpoints: Path | None) -> Fit:
             started = time.perf_counter()
@@ -138,6 +142,7 @@ class FitContext:
             self.validation if self._fits_like(data) else None,
             self.checkpoints and self.checkpoints / str(self._trainings),
             self.fitter.cache.stop,
+            self.fitter.in_bank,
         )
         if place := self.fitter.place:
             loop = replace(loop, run_epoch=partial(place[0].train_epoch, place[1]))
@@ -179,15 +184,15 @@ class FitContext:
         self._fits += 1
         part = f"{type(recipe).__name__.strip('_').lower()} {self._fits}"
         with self._uncounted():
-            spec, fit = self.fitter.fit(f"{self.name}/{part}", recipe, spec, data, validation)
+            made, fit = self.fitter.fit(f"{self.name}/{part}", recipe, spec, data, validation)
         self._include(part, fit)
-        return restore(recipe, spec, fit.weights)
+        return made.restore(fit.weights)
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
         classes = range(self.spec.classes)
         rows, held_out = _rows_by_class(data, classes), _rows_by_class(self.validation, classes)
 
-        def fit_one(index: int, fitter: Fitter) -> tuple[Spec, Fit]:
+        def fit_one(index: int, fitter: Fitter) -> tuple[Blueprint, Fit]:
             own = data.take(rows[index])._replace(y=None)
             validation = None
             if self.validation is not None:
@@ -207,7 +212,7 @@ class FitContext:
             fit = results[index][1]
             self._include(f"#{index}", fit)
             self.correction -= sum(time for key, time in fit.seconds.items() if key in fresh)
-        return [restore(recipe, results[i][0], results[i][1].weights) for i in classes]
+        return [made.restore(fit.weights) for made, fit in map(results.__getitem__, classes)]
 
     def _include(self, part: str, fit: Fit) -> None:
         self.seconds |= fit.seconds
@@ -221,17 +226,17 @@ class FitContext:
 
 
 def _side_by_side(
-    fit: Callable[[int, Fitter], tuple[Spec, Fit]], members: list[int], fitter: Fitter
-) -> dict[int, tuple[Spec, Fit]]:
+    fit: Callable[[int, Fitter], tuple[Blueprint, Fit]], members: list[int], fitter: Fitter
+) -> dict[int, tuple[Blueprint, Fit]]:
     """One member's products are too small to occupy a machine, so the members share it out."""
     together = lockstep.wanted()
     wave_size = lockstep.MOST_MEMBERS if together else len(members)
-    results: dict[int, tuple[Spec, Fit]] = {}
+    results: dict[int, tuple[Blueprint, Fit]] = {}
 
-    def in_thread(member: int, workers: int, step: Lockstep | None) -> tuple[Spec, Fit]:
+    def in_thread(member: int, workers: int, step: Lockstep | None) -> tuple[Blueprint, Fit]:
         try:
             place = None if step is None else (step, member)
-            return fit(member, replace(fitter, concurrency=workers, place=place))
+            return fit(member, replace(fitter, in_bank=True, concurrency=workers, place=place))
         finally:
             if step:
                 step.leave(member)
@@ -252,11 +257,6 @@ def _side_by_side(
                     step.leave(*wave)
                 raise
     return results
-
-
-def restore(recipe: Recipe, spec: Spec, weights: Weights) -> Any:
-    """A fitted model from its arrays. Fresh, cached and loaded models are all made this way."""
-    return rebuild(lambda: recipe.build(spec, nnx.Rngs(0)), weights)
 
 
 def _rows_by_class(data: Batch | None, classes: range) -> list[np.ndarray]:

@@ -7,9 +7,9 @@ import jax
 from flax import nnx
 from jax import Array
 
-from aezoo.pipeline.cache import Fit, recipe_digest
+from aezoo.pipeline.cache import Fit
 from aezoo.pipeline.chain import Chain, Step
-from aezoo.pipeline.context import FitContext, Fitter, restore
+from aezoo.pipeline.context import FitContext, Fitter
 from aezoo.protocols import Batch, Trainable
 from aezoo.training import Training
 from aezoo.training.weights import Weights, under_prefix, weights_of, with_prefix
@@ -56,12 +56,12 @@ def fine_tune(
     data, validation = arriving(data), validation and arriving(validation)
 
     def fit(ctx: FitContext) -> Weights:
-        models = [restore(stage.recipe, stage.spec, stage.weights) for stage in stages]
+        models = [stage.blueprint.restore(stage.weights) for stage in stages]
         settings.train(_Joined(models, tuned_steps, names.index(last), decodes), data, ctx)
         parts = (with_prefix(i, weights_of(model)) for i, model in enumerate(models))
         return {name: array for part in parts for name, array in part.items()}
 
-    starts = [(recipe_digest(stage.recipe), asdict(stage.spec), stage.weights) for stage in stages]
+    starts = [(stage.blueprint.identity, stage.weights) for stage in stages]
     inputs = (starts, tuned_steps, decodes, asdict(settings))
     result = fitter.cached("fine-tune", inputs, stages[0].spec, data, validation, fit)
     tuned = {

@@ -92,8 +92,8 @@ def fit_combination(
     def add(name: str, spec: Spec, data: Batch, validation: Batch | None) -> None:
         if name not in chain.stages:
             recipe = combination.recipes[name]
-            spec, fit = fitter.fit(name, recipe, spec, data, validation)
-            chain.stages[name] = Stage(recipe, spec, fit.weights)
+            blueprint, fit = fitter.fit(name, recipe, spec, data, validation)
+            chain.stages[name] = Stage(recipe, blueprint.spec, fit.weights)
             fits.append((name, fit))
 
     def encoded(name: str, batch: Batch) -> Batch:

@@ -83,9 +83,13 @@ def _drop_stale_traces(kind: type, found: str) -> None:
 
 def _follow(name: str, package: str, files: dict[str, str]) -> None:
     top = name.partition(".")[0]
-    if name in files or top == "aezoo" or not (spec := _spec(name)):
+    if name in files or top == "aezoo":
         return
-    if top != package and _is_library(Path(str(spec.origin))):
+    # Asking about the top package first saves searching a library for each name taken from it.
+    outer = _spec(top) or _spec(name)
+    if not outer or (top != package and _is_library(Path(str(outer.origin)))):
+        return
+    if not (spec := _spec(name)):
         return
     # What counts is the text that is running, so a file is read again only once it is reloaded.
     if name not in _read or _read[name][0] is not spec:

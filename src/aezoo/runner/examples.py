@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from aezoo.pipeline import Chain
+from aezoo.pipeline import Chain, Stage
 from aezoo.protocols import ClassReconstructor
 from aezoo.registry import Outputs
-from aezoo.training import apply
 
 _EXAMPLES, _BY_CLASS = 24, 10
 _VALUES = 2**23
@@ -23,16 +22,16 @@ def examples(chain: Chain, x: np.ndarray, outputs: Outputs) -> dict[str, np.ndar
     if outputs.labels is not None:
         worst = _worst_mistakes(outputs.class_scores, outputs.labels)
         kept |= {"mistake_rows": worst, "mistake_input": x[worst]}
-    model = chain.stages[str(chain.classifier)].model
-    if isinstance(model, ClassReconstructor):
+    stage = chain.stages[str(chain.classifier)]
+    if isinstance(stage.model, ClassReconstructor):
         own = chain.through(chain.to_classifier, x)
         fitting = max(1, _VALUES // (outputs.class_scores.shape[1] * own[0].size))
         step = 1 << (fitting.bit_length() - 1)
         parts = (own[start : start + step] for start in range(0, len(own), step))
-        kept["class_residuals"] = np.concatenate([_residuals(model, part) for part in parts])
+        kept["class_residuals"] = np.concatenate([_residuals(stage, part) for part in parts])
         if chain.decoder or not chain.to_classifier:
             shown = own[rows[: min(_BY_CLASS, step)]]
-            kept["example_by_class"] = apply(model.reconstruct_by_class, shown)
+            kept["example_by_class"] = stage.apply("reconstruct_by_class", shown)
     return kept
 
 
@@ -51,8 +50,8 @@ def _worst_mistakes(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return wrong[np.argsort(-margins, kind="stable")[:_EXAMPLES]]
 
 
-def _residuals(model: ClassReconstructor, x: np.ndarray) -> np.ndarray:
-    drawn = apply(model.reconstruct_by_class, x)
+def _residuals(stage: Stage, x: np.ndarray) -> np.ndarray:
+    drawn = stage.apply("reconstruct_by_class", x)
     x = x.reshape(len(x), 1, -1)
     distances = np.linalg.norm(drawn.reshape(*drawn.shape[:2], -1) - x, axis=2)
     return distances / np.maximum(np.linalg.norm(x, axis=2), 1e-12)

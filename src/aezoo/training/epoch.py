@@ -12,6 +12,7 @@ from jax import Array
 
 from aezoo.errors import AezooError
 from aezoo.protocols import Batch
+from aezoo.training.inference import WIDE_VECTORS
 
 
 class Layout(NamedTuple):
@@ -76,8 +77,7 @@ def _summed_loss(
     return jnp.where(step * size + jnp.arange(size) < order.count, losses, 0).sum()
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def train_epoch(
+def epoch(
     program: Program, state: State, arrays: Any, order: Order, key: Array
 ) -> tuple[State, Array, Array]:
     """The state after the batches, the sum of their rows' losses, and the first one's mean loss."""
@@ -99,6 +99,9 @@ def train_epoch(
         return state, total + loss * order.full, jnp.where(index == 0, loss, first)
 
     return jax.lax.fori_loop(0, order.steps, step, (state, 0.0, 0.0))
+
+
+train_epoch = jax.jit(epoch, static_argnums=0, donate_argnums=1, compiler_options=WIDE_VECTORS)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -16,6 +16,9 @@ from aezoo.protocols import Batch, Encoder
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
 
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+"""Left to itself, XLA uses only half of each AVX-512 register. Other processors are unaffected."""
+
 
 class Unhashable(AezooError):
     """A model has a plain attribute that could change under its compiled code."""
@@ -80,7 +83,7 @@ def _compiled(graph: Any, structure: Any, function: Any) -> Callable[[list[Any],
     def call(leaves: list[Any], x: Any) -> Any:
         return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
 
-    return jax.jit(call)
+    return jax.jit(call, compiler_options=WIDE_VECTORS)
 
 
 def encoded(model: Encoder, data: Batch) -> Batch:

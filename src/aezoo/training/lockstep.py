@@ -2,7 +2,8 @@
 
 Each member's `fit` runs in a thread of its own, unaware of the others. When all that are still at
 work have asked for their next epoch, those with the same program and shapes are stacked under
-`vmap`. Classes are padded to powers of two, so none waits on another more than twice its size.
+`vmap`. A stack takes as many steps as its longest member, so none is stacked with another of twice
+its steps.
 """
 
 import os
@@ -15,7 +16,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from aezoo.training.epoch import Program, train_epoch
+from aezoo.training.epoch import Order, Program, epoch
+from aezoo.training.inference import power_of_two
 
 MOST_MEMBERS = 64
 
@@ -28,7 +30,7 @@ def wanted() -> bool:
 @partial(jax.jit, static_argnums=0)
 def _train_together(program: Program, members: list[Any]) -> list[Any]:
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
-    results = jax.vmap(partial(train_epoch, program))(*stacked)
+    results = jax.vmap(partial(epoch, program))(*stacked)
     return [jax.tree.map(lambda leaf, i=i: leaf[i], results) for i in range(len(members))]
 
 
@@ -57,9 +59,12 @@ class Lockstep:
         groups: dict[Any, list[tuple[Any, Future[Any]]]] = {}
         for _, (program, arguments, answer) in sorted(self._asked.items()):
             shapes = tuple(jnp.shape(leaf) for leaf in jax.tree.leaves(arguments))
-            groups.setdefault((program, shapes), []).append((arguments, answer))
+            order: Order = arguments[2]
+            groups.setdefault((program, shapes, power_of_two(order.steps)), []).append(
+                (arguments, answer)
+            )
         self._asked = {}
-        for (program, _), group in groups.items():
+        for (program, *_), group in groups.items():
             try:
                 results = _train_together(program, [arguments for arguments, _ in group])
             except Exception as error:

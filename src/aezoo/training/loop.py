@@ -22,9 +22,10 @@ from aezoo.protocols import Batch, Trainable
 from aezoo.training.epoch import Program, State, total_loss, train_epoch
 from aezoo.training.feeding import Feed
 from aezoo.training.inference import graph_of
-from aezoo.training.snapshots import read_snapshot, write_snapshot
-from aezoo.training.weights import to_device, to_host
+from aezoo.training.snapshots import Snapshots
+from aezoo.training.weights import load_weights, save_weights, to_device, to_host
 
+_CHECKPOINTS = Snapshots(save_weights, load_weights)
 _BLOW_UP = 1000
 """A loss this many times the first batch's has diverged, though it may still be finite."""
 
@@ -46,6 +47,8 @@ class Loop:
     validation: Batch | None = None
     checkpoints: Path | None = None
     stop: threading.Event = field(default_factory=threading.Event)
+    uniform: bool = False
+    """Whether to feed rows in shapes that trainings of any size share."""
     run_epoch: Callable[..., Any] = field(default_factory=lambda: train_epoch)
 
     def train(
@@ -65,8 +68,8 @@ class Loop:
         if patience is not None and self.validation is None:
             raise AezooError("patience needs validation rows: set the combination's `validation`.")
         started = time.perf_counter()
-        rows = Feed(data, batch_size)
-        held_out = self.validation and Feed(self.validation, batch_size)
+        rows = Feed(data, batch_size, uniform=self.uniform)
+        held_out = self.validation and Feed(self.validation, batch_size, uniform=self.uniform)
         model.train()
         graph = graph_of(model)
         params, rest = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
@@ -120,13 +123,13 @@ class Loop:
         leaves = {str(i): to_host(leaf) for i, leaf in enumerate(jax.tree.leaves((state, best)))}
         # The older checkpoint goes only once the newer is whole.
         older = self._saved()
-        write_snapshot(self.checkpoints / str(len(history.loss)), leaves, asdict(history))
+        _CHECKPOINTS.write(self.checkpoints / str(len(history.loss)), leaves, asdict(history))
         for folder in older:
             discard(folder)
 
     def _resume(self, state: State, best: State | None) -> tuple[History, State, State | None]:
         for folder in self._saved():
-            if snapshot := read_snapshot(folder):
+            if snapshot := _CHECKPOINTS.read(folder):
                 arrays, notes = snapshot
                 likes, structure = jax.tree.flatten((state, best))
                 leaves = [to_device(arrays[str(i)], like) for i, like in enumerate(likes)]

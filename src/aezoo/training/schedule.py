@@ -11,6 +11,7 @@ from jax import Array
 
 from aezoo.protocols import Batch, Context, Module
 from aezoo.settings import Count, Fraction, NonNegative, Positive
+from aezoo.training.adadelta import scale_by_adadelta
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +64,11 @@ class Training:
 def _optimizer(name: str, rate: float, decay: float) -> optax.GradientTransformation:
     if name == "adam":
         return optax.adamw(rate, weight_decay=decay) if decay else optax.adam(rate)
+    # XLA cannot drop a product with zero, since the other factor might be infinite.
+    decayed = optax.add_decayed_weights(decay) if decay else optax.identity()
     if name == "adadelta":
-        return optax.adadelta(rate, rho=0.95, eps=1e-7, weight_decay=decay)
-    return optax.chain(optax.add_decayed_weights(decay), optax.sgd(rate, momentum=0.9))
+        return optax.chain(decayed, scale_by_adadelta(0.95, 1e-7), optax.scale(-rate))
+    return optax.chain(decayed, optax.sgd(rate, momentum=0.9))
 
 
 @dataclass(frozen=True)

@@ -51,18 +51,22 @@ def weights_of(model: nnx.Module) -> Weights:
     return {name: to_host(leaf) for name, leaf in _named_leaves(nnx.state(model)).items()}
 
 
-def rebuild(build: Callable[[], nnx.Module], weights: Weights) -> Any:
-    """The model that `build` describes, holding `weights`, whose shapes may differ from its own."""
-    graph, state = nnx.split(nnx.eval_shape(build))
-    slots = _named_leaves(state)
-    if different := sorted(slots.keys() ^ weights.keys()):
-        raise AezooError(
-            f"the fitted arrays do not match the model that `build` makes, at {different[0]}."
-        )
-    leaves = [to_device(weights[name], like) for name, like in slots.items()]
-    model = nnx.merge(graph, jax.tree.unflatten(jax.tree.structure(state), leaves))
-    model.eval()
-    return model
+def rebuilder(build: Callable[[], nnx.Module]) -> Callable[[Weights], Any]:
+    """Makes the model that `build` describes from arrays, whose shapes may differ from its own."""
+    abstract = nnx.eval_shape(build)
+    abstract.eval()
+    graph, state = nnx.split(abstract)
+    slots, structure = _named_leaves(state), jax.tree.structure(state)
+
+    def rebuild(weights: Weights) -> Any:
+        if different := sorted(slots.keys() ^ weights.keys()):
+            raise AezooError(
+                f"the fitted arrays do not match the model that `build` makes, at {different[0]}."
+            )
+        leaves = [to_device(weights[name], like) for name, like in slots.items()]
+        return nnx.merge(graph, jax.tree.unflatten(structure, leaves))
+
+    return rebuild
 
 
 def save_weights(folder: Path, weights: Weights) -> None:
