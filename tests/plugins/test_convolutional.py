@@ -177,3 +177,9 @@ def test_whitening_evens_out_the_spread_within_classes_whatever_lies_between_the
     within = normal(20_000, 2) @ np.array([[0.2, 0.1], [0.0, 0.2]])
     whitening = within_class_whitening(within + 9 * labels[:, None], labels)
     np.testing.assert_allclose(np.cov((within @ whitening).T), np.eye(2), atol=0.03)
+
+
+def test_pictures_encoded_in_tiles_have_the_codes_that_they_have_alone(encoder, split):
+    x = split[2][:64]
+    alone = np.concatenate([apply(encoder.encode, part) for part in np.split(x, 4)])
+    np.testing.assert_allclose(apply(encoder.encode, x), alone, atol=1e-4)

@@ -1,9 +1,9 @@
-"""A 3 by 3 convolution that trains quickly on a CPU.
+"""A 3 by 3 convolution that is quick on a CPU.
 
 XLA's CPU convolution runs at half the rate of its matrix product, and inside a compiled loop its
-gradients are tens of times slower still. So under `jax.grad` on a CPU, the convolution and its two
-gradients are three matrix products, of bfloat16 factors summed in float32. A fitted model is
-always applied by XLA's own convolution, and other devices use that for training too.
+gradients are tens of times slower still. So on a CPU, the convolution and its two gradients are
+three matrix products. Under `jax.grad` their factors are bfloat16, summed in float32; a fitted
+model is applied in float32 throughout. Other devices use XLA's own convolution.
 """
 
 import jax
@@ -40,42 +40,57 @@ def _neighbours(x: Array, axis: int) -> list[Array]:
     return [lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(3)]
 
 
-def _side_by_side(parts: list[Array]) -> Array:
-    """Arrays of (..., channels) as one matrix, with a row a position."""
-    return jnp.concatenate(parts, axis=-1).reshape(-1, len(parts) * parts[0].shape[-1])
+def _across(x: Array) -> Array:
+    """(n, h, w, c) -> (n h w, 3 c): each position, between its left and right neighbours."""
+    return jnp.concatenate(_neighbours(x, _WIDTH), axis=-1).reshape(-1, 3 * x.shape[-1])
 
 
 def _windows(x: Array) -> Array:
-    """(n, h, w, c) -> (n h w, 9 c): the bits of the 3 by 3 window around each position."""
-    _, height, width, _ = x.shape
-    padded = jnp.pad(_bits(x), ((0, 0), (1, 1), (1, 1), (0, 0)))
-    return _side_by_side(
-        [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
-    )
+    """(n, h, w, c) -> (n h w, 9 c): the 3 by 3 window around each position."""
+    wide = _across(x).reshape(*x.shape[:3], -1)
+    return jnp.concatenate(_neighbours(wide, _HEIGHT), axis=-1).reshape(-1, 9 * x.shape[-1])
+
+
+def _rows(kernel: Array) -> Array:
+    """(3, 3, inputs, outputs) -> (3 inputs, 3 outputs): the kernel's rows, side by side."""
+    return kernel.transpose(1, 2, 0, 3).reshape(3 * kernel.shape[2], -1)
+
+
+def _summed(by_row: Array, x: Array) -> Array:
+    """The convolution, from `_across(x) @ _rows(kernel)`: each row's part shifted into place.
+
+    That way copies the input three times, where whole windows copy it nine times.
+    """
+    parts = jnp.split(by_row.reshape(*x.shape[:3], -1), 3, axis=-1)
+    above, level, below = (_neighbours(part, _HEIGHT)[i] for i, part in enumerate(parts))
+    return above + level + below
+
+
+def _widens(kernel: Array) -> bool:
+    """As a first layer does, whose input is so narrow that whole windows are the cheaper."""
+    return 4 * kernel.shape[2] <= kernel.shape[3]
+
+
+@jax.custom_vjp
+def _by_products(x: Array, kernel: Array) -> Array:
+    return _native(x, kernel) if _widens(kernel) else _summed(_across(x) @ _rows(kernel), x)
 
 
 def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    y = _product(_windows(x), _bits(kernel).reshape(-1, kernel.shape[-1]))
+    if not _widens(kernel):
+        return _summed(_product(_across(_bits(x)), _rows(_bits(kernel))), x), (x, kernel)
+    y = _product(_windows(_bits(x)), _bits(kernel).reshape(-1, kernel.shape[-1]))
     return y.reshape(*x.shape[:3], -1), (x, kernel)
 
 
 def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
-    """Neighbours across are laid out on the slope's side, and neighbours down on the input's.
-
-    That copies each array three times, where whole windows would copy the slope nine times.
-    """
+    """Neighbours across are laid out on the slope's side, and neighbours down on the input's."""
     x, kernel = saved
     inputs, outputs = kernel.shape[2:]
-    across = _side_by_side(_neighbours(_bits(slope), _WIDTH))
-
-    turned = _bits(kernel)[::-1, ::-1].transpose(1, 3, 0, 2).reshape(3 * outputs, 3 * inputs)
-    by_row = jnp.split(_product(across, turned).reshape(*x.shape[:3], -1), 3, axis=-1)
-    above, level, below = (_neighbours(part, _HEIGHT)[i] for i, part in enumerate(by_row))
-    by_x = above + level + below
-
-    if 4 * inputs <= outputs:
-        # As in a first layer, which needs no `by_x`: whole windows of the input are the cheaper.
-        by_kernel = _product(_windows(x).T, _bits(slope).reshape(-1, outputs))
+    across, turned = _across(_bits(slope)), _bits(kernel)[::-1, ::-1].swapaxes(2, 3)
+    by_x = _summed(_product(across, _rows(turned)), x)
+    if _widens(kernel):
+        by_kernel = _product(_windows(_bits(x)).T, _bits(slope).reshape(-1, outputs))
         return by_x, by_kernel.reshape(kernel.shape)
     # Channels go first by a copy, since XLA's product of a transposed factor is float32 only.
     down = jnp.concatenate(_neighbours(jnp.moveaxis(_bits(x), -1, 0), _HEIGHT + 1))
@@ -83,5 +98,4 @@ def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     return by_x, by_kernel.reshape(3, inputs, 3, outputs).swapaxes(1, 2)[:, ::-1]
 
 
-_by_products = jax.custom_vjp(_native)
 _by_products.defvjp(_forward, _backward)

@@ -20,6 +20,8 @@ from aezoo_plugins.convolutional.warping import warp
 
 _GRID = 16
 """The most positions along a side that the first layer works on."""
+_TILE = 32
+"""A fitted network takes this many pictures at a time, so that their maps stay in the cache."""
 _USUAL_EPOCHS, _LEAST_STEPS = 14, 500
 _WARMUP = 0.03
 _EASY_ERROR, _WARP_STEP = 0.04, 0.01
@@ -53,10 +55,17 @@ class ConvolutionalEncoder(nnx.Module):
         self.bounded = spec.bounded
 
     def _maps(self, reduced: Array) -> Array:
+        def convolved(x: Array) -> Array:
+            for layer in self.layers:
+                x = layer(x)
+            return x
+
         x = grids.fold(reduced, self.patch)
-        for layer in self.layers:
-            x = layer(x)
-        return x
+        on_cpu = jax.default_backend() == "cpu"
+        if not (on_cpu and self.norm.use_running_average) or len(x) % _TILE:
+            return convolved(x)
+        maps = jax.lax.map(convolved, x.reshape(-1, _TILE, *x.shape[1:]))
+        return maps.reshape(len(x), *maps.shape[2:])
 
     def _features(self, maps: Array) -> Array:
         return self.norm(self.to_code(maps))
