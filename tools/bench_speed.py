@@ -15,7 +15,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,24 +26,22 @@ HERE = Path(__file__).parent / "speed"
 class Timing:
     seconds: float
     """What the contender timed itself, which leaves out imports and reading; or else the whole."""
-    megabytes: float
-    accuracy: float | None
+    megabytes: float | None = None
+    accuracy: float | None = None
+    limit: float | None = None
+    """The seconds that its arithmetic would take at the machine's rate, measured beside it."""
 
 
 def timed(command: list[str], environment: dict[str, str]) -> Timing:
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        output.seek(0)
-        text = output.read()
-    if status:
-        raise SystemExit(f"{' '.join(command)} failed:\n{text[-2000:]}")
-    own = json.loads(found[-1]) if (found := re.findall(r'^\{".*\}$', text, re.MULTILINE)) else {}
-    said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', text)
+    measured = [sys.executable, str(HERE / "measure.py"), *command]
+    done = subprocess.run(measured, capture_output=True, text=True, env=environment, check=False)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
+    lines = re.findall(r'^\{".*\}$', done.stdout, re.MULTILINE)
+    own = {key: value for line in lines for key, value in json.loads(line).items()}
+    said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', done.stdout + done.stderr)
     accuracy = own.get("accuracy", said and float(said[1]))
-    return Timing(own.get("seconds", seconds), usage.ru_maxrss / 1024, accuracy)
+    return Timing(own.get("seconds", own["whole"]), own["megabytes"], accuracy, own.get("limit"))
 
 
 def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list[str]]]:
@@ -64,15 +61,14 @@ def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list
     quick = ("run", "residual-gradients-svd", "--data", data / "mnist", "--force")
     return {
         "bank": {
-            "aezoo": script("aezoo", "residual-ae"),
-            "the limit": script("aezoo", "fit-limit"),
+            "aezoo": script("aezoo", "bank"),
             "PyTorch": script("torch", "bank"),
             "PyTorch, torch.compile": script("torch", "bank-compiled"),
             "PyTorch, a thread a class": script("torch", "bank-threads"),
             "Keras": script("keras", "bank"),
             "Keras on JAX, steps_per_execution": script("keras", "bank-jax"),
         },
-        "stack": {"aezoo": script("aezoo", "sae-layer3"), "PyTorch": script("torch", "stack")},
+        "stack": {"aezoo": script("aezoo", "stack"), "PyTorch": script("torch", "stack")},
         "denoiser": {"aezoo": script("aezoo", "denoiser"), "PyTorch": script("torch", "denoiser")},
         "conv": {
             "aezoo": script("aezoo", "conv"),
@@ -83,11 +79,8 @@ def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list
             "aezoo": aezoo(*quick, "--store", scratch / "runs", "--format", "json"),
             "Keras convnet": script("keras", "convnet"),
         },
-        "predict": {
-            "aezoo": script("aezoo", "predict"),
-            "the limit": script("aezoo", "predict-limit"),
-        },
-        "one-row": {"aezoo": script("aezoo", "predict-one")},
+        "predict": {"aezoo": script("aezoo", "predict")},
+        "one-row": {"aezoo": script("aezoo", "one-row")},
         "letter": {
             "aezoo": aezoo("fit", data / "letter", "-o", scratch / "letter.aezoo"),
             "SVM grid search": script("sklearn", "letter"),
@@ -102,15 +95,18 @@ def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list
 
 def report(name: str, timings: dict[str, list[Timing]]) -> None:
     ours = timings["aezoo"]
+    if limits := [Timing(each.limit) for each in ours if each.limit]:
+        timings = timings | {"the limit": limits}
     for contender, rounds in timings.items():
         ratios = [theirs.seconds / own.seconds for theirs, own in zip(rounds, ours, strict=True)]
         spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        peaks = [each.megabytes for each in rounds if each.megabytes]
         cells = [
             name,
             contender,
             f"{statistics.median(each.seconds for each in rounds):.3g}",
             "" if rounds is ours else spread,
-            "" if contender == "the limit" else f"{max(each.megabytes for each in rounds):,.0f}",
+            f"{max(peaks):,.0f}" if peaks else "",
             f"{rounds[0].accuracy:.4f}" if rounds[0].accuracy else "",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)

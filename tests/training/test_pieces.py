@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.decomposition import PCA
 
 import aezoo
+from aezoo.training import inference
 from aezoo.training.adadelta import scale_by_adadelta
 from aezoo.training.weights import load_weights, save_weights
 
@@ -79,3 +80,25 @@ def test_adadelta_takes_the_steps_of_optax():
         step, own_state = ours.update(jnp.asarray(gradient), own_state)
         expected, their_state = theirs.update(jnp.asarray(gradient), their_state)
         np.testing.assert_allclose(step, expected, rtol=1e-5)
+
+
+class Solver(nnx.Module):
+    def doubled(self, x):
+        return 2 * x
+
+    def inverted(self, x):
+        return jnp.linalg.inv(x)
+
+
+@pytest.mark.parametrize(("method", "overlaps"), [("doubled", True), ("inverted", False)])
+def test_batches_overlap_unless_they_call_lapack(method, overlaps, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(2500, 2, 2)) + 9 * np.eye(2)
+    decide, decisions = inference._Compiled._may_overlap, []
+    monkeypatch.setattr(
+        inference._Compiled,
+        "_may_overlap",
+        lambda *arguments: decisions.append(decide(*arguments)) or decisions[-1],
+    )
+    expected = 2 * x if overlaps else np.linalg.inv(x)
+    np.testing.assert_allclose(aezoo.apply(getattr(Solver(), method), x), expected, atol=1e-5)
+    assert decisions == [overlaps] * 2

@@ -1,7 +1,4 @@
-"""Our side. Usage: with_aezoo.py WORK DATA. Prints seconds and accuracy as JSON.
-
-WORK is a combination to fit on MNIST, or one of the measures below.
-"""
+"""Our side. Usage: with_aezoo.py WORK DATA. Prints seconds, accuracy and the limit as JSON."""
 
 import json
 import sys
@@ -13,42 +10,38 @@ from typing import Any
 
 import jax
 import numpy as np
+from idx import mnist
 
 import aezoo
 
 MNIST = str(Path(sys.argv[2], "mnist"))
+FIRST_LAYER, WEIGHTS = 784 * 128, 2 * (784 * 128 + 128 * 64 + 64 * 32)
 
 
-def typical(call: Callable[[], Any], times: int) -> float:
-    """The median, after one call that compiles."""
-    seconds = []
-    for _ in range(times + 1):
-        started = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - started)
-    return float(np.median(seconds[1:]))
+def seconds(call: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
 
 
-def limit(flops: float) -> dict[str, float]:
-    """The time that this much arithmetic takes at the rate of large float32 products."""
+def rate(times: int) -> float:
+    """Floating-point operations a second, in large float32 products."""
     square = jax.numpy.ones((2048, 2048))
-    rate = 2 * 2048**3 / typical(lambda: (square @ square).block_until_ready(), 30)
-    return {"seconds": flops / rate, "gflops": rate / 1e9}
+    taken = [seconds(lambda: (square @ square).block_until_ready()) for _ in range(times)]
+    return 2 * 2048**3 / float(np.median(taken))
 
 
-def fit(combination: str, **settings: Any) -> dict[str, float]:
+def fit(combination: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as store:
-        row = aezoo.run(combination, data=MNIST, store=store, settings=settings).iloc[0]
+        row = aezoo.run(combination, data=MNIST, store=store).iloc[0]
     return {"seconds": row["fit_seconds"]} | {k: row[k] for k in ["accuracy"] if k in row}
 
 
-def predict(rows: int, times: int) -> dict[str, float]:
-    """Through `Model.class_scores`, from bytes in memory. The weights' values cost nothing."""
-    rng = np.random.default_rng(0)
-    x = rng.integers(0, 256, (10_000, 28, 28), dtype=np.uint8)
-    settings = {"class-autoencoder.epochs": 1}
-    model = aezoo.fit((x[:200], np.arange(200) % 10), "residual-ae", settings=settings)
-    return {"seconds": typical(lambda: model.class_scores(x[:rows]), times)}
+def bank() -> dict[str, float]:
+    # A weight takes a multiply and an add in each of three passes; the input needs no gradient.
+    arithmetic = 100 * 60_000 * (6 * WEIGHTS - 2 * FIRST_LAYER)
+    before, result, after = rate(40), fit("residual-ae"), rate(40)
+    return result | {"limit": 2 * arithmetic / (before + after)}
 
 
 def denoiser() -> dict[str, float]:
@@ -57,19 +50,39 @@ def denoiser() -> dict[str, float]:
 
 
 def conv() -> dict[str, float]:
-    """The encoder of residual-conv, which is nearly all of its time, for 3 of its 14 epochs."""
-    aezoo.register(combinations={"alone": {"classifier": "conv-encoder"}})
-    return fit("alone", **{"conv-encoder.epochs": 3})
+    """All of `aezoo.fit`: the network, the rows' codes, the mixture on them, and calibration."""
+    (x, y), (test_x, test_y) = (mnist(sys.argv[2], part) for part in ("train", "t10k"))
+    started = time.perf_counter()
+    model = aezoo.fit((x.reshape(-1, 28, 28), y), "residual-conv")
+    taken = time.perf_counter() - started
+    return {"seconds": taken, "accuracy": np.mean(model.class_scores(test_x).argmax(1) == test_y)}
 
 
-FIRST_LAYER, WEIGHTS = 784 * 128, 2 * (784 * 128 + 128 * 64 + 64 * 32)
+def predict(rows: int) -> Callable[[], Any]:
+    """Through `Model.class_scores`, from bytes in memory. The weights' values cost nothing."""
+    x = np.random.default_rng(0).integers(0, 256, (10_000, 28, 28), dtype=np.uint8)
+    settings = {"class-autoencoder.epochs": 1}
+    model = aezoo.fit((x[:200], np.arange(200) % 10), "residual-ae", settings=settings)
+    return lambda: model.class_scores(x[:rows])
+
+
+def predict_many() -> dict[str, float]:
+    call = predict(10_000)
+    taken, rates = np.transpose([(seconds(call), rate(3)) for _ in range(25)])
+    return {"seconds": np.median(taken), "limit": 10 * 10_000 * 2 * WEIGHTS / np.median(rates)}
+
+
+def predict_one() -> dict[str, float]:
+    call = predict(1)
+    return {"seconds": np.median([seconds(call) for _ in range(500)])}
+
+
 WORK = {
-    # A weight takes a multiply and an add in each of three passes; the input needs no gradient.
-    "fit-limit": lambda: limit(100 * 60_000 * (6 * WEIGHTS - 2 * FIRST_LAYER)),
-    "predict-limit": lambda: limit(10 * 10_000 * 2 * WEIGHTS),
-    "predict": lambda: predict(10_000, 9),
-    "predict-one": lambda: predict(1, 500),
+    "bank": bank,
+    "stack": lambda: fit("sae-layer3"),
     "denoiser": denoiser,
     "conv": conv,
+    "predict": predict_many,
+    "one-row": predict_one,
 }
-print(json.dumps(WORK.get(sys.argv[1], lambda: fit(sys.argv[1]))()))
+print(json.dumps(WORK[sys.argv[1]]()))

@@ -110,7 +110,10 @@ def orthogonalised(step: Tensor) -> Tensor:
 
 
 def fit_convnet(mixed: bool) -> Callable[[Tensor], Tensor]:
-    """The conv-encoder's network for 3 epochs. Its warps are affine only, which is less work."""
+    """The conv-encoder's network, then its output for the training rows, as a mixture needs.
+
+    Its warps are affine only, and it fits no mixture, so it has less to do than `residual-conv`.
+    """
     layers: list[nn.Module] = [nn.Unflatten(1, (1, 28, 28)), nn.PixelUnshuffle(2)]
     for depth, (fan_in, fan_out) in enumerate(pairwise((4, 32, 64, 96, 96, 128))):
         layers.append(nn.Conv2d(fan_in, fan_out, 3, padding=1, bias=False))
@@ -124,7 +127,7 @@ def fit_convnet(mixed: bool) -> Callable[[Tensor], Tensor]:
         kernel: torch.zeros_like(kernel) for kernel in model.parameters() if kernel.ndim == 4
     }
     others = torch.optim.AdamW([p for p in model.parameters() if p.ndim < 4], weight_decay=0.1)
-    batches = [batch for _ in range(3) for batch in torch.randperm(len(x)).split(128)]
+    batches = [batch for _ in range(14) for batch in torch.randperm(len(x)).split(128)]
     for step, batch in enumerate(batches):
         progress = (step + 0.5) / len(batches)
         rate = others.param_groups[0]["lr"] = 4e-3 * min(progress / 0.03, (1 - progress) / 0.97)
@@ -141,7 +144,14 @@ def fit_convnet(mixed: bool) -> Callable[[Tensor], Tensor]:
             for kernel, momentum in momenta.items():
                 ahead = kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.1), 0.9)
                 kernel -= rate * (orthogonalised(ahead) + 0.1 * kernel)
-    return lambda x: torch.cat([model.eval()(part) for part in x.split(500)])
+
+    @torch.no_grad()
+    @torch.autocast("cpu", torch.bfloat16, enabled=mixed)
+    def outputs(x: Tensor) -> Tensor:
+        return torch.cat([model.eval()(part) for part in x.split(128)])
+
+    outputs(x)
+    return outputs
 
 
 WORK: dict[str, Callable[[], Any]] = {

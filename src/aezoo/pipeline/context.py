@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -248,7 +248,11 @@ def _side_by_side(
         with ThreadPoolExecutor(workers) as pool:
             try:
                 jobs = {member: pool.submit(in_thread, member, workers, step) for member in wave}
-                results |= {member: job.result() for member, job in jobs.items()}
+                for member, job in jobs.items():
+                    # A wait with no timeout can sleep through Ctrl-C.
+                    while not wait([job], timeout=0.1).done:
+                        pass
+                    results[member] = job.result()
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt):
                     fitter.cache.stop.set()

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from aezoo.errors import AezooError
 from aezoo.protocols import Batch, Encoder
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
+_IN_FLIGHT = 4
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 """Left to itself, XLA uses only half of each AVX-512 register. Other processors are unaffected."""
@@ -59,31 +61,47 @@ def batched(method: Any) -> Callable[[Any], np.ndarray]:
     def run(x: Any) -> np.ndarray:
         fitting = max(1, min(_MOST_ROWS, _VALUES_PER_CALL // math.prod(x.shape[1:])))
         rows = min(2 ** int(math.log2(fitting)), power_of_two(len(x)))
-
-        def answer(start: int) -> np.ndarray:
-            part = np.asarray(x[start : start + rows])
-            with full_precision():
-                return np.asarray(compiled(leaves, pad_rows(part, rows)))[: len(part)]
-
-        first = answer(0)
-        result = np.empty((len(x), *first.shape[1:]), first.dtype)
-        result[:rows] = first
-        # One at a time: two calls of batched LAPACK routines at once can deadlock XLA's threads.
-        for start in range(rows, len(x), rows):
-            result[start : start + rows] = answer(start)
+        batches = (
+            pad_rows(np.asarray(x[start : start + rows]), rows)
+            for start in range(0, max(len(x), 1), rows)
+        )
+        with full_precision():
+            for index, answer in enumerate(compiled.answers(leaves, batches)):
+                if index == 0:
+                    result = np.empty((len(x), *answer.shape[1:]), answer.dtype)
+                result[index * rows : (index + 1) * rows] = answer[: len(x) - index * rows]
         return result
 
     return run
 
 
-@lru_cache(maxsize=256)
-def _compiled(graph: Any, structure: Any, function: Any) -> Callable[[list[Any], Any], Any]:
-    """Models of one structure share a compilation."""
+class _Compiled:
+    def __init__(self, graph: Any, structure: Any, function: Any) -> None:
+        def call(leaves: list[Any], x: Any) -> Any:
+            return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
 
-    def call(leaves: list[Any], x: Any) -> Any:
-        return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
+        self._call = jax.jit(call, compiler_options=WIDE_VECTORS)
+        self._overlaps: dict[Any, bool] = {}
 
-    return jax.jit(call, compiler_options=WIDE_VECTORS)
+    def answers(self, leaves: list[Any], batches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """A batch starts before the last has ended, so that no core waits between them."""
+        running: deque[jax.Array] = deque()
+        for batch in batches:
+            if running and (len(running) == _IN_FLIGHT or not self._may_overlap(leaves, batch)):
+                yield np.asarray(running.popleft())
+            running.append(self._call(leaves, batch))
+        yield from map(np.asarray, running)
+
+    def _may_overlap(self, leaves: list[Any], batch: np.ndarray) -> bool:
+        """Not if it calls out of XLA: two batched LAPACK routines at once can deadlock."""
+        shapes = batch.shape, *map(np.shape, leaves)
+        if shapes not in self._overlaps:
+            self._overlaps[shapes] = "custom_call" not in self._call.lower(leaves, batch).as_text()
+        return self._overlaps[shapes]
+
+
+_compiled = lru_cache(maxsize=256)(_Compiled)
+"""Models of one structure share a compilation."""
 
 
 def encoded(model: Encoder, data: Batch) -> Batch:
