@@ -25,7 +25,7 @@ _INNER = re.compile(r"__|_abc_|_pytree_|_object_")
 _WRAPPERS = (property, cached_property, classmethod, partial, MethodType)
 _WRAPPED = ("fget", "func", "__func__", "__self__", "args", "keywords")
 
-_read: dict[str, tuple[ModuleSpec, str, list[str]]] = {}
+_read: dict[str, tuple[ModuleSpec, str, set[str]]] = {}
 _last_digest: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
@@ -81,27 +81,33 @@ def _drop_stale_traces(kind: type, found: str) -> None:
     _last_digest[kind] = found
 
 
-def _follow(name: str, package: str, files: dict[str, str]) -> None:
-    top = name.partition(".")[0]
-    if name in files or top == "aezoo":
-        return
-    # Asking about the top package first saves searching a library for each name taken from it.
-    outer = _spec(top) or _spec(name)
-    if not outer or (top != package and _is_library(Path(str(outer.origin)))):
-        return
-    if not (spec := _spec(name)):
-        return
-    # What counts is the text that is running, so a file is read again only once it is reloaded.
-    if name not in _read or _read[name][0] is not spec:
-        text = Path(str(spec.origin)).read_bytes()
-        _read[name] = spec, hashlib.sha256(text).hexdigest(), list(_imports(text, spec))
-    _, files[name], imported = _read[name]
-    for other in imported:
-        _follow(other, package, files)
+def _follow(start: str, package: str, files: dict[str, str]) -> None:
+    """Add to `files` the module `start` and all that it imports, short of other libraries."""
+
+    @cache
+    def is_library(top: str) -> bool:
+        return top == "aezoo" or (top != package and _is_library(_spec(top)))
+
+    waiting, seen = [start], {start, *files}
+    for name in waiting:
+        top = name.partition(".")[0]
+        # A namespace package has no file of its own to tell by, so its modules are asked too.
+        if is_library(top) or not (spec := _spec(name)) or (top != package and _is_library(spec)):
+            continue
+        # What counts is the text that is running, so a file is read again only once it is reloaded.
+        if name not in _read or _read[name][0] is not spec:
+            text = Path(str(spec.origin)).read_bytes()
+            _read[name] = spec, hashlib.sha256(text).hexdigest(), set(_imports(text, spec))
+        _, files[name], imported = _read[name]
+        waiting += imported - seen
+        seen |= imported
 
 
-def _is_library(file: Path) -> bool:
+def _is_library(spec: ModuleSpec | None) -> bool:
     """By the folder's name, since an environment may borrow another's packages through its path."""
+    if spec is None:
+        return False
+    file = Path(str(spec.origin))
     installed = {"site-packages", "dist-packages"}.intersection(file.parts)
     return bool(installed) or file.is_relative_to(_STANDARD_LIBRARY)
 

@@ -14,6 +14,8 @@ from aezoo.errors import AezooError
 from aezoo.protocols import Batch
 from aezoo.training.inference import WIDE_VECTORS
 
+Leaves = list[Array]
+
 
 class Layout(NamedTuple):
     """For each of x, y and target, which arrive flat: a row's shape, and whether it is in bytes.
@@ -38,6 +40,8 @@ class Program(NamedTuple):
     """All that the compiled code depends on, apart from shapes. Equal programs compile once."""
 
     graph: Any
+    structure: Any
+    """Of a `State`, which travels as its leaves: flattening it would outlast a short epoch."""
     layout: Layout
     optimizer: optax.GradientTransformation
     schedule: Callable[[Array], Array] | None
@@ -78,8 +82,8 @@ def _summed_loss(
 
 
 def epoch(
-    program: Program, state: State, arrays: Any, order: Order, key: Array
-) -> tuple[State, Array, Array]:
+    program: Program, leaves: Leaves, arrays: Any, order: Order, key: Array
+) -> tuple[Leaves, Array, Array]:
     """The state after the batches, the sum of their rows' losses, and the first one's mean loss."""
 
     def step(index: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
@@ -98,14 +102,18 @@ def epoch(
         state = State(optax.apply_updates(state.params, updates), rest, optimizer)
         return state, total + loss * order.full, jnp.where(index == 0, loss, first)
 
-    return jax.lax.fori_loop(0, order.steps, step, (state, 0.0, 0.0))
+    start = jax.tree.unflatten(program.structure, leaves)
+    end, total, first = jax.lax.fori_loop(0, order.steps, step, (start, 0.0, 0.0))
+    return jax.tree.leaves(end), total, first
 
 
 train_epoch = jax.jit(epoch, static_argnums=0, donate_argnums=1, compiler_options=WIDE_VECTORS)
 
 
 @partial(jax.jit, static_argnums=0)
-def total_loss(program: Program, state: State, arrays: Any, order: Order, key: Array) -> Array:
+def total_loss(program: Program, leaves: Leaves, arrays: Any, order: Order, key: Array) -> Array:
+    state = jax.tree.unflatten(program.structure, leaves)
+
     def add(index: Array, total: Array) -> Array:
         model = nnx.merge(program.graph, state.params, state.rest, copy=True)
         return total + _summed_loss(model, program.layout, arrays, order, index, key)

@@ -19,7 +19,7 @@ from aezoo.errors import AezooError, Diverged
 from aezoo.files import discard
 from aezoo.progress import bar, log
 from aezoo.protocols import Batch, Trainable
-from aezoo.training.epoch import Program, State, total_loss, train_epoch
+from aezoo.training.epoch import Leaves, Program, State, total_loss, train_epoch
 from aezoo.training.feeding import Feed
 from aezoo.training.inference import graph_of
 from aezoo.training.snapshots import Snapshots
@@ -74,10 +74,11 @@ class Loop:
         graph = graph_of(model)
         params, rest = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
         model.eval()
-        program = Program(graph, rows.layout, optimizer, schedule)
-        judging = held_out and Program(nnx.graphdef(model), held_out.layout, optimizer, None)
+        state, structure = jax.tree.flatten(State(params, rest, jax.jit(optimizer.init)(params)))
         # The epoch overwrites its state's buffers, which other models may share until copied.
-        state = _copy(State(params, rest, jax.jit(optimizer.init)(params)))
+        state = _copy(state)
+        program = Program(graph, structure, rows.layout, optimizer, schedule)
+        judging = held_out and program._replace(graph=nnx.graphdef(model), layout=held_out.layout)
         history, state, best = self._resume(state, _copy(state) if patience else None)
         started -= history.seconds
         key = jax.random.key(np.random.SeedSequence(self.seed).generate_state(1)[0])
@@ -105,7 +106,7 @@ class Loop:
                 if time.perf_counter() - saved >= interval:
                     self._checkpoint(history, state, best)
                     saved = time.perf_counter()
-        final = state if best is None else best
+        final = jax.tree.unflatten(structure, state if best is None else best)
         nnx.update(model, final.params, final.rest)
         return history
 
@@ -117,7 +118,7 @@ class Loop:
             )
         return loss
 
-    def _checkpoint(self, history: History, state: State, best: State | None) -> None:
+    def _checkpoint(self, history: History, state: Leaves, best: Leaves | None) -> None:
         if self.checkpoints is None:
             return
         leaves = {str(i): to_host(leaf) for i, leaf in enumerate(jax.tree.leaves((state, best)))}
@@ -127,7 +128,7 @@ class Loop:
         for folder in older:
             discard(folder)
 
-    def _resume(self, state: State, best: State | None) -> tuple[History, State, State | None]:
+    def _resume(self, state: Leaves, best: Leaves | None) -> tuple[History, Leaves, Leaves | None]:
         for folder in self._saved():
             if snapshot := _CHECKPOINTS.read(folder):
                 arrays, notes = snapshot
