@@ -1,6 +1,6 @@
 """How time and memory grow with rows and classes. Each line is a whole process.
 
-python tools/bench_growth.py DATA [--only rows classes table]
+python tools/bench_growth.py DATA [--only pictures unequal table]
 """
 
 import argparse
@@ -34,16 +34,22 @@ def pictures(data: Path, folder: Path, copies: int, classes: int) -> Path:
     return folder
 
 
-def rows(data: Path, scratch: Path) -> Commands:
-    for copies in (1, 10):
-        folder = pictures(data, scratch / f"rows{copies}", copies, 10)
-        title = f"`residual-ae`, 5 epochs, {60_000 * copies:,} pictures, 10 classes"
-        yield title, [*BANK, folder / "runs", "--data", folder]
+def more_pictures(data: Path, scratch: Path) -> Commands:
+    for copies, classes in ((1, 10), (10, 10), (1, 100)):
+        folder = pictures(data, scratch / f"{copies}-{classes}", copies, classes)
+        size = f"{60_000 * copies:,} pictures, {classes} classes"
+        yield f"`residual-ae`, 5 epochs, {size}", [*BANK, folder / "runs", "--data", folder]
+        yield f"`fit` with the default, {size}", ["fit", folder, "-o", folder / "model.aezoo"]
 
 
-def classes(data: Path, scratch: Path) -> Commands:
-    folder = pictures(data, scratch / "classes", 1, 100)
-    yield "The same, 60,000 pictures, 100 classes", [*BANK, folder / "runs", "--data", folder]
+def unequal(data: Path, scratch: Path) -> Commands:
+    """Shuttle's rows in its own classes, and then dealt out evenly."""
+    frame = pd.read_csv(data / "shuttle/train.csv")
+    even = frame.assign(label=np.arange(len(frame)) % frame["label"].nunique())
+    for name, rows in (("its own", frame), ("equal", even)):
+        rows.to_csv(path := scratch / f"{name}.csv", index=False)
+        fit = ["run", "residual-ae", "--data", path, "--store", scratch / name]
+        yield f"`residual-ae` on shuttle's rows, in {name} classes", fit
 
 
 def _table(count: int) -> pd.DataFrame:
@@ -63,7 +69,7 @@ def table(data: Path, scratch: Path) -> Commands:
 
 
 def main() -> None:
-    parts = {"rows": rows, "classes": classes, "table": table}
+    parts = {"pictures": more_pictures, "unequal": unequal, "table": table}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts)
@@ -73,7 +79,9 @@ def main() -> None:
         for name in options.only or parts:
             for title, arguments in parts[name](options.data, Path(scratch)):
                 command = [sys.executable, "-m", "aezoo", *map(str, arguments)]
-                timing = timed(command, dict(os.environ))
+                timing = timed(
+                    command, os.environ | {"AEZOO_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
+                )
                 print(f"| {title} | {timing.seconds:.1f} | {timing.megabytes:,.0f} |", flush=True)
 
 

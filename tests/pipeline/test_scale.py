@@ -5,8 +5,9 @@ import pytest
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.pipeline import Prepared, prepared
+from aezoo.pipeline import Prepared, classwise, prepared
 from aezoo.training import epoch, lockstep
+from aezoo.training.pixels import Pixels
 
 SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
 
@@ -68,3 +69,29 @@ def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, monkeypatch):
     x = uneven[0] / np.float32(255)
     x[99, 0, 0] = 0.123
     np.testing.assert_allclose(Prepared.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)
+
+
+def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class(monkeypatch):
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.arange(6), [20, 20, 20, 20, 40, 1])
+    data = rng.normal(size=(len(y), 6)) + 3 * np.eye(6)[y], y
+    whole = aezoo.fit(data, "residual-svd").fitted.calibration
+    monkeypatch.setattr(classwise, "_CLASSES_AT_ONCE", 2)
+    monkeypatch.setattr(classwise, "_MOST_COMPARED", 20)
+    sparing = aezoo.fit(data, "residual-svd").fitted.calibration
+    np.testing.assert_allclose(sparing.novelty, whole.novelty, atol=1e-4)
+    compared = sparing.weights > 0
+    assert np.bincount(sparing.labels[compared]).tolist() == [4] * 5
+    assert np.bincount(sparing.labels, sparing.weights).tolist() == [20, 20, 20, 20, 40]
+    np.testing.assert_allclose(sparing.rivals[compared], whole.rivals[compared], atol=1e-4)
+
+
+def test_the_gradient_encoder_never_holds_all_the_pictures_as_floats(digits, monkeypatch):
+    x = np.rint(digits[0] * 255).astype(np.uint8)
+    x, y = np.tile(x, (2, 1, 1)), np.tile(digits[1] % 2, 2)
+    convert, sizes = Pixels.__array__, []
+    monkeypatch.setattr(
+        Pixels, "__array__", lambda self, *a, **k: sizes.append(len(self)) or convert(self, *a, **k)
+    )
+    aezoo.fit((x, y), "residual-gradients-svd")
+    assert 0 < max(sizes) <= 1024

@@ -96,6 +96,7 @@ class Gradients:
     """
 
     model: ClassVar = GradientEncoder
+    reads_in_batches: ClassVar = True
     supervised: ClassVar = False
 
     directions: Annotated[int, Ge(2), Le(36)] = 12

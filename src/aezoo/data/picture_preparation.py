@@ -48,7 +48,7 @@ class PicturePreparation(Preparation):
 
     def transform(self, samples: Samples) -> np.ndarray:
         limits.check_size(samples.origin, len(samples), math.prod(self.shape))
-        x = np.empty((len(samples), *self.shape), np.float32)
+        x = _aligned((len(samples), *self.shape))
         if isinstance(samples, PictureSamples):
             self._check_channels(samples, 3)
             for index, picture in enumerate(samples.pictures(self.height * self.width)):
@@ -136,6 +136,12 @@ class PicturePreparation(Preparation):
             f"pictures of {self._size}; other sizes are resized to this",
             f"values from {self.low:g} (black) to {self.high:g} (white)",
         ]
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float32 array at a multiple of 64 bytes, which JAX reads without copying it."""
+    room = np.empty(math.prod(shape) + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 def _layout(shape: tuple[int, ...]) -> Layout:

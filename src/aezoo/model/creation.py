@@ -89,7 +89,7 @@ def _say_score(fitted: Fitted, combination: Combination, dataset: Dataset) -> No
     if dataset.test is not None:
         _say_test_score(fitted, dataset.test, "the test part")
     elif fitted.calibration and len(fitted.calibration.labels) and len(fitted.classes) > 1:
-        rows = len(fitted.calibration.labels)
+        rows = np.count_nonzero(fitted.calibration.weights)
         log.info("held-out accuracy %.4f, on %d training rows", fitted.calibration.accuracy, rows)
     elif len(fitted.classes) != 1 or not combination.classifier:
         # The saved model has seen every row, so the score comes from a smaller twin.

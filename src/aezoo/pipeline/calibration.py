@@ -25,19 +25,29 @@ class Calibration:
     rivals: np.ndarray
     """(rows, 8) the best other classes' scores less its own class's; -inf where there are fewer."""
     weights: np.ndarray
-    """How many training rows each stands for."""
+    """How many training rows each stands for; 0 if it was not compared with other classes."""
 
     @classmethod
     def of(
-        cls, labels: np.ndarray, scores: np.ndarray, novelty: np.ndarray, counts: np.ndarray
+        cls,
+        labels: np.ndarray,
+        scores: np.ndarray,
+        novelty: np.ndarray,
+        counts: np.ndarray,
+        compared: np.ndarray | slice = slice(None),
     ) -> "Calibration":
-        """`scores` is (rows, classes), `novelty` is (rows,), and `counts` the classes' sizes."""
-        rows = np.arange(len(labels))
-        gaps = scores - scores[rows, labels][:, None]
-        gaps[rows, labels] = -np.inf
+        """`novelty` is (rows,), `scores` is (compared rows, classes), and `counts` is by class."""
+        rows, own = np.arange(len(scores)), labels[compared]
+        gaps = scores - scores[rows, own][:, None]
+        gaps[rows, own] = -np.inf
         gaps = np.pad(gaps, ((0, 0), (0, _RIVALS)), constant_values=-np.inf)
-        weights = counts[labels] / np.bincount(labels, minlength=1)[labels]
-        return cls(labels, novelty, np.sort(gaps, axis=1)[:, -_RIVALS:], weights)
+        rivals, weights = (
+            np.full((len(labels), _RIVALS), -np.inf, gaps.dtype),
+            np.zeros(len(labels)),
+        )
+        rivals[compared] = np.sort(gaps, axis=1)[:, -_RIVALS:]
+        weights[compared] = counts[own] / np.bincount(own, minlength=1)[own]
+        return cls(labels, novelty, rivals, weights)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -14,9 +14,11 @@ from aezoo.progress import bar
 from aezoo.protocols import Batch, Growable, NoveltyScorer, Recipe, Refitter, Trainable
 from aezoo.registry import Combination
 from aezoo.settings import needs_validation, uses_labels
+from aezoo.training import apply
 from aezoo.training.weights import Weights, weights_of
 
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
+_MOST_COMPARED, _CLASSES_AT_ONCE = 4096, 16
 
 
 def supervised(recipe: Recipe) -> bool:
@@ -77,28 +79,51 @@ def cross_fitted(stage: Stage, data: Batch, fitter: Fitter, asked: Any) -> Calib
     `data` is what the stage is fitted on; `asked` is the same rows as they reach it in predicting.
     """
     counts = np.bincount(data.y, minlength=stage.spec.classes)
-    fold_of = _folds(data.y, counts, np.random.default_rng((fitter.seed, 2)))
+    rng = np.random.default_rng((fitter.seed, 2))
+    fold_of = _folds(data.y, counts, rng)
     scored = np.flatnonzero(fold_of >= 0)
     labels, folds = data.y[scored], fold_of[scored]
-    x = asked[scored if len(scored) else [0]]
-    scores = stage.apply("class_scores", x)[: len(scored)]
-    novelty = np.zeros(len(scored), np.float32)
+    compared = _compared(labels, rng)
+    x, novelty = asked[scored[compared]], np.zeros(len(scored), np.float32)
+    scores = np.zeros((len(x), len(counts)), np.float32)
+    if len(x) and (counts < 2).any():  # such a class is in no fold
+        scores = stage.apply("class_scores", x)
     with bar("calibrating", len(np.unique(folds))) as advance:
         for fold in np.unique(folds):
             here = np.flatnonzero(folds == fold)
-            present = np.unique(labels[here])
+            present, own = np.unique(labels[here], return_inverse=True)
             rest = data.take(np.isin(data.y, present) & (fold_of != fold))
             rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
             without = refit(stage, rest, tuple(fitter.classes[i] for i in present), fitter)
             # A rival fitted on all its rows would have the edge. So a large class, which drops out
             # after the first folds, goes on being scored as it was last refitted.
             drops_out = not np.isin(present, labels[folds == fold + 1]).all()
-            rows = np.flatnonzero(folds >= fold) if drops_out else here
-            scores[np.ix_(rows, present)] = without.apply("class_scores", x[rows])
-            own = np.searchsorted(present, labels[here])
-            novelty[here] = without.apply("class_novelty", x[here])[np.arange(len(here)), own]
+            rows = np.flatnonzero(folds[compared] >= fold if drops_out else folds[compared] == fold)
+            if len(rows):
+                scores[np.ix_(rows, present)] = without.apply("class_scores", x[rows])
+            novelty[here] = _own_novelty(without, asked[scored[here]], own)
             advance()
-    return Calibration.of(labels, scores, novelty, counts)
+    return Calibration.of(labels, scores, novelty, counts, compared)
+
+
+def _compared(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows to score under every class. They are few, or the time would go as classes²."""
+    if len(labels) <= _MOST_COMPARED:
+        return np.arange(len(labels))
+    classes = np.unique(labels)
+    each = _MOST_COMPARED // len(classes)
+    chosen = (rng.permutation(np.flatnonzero(labels == label))[:each] for label in classes)
+    return np.sort(np.concatenate(list(chosen)))
+
+
+def _own_novelty(stage: Stage, x: Any, labels: np.ndarray) -> np.ndarray:
+    """(n,) under each row's own class, without scoring every row under every class."""
+    novelty, classes = np.zeros(len(labels), np.float32), np.arange(stage.spec.classes)
+    for block in np.array_split(classes, math.ceil(len(classes) / _CLASSES_AT_ONCE)):
+        rows = np.flatnonzero(np.isin(labels, block))
+        found = apply(stage.model.select(block.tolist()).class_novelty, x[rows])
+        novelty[rows] = found[np.arange(len(rows)), labels[rows] - block[0]]
+    return novelty
 
 
 def _folds(labels: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
