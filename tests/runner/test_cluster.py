@@ -16,6 +16,7 @@ from distributed import Client
 
 from aezoo.records import Store
 from aezoo.runner.cluster.connection import connect
+from aezoo.training.inference import usable_cores
 
 pytestmark = pytest.mark.usefixtures("small")
 
@@ -148,3 +149,15 @@ def test_local_workers_give_the_numbers_of_one_process(cli, numbers):
     cli(*RUN[:4], *RUN[5:], "--workers", 2)
     cli(*RUN[:4], *RUN[5:], "--store", "local")
     assert numbers() == numbers("local")
+
+
+@pytest.mark.skipif(usable_cores() != 2, reason="the order of sums depends on the cores")
+def test_a_worker_with_one_core_of_two_rounds_as_a_local_run_does():
+    def column_sums():
+        import jax.numpy as jnp
+        import numpy as np
+
+        return jnp.sum(np.random.default_rng(0).random((256, 784), np.float32), axis=0).tolist()
+
+    with connect(2, None) as client:
+        assert list(client.run(column_sums).values()) == [column_sums()] * 2
