@@ -83,7 +83,7 @@ class _Share(WorkerPlugin):
         if hasattr(os, "sched_setaffinity"):
             cores = sorted(os.sched_getaffinity(0))
             share = cores[index % len(cores) :: self.workers]
-            # With a single thread XLA sums in another order. A second on one core costs nothing.
+            # With a single thread XLA sums in another order. A second on one core costs little.
             os.environ.setdefault("PJRT_NPROC", str(max(len(share), min(len(cores), 2))))
             for thread in Path("/proc/self/task").iterdir():
                 os.sched_setaffinity(int(thread.name), share)
