@@ -153,7 +153,7 @@ def test_a_stream_keeps_the_fitted_kinds_and_the_label_column(write, prepare):
 FORMAT_1 = {
     "kind": "table",
     "columns": [
-        {"kind": "number", "name": "a", "mean": 2.0, "scale": 1.0, "limit": 1e6},
+        {"kind": "number", "name": "a", "mean": 2.0, "scale": 1.0, "limit": 1e6, "unit": ""},
         {"kind": "category", "name": "b", "categories": ["x", "y"], "shares": [0.5, 0.5]},
     ],
     "left_out": {"id": "it is an id"},
@@ -190,3 +190,20 @@ NUMBER, CATEGORY = FORMAT_1["columns"]
 def test_a_tampered_stored_form_is_refused(change):
     with pytest.raises(AezooError, match="stored preparation"):
         preparation_from_json(FORMAT_1 | change)
+
+
+@pytest.mark.parametrize("form", ["{} mm", "{}kg", "{} °C", "{} m/s2", "{}\u00a0µg"])
+def test_numbers_with_a_unit_are_read_as_the_bare_numbers_are(prepare, form):
+    bare = pd.DataFrame({"size": [39.1, 40.25, None, -3, 12]})
+    dressed = bare.map(form.format, na_action="ignore")
+    _, preparation, x = prepare(dressed)
+    np.testing.assert_array_equal(x, prepare(bare)[2])
+    np.testing.assert_array_equal(applied(preparation, bare)[0], x)
+    with pytest.raises(AezooError, match=r'row 1, column "size": "4 ft" is not in "'):
+        applied(preparation, pd.DataFrame({"size": ["4 ft"]}))
+
+
+@pytest.mark.parametrize("texts", [("36 months", "60 months"), ("1.5 mm", "1.5 cm"), ("1A", "2B")])
+def test_a_few_whole_numbers_or_mixed_units_stay_categories(prepare, texts):
+    [column] = prepare(pd.DataFrame({"kind": texts * 5}))[1].columns
+    assert set(column.categories) == set(texts)

@@ -24,6 +24,7 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
+_MEASURED = re.compile(r"(?P<number>.{0,40}\d)\s?(?P<unit>(?:°|[^\W\d_])[^\d\s]{0,11}[23]?)")
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -70,6 +71,23 @@ def readings(cell: str) -> dict[str, float]:
             value = factor * float(bare + (match["exponent"] or ""))
             values[mark] = value / 100 if match["percent"] else value
     return values
+
+
+def shared_unit(texts: Iterable[str]) -> str:
+    """The unit, as in "39.1 mm", if these distinct texts are measurements that all have the same.
+
+    A few whole numbers, as in "36 months" and "60 months", do better as categories.
+    """
+    unit, numbers = "", []
+    for text in texts:
+        if folded(text) in MISSING_NUMBER or readings(text):
+            continue
+        match = _MEASURED.fullmatch(text)
+        if not (match and readings(match["number"])) or unit not in ("", match["unit"]):
+            return ""
+        unit = match["unit"]
+        numbers.append(match["number"])
+    return unit if len(numbers) > 10 or not all(map(str.isdigit, numbers)) else ""
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,12 +73,16 @@ def _is_mistyped(values: np.ndarray, words: list[str]) -> bool:
     return fractions or len(counts) <= 3 or len(words) <= 0.05 * len(values)
 
 
-def check_numbers(samples: TableSamples, name: str, values: np.ndarray, words: np.ndarray) -> None:
+def check_numbers(
+    samples: TableSamples, name: str, values: np.ndarray, words: np.ndarray, unit: str = ""
+) -> None:
     wrong = words | np.isinf(values)
     if wrong.any():
         position = int(wrong.argmax())
         cell = quoted(str(samples.table[name][position].as_py()))
         fault = "a number, but this is a column of numbers" if words[position] else "finite"
+        if unit and words[position]:
+            fault = f"in {quoted(unit)}, as this column was in fitting"
         raise AezooError(
             f"{samples.place(position, name)}: {cell} is not {fault}. Correct or empty the cell."
         )
@@ -111,7 +116,12 @@ def _why_not_numbers(name: str, numbers: np.ndarray) -> str | None:
     )
 
 
-def examine(train: TableSamples, name: str) -> np.ndarray | dict[str, float] | str:
+class Numbers(NamedTuple):
+    values: np.ndarray
+    unit: str
+
+
+def examine(train: TableSamples, name: str) -> Numbers | dict[str, float] | str:
     """A column's numbers, or its categories with their shares, or the reason to leave it out.
 
     Its kind is judged on the whole table, so that no split can change it or hide a row count.
@@ -119,11 +129,13 @@ def examine(train: TableSamples, name: str) -> np.ndarray | dict[str, float] | s
     """
     whole = train.whole or train
     values, words = whole.numbers(name)
+    if unit := cells.shared_unit(whole.texts(name)[0]) if words.any() else "":
+        values, words = whole.numbers(name, unit)
     numbers = values[~np.isnan(values)]
     if not words.any():
         check_numbers(whole, name, values, words)
-        return _why_not_numbers(name, numbers) or (
-            values if whole is train else train.numbers(name)[0]
+        return _why_not_numbers(name, numbers) or Numbers(
+            values if whole is train else train.numbers(name, unit)[0], unit
         )
 
     counts = _categories(whole, name)

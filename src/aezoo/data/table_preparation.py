@@ -27,6 +27,8 @@ class NumberColumn(Stored):
     scale: float = Field(gt=0)
     limit: float = Field(gt=0, le=FARTHEST)
     """Standardised values are clipped to this size."""
+    unit: str = ""
+    """What its cells had after their numbers, as in "39.1 mm"."""
 
     @property
     def features(self) -> list[str]:
@@ -149,8 +151,8 @@ class TablePreparation(Preparation):
         table = self._as_table(samples)
         for column, name in zip(self.columns, self._present_names(table), strict=True):
             if isinstance(column, NumberColumn):
-                values, words = table.numbers(name)
-                check_numbers(table, name, values, words)
+                values, words = table.numbers(name, column.unit)
+                check_numbers(table, name, values, words, column.unit)
                 yield column, values
             else:
                 texts, positions = table.texts(name)
@@ -257,10 +259,11 @@ def learn_array(train: ArraySamples) -> TablePreparation:
 
 
 def learn_table(train: "TableSamples") -> TablePreparation:
-    from aezoo.data.columns import EMPTY, examine
+    from aezoo.data.columns import EMPTY, Numbers, examine
     from aezoo.data.tables import is_unnamed
 
     numbers: list[str] = []
+    units: dict[str, str] = {}
     columns: dict[str, Column] = {}
     left_out: dict[str, str] = {}
 
@@ -268,16 +271,18 @@ def learn_table(train: "TableSamples") -> TablePreparation:
         # One column at a time: all of them in float64 would be the largest thing in memory.
         for name in train.table.column_names:
             found = examine(train, name)
-            if isinstance(found, np.ndarray):
+            if isinstance(found, Numbers):
                 numbers.append(name)
-                yield found
+                units[name] = found.unit
+                yield found.values
             elif isinstance(found, dict):
                 shares = tuple(found.values())
                 columns[name] = CategoryColumn(name=name, categories=tuple(found), shares=shares)
             elif not (is_unnamed(name) and found == EMPTY):
                 left_out[name] = found
 
-    columns |= _number_columns(numbers, number_values())
+    for name, column in _number_columns(numbers, number_values()).items():
+        columns[name] = column.model_copy(update={"unit": units[name]})
     if not columns:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:10])
         raise AezooError(f"{train.origin} has no column to learn from ({reasons}).")

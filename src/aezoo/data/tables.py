@@ -59,13 +59,13 @@ class TableSamples(Samples):
         encoded = text.combine_chunks().dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
-    def numbers(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+    def numbers(self, column: str, unit: str = "") -> tuple[np.ndarray, np.ndarray]:
         """A column as float64, NaN where it has no number, and which of its cells are words."""
         values = self._plain_numbers(self.table[column])
         if values is not None:
             return values, np.zeros(len(self), bool)
         texts, positions = self.texts(column)
-        found = [cells.readings(text) for text in texts]
+        found = [cells.readings(text.removesuffix(unit).rstrip()) for text in texts]
         marks = {mark for options in found if len(options) == 1 for mark in options}
         mark = marks.pop() if len(marks) == 1 else None if marks else self.decimal
         words = np.array(
