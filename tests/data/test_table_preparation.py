@@ -203,7 +203,15 @@ def test_numbers_with_a_unit_are_read_as_the_bare_numbers_are(prepare, form):
         applied(preparation, pd.DataFrame({"size": ["4 ft"]}))
 
 
-@pytest.mark.parametrize("texts", [("36 months", "60 months"), ("1.5 mm", "1.5 cm"), ("1A", "2B")])
+@pytest.mark.parametrize(
+    "texts", [("36 months", "60 months"), ("1.5 mm", "1.5 cm"), ("1A", "2B"), ("0.5 mg", "placebo")]
+)
 def test_a_few_whole_numbers_or_mixed_units_stay_categories(prepare, texts):
     [column] = prepare(pd.DataFrame({"kind": texts * 5}))[1].columns
     assert set(column.categories) == set(texts)
+
+
+def test_a_stray_word_among_measurements_is_named(prepare):
+    texts = [*(f"{size}.5 mm" for size in range(20)), "broken"]
+    with pytest.raises(AezooError, match='row 21, column "size": "broken" is not a number'):
+        prepare(pd.DataFrame({"size": texts}))

@@ -76,18 +76,22 @@ def readings(cell: str) -> dict[str, float]:
 def shared_unit(texts: Iterable[str]) -> str:
     """The unit, as in "39.1 mm", if these distinct texts are measurements that all have the same.
 
-    A few whole numbers, as in "36 months" and "60 months", do better as categories.
+    A few whole numbers, as in "36 months" and "60 months", do better as categories, and so do a
+    few doses beside "placebo". Among many measurements, a word or two is a slip.
     """
-    unit, numbers = "", []
+    unit, numbers, words = "", [], 0
     for text in texts:
         if folded(text) in MISSING_NUMBER or readings(text):
             continue
         match = _MEASURED.fullmatch(text)
-        if not (match and readings(match["number"])) or unit not in ("", match["unit"]):
+        if match and readings(match["number"]):
+            if unit not in ("", match["unit"]):
+                return ""
+            unit = match["unit"]
+            numbers.append(match["number"])
+        elif (words := words + 1) > 3:
             return ""
-        unit = match["unit"]
-        numbers.append(match["number"])
-    return unit if len(numbers) > 10 or not all(map(str.isdigit, numbers)) else ""
+    return unit if len(numbers) > 10 or not (words or all(map(str.isdigit, numbers))) else ""
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
