@@ -117,9 +117,9 @@ def fit_convnet(mixed: bool) -> Callable[[Tensor], Tensor]:
     layers: list[nn.Module] = [nn.Unflatten(1, (1, 28, 28)), nn.PixelUnshuffle(2)]
     for depth, (fan_in, fan_out) in enumerate(pairwise((4, 32, 64, 96, 96, 128))):
         layers.append(nn.Conv2d(fan_in, fan_out, 3, padding=1, bias=False))
-        layers += [nn.MaxPool2d(2, ceil_mode=True)] if depth % 2 else []
+        layers += [nn.MaxPool2d(2)] if depth % 2 else []
         layers += [nn.BatchNorm2d(fan_out), nn.ReLU()]
-    layers += [nn.Flatten(), nn.Dropout(0.1), nn.Linear(128 * 16, 128), nn.BatchNorm1d(128)]
+    layers += [nn.Flatten(), nn.Dropout(0.1), nn.Linear(128 * 9, 128), nn.BatchNorm1d(128)]
     model = nn.Sequential(*layers, nn.ReLU(), nn.Linear(128, 10)).to(
         memory_format=torch.channels_last
     )
