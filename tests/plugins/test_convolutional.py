@@ -9,7 +9,7 @@ from aezoo import Batch, Spec, Unsuitable, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.context import Fitter
 from aezoo_plugins.baselines.mirror import Mirror
-from aezoo_plugins.convolutional import grids
+from aezoo_plugins.convolutional import grids, winograd
 from aezoo_plugins.convolutional.autoencoder import ConvAutoencoder
 from aezoo_plugins.convolutional.convolution import convolve
 from aezoo_plugins.convolutional.encoder import ConvEncoder, within_class_whitening
@@ -55,7 +55,13 @@ def test_the_convolution_is_scipys_correlation():
 
 
 @pytest.mark.parametrize(
-    ("shape", "outputs"), [((2, 5, 4, 2), 9), ((2, 4, 7, 5), 3), ((3, 1, 1, 2), 2)]
+    ("shape", "outputs"),
+    [
+        pytest.param((2, 5, 4, 2), 9, id="windows"),
+        pytest.param((2, 4, 7, 5), 3, id="rows"),
+        pytest.param((3, 1, 1, 2), 2, id="winograd-on-one-pixel"),
+        pytest.param((2, 7, 15, 32), 5, id="winograd-in-one-run-and-three"),
+    ],
 )
 def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, outputs):
     def reference(x, kernel):
@@ -66,14 +72,22 @@ def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, output
         value, pull_back = jax.vjp(function, x, kernel)
         return value, *pull_back(slope)
 
-    # Small whole numbers are exact in bfloat16, so no tolerance can hide a misplaced term.
+    # The results are whole numbers, so a misplaced term is far outside the tolerance.
     shapes = shape, (3, 3, shape[-1], outputs), (*shape[:3], outputs)
     arrays = [np.round(4 * normal(*each, seed=seed)) for seed, each in enumerate(shapes)]
     ours, theirs = (
         jax.jit(under_grad, static_argnums=0)(f, *arrays) for f in (convolve, reference)
     )
     for found, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_allclose(found, expected, atol=0.25)
+        assert np.linalg.norm(found - expected) <= 3e-5 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("length", range(1, 30))
+def test_winograds_transforms_give_numpys_correlation_along_a_side_of_any_length(length):
+    x, kernel, into = normal(length), normal(3, seed=1), winograd.transforms(length)
+    found = into.output @ ((into.input @ x) * (into.kernel @ kernel))
+    np.testing.assert_allclose(found, np.correlate(np.pad(x, 1), kernel), atol=2e-5)
 
 
 @pytest.mark.parametrize(("size", "window"), [((5, 4), (2, 2)), ((1, 7), (1, 2))])

@@ -1,14 +1,18 @@
 """A 3 by 3 convolution that is quick on a CPU.
 
 XLA's CPU convolution runs at half the rate of its matrix product, and inside a compiled loop its
-gradients are tens of times slower still. So on a CPU, the convolution and its two gradients are
-three matrix products. Under `jax.grad` their factors are bfloat16, summed in float32; a fitted
-model is applied in float32 throughout. Other devices use XLA's own convolution.
+gradients are tens of times slower still. So on a CPU it is written as matrix products. Training
+takes Winograd's, which round to about five digits; a fitted model is applied with the plain sums.
+Other devices use XLA's own convolution.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from aezoo_plugins.convolutional import winograd
 
 _HEIGHT, _WIDTH = 1, 2
 
@@ -23,79 +27,54 @@ def _native(x: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
 
 
-def _bits(x: Array) -> Array:
-    """`x` as the bits of bfloat16. XLA copies integers, where it would widen and round floats."""
-    return lax.bitcast_convert_type(x.astype(jnp.bfloat16), jnp.uint16)
-
-
-def _product(left: Array, right: Array) -> Array:
-    """The product of two matrices that are given as `_bits`."""
-    left, right = (lax.bitcast_convert_type(bits, jnp.bfloat16) for bits in (left, right))
-    return jnp.matmul(left, right, preferred_element_type=jnp.float32)
-
-
 def _neighbours(x: Array, axis: int) -> list[Array]:
     """Each position's previous neighbour along `axis`, itself, and its next; zero past the edge."""
     padded = jnp.pad(x, [(1, 1) if each == axis else (0, 0) for each in range(x.ndim)])
     return [lax.slice_in_dim(padded, i, i + x.shape[axis], axis=axis) for i in range(3)]
 
 
-def _across(x: Array) -> Array:
-    """(n, h, w, c) -> (n h w, 3 c): each position, between its left and right neighbours."""
-    return jnp.concatenate(_neighbours(x, _WIDTH), axis=-1).reshape(-1, 3 * x.shape[-1])
+def _beside(x: Array, axis: int) -> Array:
+    """(n, h, w, c) -> (n, h, w, 3 c): each position, between its neighbours along `axis`."""
+    return jnp.concatenate(_neighbours(x, axis), axis=-1)
 
 
-def _windows(x: Array) -> Array:
-    """(n, h, w, c) -> (n h w, 9 c): the 3 by 3 window around each position."""
-    wide = _across(x).reshape(*x.shape[:3], -1)
-    return jnp.concatenate(_neighbours(wide, _HEIGHT), axis=-1).reshape(-1, 9 * x.shape[-1])
+def _product(maps: Array, matrix: Array) -> Array:
+    return (maps.reshape(-1, len(matrix)) @ matrix).reshape(*maps.shape[:3], -1)
 
 
-def _rows(kernel: Array) -> Array:
-    """(3, 3, inputs, outputs) -> (3 inputs, 3 outputs): the kernel's rows, side by side."""
-    return kernel.transpose(1, 2, 0, 3).reshape(3 * kernel.shape[2], -1)
+def _by_windows(x: Array, kernel: Array) -> Array:
+    return _product(_beside(_beside(x, _WIDTH), _HEIGHT), kernel.reshape(-1, kernel.shape[-1]))
 
 
-def _summed(by_row: Array, x: Array) -> Array:
-    """The convolution, from `_across(x) @ _rows(kernel)`: each row's part shifted into place.
-
-    That way copies the input three times, where whole windows copy it nine times.
-    """
-    parts = jnp.split(by_row.reshape(*x.shape[:3], -1), 3, axis=-1)
+def _by_rows(x: Array, kernel: Array) -> Array:
+    """One part for each row of the kernel, shifted into place: three copies of x, and not nine."""
+    rows = kernel.transpose(1, 2, 0, 3).reshape(3 * kernel.shape[2], -1)
+    parts = jnp.split(_product(_beside(x, _WIDTH), rows), 3, axis=-1)
     above, level, below = (_neighbours(part, _HEIGHT)[i] for i, part in enumerate(parts))
     return above + level + below
 
 
 def _widens(kernel: Array) -> bool:
-    """As a first layer does, whose input is so narrow that whole windows are the cheaper."""
+    """As a first layer does, whose input is so narrow that whole windows are the cheapest."""
     return 4 * kernel.shape[2] <= kernel.shape[3]
 
 
 @jax.custom_vjp
 def _by_products(x: Array, kernel: Array) -> Array:
-    return _native(x, kernel) if _widens(kernel) else _summed(_across(x) @ _rows(kernel), x)
+    return _native(x, kernel) if _widens(kernel) else _by_rows(x, kernel)
 
 
-def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    if not _widens(kernel):
-        return _summed(_product(_across(_bits(x)), _rows(_bits(kernel))), x), (x, kernel)
-    y = _product(_windows(_bits(x)), _bits(kernel).reshape(-1, kernel.shape[-1]))
-    return y.reshape(*x.shape[:3], -1), (x, kernel)
-
-
-def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
-    """Neighbours across are laid out on the slope's side, and neighbours down on the input's."""
-    x, kernel = saved
-    inputs, outputs = kernel.shape[2:]
-    across, turned = _across(_bits(slope)), _bits(kernel)[::-1, ::-1].swapaxes(2, 3)
-    by_x = _summed(_product(across, _rows(turned)), x)
+def _in_training(x: Array, kernel: Array) -> Array:
     if _widens(kernel):
-        by_kernel = _product(_windows(_bits(x)).T, _bits(slope).reshape(-1, outputs))
-        return by_x, by_kernel.reshape(kernel.shape)
-    # Channels go first by a copy, since XLA's product of a transposed factor is float32 only.
-    down = jnp.concatenate(_neighbours(jnp.moveaxis(_bits(x), -1, 0), _HEIGHT + 1))
-    by_kernel = _product(down.reshape(3 * inputs, -1), across)
-    return by_x, by_kernel.reshape(3, inputs, 3, outputs).swapaxes(1, 2)[:, ::-1]
+        return _by_windows(x, kernel)
+    # Winograd's transforms cost in proportion to the side, and save in proportion to the channels.
+    if 2 * max(x.shape[1:3]) > x.shape[-1]:
+        return _by_rows(x, kernel)
+    return winograd.convolve(x.transpose(1, 2, 0, 3), kernel).transpose(2, 0, 1, 3)
 
 
-_by_products.defvjp(_forward, _backward)
+def _forward(x: Array, kernel: Array) -> tuple[Array, Any]:
+    return jax.vjp(_in_training, x, kernel)
+
+
+_by_products.defvjp(_forward, lambda pull_back, slope: pull_back(slope))

@@ -22,22 +22,26 @@ def warp(x: Array, strength: Array, *, key: Array) -> Array:
     continued outwards.
     """
     n, height, width, _ = x.shape
-    draws = jax.random.uniform(aezoo.fast_key(key), (5 + _KNOTS**2, 2, n, 1, 1), minval=-1)
-    turn, stretch, shift, nudge, hole = draws[:5]
-    knots = draws[5:].reshape(_KNOTS, _KNOTS, 2, n)
-    grid = np.indices((height, width), np.float32)[:, None]
-    half = np.array([height - 1, width - 1], np.float32).reshape(2, 1, 1, 1) / 2
+    draws = jax.random.uniform(aezoo.fast_key(key), (5 + _KNOTS**2, 2, n), minval=-1)
+    (turn, stretch, shift, nudge, hole), knots = draws[:5], draws[5:]
+    half = np.array([[height - 1], [width - 1]], np.float32) / 2
+    centred = np.indices((height, width), np.float32).reshape(2, -1) - half
     # The two axes turn by different angles, and the difference is a shear.
-    angles = _TURN * jnp.stack([turn[0], 0.5 * turn[1] - turn[0]])
-    bend = jnp.einsum("hi,wj,ijan->anhw", _bumps(height), _bumps(width), knots)
-    moves = angles * (grid - half)[::-1] + _STRETCH * stretch * (grid - half)
-    moves += (_SHIFT * shift + _BEND * bend) * half
-    whole_pixels = jnp.round(1.5 * nudge) * (half >= 8)
-    strength = strength.reshape(1, n, 1, 1)
-    erased = jnp.abs(grid - half - hole * half) < _ERASED * strength * half
-    return jnp.where(
-        erased.all(axis=0)[..., None], 0, _sample(x, grid + strength * moves + whole_pixels)
+    linear = jnp.array(
+        [
+            [_STRETCH * stretch[0], _TURN * (0.5 * turn[1] - turn[0])],
+            [_TURN * turn[0], _STRETCH * stretch[1]],
+        ]
     )
+    # One product sums the moves. Written term by term, XLA would redo them for every value read.
+    amounts = jnp.concatenate([linear, (_SHIFT * shift * half)[None], _BEND * knots * half[None]])
+    fields = np.vstack([centred, np.ones(height * width), np.kron(_bumps(height), _bumps(width)).T])
+    whole_pixels = jnp.round(1.5 * nudge) * (half >= 8) + half
+    amounts = (amounts * strength[None, None]).at[2].add(whole_pixels)
+    places = jnp.tensordot(amounts, fields.astype(np.float32), (0, 0)) + centred[:, None]
+    from_hole = jnp.abs(centred[:, None] - (hole * half)[..., None])
+    erased = (from_hole < (_ERASED * strength[None] * half)[..., None]).all(axis=0)
+    return jnp.where(erased[..., None], 0, _sample(x, places)).reshape(x.shape)
 
 
 def _bumps(length: int) -> np.ndarray:
@@ -47,9 +51,9 @@ def _bumps(length: int) -> np.ndarray:
 
 
 def _sample(x: Array, places: Array) -> Array:
-    """x at (2, n, height, width) fractional rows and columns, interpolated bilinearly."""
+    """x at (2, n, pixels) fractional rows and columns, interpolated bilinearly."""
 
     def channel(picture: Array, at: Array) -> Array:
         return jax.scipy.ndimage.map_coordinates(picture, list(at), order=1, mode="nearest")
 
-    return jax.vmap(jax.vmap(channel, (2, None), 2), (0, 1))(x, places)
+    return jax.vmap(jax.vmap(channel, (2, None), 1), (0, 1))(x, places)
