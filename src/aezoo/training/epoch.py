@@ -16,6 +16,9 @@ from aezoo.training.inference import WIDE_VECTORS
 
 Leaves = list[Array]
 
+_IN_PLACE = {"xla_cpu_copy_insertion_use_region_analysis": True}
+"""Without it, XLA copies some weights and their moments at every step before it updates them."""
+
 
 class Layout(NamedTuple):
     """For each of x, y and target, which arrive flat: a row's shape, and whether it is in bytes.
@@ -107,7 +110,9 @@ def epoch(
     return jax.tree.leaves(end), total, first
 
 
-train_epoch = jax.jit(epoch, static_argnums=0, donate_argnums=1, compiler_options=WIDE_VECTORS)
+train_epoch = jax.jit(
+    epoch, static_argnums=0, donate_argnums=1, compiler_options=WIDE_VECTORS | _IN_PLACE
+)
 
 
 @partial(jax.jit, static_argnums=0)
