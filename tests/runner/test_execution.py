@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import re
 import shutil
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import aezoo
+from aezoo.pipeline import fitting
 from aezoo.records import Store
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -96,6 +98,14 @@ def test_fit_time_includes_the_original_time_of_cached_stages(run):
     own = [each["notes"]["seconds"][key] for each, key in zip(notes, second.stages, strict=True)]
     assert second.metrics["fit_seconds"].value == pytest.approx(sum(own))
     assert own[second.stages.index(shared)] > 0
+
+
+def test_fit_time_includes_encoding_the_rows_for_the_next_stage(run, monkeypatch):
+    hourly = itertools.count(step=3600)
+    monkeypatch.setattr(fitting, "time", SimpleNamespace(perf_counter=hourly.__next__))
+    run("sae-classifier")
+    [record] = STORE.records()
+    assert record.metrics["fit_seconds"].value // 3600 == 1
 
 
 def test_the_board_shows_the_configuration_last_asked_for_and_clean_removes_the_rest(run, cli):

@@ -1,6 +1,7 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
 import re
+import time
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -40,6 +41,8 @@ class Fitted:
     """By the key of each stage that it rests on."""
     curves: tuple[Curve, ...] = ()
     calibration: Calibration | None = None
+    encoding_seconds: float = 0.0
+    """Spent turning the rows into the codes that later stages were fitted on."""
 
 
 def check_seed(seed: int) -> int:
@@ -100,11 +103,13 @@ def fit_combination(
         codes = _finite(name, chain.through([(name, "encode")], batch.x))
         return Batch(codes, batch.y, codes)
 
-    spec, codes, held_codes = samples, data, validation
+    spec, codes, held_codes, encoding = samples, data, validation, 0.0
     for name in combination.encoders:
         add(name, spec, codes, held_codes)
         if len(chain.stages) < len(combination.recipes):
+            started = time.perf_counter()
             codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
+            encoding += time.perf_counter() - started
             spec = samples.of_codes(codes.x.shape[1:])
     if combination.decoder:
         held_codes = validation and held_codes and held_codes._replace(target=validation.x)
@@ -130,9 +135,9 @@ def fit_combination(
         for name, fit in fits
         for curve in fit.curves
     )
-    seconds = {key: time for _, fit in fits for key, time in fit.seconds.items()}
+    seconds = {key: taken for _, fit in fits for key, taken in fit.seconds.items()}
     origin = (train.preparation, train.classes, seed, len(train.data.x))
-    return Fitted(combination.name, chain, *origin, seconds, tuple(curves), calibration)
+    return Fitted(combination.name, chain, *origin, seconds, tuple(curves), calibration, encoding)
 
 
 def _hold_out(data: Batch, share: float, seed: int) -> tuple[Batch, Batch | None]:
