@@ -63,6 +63,7 @@ class Embedder(aezoo.Training):
     """
 
     model: ClassVar = PlaneEmbedder
+    reads_in_batches: ClassVar = True
 
     activation: Literal["sigmoid", "relu"] = "sigmoid"
     width: aezoo.Count | None = None
@@ -73,9 +74,11 @@ class Embedder(aezoo.Training):
 
     def fit(self, data: Batch, ctx: Context) -> PlaneEmbedder:
         model = self.build(ctx.spec, ctx.rngs)
-        x = data.x.reshape(len(data.x), -1)
-        spread = x.std(axis=0)
-        model.mean[...] = x.mean(axis=0)
+        x, mean = data.x, aezoo.mean_row(data.x)
+        blocks = (np.asarray(x[start : start + 1024]) for start in range(0, len(x), 1024))
+        squares = sum(np.sum((block - mean) ** 2, axis=0, dtype=float) for block in blocks)
+        spread = np.sqrt(np.ravel(squares) / len(x)).astype(np.float32)
+        model.mean[...] = mean.ravel()
         # The floor keeps a feature that hardly varies, like a border pixel, from being magnified.
         model.scale[...] = np.maximum(spread, spread.mean() or 1)
         return self.train(model, data, ctx)
