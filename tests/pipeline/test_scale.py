@@ -95,4 +95,4 @@ def test_an_encoder_never_holds_all_the_pictures_as_floats(combination, digits, 
         Pixels, "__array__", lambda self, *a, **k: sizes.append(len(self)) or convert(self, *a, **k)
     )
     aezoo.fit((x, y), combination)
-    assert 0 < max(sizes) <= 1024
+    assert 0 < max(sizes) <= 2048 < len(x)
