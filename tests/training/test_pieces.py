@@ -23,6 +23,22 @@ def test_cross_entropy_and_its_gradient_match_optax():
     np.testing.assert_allclose(*gradients, atol=1e-6)
 
 
+@pytest.mark.parametrize("features", [1, 13, 64, 784])
+def test_reconstruction_loss_and_its_gradients_match_optax_at_any_width_and_scale(features):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(4, features)) * np.array([[0], [1], [10], [1000]])
+    arrays = jnp.asarray(logits), jnp.asarray(rng.random((4, features)))
+
+    def outcome(loss):
+        value, pull_back = jax.vjp(loss, *arrays)
+        return value, *pull_back(jnp.arange(1.0, 5.0))
+
+    ours = outcome(lambda *a: aezoo.reconstruction_loss(*a, bounded=True))
+    theirs = outcome(lambda *a: optax.sigmoid_binary_cross_entropy(*a).mean(axis=1))
+    for found, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
 def test_fast_noise_is_normal_and_unrelated_between_keys_and_neighbours():
     keys = [aezoo.fast_key(jax.random.key(seed)) for seed in (0, 1)]
     keys += [*jax.random.split(keys[0]), jax.random.fold_in(keys[0], 1)]
