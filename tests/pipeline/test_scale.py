@@ -86,13 +86,15 @@ def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class
     np.testing.assert_allclose(sparing.rivals[compared], whole.rivals[compared], atol=1e-4)
 
 
-@pytest.mark.parametrize("combination", ["residual-gradients-svd", "embed-direct"])
-def test_an_encoder_never_holds_all_the_pictures_as_floats(combination, digits, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "most"), [("residual-gradients-svd", 1024), ("embed-direct", 2048)]
+)
+def test_an_encoder_never_holds_all_the_pictures_as_floats(name, most, digits, monkeypatch):
     x = np.rint(digits[0] * 255).astype(np.uint8)
     x, y = np.tile(x, (2, 1, 1)), np.tile(digits[1] % 2, 2)
     convert, sizes = Pixels.__array__, []
     monkeypatch.setattr(
         Pixels, "__array__", lambda self, *a, **k: sizes.append(len(self)) or convert(self, *a, **k)
     )
-    aezoo.fit((x, y), combination)
-    assert 0 < max(sizes) <= 2048 < len(x)
+    aezoo.fit((x, y), name)
+    assert 0 < max(sizes) <= most < len(x)

@@ -55,15 +55,15 @@ def test_the_convolution_is_scipys_correlation():
 
 
 @pytest.mark.parametrize(
-    ("shape", "outputs"),
+    ("shape", "outputs", "rounding"),
     [
-        pytest.param((2, 5, 4, 2), 9, id="windows"),
-        pytest.param((2, 4, 7, 5), 3, id="rows"),
-        pytest.param((3, 1, 1, 2), 2, id="winograd-on-one-pixel"),
-        pytest.param((2, 7, 15, 32), 5, id="winograd-in-one-run-and-three"),
+        pytest.param((2, 5, 4, 2), 9, 0, id="windows"),
+        pytest.param((2, 4, 7, 5), 3, 0, id="rows"),
+        pytest.param((3, 1, 1, 2), 2, 3e-5, id="winograd-on-one-pixel"),
+        pytest.param((2, 7, 15, 32), 5, 3e-5, id="winograd-in-one-run-and-three"),
     ],
 )
-def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, outputs):
+def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, outputs, rounding):
     def reference(x, kernel):
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
@@ -72,7 +72,7 @@ def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, output
         value, pull_back = jax.vjp(function, x, kernel)
         return value, *pull_back(slope)
 
-    # The results are whole numbers, so a misplaced term is far outside the tolerance.
+    # The results are whole numbers, which plain sums give exactly. Only Winograd's form rounds.
     shapes = shape, (3, 3, shape[-1], outputs), (*shape[:3], outputs)
     arrays = [np.round(4 * normal(*each, seed=seed)) for seed, each in enumerate(shapes)]
     ours, theirs = (
@@ -80,7 +80,7 @@ def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, output
     )
     for found, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(found, expected, atol=0.25)
-        assert np.linalg.norm(found - expected) <= 3e-5 * np.linalg.norm(expected)
+        assert np.linalg.norm(found - expected) <= rounding * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("length", range(1, 30))
