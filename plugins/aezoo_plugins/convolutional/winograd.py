@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from aezoo_plugins.convolutional.grids import blocks
+
 _LONGEST_RUN = 7
 """Longer runs save more products, but rounding errors grow exponentially with their length."""
 
@@ -36,7 +38,7 @@ def transforms(length: int) -> Transforms:
     """For a side of this length, padded with a zero at each end and cut into even runs."""
     inputs, kernels, outputs = [], [], []
     padded = np.eye(length + 2, length, -1)
-    for run in np.array_split(np.arange(length), -(-length // _LONGEST_RUN)):
+    for run in np.array_split(np.arange(length), blocks(length, _LONGEST_RUN)):
         points = len(run) + 2
         inputs.append(np.linalg.inv(_evaluation(points, points)).T @ padded[run[0] : run[-1] + 3])
         kernels.append(_evaluation(points, 3))
