@@ -9,6 +9,7 @@ from aezoo.ranking import Leaderboard
 from aezoo.records import DEFAULT_STORE, Store
 from aezoo.registry import Registry
 from aezoo.runner import Request, execute
+from aezoo.table_options import ColumnNames, TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +19,11 @@ def run(
     *names: str,
     data: Any = None,
     label_column: str | None = None,
+    encoding: str | None = None,
+    ignore_column: ColumnNames = None,
+    keep_column: ColumnNames = None,
+    category_column: ColumnNames = None,
+    group_column: str | None = None,
     seed: int = 0,
     repeats: int | None = None,
     test_noise: float | Sequence[float] = (),
@@ -40,7 +46,14 @@ def run(
     request = Request(
         names=[name for each in names for name in _listed(each)],
         data=[] if data is None else [data],
-        label_column=label_column,
+        options=TableOptions.of(
+            label_column=label_column,
+            encoding=encoding,
+            ignore_column=ignore_column,
+            keep_column=keep_column,
+            category_column=category_column,
+            group_column=group_column,
+        ),
         seed=seed,
         repeats=repeats,
         test_noise=_listed(test_noise),

@@ -7,13 +7,14 @@ from typing import Any
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import log
 from aezoo.registry import DatasetEntry, Registry
+from aezoo.table_options import NO_OPTIONS, TableOptions
 
 
 @dataclass(frozen=True)
 class Located:
     source: Any
     """For `aezoo.data.read_dataset` or `aezoo.data.stream`."""
-    label_column: str | None
+    options: TableOptions
     name: str | None = None
     """Its name in the registry, if it has one."""
     test_fraction: float = DatasetEntry.model_fields["test_fraction"].default
@@ -26,22 +27,21 @@ class Located:
 
 
 def locate(
-    data: Any, registry: Registry, label_column: str | None = None, *, typed: bool = True
+    data: Any, registry: Registry, options: TableOptions = NO_OPTIONS, *, typed: bool = True
 ) -> Located:
     """A path that the user `typed`, and that exists, goes before a built-in name like it."""
     if not isinstance(data, str):
-        return Located(data, label_column)
+        return Located(data, options)
     if data in registry.entries["datasets"]:
         entry = registry.dataset(data)
         if not (typed and Path(data).exists() and entry.source.startswith(("builtin:", "tfds:"))):
-            column = label_column or entry.label_column
-            return Located(entry.source, column, data, entry.test_fraction)
+            return Located(entry.source, options.over(entry.options), data, entry.test_fraction)
         log.warning(
             'Reading ./%s. For the built-in dataset of that name, use "%s".', data, entry.source
         )
     elif data in (offered := registry.plugins.offered("datasets")):
         try:
-            return Located(offered[data](), label_column, data)
+            return Located(offered[data](), options, data)
         except Exception as error:
             plugin = registry.plugins.owner("datasets", data).name
             raise AezooError(
@@ -50,4 +50,4 @@ def locate(
     elif data.replace("-", "").replace("_", "").isalnum() and not Path(data).exists():
         known = registry.dataset_names()
         raise AezooError(f'no file, folder or dataset named "{data}". {suggestion(data, known)}')
-    return Located(data, label_column)
+    return Located(data, options)

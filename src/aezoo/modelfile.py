@@ -23,7 +23,7 @@ from aezoo.registry import Plugins
 from aezoo.settings import checked, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
 
-FORMAT = 1
+FORMAT = 2
 
 _MANIFEST, _WEIGHTS, _CALIBRATION = "manifest.json", "weights", "calibration"
 _SAFE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from aezoo.data import learn_preparation, read_dataset
+from aezoo.table_options import TableOptions
 
 
 @pytest.fixture
@@ -30,8 +31,8 @@ def write(tmp_path):
 def prepare():
     """prepare(source) gives its training samples, their preparation and the prepared values."""
 
-    def make(source, **options):
-        train = read_dataset(source, **options).train
+    def make(source, need_labels=False, **options):
+        train = read_dataset(source, TableOptions.of(**options), need_labels=need_labels).train
         preparation = learn_preparation(train)
         return train, preparation, preparation.transform(train)
 

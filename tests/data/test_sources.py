@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 
 from aezoo.data import learn_preparation, limits, read_dataset, stream
 from aezoo.errors import AezooError
+from aezoo.table_options import TableOptions
 
 X = np.arange(24.0).reshape(6, 4)
 Y = np.array([0, 1, 2, 0, 1, 2])
@@ -226,6 +227,6 @@ for path, heavy in zip(sys.argv[1:], ["pandas pyarrow PIL sklearn jax", "sklearn
 @pytest.mark.skipif("AEZOO_TEST_DATA" not in os.environ, reason="needs AEZOO_TEST_DATA")
 def test_the_raw_penguins_keep_their_measurements_and_lose_their_ids():
     path = Path(os.environ["AEZOO_TEST_DATA"], "penguins", "penguins-raw.csv")
-    preparation = learn_preparation(read_dataset(path, label_column="Species").train)
+    preparation = learn_preparation(read_dataset(path, TableOptions("Species")).train)
     assert set(preparation.left_out) == {"Sample Number", "Individual ID", "Date Egg"}
     assert "Body Mass (g)" in preparation.feature_names

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aezoo.data import learn_preparation, read_dataset, stream
-from aezoo.data.cells import readings
+from aezoo.data.tables.cells import readings
 from aezoo.errors import AezooError
+from aezoo.table_options import TableOptions
 
 CLEAN = "size,site,mass,label\n1.5,north,3750,ash\n2.25,south,950,oak\n-4,north,12000,ash\n"
 SIZE, MASS = np.array([1.5, 2.25, -4]), np.array([3750, 950, 12000])
@@ -153,7 +154,7 @@ def test_labels_come_back_as_written_and_empty_ones_are_noted(write):
 
 def test_an_unknown_label_column_gets_a_suggestion(write):
     with pytest.raises(AezooError, match='Did you mean "site"'):
-        read_dataset(write(CLEAN), label_column="sight")
+        read_dataset(write(CLEAN), TableOptions("sight"))
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -61,7 +61,7 @@ def test_any_flipped_or_missing_byte_is_refused_by_name_or_harmless(model, saved
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        (lambda m, _: m.update(format=2), "newer format 2"),
+        (lambda m, _: m.update(format=3), "newer format 3"),
         (lambda m, _: m["stages"][0].update(recipe="gone", plugin="theirs"), 'plugin "theirs"'),
         (lambda m, _: m["stages"][0]["settings"].update(residual=3), "does not take"),
         (lambda m, _: m.update(classes=["a"]), "damaged"),

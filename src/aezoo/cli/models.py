@@ -8,9 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aezoo.cli.options import LabelColumnOption, RegistryOption, SeedOption, SetOption
+from aezoo.cli.options import (
+    CategoryColumnOption,
+    EncodingOption,
+    GroupColumnOption,
+    IgnoreColumnOption,
+    KeepColumnOption,
+    LabelColumnOption,
+    RegistryOption,
+    SeedOption,
+    SetOption,
+)
 from aezoo.files import cache_folder, check_destination
 from aezoo.progress import log
+from aezoo.table_options import TableOptions
 
 if TYPE_CHECKING:
     from aezoo.model import Model
@@ -62,6 +73,11 @@ def fit(
         typer.Option(metavar="NAME", help="By default, the residual classifier for the data."),
     ] = None,
     label_column: LabelColumnOption = None,
+    encoding: EncodingOption = None,
+    ignore_column: IgnoreColumnOption = None,
+    keep_column: KeepColumnOption = None,
+    category_column: CategoryColumnOption = None,
+    group_column: GroupColumnOption = None,
     seed: SeedOption = 0,
     assignments: SetOption = None,
     registry: RegistryOption = None,
@@ -76,6 +92,11 @@ def fit(
         data,
         combination,
         label_column=label_column,
+        encoding=encoding,
+        ignore_column=ignore_column,
+        keep_column=keep_column,
+        category_column=category_column,
+        group_column=group_column,
         seed=seed,
         settings=parse_assignments(assignments or ()),
         registry=registry,
@@ -107,7 +128,7 @@ def predict(
     from aezoo.model.writers import write_csv
 
     predictor = Predictor(loaded.fitted, false_reject_rate, probabilities, mark_imputed)
-    tally, chunks = Tally(), loaded.chunks(data, label_column)
+    tally, chunks = Tally(), loaded.chunks(data, TableOptions(label_column))
     write_csv(output, (tally.count(predictor(chunk)).columns() for chunk in chunks))
     tally.report(rejecting=false_reject_rate is not None)
 
@@ -145,7 +166,7 @@ def embed(
     loaded = _open(model, registry, output, data)
     from aezoo.model.writers import write_embedding
 
-    write_embedding(output, loaded, loaded.chunks(data, label_column))
+    write_embedding(output, loaded, loaded.chunks(data, TableOptions(label_column)))
 
 
 def reconstruct(

@@ -14,6 +14,24 @@ RegistryOption = Annotated[
 LabelColumnOption = Annotated[
     str | None, typer.Option(metavar="NAME", help='A table\'s label column, if it is not "label".')
 ]
+EncodingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A text table's encoding, if it is not UTF-8.")
+]
+IgnoreColumnOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Leave this column out. Repeatable.")
+]
+KeepColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Use this column, even if it looks like an id. Repeatable."),
+]
+CategoryColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Read this column as categories. Repeatable."),
+]
+GroupColumnOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Hold out rows that share a value in this column together."),
+]
 SeedOption = Annotated[int, typer.Option(metavar="S", help="The random seed.")]
 SetOption = Annotated[
     list[str] | None,

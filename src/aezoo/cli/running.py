@@ -8,6 +8,11 @@ import typer
 from aezoo.cli.boards import Format
 from aezoo.cli.options import (
     STORE,
+    CategoryColumnOption,
+    EncodingOption,
+    GroupColumnOption,
+    IgnoreColumnOption,
+    KeepColumnOption,
     LabelColumnOption,
     RegistryOption,
     SeedOption,
@@ -16,6 +21,7 @@ from aezoo.cli.options import (
 )
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
+from aezoo.table_options import TableOptions
 
 
 def run(
@@ -30,6 +36,11 @@ def run(
         ),
     ] = None,
     label_column: LabelColumnOption = None,
+    encoding: EncodingOption = None,
+    ignore_column: IgnoreColumnOption = None,
+    keep_column: KeepColumnOption = None,
+    category_column: CategoryColumnOption = None,
+    group_column: GroupColumnOption = None,
     seed: SeedOption = 0,
     repeats: Annotated[
         int | None, typer.Option(metavar="N", help="Fit this many times, with seeds from S up.")
@@ -69,7 +80,14 @@ def run(
     request = Request(
         names=names or (),
         data=data or (),
-        label_column=label_column,
+        options=TableOptions.of(
+            label_column=label_column,
+            encoding=encoding,
+            ignore_column=ignore_column,
+            keep_column=keep_column,
+            category_column=category_column,
+            group_column=group_column,
+        ),
         seed=seed,
         repeats=repeats,
         test_noise=test_noise or (),

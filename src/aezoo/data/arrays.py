@@ -16,7 +16,7 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.labels import label_texts
-from aezoo.data.parts import LabelChoice, Parts
+from aezoo.data.parts import Parts, ReadRequest
 from aezoo.data.samples import ArraySamples, listed, reading
 from aezoo.errors import AezooError
 
@@ -124,13 +124,13 @@ class ArrayPart:
     x: StoredArray
     y: StoredArray | None = None
 
-    def read(self, label: LabelChoice, notes: list[str]) -> ArraySamples:
+    def read(self, request: ReadRequest, notes: list[str]) -> ArraySamples:
         total, width = self._size()
         limits.check_size(self.x.origin, total, width)
         [samples] = self._runs(total)
         return samples
 
-    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[ArraySamples]:
+    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[ArraySamples]:
         return self._runs(limits.chunk_rows(rows, self._size()[1]))
 
     def _size(self) -> tuple[int, int]:

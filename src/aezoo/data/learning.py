@@ -4,15 +4,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from aezoo.data.folders import PictureSamples
-from aezoo.data.picture_preparation import (
+from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.pictures.preparation import (
     PicturePreparation,
     learn_picture_array,
     learn_picture_files,
 )
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
-from aezoo.data.table_preparation import TablePreparation, learn_array, learn_table
+from aezoo.data.tables.preparation import TablePreparation, learn_array, learn_table
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
@@ -24,7 +24,7 @@ def learn_preparation(train: Samples) -> Preparation:
         return learn_picture_files(train)
     if isinstance(train, ArraySamples):
         return learn_array(train) if train.values.ndim == 2 else learn_picture_array(train)
-    from aezoo.data.tables import TableSamples
+    from aezoo.data.tables.reading import TableSamples
 
     assert isinstance(train, TableSamples)
     return learn_table(train)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import arrays
-from aezoo.data.folders import Listing, PicturePart, holds_pictures, is_picture, listing
 from aezoo.data.labels import label_texts
-from aezoo.data.parts import HeldPart, LabelChoice, Part, Parts
+from aezoo.data.parts import HeldPart, Part, Parts, ReadRequest
+from aezoo.data.pictures.folders import Listing, PicturePart, holds_pictures, is_picture, listing
 from aezoo.data.samples import ArraySamples, Dataset, Samples, listed, reading
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
@@ -34,7 +34,7 @@ def locate(source: Any, notes: list[str]) -> Parts:
     if isinstance(source, str) and source.startswith("builtin:"):
         return _builtin(source.removeprefix("builtin:"))
     if isinstance(source, str) and source.startswith("tfds:"):
-        from aezoo.data.tfds import tfds_parts
+        from aezoo.data.catalogues.tfds import tfds_parts
 
         return tfds_parts(source.removeprefix("tfds:"))
     if isinstance(source, str | os.PathLike):
@@ -60,11 +60,11 @@ def _in_memory(x: Any, y: Any, origin: str = "the array") -> Part:
     if isinstance(x, Samples):
         samples = x
     elif hasattr(x, "iloc") and x.ndim == 2:
-        from aezoo.data.tables import frame_part
+        from aezoo.data.tables.reading import frame_part
 
         if y is None:
             return frame_part(x)
-        samples = frame_part(x).read(LabelChoice(usual=()), [])
+        samples = frame_part(x).read(ReadRequest(usual_labels=()), [])
     else:
         try:
             values = np.asarray(x)
@@ -99,10 +99,10 @@ def _on_disk(path: Path, notes: list[str]) -> Parts:
     if not path.is_file():
         raise AezooError(f"{path} is a pipe or a device. Save the data to a file first.")
     suffix = path.suffix.lower()
-    if suffix in (*_TABLES, ".txt"):
-        from aezoo.data.tables import table_file
+    if _suffix(path) in (*_TABLES, ".txt"):
+        from aezoo.data.tables.reading import table_file
 
-        return Parts(path.stem, table_file(path))
+        return Parts(_stem(path), table_file(path))
     if suffix in arrays.SUFFIXES:
         return arrays.numpy_file(path)
     if is_picture(path.name):
@@ -124,7 +124,7 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
     files = [folder / name for name in found.files]
     if idx := [path for path in files if arrays.is_idx(path)]:
         return arrays.idx_folder(folder, idx)
-    data_files = [path for path in files if path.suffix.lower() in (*_TABLES, *arrays.SUFFIXES)]
+    data_files = [path for path in files if _suffix(path) in (*_TABLES, *arrays.SUFFIXES)]
     folders = [folder / name for name in found.folders]
 
     candidates = data_files + (folders if _are_parts(folders) else [])
@@ -152,6 +152,20 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
     raise AezooError(f"found no data in {folder}. Give {_KINDS}.")
 
 
+def _unzipped(path: Path) -> Path:
+    """The name that a gzipped text table had before: rows.csv for rows.csv.gz."""
+    is_table = path.name.lower().endswith((".csv.gz", ".tsv.gz", ".tab.gz", ".txt.gz"))
+    return path.with_suffix("") if is_table else path
+
+
+def _suffix(path: Path) -> str:
+    return _unzipped(path).suffix.lower()
+
+
+def _stem(path: Path) -> str:
+    return _unzipped(path).stem
+
+
 def _has_own_pictures(folder: Path) -> bool:
     with reading(folder, "a folder"), os.scandir(folder) as entries:
         return any(is_picture(entry.name) and not entry.name.startswith(".") for entry in entries)
@@ -166,7 +180,7 @@ def _are_parts(folders: list[Path]) -> bool:
 
 
 def _part(folder: Path, candidates: list[Path], names: tuple[str, ...]) -> Path | None:
-    found = [path for path in candidates if path.stem.lower() in names]
+    found = [path for path in candidates if _stem(path).lower() in names]
     if len(found) > 1:
         raise AezooError(
             f"{folder} holds {listed([path.name for path in found])}, so its {names[0]} part is "

@@ -8,23 +8,23 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.samples import ArraySamples, Samples
+from aezoo.table_options import NO_OPTIONS, TableOptions
 
 
 @dataclass(frozen=True)
-class LabelChoice:
-    """Which column of a table holds the labels."""
+class ReadRequest:
+    """How a table is to be read."""
 
-    named: str | None = None
-    """The user's choice, which must be there."""
-    usual: tuple[str, ...] = ("label",)
-    """Otherwise the first of these that is there, if any is."""
+    options: TableOptions = NO_OPTIONS
+    usual_labels: tuple[str, ...] = ("label",)
+    """Unless `options` names the label column, it is the first of these that is there, if any."""
 
 
 class Part(Protocol):
-    def read(self, label: LabelChoice, notes: list[str]) -> Samples:
+    def read(self, request: ReadRequest, notes: list[str]) -> Samples:
         """Every sample, within the limits. Adds to `notes` what it skipped or assumed."""
 
-    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[Samples]:
+    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:
         """The samples in order, at most `rows` at a time, however many there are."""
 
 
@@ -34,13 +34,13 @@ class HeldPart:
 
     samples: Samples
 
-    def read(self, label: LabelChoice, notes: list[str]) -> Samples:
+    def read(self, request: ReadRequest, notes: list[str]) -> Samples:
         if isinstance(self.samples, ArraySamples):
             width = int(np.prod(self.samples.values.shape[1:]))
             limits.check_size(self.samples.origin, len(self.samples), width)
         return self.samples
 
-    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[Samples]:
+    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:
         for start in range(0, len(self.samples), rows):
             yield self.samples.take(np.arange(start, min(start + rows, len(self.samples))))
 

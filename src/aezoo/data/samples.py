@@ -24,6 +24,10 @@ class Samples(ABC):
     """Each sample's number in that place, from 1."""
     labels: np.ndarray | None = None
     """Text, as written; "" where a sample has none."""
+    groups: np.ndarray | None = None
+    """Integers. Samples that share one come from one subject, and are never split apart."""
+    ids: np.ndarray | None = None
+    """The cells of the id column that the user named, as written."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -37,8 +41,9 @@ class Samples(ABC):
         """The samples at these positions (or where this mask is true). They keep their names."""
         chosen = np.asarray(indices)
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
-        labels = None if self.labels is None else self.labels[chosen]
-        return replace(self, rows=self.rows[chosen], labels=labels, **self._values_at(chosen))
+        marks = {"rows": self.rows, "labels": self.labels, "groups": self.groups, "ids": self.ids}
+        kept: dict[str, Any] = {k: v[chosen] for k, v in marks.items() if v is not None}
+        return replace(self, **(kept | self._values_at(chosen)))
 
     def digest(self) -> str:
         """A hash of the values and labels, whatever their files are called."""

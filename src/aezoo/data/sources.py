@@ -1,25 +1,30 @@
 """Reading any kind of data: whole for fitting, or in chunks for applying a model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from aezoo.data import limits
-from aezoo.data.cells import folded
-from aezoo.data.folders import PictureSamples
 from aezoo.data.labels import check_classes, lookalikes
 from aezoo.data.locating import locate
-from aezoo.data.parts import LabelChoice
+from aezoo.data.parts import ReadRequest
+from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Dataset, Samples, counted, listed
-from aezoo.data.table_preparation import TablePreparation
+from aezoo.data.tables.cells import folded
+from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
+from aezoo.table_options import NO_OPTIONS, TableOptions
 
 
 def read_dataset(
-    source: Any, *, label_column: str | None = None, need_labels: bool = False
+    source: Any,
+    options: TableOptions = NO_OPTIONS,
+    *,
+    need_labels: bool = False,
+    classes: Sequence[str] = (),
 ) -> Dataset:
     """Read a path, "builtin:digits", "tfds:NAME", an array, a DataFrame, (x, y) or a Dataset.
 
@@ -27,25 +32,25 @@ def read_dataset(
     training part has, it cannot measure anything, and is left out too.
     """
     notes: list[str] = []
-    parts, label = locate(source, notes), LabelChoice(label_column)
-    train = _labelled(parts.train.read(label, notes), notes)
+    parts, request = locate(source, notes), ReadRequest(options)
+    train = _labelled(parts.train.read(request, notes), notes)
     if need_labels and train.labels is None:
         raise AezooError(_no_labels(train))
     if need_labels and train.labels is not None:
         check_classes(train.labels.tolist(), by_folder=isinstance(train, PictureSamples))
     test = None
     if parts.test:
-        known = LabelChoice(usual=(label_column,)) if label_column else label
+        known = ReadRequest(replace(options, label_column=None), (options.label_column or "label",))
         test = _labelled(parts.test.read(known, notes), notes)
         if train.labels is not None and test.labels is None:
             notes.append(f"{test.origin} has no labels, so it is not used as the test part.")
             test = None
     if train.labels is not None:
-        classes = set(train.labels.tolist())
-        if alike := lookalikes(classes):
+        present = set(train.labels.tolist())
+        if alike := lookalikes(present):
             notes.append(f"labels that differ only in letter case stay apart: {listed(alike, 6)}.")
         tested = set() if test is None or test.labels is None else set(test.labels.tolist())
-        if unseen := sorted(tested - classes):
+        if unseen := sorted(tested - present):
             notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
     return Dataset(parts.name, train, test, tuple(dict.fromkeys(map(printable, notes))))
 
@@ -68,7 +73,7 @@ def _no_labels(samples: Samples) -> str:
         return f"{samples.origin} has no labels. Put each class's pictures in a folder of its own."
     if isinstance(samples, ArraySamples):
         return f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX."
-    from aezoo.data.tables import TableSamples
+    from aezoo.data.tables.reading import TableSamples
 
     assert isinstance(samples, TableSamples)
     fault = 'has no column named "label"'
@@ -81,20 +86,25 @@ def _no_labels(samples: Samples) -> str:
 
 
 def stream(
-    source: Any, preparation: Preparation, *, label_column: str | None = None, rows: int = 4096
+    source: Any,
+    preparation: Preparation,
+    options: TableOptions = NO_OPTIONS,
+    *,
+    classes: Sequence[str] = (),
+    rows: int = 4096,
 ) -> Iterator[Samples]:
     """Every sample of `source` in order, at most `rows` at a time: its test part, if it has one."""
     notes: list[str] = []
-    parts, label = locate(source, notes), LabelChoice(label_column)
+    parts, request = locate(source, notes), ReadRequest(options)
     if isinstance(preparation, TablePreparation):
         taken = {folded(column.name) for column in preparation.columns}
         taken |= set(map(folded, preparation.left_out))
         remembered = (preparation.label_column,) if preparation.label_column else ()
-        label = LabelChoice(label_column, remembered + (() if "label" in taken else ("label",)))
+        request = ReadRequest(options, remembered + (() if "label" in taken else ("label",)))
     if parts.test:
         notes.append(f"{parts.name} has a training and a test part; using the test part.")
     rows = limits.chunk_rows(rows, math.prod(preparation.shape))
-    for chunk in (parts.test or parts.train).chunks(label, notes, rows):
+    for chunk in (parts.test or parts.train).chunks(request, notes, rows):
         _report(notes)
         yield chunk
     _report(notes)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aezoo.data.preparation import Preparation
-from aezoo.data.table_preparation import TablePreparation
+from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.files import PARTIAL, replacing, spreadsheet_text, writing
 from aezoo.progress import log

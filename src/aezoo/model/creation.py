@@ -15,6 +15,7 @@ from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
 from aezoo.registry import Combination, Registry
+from aezoo.table_options import ColumnNames, TableOptions
 
 DEFAULTS = {"table": "residual-mixture", "pictures": "residual-gradients"}
 
@@ -28,6 +29,11 @@ def fit(
     combination: str | None = None,
     *,
     label_column: str | None = None,
+    encoding: str | None = None,
+    ignore_column: ColumnNames = None,
+    keep_column: ColumnNames = None,
+    category_column: ColumnNames = None,
+    group_column: str | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     registry: str | Path | None = None,
@@ -47,11 +53,17 @@ def fit(
         return names.variants([name], settings or {})[0][0]
 
     chosen = resolve(combination) if combination else None
-    located = locate(data, names, label_column)
-    need_labels = chosen is None or chosen.uses_labels
-    dataset = read_dataset(
-        located.source, label_column=located.label_column, need_labels=need_labels
+    options = TableOptions.of(
+        label_column=label_column,
+        encoding=encoding,
+        ignore_column=ignore_column,
+        keep_column=keep_column,
+        category_column=category_column,
+        group_column=group_column,
     )
+    located = locate(data, names, options)
+    need_labels = chosen is None or chosen.uses_labels
+    dataset = read_dataset(located.source, located.options, need_labels=need_labels)
     if not need_labels:
         dataset = replace(dataset, train=replace(dataset.train, labels=None))
     train = Prepared.of(dataset.train)

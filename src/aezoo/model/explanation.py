@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aezoo.data import Preparation, Samples
-from aezoo.data.table_preparation import TablePreparation
+from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.model.reconstruction import by_class
 from aezoo.model.rows import prepared

@@ -22,6 +22,7 @@ from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
 from aezoo.protocols import Sampler
 from aezoo.registry import Registry
+from aezoo.table_options import NO_OPTIONS, TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -135,8 +136,8 @@ class Model:
         preparation = self.fitted.preparation
         remembered = None if name else getattr(preparation, "label_column", None)
         unusual = remembered if remembered and remembered.casefold() != "label" else None
-        located = locate(data, self.registry, label_column or unusual)
-        dataset = read_dataset(located.source, label_column=located.label_column)
+        located = locate(data, self.registry, TableOptions(label_column or unusual))
+        dataset = read_dataset(located.source, located.options, classes=self.classes)
         for note in dataset.notes:
             log.info("%s", note)
         if name is None and dataset.train.labels is not None:
@@ -147,15 +148,15 @@ class Model:
     def drop_class(self, name: object) -> "Model":
         return Model(growth.drop_class(self.fitted, str(name)), self._registry)
 
-    def read(self, data: Any, label_column: str | None = None) -> Iterator[Samples]:
+    def read(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Samples]:
         if isinstance(data, str):
-            located = locate(data, self.registry, label_column)
-            data, label_column = located.source, located.label_column
-        return stream(data, self.fitted.preparation, label_column=label_column)
+            located = locate(data, self.registry, options)
+            data, options = located.source, located.options
+        return stream(data, self.fitted.preparation, options, classes=self.classes)
 
-    def chunks(self, data: Any, label_column: str | None = None) -> Iterator[Chunk]:
+    def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Chunk]:
         """`data` in prepared units, a bounded number of rows at a time."""
-        return prepared(self.fitted.preparation, self.read(data, label_column))
+        return prepared(self.fitted.preparation, self.read(data, options))
 
 
 def load(path: str | Path, *, registry: str | Path | None = None) -> Model:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from aezoo.errors import AezooError, suggestion
 from aezoo.protocols import Recipe
 from aezoo.settings import uses_labels
+from aezoo.table_options import NO_OPTIONS, TableOptions
 
 SECTIONS = ("models", "combinations", "datasets", "suites")
 
@@ -37,8 +38,17 @@ class DatasetEntry(_Entry):
     description: str = ""
     source: str
     label_column: str | None = None
+    encoding: str | None = None
+    ignore_column: _OneOrMore[str] = []
+    keep_column: _OneOrMore[str] = []
+    category_column: _OneOrMore[str] = []
+    group_column: str | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25
     """The share held out for testing, where the data has no test part."""
+
+    @property
+    def options(self) -> TableOptions:
+        return TableOptions.of(**self.model_dump(include=set(vars(NO_OPTIONS))))
 
 
 class Suite(_Entry):

@@ -32,7 +32,7 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
         raise AezooError('workers need the extra "cluster": pip install ".[cluster]" in a clone.')
     work = []
     for source in plan(request, registry):
-        located = locate(source.data, registry, request.label_column, typed=source.typed)
+        located = locate(source.data, registry, request.options, typed=source.typed)
         need_labels = all(job.combination.uses_labels for job in source.jobs)
         benchmark = Benchmark.read(located, request.unknown, need_labels=need_labels)
         for limit in {job.train_limit for job in source.jobs}:

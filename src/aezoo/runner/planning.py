@@ -10,6 +10,7 @@ from aezoo.errors import AezooError
 from aezoo.pipeline.fitting import check_seed
 from aezoo.registry import Combination, Registry, Suite
 from aezoo.registry.overrides import grid
+from aezoo.table_options import NO_OPTIONS, TableOptions
 
 DEFAULT_SUITE, DEFAULT_DATA = "quick", "digits"
 
@@ -20,7 +21,7 @@ class Request:
 
     names: Sequence[str] = ()
     data: Sequence[Any] = ()
-    label_column: str | None = None
+    options: TableOptions = NO_OPTIONS
     seed: int = 0
     repeats: int | None = None
     test_noise: Sequence[float] = ()

@@ -13,7 +13,7 @@ from aezoo.data import (
     stratified_split,
     stratified_subset,
 )
-from aezoo.data.folders import PictureSamples
+from aezoo.data.pictures.folders import PictureSamples
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Prepared
@@ -49,7 +49,7 @@ class Benchmark:
     def read(cls, located: Located, unknown: Sequence[str], *, need_labels: bool) -> "Benchmark":
         dataset = read_dataset(
             located.source,
-            label_column=located.label_column,
+            located.options,
             need_labels=need_labels or bool(unknown),
         )
         name, train, test = located.name or dataset.name, dataset.train, dataset.test

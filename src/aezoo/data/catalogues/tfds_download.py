@@ -23,8 +23,8 @@ from tensorflow_datasets.core.utils import gcs_utils
 
 from aezoo.data import limits
 from aezoo.data.arrays import idx_part
-from aezoo.data.parts import LabelChoice
-from aezoo.data.pictures import conformed
+from aezoo.data.parts import ReadRequest
+from aezoo.data.pictures.decoding import conformed
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import bar, log, printable
 
@@ -155,7 +155,7 @@ def _without_tensorflow(stock: Any) -> Any:
             return {split: self._generate_examples(*paths[split]) for split in starts}
 
         def _generate_examples(self, images: Any, labels: Any) -> Iterator[tuple[int, Any]]:
-            samples = idx_part(Path(images), Path(labels)).read(LabelChoice(), [])
+            samples = idx_part(Path(images), Path(labels)).read(ReadRequest(), [])
             assert samples.labels is not None
             for index, (x, y) in enumerate(zip(samples.values, samples.labels, strict=True)):
                 yield index, {"image": Image.fromarray(x), "label": int(y)}

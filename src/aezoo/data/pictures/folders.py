@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.data import limits, pictures
-from aezoo.data.parts import LabelChoice
+from aezoo.data import limits
+from aezoo.data.parts import ReadRequest
+from aezoo.data.pictures import decoding
 from aezoo.data.samples import Samples, array_content, counted, listed, reading
 from aezoo.errors import AezooError
 from aezoo.progress import bar
@@ -36,7 +37,7 @@ class PictureSamples(Samples):
         """Each picture, shrunk no further than to `pixels`."""
         if self.decoded is not None and pixels <= limits.KEPT_PIXELS:
             return iter(self.decoded)
-        return (pictures.decode(path, max(pixels, limits.KEPT_PIXELS)) for path in self.paths)
+        return (decoding.decode(path, max(pixels, limits.KEPT_PIXELS)) for path in self.paths)
 
     def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
         decoded = None if self.decoded is None else [self.decoded[i] for i in indices]
@@ -48,7 +49,7 @@ class PictureSamples(Samples):
 
 
 def is_picture(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in pictures.SUFFIXES
+    return name[name.rfind(".") :].lower() in decoding.SUFFIXES
 
 
 def _natural(name: str) -> tuple[list[str], str]:
@@ -104,8 +105,8 @@ class PicturePart:
 
     path: Path
 
-    def read(self, label: LabelChoice, notes: list[str]) -> PictureSamples:
-        for samples in self.chunks(label, notes, limits.ROWS + 1):
+    def read(self, request: ReadRequest, notes: list[str]) -> PictureSamples:
+        for samples in self.chunks(request, notes, limits.ROWS + 1):
             limits.check_size(samples.origin, len(samples), 1)
         decoded, values = [], 0
         with bar(f"reading {self.path}", len(samples)) as advance:
@@ -118,7 +119,7 @@ class PicturePart:
                 advance()
         return replace(samples, decoded=decoded)
 
-    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[PictureSamples]:
+    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[PictureSamples]:
         skipped: list[str] = []
         is_folder = self.path.is_dir()
         classes = listing(self.path).folders if is_folder else []

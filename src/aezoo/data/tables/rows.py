@@ -12,8 +12,8 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from aezoo.data import limits
-from aezoo.data.cells import MISSING_NUMBER, decimal_mark, folded, readings
 from aezoo.data.samples import counted, listed, quoted, reading
+from aezoo.data.tables.cells import MISSING_NUMBER, decimal_mark, folded, readings
 from aezoo.errors import AezooError
 
 Line = tuple[int, list[str]]

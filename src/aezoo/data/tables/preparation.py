@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from aezoo.data import cells, limits
+from aezoo.data import limits
 from aezoo.data.preparation import Preparation, Stored
 from aezoo.data.samples import ArraySamples, Samples, counted, listed, quoted
-from aezoo.data.scaling import FARTHEST, learn_scaling, standardised
+from aezoo.data.tables import cells
+from aezoo.data.tables.scaling import FARTHEST, learn_scaling, standardised
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from aezoo.data.tables import TableSamples
+    from aezoo.data.tables.reading import TableSamples
 
 
 class NumberColumn(Stored):
@@ -146,7 +147,7 @@ class TablePreparation(Preparation):
 
     def _read(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
         """Each column with its numbers, or with the codes of its categories."""
-        from aezoo.data.columns import check_numbers
+        from aezoo.data.tables.columns import check_numbers
 
         table = self._as_table(samples)
         for column, name in zip(self.columns, self._present_names(table), strict=True):
@@ -159,7 +160,7 @@ class TablePreparation(Preparation):
                 yield column, column.codes(texts)[positions]
 
     def _as_table(self, samples: Samples) -> "TableSamples":
-        from aezoo.data.tables import TableSamples, array_table
+        from aezoo.data.tables.reading import TableSamples, array_table
 
         names = [column.name for column in self.columns]
         if isinstance(samples, TableSamples):
@@ -177,7 +178,7 @@ class TablePreparation(Preparation):
         return table
 
     def _present_names(self, samples: "TableSamples") -> list[str]:
-        from aezoo.data.tables import is_unnamed, match_columns
+        from aezoo.data.tables.reading import is_unnamed, match_columns
 
         wanted, present = [column.name for column in self.columns], samples.table.column_names
         found = match_columns([*wanted, *self.left_out], present)
@@ -259,8 +260,8 @@ def learn_array(train: ArraySamples) -> TablePreparation:
 
 
 def learn_table(train: "TableSamples") -> TablePreparation:
-    from aezoo.data.columns import EMPTY, Numbers, examine
-    from aezoo.data.tables import is_unnamed
+    from aezoo.data.tables.columns import EMPTY, Numbers, examine
+    from aezoo.data.tables.reading import is_unnamed
 
     numbers: list[str] = []
     units: dict[str, str] = {}

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from aezoo.data import limits
-from aezoo.data.folders import PictureSamples
-from aezoo.data.pictures import conformed, shrunk_size
+from aezoo.data.pictures.decoding import conformed, shrunk_size
+from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.errors import AezooError

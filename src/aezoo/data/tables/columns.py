@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aezoo.data import cells, limits
+from aezoo.data import limits
 from aezoo.data.samples import quoted
-from aezoo.data.tables import TableSamples, is_unnamed
+from aezoo.data.tables import cells
+from aezoo.data.tables.reading import TableSamples, is_unnamed
 from aezoo.errors import AezooError
 
 _THING = (

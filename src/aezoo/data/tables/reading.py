@@ -14,10 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aezoo.data import cells, grids, limits
+from aezoo.data import limits
 from aezoo.data.labels import label_texts
-from aezoo.data.parts import LabelChoice
+from aezoo.data.parts import ReadRequest
 from aezoo.data.samples import ArraySamples, Samples, array_content, listed, quoted, reading
+from aezoo.data.tables import cells
+from aezoo.data.tables import rows as grids
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
 
@@ -119,17 +121,18 @@ def match_columns(wanted: Sequence[str], present: Sequence[str]) -> dict[str, st
     return found
 
 
-def _label_column(origin: str, names: list[str], label: LabelChoice) -> str | None:
-    for wanted in label.usual if label.named is None else [label.named.strip()]:
+def _label_column(origin: str, names: list[str], request: ReadRequest) -> str | None:
+    named = request.options.label_column
+    for wanted in request.usual_labels if named is None else [named.strip()]:
         if found := match_columns([wanted], names):
             return found[wanted]
         if alike := [name for name in names if cells.folded(name) == cells.folded(wanted)]:
             raise AezooError(
                 f"{origin} has the columns {listed(alike)}. Choose one with --label-column."
             )
-    if label.named is not None:
-        hint = printable(suggestion(label.named, names))
-        raise AezooError(f"{origin} has no column {quoted(label.named)}. {hint}")
+    if named is not None:
+        hint = printable(suggestion(named, names))
+        raise AezooError(f"{origin} has no column {quoted(named)}. {hint}")
     return None
 
 
@@ -157,9 +160,9 @@ class TablePart:
     count_rows: Callable[[], int]
     """A quick count, so that a table past the limits is refused without being read."""
 
-    def read(self, label: LabelChoice, notes: list[str]) -> TableSamples:
+    def read(self, request: ReadRequest, notes: list[str]) -> TableSamples:
         expected, text, pieces = self.count_rows(), 0, []
-        for piece in self.chunks(label, notes, limits.ROWS):
+        for piece in self.chunks(request, notes, limits.ROWS):
             rows = max(expected, int(piece.rows[-1]))
             limits.check_size(self.origin, rows, piece.table.num_columns)
             text += sum(c.nbytes - 4 * len(c) for c in piece.table.columns if c.type == _TEXT)
@@ -173,12 +176,12 @@ class TablePart:
             labels=np.concatenate(labels) if labels else None,
         )
 
-    def chunks(self, label: LabelChoice, notes: list[str], rows: int) -> Iterator[TableSamples]:
+    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[TableSamples]:
         done = 0
         for piece in self.pieces(notes, rows):
             piece = replace(piece, rows=piece.rows + done)
             done += len(piece)
-            if name := _label_column(self.origin, piece.table.column_names, label):
+            if name := _label_column(self.origin, piece.table.column_names, request):
                 labels = label_texts(piece.table[name].to_pylist(), self.origin)
                 if self.origin.lower().endswith(".xlsx"):
                     labels = np.array([label.removesuffix(grids.PADDING) for label in labels])

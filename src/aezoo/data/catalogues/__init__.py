@@ -1,0 +1,1 @@
+"""Public catalogues of datasets, which are downloaded once."""

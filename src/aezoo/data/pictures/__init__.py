@@ -1,0 +1,1 @@
+"""Pictures: their files and folders, and their preparation as model input."""

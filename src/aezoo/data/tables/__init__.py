@@ -1,0 +1,1 @@
+"""Tables: their files, cells and columns, and their preparation as model input."""

@@ -1,0 +1,42 @@
+"""What the user can say about how a table is read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+ColumnNames = str | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Each field is the command-line option, Python argument and registry key of its name."""
+
+    label_column: str | None = None
+    encoding: str | None = None
+    """Of a text file. The default is UTF-8."""
+    ignore_column: tuple[str, ...] = ()
+    keep_column: tuple[str, ...] = ()
+    """Features, however much they look like ids or dates."""
+    category_column: tuple[str, ...] = ()
+    group_column: str | None = None
+    """Rows with the same value in it are never split between training and held-out rows."""
+    id_column: str | None = None
+    """Carried into the output as it was written."""
+
+    @classmethod
+    def of(cls, **options: Any) -> "TableOptions":
+        """From arguments, in which one name may stand for a list of one."""
+        lists = {field.name for field in fields(cls) if field.default == ()}
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if value is not None
+        }
+        for name in lists & given.keys():
+            given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
+        return cls(**given)
+
+    def over(self, defaults: "TableOptions") -> "TableOptions":
+        """These options, with `defaults` for those that were not given."""
+        return replace(defaults, **{name: value for name, value in vars(self).items() if value})
+
+
+NO_OPTIONS = TableOptions()
