@@ -19,7 +19,7 @@ from aezoo.cli.options import (
     SeedOption,
     SetOption,
 )
-from aezoo.files import cache_folder, check_destination
+from aezoo.files import MODEL_SUFFIXES, cache_folder, check_destination
 from aezoo.progress import log
 from aezoo.table_options import TableOptions
 
@@ -52,8 +52,10 @@ def _keep_compiled_code() -> None:
 
 
 def _open(model: Path, registry: Path | None, output: Path | None, data: str = "") -> "Model":
-    if output:
-        check_destination(output, inputs=[model, data])
+    if output and not output.is_dir():
+        check_destination(
+            output, [output.suffix.lower(), ""], filter(os.path.isfile, [model, data])
+        )
     _keep_compiled_code()
     from aezoo.model import load
 
@@ -83,7 +85,7 @@ def fit(
     registry: RegistryOption = None,
 ) -> None:
     """Fit one model and save it, with all that is needed to use it, as one file."""
-    check_destination(output, inputs=[data], model=True)
+    check_destination(output, MODEL_SUFFIXES, [data])
     _keep_compiled_code()
     import aezoo
     from aezoo.registry.overrides import parse_assignments
@@ -217,7 +219,7 @@ def add_class(
     registry: RegistryOption = None,
 ) -> None:
     """Teach a model the classes in DATA. It needs no old data, and no other class's score moves."""
-    check_destination(output, inputs=[data], model=True)
+    check_destination(output, MODEL_SUFFIXES, [data])
     loaded = _open(model, registry, None)
     grown = loaded.add_class(data, name=name, label_column=label_column)
     log.info("added %s", ", ".join(grown.classes[len(loaded.classes) :]))
@@ -231,7 +233,7 @@ def drop_class(
     registry: RegistryOption = None,
 ) -> None:
     """Remove a class from a model. No other class's score moves."""
-    check_destination(output, inputs=[], model=True)
+    check_destination(output, MODEL_SUFFIXES)
     _save(_open(model, registry, None).drop_class(name), output)
 
 
