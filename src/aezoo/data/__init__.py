@@ -1,6 +1,6 @@
 """Reading data, preparing it for a model, splitting it, and writing samples back."""
 
-from aezoo.data.labels import check_classes, sorted_classes
+from aezoo.data.labels import check_classes, sorted_classes, spelling_among
 from aezoo.data.learning import learn_preparation, preparation_from_json
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Dataset, Samples
@@ -18,6 +18,7 @@ __all__ = [
     "preparation_from_json",
     "read_dataset",
     "sorted_classes",
+    "spelling_among",
     "stratified_split",
     "stratified_subset",
     "stream",

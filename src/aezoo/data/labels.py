@@ -1,17 +1,22 @@
 """Labels as text, and the classes among them."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.samples import listed
+from aezoo.data.tables.cells import folded
 from aezoo.errors import AezooError
 
 _LONGEST_LABEL = 500
+# A leading zero makes a code, and the comma of 1,500 may not be a decimal mark.
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[+-]?\d{1,3})?")
 
 
 def label_texts(values: Any, origin: str) -> np.ndarray:
@@ -50,6 +55,32 @@ def _text(label: Any) -> str:
     return "" if label is None or str(label) in ("<NA>", "NaT") else str(label)
 
 
+def spelling_among(known: Iterable[str]) -> Callable[[str], str]:
+    """A function that gives a text the spelling that its value has among the `known` texts.
+
+    Letter case, spacing and the form of a number don't change a value. A text is left as it is if
+    no known text has its value, or if several have.
+
+    >>> spell = spelling_among(["1", "True", "007", "2.5", "2.50"])
+    >>> [spell(text) for text in ["1.0", "TRUE", "7", "2.50", "2.500"]]
+    ['1', 'True', '7', '2.50', '2.500']
+    """
+    spellings: dict[str | Decimal, list[str]] = {}
+    for text in set(known):
+        spellings.setdefault(_value(text), []).append(text)
+
+    def spell(text: str) -> str:
+        alike = spellings.get(_value(text), [])
+        return alike[0] if len(alike) == 1 else text
+
+    return spell
+
+
+def _value(text: str) -> str | Decimal:
+    text = folded(text)
+    return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
+
+
 def _numbers(classes: Iterable[str]) -> dict[str, float]:
     """Each label's value, if all are numbers."""
     try:
@@ -74,12 +105,8 @@ def check_classes(labels: Iterable[str], *, by_folder: bool = False) -> None:
     found = f"{len(classes):,} different labels in {len(texts):,} rows ({listed(classes, 3)})"
     way_out = "Name a column of classes with --label-column, or group the values into classes."
     fractions = any(not number.is_integer() for number in numbers.values())
-    scattered = bool(numbers) and np.ptp(list(numbers.values())) > 3 * len(classes)
     rare = len(classes) > len(texts) / 5
-    many = len(classes) > 50
-    measured = (fractions and (many or (rare and len(classes) > 10))) or (
-        scattered and many and rare
-    )
+    measured = fractions and (len(classes) > 50 or (rare and len(classes) > 10))
     if measured and not by_folder:
         raise AezooError(f"there are {found}: they look like a measurement. {way_out}")
     if len(classes) > 20 and len(classes) > 0.75 * len(texts) and not by_folder:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from aezoo.errors import AezooError
 from aezoo.progress import printable
+from aezoo.table_options import TableOptions
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,6 +45,16 @@ class Samples(ABC):
         marks = {"rows": self.rows, "labels": self.labels, "groups": self.groups, "ids": self.ids}
         kept: dict[str, Any] = {k: v[chosen] for k, v in marks.items() if v is not None}
         return replace(self, **(kept | self._values_at(chosen)))
+
+    def with_options(self, options: TableOptions) -> Self:
+        """These samples, read as the options for a table's columns say."""
+        for name in ("ignore", "keep", "category", "group", "id"):
+            if getattr(options, f"{name}_column"):
+                raise AezooError(
+                    f"--{name}-column needs a table with named columns, and {self.origin} is not "
+                    "one. Leave the option out."
+                )
+        return self
 
     def digest(self) -> str:
         """A hash of the values and labels, whatever their files are called."""

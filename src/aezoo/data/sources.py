@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from aezoo.data import limits
-from aezoo.data.labels import check_classes, lookalikes
+from aezoo.data.labels import check_classes, lookalikes, spelling_among
 from aezoo.data.locating import locate
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures.folders import PictureSamples
@@ -33,7 +35,8 @@ def read_dataset(
     """
     notes: list[str] = []
     parts, request = locate(source, notes), ReadRequest(options)
-    train = _labelled(parts.train.read(request, notes), notes)
+    train = _labelled(parts.train.read(request, notes).with_options(options), notes)
+    train = _respelled(train, classes, merge=False)
     if need_labels and train.labels is None:
         raise AezooError(_no_labels(train))
     if need_labels and train.labels is not None:
@@ -49,6 +52,7 @@ def read_dataset(
         present = set(train.labels.tolist())
         if alike := lookalikes(present):
             notes.append(f"labels that differ only in letter case stay apart: {listed(alike, 6)}.")
+        test = test and _respelled(test, [*present, *classes])
         tested = set() if test is None or test.labels is None else set(test.labels.tolist())
         if unseen := sorted(tested - present):
             notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
@@ -66,6 +70,18 @@ def _labelled(samples: Samples, notes: list[str]) -> Samples:
         f"{listed(unlabelled.names, 5)}."
     )
     return samples.take(present)
+
+
+def _respelled(samples: Samples, classes: Sequence[str], *, merge: bool = True) -> Samples:
+    """With each label spelled as its class is. Without `merge`, no two labels become one."""
+    if samples.labels is None or not len(classes):
+        return samples
+    distinct, positions = np.unique(samples.labels, return_inverse=True)
+    spelled = np.array(list(map(spelling_among(classes), distinct.tolist())), str)
+    if not merge:
+        names, counts = np.unique(spelled, return_counts=True)
+        spelled = np.where(np.isin(spelled, names[counts > 1]), distinct, spelled)
+    return replace(samples, labels=spelled[positions])
 
 
 def _no_labels(samples: Samples) -> str:
@@ -106,7 +122,7 @@ def stream(
     rows = limits.chunk_rows(rows, math.prod(preparation.shape))
     for chunk in (parts.test or parts.train).chunks(request, notes, rows):
         _report(notes)
-        yield chunk
+        yield _respelled(chunk.with_options(TableOptions(id_column=options.id_column)), classes)
     _report(notes)
 
 

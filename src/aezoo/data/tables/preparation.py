@@ -193,7 +193,7 @@ class TablePreparation(Preparation):
                 f"{samples.origin} has no column{'s' * (len(missing) > 1)} {listed(missing)}, "
                 "which the model was fitted on."
             )
-        known = set(found.values())
+        known = {*found.values(), samples.id_column}
         if extra := [name for name in present if name not in known and not is_unnamed(name)]:
             self._warn_once(
                 f"{samples.origin}: {counted(len(extra), 'extra column')} left unused: "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from aezoo.data.tables import cells
 from aezoo.data.tables import rows as grids
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
+from aezoo.table_options import TableOptions
 
 _TEXT = pa.string()
 _TEXT_CHUNK_CELLS = 500_000
@@ -33,6 +34,7 @@ class TableSamples(Samples):
     table: pa.Table
     """Every column but the label's: numbers, or text without spaces round it."""
     label_column: str | None = None
+    id_column: str | None = None
     decimal: str | None = None
     """The decimal mark of the file's numbers, where they show it."""
     plain_points: bool = True
@@ -51,6 +53,18 @@ class TableSamples(Samples):
                 yield repr(encoded.dictionary.to_pylist()).encode()
                 column = encoded.indices
             yield from array_content(column.to_numpy(zero_copy_only=False))
+
+    def with_options(self, options: TableOptions) -> Self:
+        if options.id_column is None:
+            return self
+        names = [*self.table.column_names, *filter(None, [self.label_column])]
+        if not (name := match_columns([options.id_column], names).get(options.id_column)):
+            hint = printable(suggestion(options.id_column, names))
+            raise AezooError(f"{self.origin} has no column {quoted(options.id_column)}. {hint}")
+        if name == self.label_column:
+            return replace(self, ids=self.labels)
+        texts, positions = self.texts(name)
+        return replace(self, ids=np.array(texts, object)[positions], id_column=name)
 
     def place(self, position: int, column: str) -> str:
         return f"{self.origin}, data row {self.rows[position]}, column {quoted(column)}"
