@@ -150,6 +150,8 @@ class Recipe(Protocol):
             `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
         decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
+        loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
+            change to their contents causes a new fit, as it does for a setting of type `Path`.
     """
 
     @property

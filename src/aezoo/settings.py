@@ -2,9 +2,10 @@
 
 import json
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import Field, fields, is_dataclass
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
@@ -74,6 +75,15 @@ def is_recipe(value: object) -> bool:
 
 def settings_of(settings: Any) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in setting_fields(type(settings))}
+
+
+def map_paths(value: Any, change: Callable[[Path], Any]) -> Any:
+    """A setting's value, with `change` applied to every path in it."""
+    if isinstance(value, dict):
+        return {key: map_paths(each, change) for key, each in value.items()}
+    if type(value) in (tuple, list, set, frozenset):
+        return type(value)(map_paths(each, change) for each in value)
+    return change(value) if isinstance(value, Path) else value
 
 
 def setting_fields(kind: type) -> dict[str, Field[Any]]:

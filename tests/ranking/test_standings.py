@@ -113,6 +113,17 @@ def test_rows_that_nothing_beats_on_time_and_quality_are_marked(runs):
     assert column(runs, "pareto") == {"best": True, "quickest": True, "neither": False}
 
 
+@pytest.mark.parametrize("first", ["good", "poor"])
+def test_the_mark_does_not_depend_on_which_row_paid_for_compiling(runs, first):
+    for name, wrong, seconds in [("good", range(5), 0.04), ("poor", range(50), 0.08)]:
+        compiling = Measurement(value=3.6 if name == first else 0, higher_is_better=False)
+        extra = {"compile_seconds": compiling}
+        runs.classifier(name, wrong, seconds=seconds + compiling.value, extra=extra)
+    ranked = Leaderboard.of(runs.store)
+    assert [row["pareto"] for row in ranked.objects()] == [True, False]
+    assert "0.04 s*" in ranked.render()
+
+
 def test_skipping_a_hard_dataset_earns_no_overall_rank(runs):
     for dataset in ("easy", "hard"):
         runs.classifier("good", range(20), dataset=dataset)

@@ -1,5 +1,4 @@
 import errno
-import itertools
 import json
 import re
 import shutil
@@ -11,6 +10,7 @@ import pytest
 
 import aezoo
 from aezoo.pipeline import fitting
+from aezoo.pipeline.timing import Duration, Stopwatch
 from aezoo.records import Store
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -95,17 +95,22 @@ def test_fit_time_includes_the_original_time_of_cached_stages(run):
     first, second = sorted(STORE.records(), key=lambda record: record.combination)
     [shared] = set(first.stages) & set(second.stages)
     notes = [json.loads((STORE.stage(key) / "notes.json").read_text()) for key in second.stages]
-    own = [each["notes"]["seconds"][key] for each, key in zip(notes, second.stages, strict=True)]
-    assert second.metrics["fit_seconds"].value == pytest.approx(sum(own))
-    assert own[second.stages.index(shared)] > 0
+    own = [each["notes"]["durations"][key] for each, key in zip(notes, second.stages, strict=True)]
+    recorded = [second.metrics[name].value for name in ("fit_seconds", "compile_seconds")]
+    assert recorded == pytest.approx(np.sum(own, axis=0))
+    assert min(own[second.stages.index(shared)]) > 0
 
 
 def test_fit_time_includes_encoding_the_rows_for_the_next_stage(run, monkeypatch):
-    hourly = itertools.count(step=3600)
-    monkeypatch.setattr(fitting, "time", SimpleNamespace(perf_counter=hourly.__next__))
+    class Slow(Stopwatch):
+        def elapsed(self):
+            return Duration(7200, 3600)
+
+    monkeypatch.setattr(fitting, "Stopwatch", Slow)
     run("sae-classifier")
     [record] = STORE.records()
-    assert record.metrics["fit_seconds"].value // 3600 == 1
+    assert record.metrics["fit_seconds"].value // 3600 == 2
+    assert record.metrics["compile_seconds"].value // 3600 == 1
 
 
 def test_the_board_shows_the_configuration_last_asked_for_and_clean_removes_the_rest(run, cli):

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -12,9 +12,11 @@ import jax
 from flax import serialization
 
 from aezoo.files import discard
+from aezoo.pipeline.recipe_files import file_hashes
+from aezoo.pipeline.timing import Duration
 from aezoo.records import Store
 from aezoo.registry.sources import core_digest, digest, source_digest
-from aezoo.settings import is_recipe, settings_of
+from aezoo.settings import is_recipe, map_paths, settings_of
 from aezoo.training.snapshots import Snapshots
 from aezoo.training.weights import Weights
 
@@ -37,8 +39,8 @@ class Fit:
     """The outcome of fitting one stage."""
 
     weights: Weights
-    seconds: dict[str, float]
-    """The original wall-clock time of this stage and each stage within it, by key."""
+    durations: dict[str, Duration]
+    """The original time of this stage and each stage within it, by key."""
     curves: list[dict[str, Any]]
     """Named relative to this stage, since a key holds no names."""
 
@@ -87,23 +89,29 @@ class StageCache:
         assert self.store
         if self.force and key not in self.fitted:
             return None
-        snapshot = _STAGES.read(self.store.stage(key))
-        return snapshot and Fit(snapshot[0], **snapshot[1])
+        if not (snapshot := _STAGES.read(self.store.stage(key))):
+            return None
+        weights, notes = snapshot
+        durations = {stage: Duration(*taken) for stage, taken in notes["durations"].items()}
+        return Fit(weights, durations, notes["curves"])
 
     def keep(self, key: str, fit: Fit) -> None:
         """The caller holds the key's lock."""
         assert self.store
-        notes = {"seconds": fit.seconds, "curves": fit.curves}
+        durations = {stage: astuple(taken) for stage, taken in fit.durations.items()}
+        notes = {"durations": durations, "curves": fit.curves}
         _STAGES.write(self.store.stage(key), fit.weights, notes)
         discard(self.store.checkpoints(key))
         self.fitted.add(key)
 
 
 def recipe_digest(recipe: Any) -> str:
-    """A digest of a recipe's settings and code, and those of the recipes among its settings."""
+    """A digest of a recipe's settings, code and files, and those of the recipes within it."""
     settings = {k: recipe_digest(v) if is_recipe(v) else v for k, v in settings_of(recipe).items()}
+    # Where a file lies does not matter, but its suffix may decide how it is read.
+    settings = map_paths(settings, lambda path: path.suffix)
     code = [source_digest(type(recipe)), source_digest(recipe.model)]
-    return digest(type(recipe).__qualname__, settings, code)
+    return digest(type(recipe).__qualname__, settings, code, file_hashes(recipe))
 
 
 @cache

@@ -1,6 +1,5 @@
 """Fitting one recipe, and the context that its `fit` is lent."""
 
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -17,6 +16,8 @@ from jax import Array
 from aezoo.errors import AezooError, Diverged
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import Fit, StageCache, stage_key
+from aezoo.pipeline.recipe_files import require_files
+from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import bar
 from aezoo.protocols import Batch, Module, Recipe, Spec
 from aezoo.registry.sources import digest
@@ -58,6 +59,7 @@ class Fitter:
             validation = validation and validation._replace(y=None)
         elif data.y is None:
             raise AezooError(f"{name} needs labels, and was given none.")
+        require_files(name, recipe)
         blueprint = self.blueprints.setdefault((id(recipe), repr(spec)), Blueprint(recipe, spec))
 
         def fit(ctx: FitContext) -> Weights:
@@ -87,14 +89,13 @@ class Fitter:
         key = stage_key(inputs, rows, self.seed, self.in_bank)
 
         def timed(checkpoints: Path | None) -> Fit:
-            started = time.perf_counter()
             ctx = FitContext(spec, nnx.Rngs(self.seed), validation, self, name, checkpoints)
-            with full_precision():
+            with Stopwatch() as watch, full_precision():
                 weights = fit(ctx)
             if any(np.isnan(array).any() for array in weights.values()):
                 raise Diverged(f"{name} diverged: some of its fitted values are NaN.")
-            own = (time.perf_counter() - started + ctx.correction) / self.concurrency
-            return Fit(weights, ctx.seconds | {key: max(own, 0.0)}, ctx.curves)
+            own = (watch.elapsed() + ctx.correction).share(self.concurrency)
+            return Fit(weights, ctx.durations | {key: own}, ctx.curves)
 
         waiting = self.place and partial(self.place[0].leave, self.place[1])
         return self.cache.fetch_or_fit(key, timed, waiting)
@@ -110,10 +111,10 @@ class FitContext:
     fitter: Fitter
     name: str
     checkpoints: Path | None
-    seconds: dict[str, float] = field(default_factory=dict)
+    durations: dict[str, Duration] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
-    correction: float = 0.0
-    """Seconds to add to this fit's own clock: less inner fits, plus work done before resuming."""
+    correction: Duration = field(default_factory=Duration)
+    """Time to add to this fit's own clock: less inner fits, plus work done before resuming."""
     _trainings: int = 0
     _fits: int = 0
 
@@ -146,7 +147,7 @@ class FitContext:
         )
         if place := self.fitter.place:
             loop = replace(loop, run_epoch=partial(place[0].train_epoch, place[1]))
-        with self._uncounted():
+        with self._uncounted() as watch:
             history = loop.train(
                 model,
                 data,
@@ -156,7 +157,7 @@ class FitContext:
                 schedule=schedule,
                 patience=patience,
             )
-        self.correction += history.seconds
+        self.correction += Duration(history.seconds, watch.elapsed().compile_seconds)
         name = "" if self._trainings == 1 else f" ({self._trainings})"
         self.curves.append(
             {"name": name, "loss": history.loss, "validation_loss": history.validation_loss}
@@ -211,18 +212,18 @@ class FitContext:
         for index in classes:
             fit = results[index][1]
             self._include(f"#{index}", fit)
-            self.correction -= sum(time for key, time in fit.seconds.items() if key in fresh)
+            self.correction -= total(taken for key, taken in fit.durations.items() if key in fresh)
         return [made.restore(fit.weights) for made, fit in map(results.__getitem__, classes)]
 
     def _include(self, part: str, fit: Fit) -> None:
-        self.seconds |= fit.seconds
+        self.durations |= fit.durations
         self.curves += [curve | {"name": f"/{part}{curve['name']}"} for curve in fit.curves]
 
     @contextmanager
-    def _uncounted(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.correction -= time.perf_counter() - started
+    def _uncounted(self) -> Iterator[Stopwatch]:
+        with Stopwatch() as watch:
+            yield watch
+        self.correction -= watch.elapsed()
 
 
 def _side_by_side(

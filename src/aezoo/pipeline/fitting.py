@@ -1,7 +1,6 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
 import re
-import time
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -18,6 +17,7 @@ from aezoo.pipeline.classwise import can_cross_fit, cross_fitted, held_out, scor
 from aezoo.pipeline.context import Fitter
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.prepared import Prepared
+from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.protocols import Batch, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
@@ -37,12 +37,17 @@ class Fitted:
     classes: tuple[str, ...]
     seed: int
     train_size: int
-    seconds: dict[str, float] = field(default_factory=dict)
+    durations: dict[str, Duration] = field(default_factory=dict)
     """By the key of each stage that it rests on."""
     curves: tuple[Curve, ...] = ()
     calibration: Calibration | None = None
-    encoding_seconds: float = 0.0
+    encoding: Duration = field(default_factory=Duration)
     """Spent turning the rows into the codes that later stages were fitted on."""
+
+    @property
+    def duration(self) -> Duration:
+        """The time of the whole fit, with each cached stage at what it first took."""
+        return total(self.durations.values()) + self.encoding
 
 
 def check_seed(seed: int) -> int:
@@ -103,13 +108,13 @@ def fit_combination(
         codes = _finite(name, chain.through([(name, "encode")], batch.x))
         return Batch(codes, batch.y, codes)
 
-    spec, codes, held_codes, encoding = samples, data, validation, 0.0
+    spec, codes, held_codes, encoding = samples, data, validation, Duration()
     for name in combination.encoders:
         add(name, spec, codes, held_codes)
         if len(chain.stages) < len(combination.recipes):
-            started = time.perf_counter()
-            codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
-            encoding += time.perf_counter() - started
+            with Stopwatch() as watch:
+                codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
+            encoding += watch.elapsed()
             spec = samples.of_codes(codes.x.shape[1:])
     if combination.decoder:
         held_codes = validation and held_codes and held_codes._replace(target=validation.x)
@@ -135,9 +140,9 @@ def fit_combination(
         for name, fit in fits
         for curve in fit.curves
     )
-    seconds = {key: taken for _, fit in fits for key, taken in fit.seconds.items()}
+    durations = {key: taken for _, fit in fits for key, taken in fit.durations.items()}
     origin = (train.preparation, train.classes, seed, len(train.data.x))
-    return Fitted(combination.name, chain, *origin, seconds, tuple(curves), calibration, encoding)
+    return Fitted(combination.name, chain, *origin, durations, tuple(curves), calibration, encoding)
 
 
 def _hold_out(data: Batch, share: float, seed: int) -> tuple[Batch, Batch | None]:

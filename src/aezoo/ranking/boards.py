@@ -108,7 +108,7 @@ def _board(arena: Arena, task: Task, metric: str, entries: Sequence[Entry]) -> B
     wins = np.where(sound[:, None] == sound, beats(estimates, higher), sound[:, None])
 
     quality = np.array([one.mean if higher else -one.mean for one in estimates])
-    seconds = np.array([entry.mean("fit_seconds") for entry in entries], dtype=float)
+    seconds = np.array([entry.net_fit_seconds for entry in entries], dtype=float)
     no_worse = (quality[:, None] >= quality) & (seconds[:, None] <= seconds) & sound[:, None]
     pareto = sound & ~np.isnan(seconds) & ~(no_worse & ~no_worse.T).any(axis=0)
 

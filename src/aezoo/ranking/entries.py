@@ -74,6 +74,13 @@ class Entry:
     def mean(self, metric: str) -> float | None:
         return self.estimates[metric].mean if metric in self.estimates else None
 
+    @property
+    def net_fit_seconds(self) -> float | None:
+        """The mean fit time less compiling, which falls on whichever run happens to come first."""
+        if (seconds := self.mean("fit_seconds")) is None:
+            return None
+        return seconds - (self.mean("compile_seconds") or 0.0)
+
 
 @dataclass(frozen=True)
 class Absence:

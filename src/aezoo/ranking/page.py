@@ -136,7 +136,7 @@ def _board_sheet(board: Board) -> Sheet:
                 Cell(name, name),
                 main,
                 Cell("", estimate.mean, whisker=whisker),
-                Cell(fit, entry.mean("fit_seconds")),
+                Cell(fit, entry.net_fit_seconds),
                 Cell(parameters, entry.mean("parameters")),
                 Cell(runs, len(entry.records)),
                 Cell(labels, labels),

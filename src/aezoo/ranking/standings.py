@@ -97,7 +97,7 @@ class Leaderboard:
             return ["No run has finished, so there is nothing to rank."]
         lines = [
             "Rank: 1 + the rows that are significantly better. Close rows share a rank.",
-            "Fit *: no other row is both quicker to fit and better.",
+            "Fit: the time less compiling. *: no other row is both quicker and better.",
         ]
         if any(len(entry.records) == 1 for entry in self.entries):
             lines.append("One run cannot show how a score varies with the seed: add --repeats 3.")
@@ -177,7 +177,7 @@ def board_table(board: Board) -> Table:
                 f"{estimate.mean:{format}}",
                 tables.span(estimate.interval, format),
                 f"{runs}/{runs + entry.failures}" if entry.failures else str(runs),
-                tables.duration(entry.mean("fit_seconds")) + ("*" if standing.pareto else " "),
+                tables.duration(entry.net_fit_seconds) + ("*" if standing.pareto else " "),
                 tables.count(entry.mean("parameters")),
                 "yes" if entry.record.uses_labels else "no",
             ]

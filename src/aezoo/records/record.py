@@ -41,7 +41,7 @@ class Measurement(_Stored):
     value: float
     higher_is_better: bool
     task: Task | None = None
-    """None for a cost: fit_seconds, predict_seconds, parameters."""
+    """None for a cost: fit_seconds, compile_seconds, predict_seconds, parameters."""
 
 
 class Curve(_Stored):

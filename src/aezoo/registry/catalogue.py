@@ -6,6 +6,7 @@ import re
 import types
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING
+from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from aezoo import protocols
@@ -29,6 +30,7 @@ _PLAIN_TYPES: dict[Any, str] = {
     int: "integer",
     float: "number",
     str: "text",
+    Path: "path",
     protocols.Recipe: "a model's name",
 }
 _BOUNDS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
@@ -94,6 +96,8 @@ def _plain(value: Any) -> Any:
         return value if value - value == 0 else str(value)
     if value is None or isinstance(value, int | str):
         return value
+    if isinstance(value, Path):
+        return str(value)
     return getattr(value, "__name__", None) or repr(value)
 
 

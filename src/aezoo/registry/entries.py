@@ -92,6 +92,10 @@ class Written:
     origin: str
     folder: Path = field(default_factory=Path)
 
+    def path(self, named: str | Path) -> Path:
+        """Where a path that this table names is."""
+        return self.folder / Path(named).expanduser()
+
 
 @dataclass
 class RegistryFile:

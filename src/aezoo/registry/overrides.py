@@ -5,6 +5,7 @@ import json
 import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from aezoo.errors import AezooError
@@ -33,7 +34,9 @@ def spell(settings: Mapping[str, Any]) -> str:
     """The name of a variant: its settings, as `--set` would take them."""
 
     def text(value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        if isinstance(value, str | Path):
+            return str(value)
+        return json.dumps(value, separators=(",", ":"), default=str)
 
     return " ".join(f"{path}={text(value)}" for path, value in sorted(settings.items()))
 

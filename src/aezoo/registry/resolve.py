@@ -21,13 +21,14 @@ from aezoo.registry.entries import (
 )
 from aezoo.registry.overrides import Overrides, flatten, grid, spell
 from aezoo.registry.plugins import Plugins
-from aezoo.settings import checked, needs_validation, roles, setting_fields, takes_recipe
+from aezoo.settings import checked, map_paths, needs_validation, roles, setting_fields, takes_recipe
 
 BUILT_IN_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
     *("reconstruction_mse", "reconstruction_bce", "psnr"),
     *("knn_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
-    *("one_class_auroc", "open_set_auroc", "fit_seconds", "predict_seconds", "parameters"),
+    *("one_class_auroc", "open_set_auroc"),
+    *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
 )
 
 
@@ -116,7 +117,9 @@ class Registry:
             for key, value in fields.items():
                 if key not in setting_fields(kind):
                     self._point_to_inner_model(key, written.fields | changes, kind, settings)
-                settings[key] = checked(kind, key, value)
+                # A path from --set is relative to the working folder, and any other to its file.
+                locate = Path.expanduser if key in changes else written.path
+                settings[key] = map_paths(checked(kind, key, value), locate)
             recipe: Recipe = kind(**settings)
             if not isinstance(recipe.model, type):
                 raise AezooError(f"`model` must be a class, not {recipe.model!r:.60}.")
@@ -208,8 +211,7 @@ class Registry:
             entry = parse(DatasetEntry, written.fields)
         if entry.source.startswith(("builtin:", "tfds:")):
             return entry
-        source = written.folder / Path(entry.source).expanduser()
-        return entry.model_copy(update={"source": str(source)})
+        return entry.model_copy(update={"source": str(written.path(entry.source))})
 
     def suite(self, name: str) -> Suite:
         written = self.entries["suites"][name]

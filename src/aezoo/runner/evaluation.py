@@ -60,8 +60,8 @@ def evaluate(fitted: Fitted, trial: Trial, noise: float, extra: dict[str, Metric
     for name, metric in extra.items():
         if metric.task in found.tasks:
             _plugin_metric(found, name, metric, outputs)
-    fitting = sum(fitted.seconds.values()) + fitted.encoding_seconds
-    found.add("fit_seconds", None, fitting, higher=False)
+    found.add("fit_seconds", None, fitted.duration.seconds, higher=False)
+    found.add("compile_seconds", None, fitted.duration.compile_seconds, higher=False)
     found.add("predict_seconds", None, seconds, higher=False)
     found.add("parameters", None, chain.parameters(), higher=False)
     found.samples |= examples(chain, x, outputs)

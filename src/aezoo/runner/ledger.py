@@ -98,6 +98,7 @@ def _announce(job: Job, record: Record, fresh: bool) -> None:
     if record.status != "finished":
         log.warning("%s %s: %s", subject, record.status, record.reason)
     elif fresh:
-        log.info("%s: fit time %.1f s", subject, record.metrics["fit_seconds"].value)
+        seconds = (record.metrics[name].value for name in ("fit_seconds", "compile_seconds"))
+        log.info("%s: fit time %.1f s, of which compiling %.1f s", subject, *seconds)
     else:
         log.info("%s: already stored", subject)

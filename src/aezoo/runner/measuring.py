@@ -56,7 +56,7 @@ def measure(
         return given_up(blanks, error)
     facts = {
         "curves": list(fitted.curves),
-        "stages": list(fitted.seconds),
+        "stages": list(fitted.durations),
         "sample_kind": fitted.preparation.kind,
         "feature_names": list(fitted.preparation.feature_names),
         "classes": list(fitted.classes),

@@ -8,6 +8,7 @@ from typing import Any
 
 from aezoo.errors import AezooError
 from aezoo.pipeline.fitting import check_seed
+from aezoo.pipeline.recipe_files import require_files
 from aezoo.registry import Combination, Registry, Suite
 from aezoo.registry.overrides import grid
 from aezoo.table_options import NO_OPTIONS, TableOptions
@@ -105,6 +106,9 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
             suite.combinations, point | dict(request.settings), all_used=False
         )
     ]
+    for combination, _ in variants:
+        for name, recipe in combination.recipes.items():
+            require_files(name, recipe)
     noise = tuple(float(level) for level in request.test_noise or suite.test_noise)
     limits: Sequence[int | None] = request.train_size or suite.train_size or [None]
     seeds = range(request.seed, request.seed + (request.repeats or suite.repeats))

@@ -17,14 +17,14 @@ _RATE_TICKS = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.9
 
 
 def against_time(board: Board) -> Panel | None:
-    timed = [one for one in board.standings if one.entry.mean("fit_seconds")][:MOST_NAMES]
+    timed = [one for one in board.standings if one.entry.net_fit_seconds][:MOST_NAMES]
     if not timed or board.metric == "fit_seconds":
         return None
-    seconds = np.array([one.entry.estimates["fit_seconds"].mean for one in timed])
+    seconds = np.array([one.entry.net_fit_seconds for one in timed])
     estimates = [one.entry.estimates[board.metric] for one in timed]
 
     def draw(axes: Axes) -> None:
-        axes.set(xscale="log", xlabel="fit time, seconds")
+        axes.set(xscale="log", xlabel="fit time less compiling, seconds")
         axes.set_xlim(seconds.min() / 1.6, seconds.max() * 1.6)
         _score_axis(axes, board.metric, estimates)
         marks = [

@@ -13,6 +13,7 @@ from distributed import Client, KilledWorker, Queue
 
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
+from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.records import Record
 from aezoo.registry import Combination
 from aezoo.runner.cluster import connection
@@ -95,7 +96,9 @@ class _Dispatcher:
             self.scattered = {key: kept for key, kept in self.scattered.items() if key in in_use}
             [data] = self.client.scatter([task.trial], broadcast=True, hash=False)
             self.scattered[id(task.trial)] = task.trial, data
-        packed = connection.pack((task.job, task.blanks, self.ledger.plugins.offered("metrics")))
+        files = {name: file_hashes(recipe) for name, recipe in task.job.combination.recipes.items()}
+        metrics = self.ledger.plugins.offered("metrics")
+        packed = connection.pack((task.job, task.blanks, metrics, files))
         arguments = (number, packed, data, inbox, self.required)
         task.future = self.client.submit(do_job, *arguments, pure=False, priority=-number)
 

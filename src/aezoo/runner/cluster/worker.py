@@ -11,8 +11,9 @@ from distributed import Queue, get_client
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
 from aezoo.pipeline.cache import Fit
+from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.runner.cluster.connection import differences
-from aezoo.runner.measuring import Result, measure
+from aezoo.runner.measuring import Result, given_up, measure
 from aezoo.runner.trials import Trial
 
 CLAIM, DONE, FIT, BUSY = "claim", "done", "fit", "busy"
@@ -58,7 +59,11 @@ def do_job(
     """The job's results; or the key of a stage that it must wait for, without holding a worker."""
     if faults := differences(required):  # a worker may have joined since all were checked
         raise AezooError(f"a worker that joined late {'; '.join(faults)}.")
-    job, blanks, metrics = pickle.loads(packed)
+    job, blanks, metrics, files = pickle.loads(packed)
+    for name, recipe in job.combination.recipes.items():
+        if file_hashes(recipe) != files[name]:
+            fault = f'a worker lacks, or has another version of, a file that model "{name}" loads.'
+            return given_up(blanks, AezooError(f"{fault} Copy it to the same path there."))
     cache = _RemoteCache(number, inbox)
     try:
         # The user's process has the recipes; only their fitted arrays go back.

@@ -1,0 +1,71 @@
+"""The files that a recipe loads, whose contents are part of its stage's key."""
+
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from aezoo.errors import AezooError
+from aezoo.files import sha256
+from aezoo.protocols import Recipe
+from aezoo.settings import nested, settings_of
+
+
+def recipe_files(recipe: Recipe) -> Iterator[tuple[str, Path]]:
+    """Each file or folder that `recipe` or a recipe within it loads, after what names it."""
+    for part in nested(recipe):
+        for setting, value in settings_of(part).items():
+            for item in _items(value):
+                # Unlike `Path.is_file`, this takes any text, however long.
+                names_a_file = isinstance(item, str) and os.path.isfile(item)  # noqa: PTH113
+                if names_a_file or isinstance(item, Path):
+                    yield f"{type(part).__name__}.{setting}", Path(item)
+        for item in _items(getattr(part, "loaded_files", None)):
+            if item is not None:
+                yield f"{type(part).__name__}.loaded_files", Path(item)
+
+
+def require_files(model: str, recipe: Recipe) -> None:
+    """Refuse to fit the model of this name if a file that it loads is not there."""
+    for setting, path in recipe_files(recipe):
+        if not path.exists():
+            raise AezooError(
+                f'model "{model}" loads {path}, which does not exist. '
+                f"Put the file there, or change {setting}."
+            )
+
+
+def file_hashes(recipe: Recipe) -> list[tuple[str, dict[str, str]]]:
+    """For each of `recipe_files`, the SHA-256 of the file, or of every file below the folder."""
+    return [(setting, _hashes(path)) for setting, path in recipe_files(recipe)]
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple | Iterator):
+        for each in value:
+            yield from _items(each)
+    else:
+        yield value
+
+
+def _hashes(path: Path) -> dict[str, str]:
+    hashes = {}
+    try:
+        for file in filter(Path.is_file, (path, *path.rglob("*"))):
+            status = file.stat()
+            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            hashes[file.relative_to(path).as_posix()] = _sha256_as_of(file.absolute(), stamp)
+    except OSError as error:
+        raise AezooError(f"cannot read {error.filename or path}: {error.strerror}.") from None
+    return hashes
+
+
+@lru_cache(maxsize=2**16)
+def _sha256_as_of(file: Path, stamp: tuple[int, ...]) -> str:
+    """Every job and nested fit asks, so a file is read again only once its `stamp` changes."""
+    return sha256(file)
