@@ -1,0 +1,162 @@
+"""All cutting of rows: seeded, stratified by class, and keeping groups whole.
+
+A *group* is the rows of one subject, or the copies of one row. A model that has seen part of a
+group knows the rest too well, so no group is ever cut between training and held-out rows.
+`groups` is always (n,) integers, or None where every row stands alone.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_BLOCK_VALUES = 2**20
+_LEAST_GROUPS = 10
+_CHANCE_MATCHES = 0.1
+"""Equal rows are no copies if this many other rows are expected to match them by chance."""
+
+
+def row_identities(*arrays: Any) -> list[np.ndarray]:
+    """For each array, (n,) integers that are equal where the rows are, across all the arrays."""
+    hashes = [np.fromiter(_row_hashes(x), np.int64, len(x)) for x in arrays]
+    return np.split(_renumbered(np.concatenate(hashes)), np.cumsum([len(x) for x in arrays])[:-1])
+
+
+def _row_hashes(x: Any) -> Iterator[int]:
+    step = max(1, _BLOCK_VALUES // max(1, math.prod(x.shape[1:])))
+    for start in range(0, len(x), step):
+        block = np.asarray(x[start : start + step]) + 0  # which makes -0.0 into 0.0
+        rows = np.ascontiguousarray(block).reshape(len(block), -1)
+        yield from map(hash, rows.view(f"V{rows[0].nbytes}").ravel().tolist())
+
+
+def _renumbered(values: np.ndarray) -> np.ndarray:
+    """Equal values get equal numbers, counting from 0 in order of first appearance."""
+    _, first, which = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[which]
+
+
+def row_groups(x: Any, subjects: np.ndarray | None = None) -> np.ndarray | None:
+    """The groups that the copies among the rows of `x` and their `subjects` make together."""
+    copies = _copies(x)
+    if copies is None or subjects is None:
+        return subjects if copies is None else copies
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    subjects, n = _renumbered(subjects), len(x)
+    links = coo_array((np.ones(n), (subjects, n + copies)), shape=(2 * n, 2 * n))
+    joined = _renumbered(connected_components(links, directed=False)[1][subjects])
+    # A few shared rows can chain every subject to the next, which would leave nothing to cut.
+    return joined if joined.max() + 1 >= min(_LEAST_GROUPS, subjects.max() + 1) else subjects
+
+
+def _copies(x: Any) -> np.ndarray | None:
+    """Groups of equal rows, other than rows that are equal by chance.
+
+    In a table of a few categories, unrelated rows match, and so will new ones. Holding out all
+    rows of such a pattern would test the model on a case that never comes up.
+    """
+    (identities,) = row_identities(x)
+    _, first, sizes = np.unique(identities, return_index=True, return_counts=True)
+    repeated = np.flatnonzero(sizes > 1)
+    if not len(repeated) or len(sizes) < _LEAST_GROUPS:
+        return None
+    if len(x.shape) == 2:
+        by_chance = repeated[_match_by_chance(x, first[repeated], sizes[repeated])]
+        if len(by_chance) == len(repeated):
+            return None
+        alone = np.isin(identities, by_chance)
+        identities[alone] = len(x) + np.flatnonzero(alone)
+    return _renumbered(identities)
+
+
+def _match_by_chance(x: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Whether independent columns, as the other rows fill them, would produce each of `rows`."""
+    expected = np.full(len(rows), float(len(x)))
+    for column in x.T:
+        _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+        expected *= (counts[which[rows]] - sizes) / (len(x) - sizes)
+        if expected.max() < _CHANCE_MATCHES:
+            break
+    return expected >= _CHANCE_MATCHES
+
+
+def stratified_split(
+    labels: np.ndarray | None,
+    n: int,
+    held_out: int | float,
+    seed: int,
+    groups: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted (kept, held) positions. `held_out` is a number of rows, or a fraction if a float.
+
+    Every class keeps at least one group, so tiny classes can make the held part smaller than asked.
+    """
+    wanted = round(held_out * n) if isinstance(held_out, float) else held_out
+    kept = stratified_subset(labels, n, n - max(wanted, int(held_out > 0)), seed, groups)
+    return kept, np.setdiff1d(np.arange(n), kept, assume_unique=True)
+
+
+def stratified_subset(
+    labels: np.ndarray | None, n: int, size: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Sorted positions of `size` rows, or as many as whole groups allow; every class is in them.
+
+    With the same seed, a smaller subset lies within a larger one.
+    """
+    classes, group_of = _codes(labels, n), _codes(groups, n, alone=True)
+    order, strata, sizes, before = _shuffled_groups(classes, group_of, seed)
+    # Sainte-Laguë apportionment, after a first seat for every class.
+    turn = (before + sizes / 2) / np.bincount(strata, sizes)[strata]
+    place = np.argsort(order)[group_of]
+    first_seats = np.full(classes.max(initial=-1) + 1, len(order))
+    np.minimum.at(first_seats, classes, place)
+    turn[first_seats] = 0
+    queue = np.argsort(turn, kind="stable")
+    seated = (np.cumsum(sizes[queue]) <= size) | (turn[queue] == 0)
+    return np.flatnonzero(np.isin(place, queue[seated]))
+
+
+def stratified_folds(
+    labels: np.ndarray | None, n: int, count: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """(n,) each row's fold, from 0 to `count` - 1.
+
+    No fold takes a whole class: rows that would leave their class with none are in fold -1.
+    """
+    classes, group_of = _codes(labels, n), _codes(groups, n, alone=True)
+    order, strata, sizes, before = _shuffled_groups(classes, group_of, seed)
+    totals = np.bincount(strata, sizes).astype(int)
+    folds = (count * (before + sizes / 2) / totals[strata]).astype(int)
+    # Each class starts at another fold, so that small classes don't all fall in the same few.
+    folds = (folds + (np.cumsum(totals) - totals)[strata]) % count
+    fold_of = folds[np.argsort(order)][group_of]
+    spanned = np.bincount(np.unique(classes * count + fold_of) // count)
+    return np.where(np.isin(group_of, group_of[spanned[classes] < 2]), -1, fold_of)
+
+
+def _codes(values: np.ndarray | None, n: int, *, alone: bool = False) -> np.ndarray:
+    if values is None:
+        return np.arange(n) if alone else np.zeros(n, int)
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _shuffled_groups(
+    classes: np.ndarray, group_of: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The groups in a random order; each one's class and size; its class's rows that precede it.
+
+    A group of several classes counts as the rarest of them.
+    """
+    sizes = np.bincount(group_of)
+    by_rarity = np.argsort(np.bincount(classes), kind="stable")
+    rarest = np.full(len(sizes), len(by_rarity))
+    np.minimum.at(rarest, group_of, np.argsort(by_rarity)[classes])
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    strata, sizes = by_rarity[rarest][order], sizes[order]
+    by_class, totals = np.argsort(strata, kind="stable"), np.bincount(strata, sizes)
+    before = np.empty(len(sizes))
+    before[by_class] = np.cumsum(sizes[by_class]) - sizes[by_class]
+    return order, strata, sizes, before - (np.cumsum(totals) - totals)[strata]
