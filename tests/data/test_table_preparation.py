@@ -48,6 +48,9 @@ LEAKS = {
     "dots": [f"0{day}.02.24" for day in RNG.integers(1, 5, N)],
     "spelled": [f"Feb {day}, 2024" for day in RNG.integers(1, 5, N)],
     "visit date": RNG.integers(45_000, 45_005, N),
+    "date": 20240101 + RNG.integers(0, 28, N),
+    "timestamp": 1.7e9 + RNG.uniform(0, 1e6, N),
+    "id_patient": np.arange(N) // 3,
     "stamps": pd.to_datetime(RNG.integers(0, 4, N), unit="D"),
 }
 MEASUREMENTS = {
@@ -61,6 +64,12 @@ MEASUREMENTS = {
     "atomic number": RNG.integers(1, 90, N),
     "acid": RNG.integers(0, 50, N),
     "ID": RNG.normal(size=N),
+    "ID (mm)": RNG.choice(10**4, N, replace=False),
+    "ID_mm": RNG.integers(20, 45, N),
+    "spend_to_date": RNG.integers(45_000, 46_000, N),
+    "balance_at_due_date": RNG.integers(20_000, 90_000, N),
+    "sorted grams": np.sort(RNG.choice(np.arange(150, 450), N, replace=False)),
+    "sorted price": [f"${price}" for price in range(N)],
     "doors": RNG.choice(["2", "3", "4", "5more"], N),
 }
 
@@ -164,7 +173,9 @@ FORMAT_1 = {
 
 def test_the_stored_form_is_stable(write, prepare):
     train, preparation, _ = prepare(write("id,a,b,label\n1,1,x,p\n2,3,y,q\n"))
-    assert json.loads(json.dumps(preparation.to_json())) == FORMAT_1
+    number, category = FORMAT_1["columns"]
+    columns = [number | {"symbol": "", "notation": "number"}, category]
+    assert json.loads(json.dumps(preparation.to_json())) == FORMAT_1 | {"columns": columns}
     loaded = preparation_from_json(FORMAT_1)
     x = loaded.transform(train)
     np.testing.assert_array_equal(x, [[-1, 1, 0], [1, 0, 1]])
@@ -215,3 +226,59 @@ def test_a_stray_word_among_measurements_is_named(prepare):
     texts = [*(f"{size}.5 mm" for size in range(20)), "broken"]
     with pytest.raises(AezooError, match='row 21, column "size": "broken" is not a number'):
         prepare(pd.DataFrame({"size": texts}))
+
+
+def frame(*cells):
+    return pd.DataFrame({"a": cells})
+
+
+@pytest.mark.parametrize(
+    ("fitted", "new", "sign"),
+    [("{}%", "{}", '"%"'), ("{}", "{} %", '"%"'), ("${}", "€{}", '"\\$"'), ("{}%", "${}", '"%"')],
+)
+def test_a_sign_that_could_change_the_values_is_refused_in_new_data(fitted, new, sign, prepare):
+    _, preparation, _ = prepare(frame(fitted.format(31.5), fitted.format(20)))
+    with pytest.raises(AezooError, match=f'row 2, column "a".*sign {sign}'):
+        applied(preparation, frame("0", new.format(31.5)))
+
+
+@pytest.mark.parametrize(("fitted", "new"), [("${}", "{}"), ("{}", "{} €"), ("{}%", "{} %")])
+def test_a_sign_that_cannot_change_the_values_may_differ(fitted, new, prepare):
+    _, preparation, _ = prepare(frame(fitted.format(10), fitted.format(30)))
+    np.testing.assert_allclose(applied(preparation, frame(new.format(40)))[0], [[2]])
+
+
+def test_a_bare_zero_may_stand_among_percentages(prepare):
+    assert prepare(frame("0", "50%"))[1].columns[0].mean == 0.25
+
+
+def test_a_format_1_model_which_stored_no_sign_reads_percentages_as_fractions():
+    new = pd.DataFrame({"a": ["300%", "3"], "b": ["x", "x"]})
+    assert applied(preparation_from_json(FORMAT_1), new)[0][:, 0].tolist() == [1, 1]
+
+
+def test_a_category_is_found_under_another_spelling_of_its_value(prepare):
+    known = ["007", "1", "2.5", "2.50", "aa", "Aa", "True"]
+    _, preparation, _ = prepare(frame(*known), category_column="a")
+    x, new = applied(preparation, frame("1.0", "TRUE", "2.50", "Aa", "aa", "7", "2.500"))
+    assert preparation.restore(x[:5])["a"].tolist() == ["1", "True", "2.50", "Aa", "aa"]
+    assert new.tolist() == [False] * 5 + [True] * 2
+
+
+def test_gaps_mark_all_the_features_of_an_empty_cell_or_a_new_category(write, prepare):
+    train, preparation, _ = prepare(write("a,b\n1,x\n3,y\n"))
+    assert preparation.gaps(train) is None
+    [new] = stream(write("B,extra,A\nX,1,1.50\nNA,1,-\nz,1,$3\n"), preparation)
+    x, gaps = preparation.transform_with_gaps(new)
+    assert gaps.dtype == np.int8
+    assert gaps.tolist() == preparation.gaps(new).tolist() == [[0, 0, 0], [1, 1, 1], [0, 2, 2]]
+    assert x.tolist() == [[-0.5, 1, 0], [0, 0.5, 0.5], [1, 0, 0]]
+    assert preparation.cells(new) == {"a": ["1.50", "", "$3"], "b": ["X", "", "z"]}
+    assert preparation.source_names(new) == {"a": "A", "b": "B"}
+
+
+def test_an_array_has_gaps_and_cells_too(prepare):
+    train, preparation, _ = prepare(np.array([[0.1, 2], [np.nan, 3]], np.float32))
+    assert preparation.gaps(train).dtype == np.int8
+    assert preparation.gaps(train).tolist() == [[0, 0], [1, 0]]
+    assert preparation.cells(train) == {"x0": ["0.1", ""], "x1": ["2.0", "3.0"]}

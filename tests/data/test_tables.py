@@ -1,15 +1,14 @@
 """Tables as people save them give the clean result, or a message that names the cause."""
 
-import datetime
+import gzip
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aezoo.data import learn_preparation, read_dataset, stream
+from aezoo.data import limits, read_dataset, stream
 from aezoo.data.tables.cells import readings
 from aezoo.errors import AezooError
 from aezoo.table_options import TableOptions
@@ -52,7 +51,14 @@ FORMS = {
     "currency and minus": CLEAN.replace("3750", "$3750").replace("-4", "\u22124"),
     "trailing minus": CLEAN.replace("-4", "4-"),
     "brackets": CLEAN.replace("-4", "(4)"),
-    "letter case": CLEAN.replace("label", "LABEL").replace("-4,north", "-4,North"),
+    "letter case": CLEAN.replace("label", "LABEL"),
+    "R's row names": '"size","site","mass","label"\n"1",1.5,"north",3750,"ash"\n'
+    '"2",2.25,"south",950,"oak"\n"5",-4,"north",12000,"ash"\n',
+    "R's write.table": '"size" "site" "mass" "label"\n"a 1" 1.5 "north" 3750 "ash"\n'
+    '"b" 2.25 "south" 950 "oak"\n"c" -4 "north" 12000 "ash"\n',
+    "R's write.csv2": '"";"size";"site";"mass";"label"\n"1";1,5;"north";3750;"ash"\n'
+    '"2";2,25;"south";950;"oak"\n"3";-4;"north";12000;"ash"\n',
+    "title one cell short": "Trees, ash, oak\n" + CLEAN,
     "pandas index": ",size,site,mass,label\n0,1.5,north,3750,ash\n1,2.25,south,950,oak\n"
     "2,-4,north,12000,ash\n",
 }
@@ -82,19 +88,6 @@ def test_parquet_xlsx_and_dataframes_read_as_the_csv_does(write, prepare, tmp_pa
         assert_clean(*prepare(source))
 
 
-def test_a_workbook_is_read_past_its_cover_sheet_and_keeps_stored_numbers(tmp_path, prepare):
-    book = openpyxl.Workbook()
-    book.active.append(["About this survey"])
-    sheet = book.create_sheet("Data")
-    day = datetime.date(2024, 1, 2)
-    for row in [["Trees"], ["a", "b", "day"], [1.234, "1,5", day], [2.345, "2,5", day]]:
-        sheet.append(row)
-    book.save(tmp_path / "t.xlsx")
-    _, preparation, x = prepare(tmp_path / "t.xlsx")
-    np.testing.assert_allclose(preparation.restore(x), [[1.234, 1.5], [2.345, 2.5]])
-    assert '"Data"' in read_dataset(tmp_path / "t.xlsx").notes[0]
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -106,9 +99,10 @@ def test_a_workbook_is_read_past_its_cover_sheet_and_keeps_stored_numbers(tmp_pa
         ("a,b,label\n1,2,x\n1,2,3,x\n4,5,y\n", "line 3: 4 cells"),
         ("a,b,label\n1,2,x\n\n1,x\n4,5,y\n", "line 4: 2 cells"),
         ('a,label\n1,x\n2,"y\n3,z\n', "line 3.*quotation mark"),
+        ("a,b\n1.5,2,x\n2.5,3,y\n", "has 2|no header"),
         ("5.1,3.5,oak\n4.9,3.0,oak\n", "no header"),
         ("5.1,3.5,0\n4.9,3.0,1\n", "no header"),
-        ("a,label\n1,é\n".encode("cp1252"), "not UTF-8"),
+        ("a,label\n1,é\n".encode("cp1252"), "not UTF-8.*--encoding"),
         ("a,label\n1,x\n".encode("utf-16"), "not UTF-8"),
         ('a,label\n"1,234",x\n7,y\n', 'row 1, column "a": "1,234" could be 1.234 or 1234'),
         ("a;label\n7;x\n1.234;y\n", 'row 2, column "a": "1.234" could be'),
@@ -169,10 +163,85 @@ def test_other_runs_of_digits_are_not_numbers(text):
     assert readings(text) == {}
 
 
-def test_a_workbooks_numeric_label_comes_back_as_it_shows(tmp_path):
-    pd.DataFrame({"a": [1.234, 2.345], "label": [1.234, 2.5]}).to_excel(
-        tmp_path / "t.xlsx", index=False
-    )
-    train = read_dataset(tmp_path / "t.xlsx").train
-    assert train.labels.tolist() == ["1.234", "2.5"]
-    assert learn_preparation(train).columns[0].mean == pytest.approx((1.234 + 2.345) / 2)
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_rs_unquoted_tables_are_read(separator, write, prepare):
+    header, *rows = CLEAN.replace(",", separator).splitlines()
+    named = [f"{name}{separator}{row}" for name, row in zip("abc", rows, strict=True)]
+    assert_clean(*prepare(write("\n".join([header, *named]), "table.txt")))
+
+
+def test_rs_row_names_are_found_in_a_table_without_numbers(write):
+    train = read_dataset(write("site,label\nfirst,north,ash\nsecond,south,oak\n")).train
+    assert train.labels.tolist() == ["ash", "oak"]
+
+
+@pytest.mark.parametrize(("name", "separator"), [("t.csv.gz", ","), ("T.TSV.GZ", "\t")])
+def test_a_gzipped_table_reads_as_the_plain_one(name, separator, write, prepare):
+    assert_clean(*prepare(write(gzip.compress(CLEAN.replace(",", separator).encode()), name)))
+
+
+def test_a_gzipped_table_is_limited_by_its_unpacked_size(write, monkeypatch):
+    monkeypatch.setattr(limits, "TABLE_BYTES", 1000)
+    with pytest.raises(AezooError, match="of text, the limit"):
+        read_dataset(write(gzip.compress(CLEAN.encode() + b"\n" * 2000), "t.csv.gz"))
+
+
+def test_a_gzipped_table_that_is_cut_short_is_refused(write):
+    with pytest.raises(AezooError, match=r"cannot read .*t\.csv\.gz"):
+        read_dataset(write(gzip.compress(CLEAN.encode())[:-6], "t.csv.gz"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "start"),
+    [("cp1252", ""), ("utf-16", ""), ("utf-16-be", "\ufeff"), ("utf8", "\ufeff")],
+)
+def test_text_is_decoded_as_the_option_says(encoding, start, write):
+    path = write(f"{start}label,a\nchêne,1\n".encode(encoding))
+    assert read_dataset(path, TableOptions(encoding=encoding)).train.labels.tolist() == ["chêne"]
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex"])
+def test_an_unknown_encoding_is_refused(encoding, write):
+    with pytest.raises(AezooError, match=f'no text encoding named "{encoding}"'):
+        read_dataset(write(CLEAN), TableOptions(encoding=encoding))
+
+
+OPERATIONS = "kind,age,days\n" + "".join(f"Partial,{50 + i}.5,{i}\n" for i in range(6))
+
+
+@pytest.mark.parametrize(
+    ("closing", "samples"),
+    [
+        ("Total,58.3,4", 1),
+        ("Total,58.3,", 1),
+        ("Total,58.3,15", 1),
+        ("Total,58.3,4\nTotal,,", 2),
+        ("Total,58.3,4\n" * 12, 12),
+        ("Total,58.3,4\nSource: the ward", 1),
+        ("Total,58,4\nTotal,376,19", 1),
+        ("Total,318,15", 0),
+        ("TOTAL:,53,15", 0),
+        ("Total,,15\nGrand total,,15", 0),
+        ("Total,-,", 0),
+        ("Total,6 rows", 0),
+    ],
+)
+def test_a_closing_total_is_a_footer_only_if_it_sums_up_or_cannot_be_a_sample(
+    closing, samples, write
+):
+    assert len(read_dataset(write(OPERATIONS + closing)).train) == 6 + samples
+
+
+@pytest.mark.parametrize(
+    ("content", "samples"),
+    [
+        ("kind\nPartial\nTotal\n", 2),
+        ("label,x\n1,0.5\n2,0.7\nTotal,3.5\nTotal,3.1\n", 4),
+        ("a,b\n1.5,2\n2.5,3\nTotal,99\n", 2),
+        ("site,kind\nnorth,ash\nsouth,oak\nTotal,2\n", 2),
+        (",site,mass\n,north,1.5 kg\n,south,2.25 kg\n,Total,3.8 kg\n", 2),
+        ("site;mass\nnorth;1.000,5\nsouth;2.000\nTotal;3.000,5\n", 2),
+    ],
+)
+def test_footers_are_told_from_samples_in_other_layouts(content, samples, write):
+    assert len(read_dataset(write(content)).train) == samples

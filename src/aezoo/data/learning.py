@@ -12,7 +12,7 @@ from aezoo.data.pictures.preparation import (
 )
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
-from aezoo.data.tables.preparation import TablePreparation, learn_array, learn_table
+from aezoo.data.tables.preparation import TablePreparation, learn_array
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
@@ -24,7 +24,8 @@ def learn_preparation(train: Samples) -> Preparation:
         return learn_picture_files(train)
     if isinstance(train, ArraySamples):
         return learn_array(train) if train.values.ndim == 2 else learn_picture_array(train)
-    from aezoo.data.tables.reading import TableSamples
+    from aezoo.data.tables.learning import learn_table
+    from aezoo.data.tables.samples import TableSamples
 
     assert isinstance(train, TableSamples)
     return learn_table(train)

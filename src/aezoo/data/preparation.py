@@ -13,6 +13,9 @@ from aezoo.progress import log
 if TYPE_CHECKING:
     import pandas as pd
 
+EMPTY_CELL, NEW_CATEGORY = 1, 2
+"""The marks in `Preparation.gaps`."""
+
 
 class Stored(BaseModel):
     """Model files come from strangers, so every field is checked."""
@@ -47,9 +50,22 @@ class Preparation(Stored, ABC):
     def transform(self, samples: Samples) -> np.ndarray:
         """Finite float32, (n, *shape). A row's values don't depend on the other rows."""
 
+    def gaps(self, samples: Samples) -> np.ndarray | None:
+        """int8, (n, features): what is missing. None for pictures, or if nothing is.
+
+        All the features of a column have 0 where its cell was read, `EMPTY_CELL` where that is
+        empty, and `NEW_CATEGORY` where it holds a category that the training rows lacked.
+        """
+        return None
+
+    def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
+        """`transform` and `gaps` together, reading each cell once."""
+        return self.transform(samples), self.gaps(samples)
+
     def incomplete(self, samples: Samples) -> np.ndarray:
         """(n,): true where an empty cell is filled in or a category is new."""
-        return np.zeros(len(samples), bool)
+        gaps = self.gaps(samples)
+        return np.zeros(len(samples), bool) if gaps is None else gaps.any(axis=1)
 
     @abstractmethod
     def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":

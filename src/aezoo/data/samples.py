@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -57,11 +58,12 @@ class Samples(ABC):
         return self
 
     def digest(self) -> str:
-        """A hash of the values and labels, whatever their files are called."""
+        """A hash of the values, labels and groups, whatever their files are called."""
         hasher = hashlib.sha256(
             repr(None if self.labels is None else self.labels.tolist()).encode()
         )
-        for piece in self._content():
+        groups = () if self.groups is None else array_content(self.groups.astype(np.int64))
+        for piece in chain(groups, self._content()):
             hasher.update(piece)
         return hasher.hexdigest()
 
@@ -78,6 +80,13 @@ class ArraySamples(Samples):
     """(n, features) for a table without names; two or three further axes for pictures."""
 
     values: np.ndarray
+
+    def with_options(self, options: TableOptions) -> Self:
+        if options.encoding is not None:
+            raise AezooError(
+                f"--encoding is for text files, and {self.origin} is not one. Leave the option out."
+            )
+        return super().with_options(options)
 
     def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
         return {"values": self.values[indices]}

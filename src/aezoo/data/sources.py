@@ -32,19 +32,26 @@ def read_dataset(
 
     Where some samples have labels, those without are left out. Where a test part has none and the
     training part has, it cannot measure anything, and is left out too.
+
+    Args:
+        source: The data.
+        options: How a table is read. The columns that they name must be in the training part.
+        need_labels: Whether to refuse data whose labels are missing, or are no classes.
+        classes: A fitted model's classes. A label with the value of one is spelled as it is.
     """
     notes: list[str] = []
-    parts, request = locate(source, notes), ReadRequest(options)
-    train = _labelled(parts.train.read(request, notes).with_options(options), notes)
-    train = _respelled(train, classes, merge=False)
+    parts = locate(source, notes)
+    train = parts.train.read(ReadRequest(options), notes).with_options(options)
+    train = _respelled(_labelled(train, notes), classes, merge=False)
     if need_labels and train.labels is None:
         raise AezooError(_no_labels(train))
     if need_labels and train.labels is not None:
         check_classes(train.labels.tolist(), by_folder=isinstance(train, PictureSamples))
+    train = _grouped(train, notes)
     test = None
     if parts.test:
         known = ReadRequest(replace(options, label_column=None), (options.label_column or "label",))
-        test = _labelled(parts.test.read(known, notes), notes)
+        test = _labelled(_with_ids(parts.test.read(known, notes), options), notes)
         if train.labels is not None and test.labels is None:
             notes.append(f"{test.origin} has no labels, so it is not used as the test part.")
             test = None
@@ -52,11 +59,29 @@ def read_dataset(
         present = set(train.labels.tolist())
         if alike := lookalikes(present):
             notes.append(f"labels that differ only in letter case stay apart: {listed(alike, 6)}.")
-        test = test and _respelled(test, [*present, *classes])
+        if test is not None:
+            test = _respelled(test, [*present, *classes])
         tested = set() if test is None or test.labels is None else set(test.labels.tolist())
         if unseen := sorted(tested - present):
             notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
     return Dataset(parts.name, train, test, tuple(dict.fromkeys(map(printable, notes))))
+
+
+def _with_ids(samples: Samples, options: TableOptions) -> Samples:
+    """For samples that a preparation will read: it knows what the other options said."""
+    return samples.with_options(
+        TableOptions(id_column=options.id_column, encoding=options.encoding)
+    )
+
+
+def _grouped(samples: Samples, notes: list[str]) -> Samples:
+    if isinstance(samples, ArraySamples | PictureSamples):
+        return samples
+    from aezoo.data.tables.groups import with_groups
+    from aezoo.data.tables.samples import TableSamples
+
+    assert isinstance(samples, TableSamples)
+    return with_groups(samples, notes)
 
 
 def _labelled(samples: Samples, notes: list[str]) -> Samples:
@@ -89,7 +114,7 @@ def _no_labels(samples: Samples) -> str:
         return f"{samples.origin} has no labels. Put each class's pictures in a folder of its own."
     if isinstance(samples, ArraySamples):
         return f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX."
-    from aezoo.data.tables.reading import TableSamples
+    from aezoo.data.tables.samples import TableSamples
 
     assert isinstance(samples, TableSamples)
     fault = 'has no column named "label"'
@@ -109,7 +134,15 @@ def stream(
     classes: Sequence[str] = (),
     rows: int = 4096,
 ) -> Iterator[Samples]:
-    """Every sample of `source` in order, at most `rows` at a time: its test part, if it has one."""
+    """Every sample of `source` in order, at most `rows` at a time: its test part, if it has one.
+
+    Args:
+        source: The data, as for `read_dataset`.
+        preparation: That of the model which is to read the samples. It names the label column.
+        options: Only the label column, the encoding and the id column have an effect.
+        classes: The model's classes. A label with the value of one is spelled as it is.
+        rows: The longest chunk. Wide samples come in shorter ones.
+    """
     notes: list[str] = []
     parts, request = locate(source, notes), ReadRequest(options)
     if isinstance(preparation, TablePreparation):
@@ -122,7 +155,7 @@ def stream(
     rows = limits.chunk_rows(rows, math.prod(preparation.shape))
     for chunk in (parts.test or parts.train).chunks(request, notes, rows):
         _report(notes)
-        yield _respelled(chunk.with_options(TableOptions(id_column=options.id_column)), classes)
+        yield _respelled(_with_ids(chunk, options), classes)
     _report(notes)
 
 

@@ -4,6 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from datetime import UTC, datetime
+
+Line = tuple[int, list[str]]
+"""A row's place in its file, from 1, and its cells."""
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "?"])
 """Folded spellings of an empty cell."""
@@ -25,6 +29,7 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _MEASURED = re.compile(r"(?P<number>.{0,40}\d)\s?(?P<unit>(?:°|[^\W\d_])[^\d\s]{0,11}[23]?)")
+_SYMBOL = re.compile(f"%|{_CURRENCY}")
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -37,15 +42,50 @@ _DATE = re.compile(
     rf"|\d{{4}}[- ]{_MONTH}[- ]\d\d?)(?:,?[ t]{_TIME})?|{_TIME}",
     re.IGNORECASE,
 )
+_DURATION = re.compile(
+    r"(?:(?P<days>\d{1,6}) days?,? )?(?:(?P<hours>\d{1,6}):(?=[0-5]\d:))?"
+    r"(?P<minutes>\d{1,6}):(?P<seconds>[0-5]\d(?:[.,]\d+)?)"
+)
+
+
+def tidy(text: str) -> str:
+    """`text` without the differences that people can't see: spacing, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def folded(text: str) -> str:
     """`text` without the differences that people don't mean: letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return tidy(text).casefold()
 
 
 def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
+
+
+def seconds(cell: str) -> float | None:
+    """A time written as minutes:seconds or hours:minutes:seconds, such as 1:23.4, in seconds."""
+    if not (match := _DURATION.fullmatch(cell)):
+        return None
+    day, hour, minute, second = (float(part.replace(",", ".")) for part in match.groups("0"))
+    return ((day * 24 + hour) * 60 + minute) * 60 + second
+
+
+def days(cell: str) -> float | None:
+    """An ISO 8601 date, with or without a time, in days since 1970. Without a zone it is UTC."""
+    try:
+        moment = datetime.fromisoformat(cell)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+
+
+def symbol(cell: str) -> str:
+    """The percent or currency sign in a cell, if any."""
+    return match[0] if (match := _SYMBOL.search(cell)) else ""
+
+
+def without_unit(cell: str) -> str:
+    return match["number"] if (match := _MEASURED.fullmatch(cell)) else cell
 
 
 def readings(cell: str) -> dict[str, float]:

@@ -2,69 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from itertools import pairwise
+from typing import TYPE_CHECKING, Literal, Self, TypeGuard
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from aezoo.data import limits
-from aezoo.data.preparation import Preparation, Stored
+from aezoo.data.labels import lookalikes
+from aezoo.data.preparation import EMPTY_CELL, Preparation
 from aezoo.data.samples import ArraySamples, Samples, counted, listed, quoted
-from aezoo.data.tables import cells
-from aezoo.data.tables.scaling import FARTHEST, learn_scaling, standardised
+from aezoo.data.tables.features import CategoryColumn, Column, NumberColumn
+from aezoo.data.tables.names import is_unnamed, match_columns
+from aezoo.data.tables.scaling import learn_scaling, standardised
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from aezoo.data.tables.reading import TableSamples
-
-
-class NumberColumn(Stored):
-    kind: Literal["number"] = "number"
-    name: str
-    mean: float
-    scale: float = Field(gt=0)
-    limit: float = Field(gt=0, le=FARTHEST)
-    """Standardised values are clipped to this size."""
-    unit: str = ""
-    """What its cells had after their numbers, as in "39.1 mm"."""
-
-    @property
-    def features(self) -> list[str]:
-        return [self.name]
-
-
-class CategoryColumn(Stored):
-    kind: Literal["category"] = "category"
-    name: str
-    categories: tuple[str, ...] = Field(min_length=1, max_length=limits.CATEGORIES)
-    shares: tuple[Annotated[float, Field(ge=0, le=1)], ...]
-    """Of the training rows. They stand in for an empty cell, as the mean does for a number."""
-
-    @model_validator(mode="after")
-    def _one_share_each(self) -> Self:
-        if len(self.shares) != len(self.categories):
-            raise ValueError("each category needs one share")
-        return self
-
-    @property
-    def features(self) -> list[str]:
-        return [f"{self.name}={category}" for category in self.categories]
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        known = {cells.folded(name): code for code, name in enumerate(self.categories)}
-        return dict.fromkeys(cells.MISSING, _EMPTY) | known
-
-    def codes(self, texts: list[str]) -> np.ndarray:
-        return np.array([self._codes.get(cells.folded(text), _UNSEEN) for text in texts], int)
-
-
-_EMPTY, _UNSEEN = -1, -2
-
-Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]
+    from aezoo.data.tables.samples import TableSamples
 
 
 class TablePreparation(Preparation):
@@ -107,30 +64,66 @@ class TablePreparation(Preparation):
         ]
 
     def transform(self, samples: Samples) -> np.ndarray:
+        return self._features(samples, self._read(samples))
+
+    def gaps(self, samples: Samples) -> np.ndarray | None:
+        return self._gaps(samples, self._read(samples))
+
+    def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
+        if self._is_plain_array(samples):
+            return super().transform_with_gaps(samples)
+        read = list(self._read(samples))
+        return self._features(samples, read), self._gaps(samples, read)
+
+    def source_names(self, samples: Samples) -> dict[str, str]:
+        """What `samples` calls each column that the model uses, by the model's name for it."""
+        names = [column.name for column in self.columns]
+        if self._is_plain_array(samples):
+            return dict(zip(names, names, strict=True))
+        return dict(zip(names, self._present_names(self._as_table(samples)), strict=True))
+
+    def cells(self, samples: Samples) -> dict[str, list[str]]:
+        """The cells of each column that the model uses, as written, with "" for an empty one."""
+        names = self.source_names(samples)
+        if isinstance(samples, ArraySamples):
+            values = self._array(samples) if self._is_plain_array(samples) else samples.values
+            texts = np.where(np.isnan(values), "", values.astype(str))
+            return {name: texts[:, int(x[1:])].tolist() for name, x in names.items()}
+        table = self._as_table(samples)
+        return {
+            column.name: np.where(
+                column.gaps(values) == EMPTY_CELL, "", table.cells(names[column.name])
+            ).tolist()
+            for column, values in self._read(table)
+        }
+
+    def _is_plain_array(self, samples: Samples) -> TypeGuard[ArraySamples]:
+        return isinstance(samples, ArraySamples) and not self.named
+
+    def _features(self, samples: Samples, read: Iterable[tuple[Column, np.ndarray]]) -> np.ndarray:
         limits.check_size(samples.origin, len(samples), self.shape[0])
         x = np.zeros((len(samples), *self.shape), np.float32)
-        if isinstance(samples, ArraySamples) and not self.named:
+        if self._is_plain_array(samples):
             values, step = self._array(samples), limits.chunk_rows(limits.ROWS, x.shape[1])
             scaling = self._scaling()
             for start in range(0, len(x), step):
                 x[start : start + step] = standardised(values[start : start + step], *scaling)
             return x
-        for start, (column, values) in zip(self._starts, self._read(samples), strict=False):
-            if isinstance(column, NumberColumn):
-                x[:, start] = standardised(values, column.mean, column.scale, column.limit)
-            else:
-                known = np.flatnonzero(values >= 0)
-                x[known, start + values[known]] = 1
-                x[values == _EMPTY, start : start + len(column.shares)] = column.shares
+        for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
+            column.encode(values, x[:, start:end])
         return x
 
-    def incomplete(self, samples: Samples) -> np.ndarray:
-        if isinstance(samples, ArraySamples) and not self.named:
-            return np.isnan(self._array(samples)).any(axis=1)
-        gaps = np.zeros(len(samples), bool)
-        for column, values in self._read(samples):
-            gaps |= np.isnan(values) if isinstance(column, NumberColumn) else values < 0
-        return gaps
+    def _gaps(
+        self, samples: Samples, read: Iterable[tuple[Column, np.ndarray]]
+    ) -> np.ndarray | None:
+        if self._is_plain_array(samples):
+            gaps = np.isnan(self._array(samples)).astype(np.int8) * EMPTY_CELL
+        else:
+            gaps = np.zeros((len(samples), *self.shape), np.int8)
+            for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
+                if (found := column.gaps(values)).any():
+                    gaps[:, start:end] = found[:, None]
+        return gaps if gaps.any() else None
 
     def _scaling(self) -> np.ndarray:
         numbers = (column for column in self.columns if isinstance(column, NumberColumn))
@@ -147,20 +140,12 @@ class TablePreparation(Preparation):
 
     def _read(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
         """Each column with its numbers, or with the codes of its categories."""
-        from aezoo.data.tables.columns import check_numbers
-
         table = self._as_table(samples)
         for column, name in zip(self.columns, self._present_names(table), strict=True):
-            if isinstance(column, NumberColumn):
-                values, words = table.numbers(name, column.unit)
-                check_numbers(table, name, values, words, column.unit)
-                yield column, values
-            else:
-                texts, positions = table.texts(name)
-                yield column, column.codes(texts)[positions]
+            yield column, column.read(table, name)
 
     def _as_table(self, samples: Samples) -> "TableSamples":
-        from aezoo.data.tables.reading import TableSamples, array_table
+        from aezoo.data.tables.samples import TableSamples, array_table
 
         names = [column.name for column in self.columns]
         if isinstance(samples, TableSamples):
@@ -178,22 +163,24 @@ class TablePreparation(Preparation):
         return table
 
     def _present_names(self, samples: "TableSamples") -> list[str]:
-        from aezoo.data.tables.reading import is_unnamed, match_columns
-
         wanted, present = [column.name for column in self.columns], samples.table.column_names
         found = match_columns([*wanted, *self.left_out], present)
+        spare = {name for name, role in samples.roles.items() if role == "index"}
+        spare.update(filter(None, [samples.id_column]))
         if missing := [name for name in wanted if name not in found]:
-            if not self.named and len(present) == len(wanted):
+            in_order = [name for name in present if name not in spare]
+            in_order = in_order if len(in_order) == len(wanted) else present
+            if not self.named and len(in_order) == len(wanted):
                 self._warn_once(
                     f"{samples.origin}: the model was fitted on an array, so the columns are "
                     "taken in the order they have."
                 )
-                return present
+                return in_order
             raise AezooError(
                 f"{samples.origin} has no column{'s' * (len(missing) > 1)} {listed(missing)}, "
                 "which the model was fitted on."
             )
-        known = {*found.values(), samples.id_column}
+        known = {*found.values(), *spare}
         if extra := [name for name in present if name not in known and not is_unnamed(name)]:
             self._warn_once(
                 f"{samples.origin}: {counted(len(extra), 'extra column')} left unused: "
@@ -223,14 +210,20 @@ class TablePreparation(Preparation):
         lines = []
         if numbers := [column.name for column in self.columns if column.kind == "number"]:
             lines.append(f"{counted(len(numbers), 'number column')}: {listed(numbers, 100)}")
-        lines += [
-            f"category column {quoted(column.name)}: {listed(column.categories, 10)}"
-            for column in self.columns
-            if isinstance(column, CategoryColumn)
-        ]
+        for column in self.columns:
+            name = quoted(column.name)
+            if isinstance(column, CategoryColumn):
+                lines.append(f"category column {name}: {listed(column.categories, 10)}")
+                if alike := lookalikes(set(column.categories)):
+                    lines.append(f"in {name}, {listed(alike, 6)} differ only in letter case")
+            elif column.notation != "number":
+                unit = "seconds" if column.notation == "time" else "days since 1970"
+                lines.append(f"{name} is read as {unit}")
         lines += [
             f"left out {quoted(name)}: {printable(why)}" for name, why in self.left_out.items()
         ]
+        if self.left_out:
+            lines.append("fitting with --keep-column or --category-column brings a column in")
         if self.label_column is not None:
             lines.append(f"label column: {quoted(self.label_column)}")
         return lines
@@ -245,51 +238,10 @@ def _refuse_infinite(samples: ArraySamples) -> None:
         )
 
 
-def _number_columns(names: list[str], values: Iterable[np.ndarray]) -> dict[str, Column]:
-    return {
-        name: NumberColumn(name=name, mean=mean, scale=scale, limit=limit)
-        for name, (mean, scale, limit) in zip(names, learn_scaling(values), strict=True)
-    }
-
-
 def learn_array(train: ArraySamples) -> TablePreparation:
     _refuse_infinite(train)
-    names = [f"x{position}" for position in range(train.values.shape[1])]
-    columns = _number_columns(names, train.values.T)
-    return TablePreparation(columns=tuple(columns.values()), named=False)
-
-
-def learn_table(train: "TableSamples") -> TablePreparation:
-    from aezoo.data.tables.columns import EMPTY, Numbers, examine
-    from aezoo.data.tables.reading import is_unnamed
-
-    numbers: list[str] = []
-    units: dict[str, str] = {}
-    columns: dict[str, Column] = {}
-    left_out: dict[str, str] = {}
-
-    def number_values() -> Iterator[np.ndarray]:
-        # One column at a time: all of them in float64 would be the largest thing in memory.
-        for name in train.table.column_names:
-            found = examine(train, name)
-            if isinstance(found, Numbers):
-                numbers.append(name)
-                units[name] = found.unit
-                yield found.values
-            elif isinstance(found, dict):
-                shares = tuple(found.values())
-                columns[name] = CategoryColumn(name=name, categories=tuple(found), shares=shares)
-            elif not (is_unnamed(name) and found == EMPTY):
-                left_out[name] = found
-
-    for name, column in _number_columns(numbers, number_values()).items():
-        columns[name] = column.model_copy(update={"unit": units[name]})
-    if not columns:
-        reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:10])
-        raise AezooError(f"{train.origin} has no column to learn from ({reasons}).")
-    limits.check_size(train.origin, len(train), sum(len(c.features) for c in columns.values()))
-    return TablePreparation(
-        columns=tuple(columns[name] for name in train.table.column_names if name in columns),
-        left_out=left_out,
-        label_column=train.label_column,
+    columns = (
+        NumberColumn(name=f"x{position}", mean=mean, scale=scale, limit=limit)
+        for position, (mean, scale, limit) in enumerate(learn_scaling(train.values.T))
     )
+    return TablePreparation(columns=tuple(columns), named=False)

@@ -1,0 +1,102 @@
+"""What a model stores about each column that it uses, and how that column becomes features."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from aezoo.data import limits
+from aezoo.data.labels import spelling_among
+from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY, Stored
+from aezoo.data.tables import cells
+from aezoo.data.tables.scaling import FARTHEST, standardised
+
+if TYPE_CHECKING:
+    from aezoo.data.tables.samples import TableSamples
+
+_EMPTY, _UNSEEN = -1, -2
+
+
+class NumberColumn(Stored):
+    kind: Literal["number"] = "number"
+    name: str
+    mean: float
+    scale: float = Field(gt=0)
+    limit: float = Field(gt=0, le=FARTHEST)
+    """Standardised values are clipped to this size."""
+    unit: str = ""
+    """What its cells had after their numbers, as in "39.1 mm"."""
+    symbol: str | None = None
+    """The percent or currency sign of its cells, or "" for none. None if that is not known."""
+    notation: Literal["number", "time", "date"] = "number"
+    """Times are read as seconds, and dates as days since 1970."""
+
+    @property
+    def features(self) -> list[str]:
+        return [self.name]
+
+    def read(self, table: "TableSamples", name: str) -> np.ndarray:
+        """(n,): the numbers in the table's column `name`, with NaN for an empty cell."""
+        from aezoo.data.tables.numbers import read_numbers
+
+        numbers = read_numbers(table, name, self.unit, self.notation)
+        numbers.check_cells()
+        if self.symbol is not None:
+            numbers.check_symbol_is(self.symbol)
+        return numbers.values
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Write the feature of what `read` gave into `out`, (n, 1)."""
+        out[:, 0] = standardised(values, self.mean, self.scale, self.limit)
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        return np.isnan(values) * EMPTY_CELL
+
+
+class CategoryColumn(Stored):
+    kind: Literal["category"] = "category"
+    name: str
+    categories: tuple[str, ...] = Field(min_length=1, max_length=limits.CATEGORIES)
+    shares: tuple[Annotated[float, Field(ge=0, le=1)], ...]
+    """Of the training rows. They stand in for an empty cell, as the mean does for a number."""
+
+    @model_validator(mode="after")
+    def _one_share_each(self) -> Self:
+        if len(self.shares) != len(self.categories):
+            raise ValueError("each category needs one share")
+        return self
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name}={category}" for category in self.categories]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    @cached_property
+    def _spelling(self) -> Callable[[str], str]:
+        return spelling_among(self.categories)
+
+    def read(self, table: "TableSamples", name: str) -> np.ndarray:
+        """(n,): each cell's position among the categories, negative if it is empty or new."""
+        texts, positions = table.texts(name)
+        return np.array([self._code(text) for text in texts], int)[positions]
+
+    def _code(self, text: str) -> int:
+        unknown = _EMPTY if cells.folded(text) in cells.MISSING else _UNSEEN
+        return self._codes.get(self._spelling(cells.tidy(text)), unknown)
+
+    def encode(self, codes: np.ndarray, out: np.ndarray) -> None:
+        """Write the features of what `read` gave into `out`, (n, categories) of zeros."""
+        known = np.flatnonzero(codes >= 0)
+        out[known, codes[known]] = 1
+        out[codes == _EMPTY] = self.shares
+
+    def gaps(self, codes: np.ndarray) -> np.ndarray:
+        return (codes == _EMPTY) * EMPTY_CELL + (codes == _UNSEEN) * NEW_CATEGORY
+
+
+Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]

@@ -1,0 +1,54 @@
+"""Column names: reading them from a header, and finding the column that a name means."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from aezoo.data import limits
+from aezoo.data.samples import listed, quoted
+from aezoo.data.tables.cells import folded
+from aezoo.errors import AezooError, suggestion
+from aezoo.progress import printable
+
+
+def column_names(origin: str, header: Iterable[str]) -> list[str]:
+    # Blank names are spelled as pandas spells them, so that a file and its DataFrame match.
+    names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(header)]
+    limits.check_size(origin, 0, len(names))
+    return names
+
+
+def is_unnamed(column: str) -> bool:
+    return re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", column) is not None
+
+
+def match_columns(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]:
+    """The present name of each wanted column: the same, or else the only one that folds to it."""
+    exact = set(wanted) & set(present)
+    spare: dict[str, list[str]] = {}
+    for name in present:
+        if name not in exact:
+            spare.setdefault(folded(name), []).append(name)
+    found = {name: name for name in exact}
+    for name in wanted:
+        if name not in exact and len(spare.get(folded(name), ())) == 1:
+            found[name] = spare[folded(name)].pop()
+    return found
+
+
+def find_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str | None:
+    """The one of `names` that is `wanted`, or differs from it only in letter case and spacing."""
+    if (wanted := wanted.strip()) in names:
+        return wanted
+    key = folded(wanted)
+    alike = [name for name in names if folded(name) == key]
+    if len(alike) > 1:
+        raise AezooError(f"{origin} has the columns {listed(alike)}. Choose one with {option}.")
+    return alike[0] if alike else None
+
+
+def named_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str:
+    """The column that the user named with `option`. It must be there."""
+    if name := find_column(origin, wanted, names, option):
+        return name
+    hint = printable(suggestion(wanted, names))
+    raise AezooError(f"{origin} has no column {quoted(wanted)}. {hint} ({option})")
