@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+_LIBRARIES = {"aezoo", "concurrent", "contextlib", "flax", "jax", "jaxlib", "numpy", "optax"}
+
 
 class AezooError(ValueError):
     """A mistake that the user can mend. The message names the thing, its place and the way out."""
@@ -34,8 +36,16 @@ def explain(error: BaseException) -> str:
     if isinstance(error, AezooError):
         return str(error)
     message = next(iter(str(error).strip().splitlines()), "")
-    frames = traceback.extract_tb(error.__traceback__)
-    libraries = {"jax", "jaxlib", "flax", "optax", "numpy", "aezoo", "concurrent"}
-    own = [frame for frame in frames if not libraries & set(Path(frame.filename).parts[-5:-1])]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {message}{place}"
+    return f"{type(error).__name__}: {message}{_place(error)}"
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line of the user's own code, unless that line only started the training."""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        if module == "aezoo.training.loop":
+            place = " (in training)"
+        elif module.partition(".")[0] not in _LIBRARIES:
+            place = f" ({Path(frame.f_code.co_filename).name}, line {line})"
+    return place

@@ -9,7 +9,9 @@ import optax
 import pytest
 from flax import nnx
 
+import aezoo
 from aezoo import AezooError, Batch, Diverged
+from aezoo.errors import explain
 from aezoo.training.epoch import train_epoch
 from aezoo.training.loop import Loop
 from aezoo.training.weights import weights_of
@@ -95,6 +97,68 @@ def test_early_stopping_keeps_the_best_epoch():
     )
     assert model.value[...] == 6
     assert history.validation_loss == [4, 0, 1, 2.25]
+
+
+def dropped(x, key):
+    return aezoo.dropout(x, 0.5, key=key)
+
+
+class Dropping(Mean):
+    def __init__(self, how):
+        super().__init__()
+        self.drop = nnx.Dropout(0.5) if how is nnx.Dropout else None
+        self.how = how
+
+    def loss(self, batch, rngs):
+        x = self.drop(batch.x, rngs=rngs) if self.drop else self.how(batch.x, rngs.dropout())
+        return super().loss(batch._replace(x=x), rngs)
+
+
+@pytest.mark.parametrize("how", [dropped, jax.jit(dropped), nnx.Dropout])
+def test_dropout_is_on_in_training_and_off_in_the_validation_loss(how):
+    ones = rows(*[1] * 64)
+    history = Loop("m", (0,), ones).train(Dropping(how), ones, STILL, epochs=3, batch_size=64)
+    assert history.validation_loss == [1, 1, 1]
+    # A value is dropped or doubled, so that its square is 2 on average.
+    assert np.mean(history.loss) == pytest.approx(2, abs=0.4)
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_noise_that_is_part_of_the_objective_is_the_same_at_every_validation(own_stream):
+    class Denoising(Mean):
+        def __init__(self):
+            super().__init__()
+            self.rngs = nnx.Rngs(1) if own_stream else None
+
+        def loss(self, batch, rngs):
+            key = (self.rngs if own_stream else rngs).noise()
+            return super().loss(batch._replace(x=jax.random.normal(key, batch.x.shape)), rngs)
+
+    zeros = rows(*[0] * 8)
+    history = Loop("m", (0,), zeros).train(Denoising(), zeros, STILL, epochs=3, batch_size=4)
+    assert len(set(history.loss)) == 3
+    assert len(set(history.validation_loss)) == 1 and history.validation_loss[0] > 0
+
+
+class Logarithm(Mean):
+    def loss(self, batch, rngs):
+        return jnp.log(batch.x[:, 0]) * self.value[...]
+
+
+@pytest.mark.parametrize(("train", "validation"), [((1, 2, -1), (1,)), ((1, 2), (-1,))])
+def test_debugging_nans_finds_the_line_of_the_model_that_made_one(train, validation):
+    loop = Loop("m", (0,), rows(*validation))
+    with jax.debug_nans(True), pytest.raises(FloatingPointError) as caught:
+        loop.train(Logarithm(), rows(*train), SGD, epochs=1, batch_size=1)
+    line = Logarithm.loss.__code__.co_firstlineno + 1
+    assert explain(caught.value).endswith(f"(nan) encountered in log (test_loop.py, line {line})")
+
+
+def test_an_error_within_the_loop_is_not_put_down_to_the_line_that_started_it():
+    unfit = optax.add_decayed_weights(0.1, mask={"no such weight": True})
+    with pytest.raises((ValueError, TypeError)) as caught:
+        Loop("m", (0,)).train(Mean(), rows(1), unfit, epochs=1, batch_size=1)
+    assert explain(caught.value).endswith("(in training)")
 
 
 def test_a_loss_that_is_not_by_row_is_named():

@@ -27,6 +27,7 @@ class DenseAutoencoder(nnx.Module):
         self.mean = nnx.Variable(jnp.zeros(spec.input_shape)) if recipe.centre else None
         self.noise, self.grain = recipe.noise, recipe.grain
         self.warp = recipe.warp if len(spec.input_shape) == 3 else 0.0
+        self.deterministic = False  # `eval()` sets it
 
     def start_from(self, mean: np.ndarray) -> None:
         """Read samples as departures from `mean`, and decode to about `mean` until trained."""
@@ -47,11 +48,11 @@ class DenseAutoencoder(nnx.Module):
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
         x, target = batch.x, batch.target
-        if self.warp:
+        if self.warp and not self.deterministic:
             key = rngs.warp()
             x = warped(x, self.warp, key=key)
             target = x if target is batch.x else warped(target, self.warp, key=key)
-        if self.noise:
+        if self.noise and not self.deterministic:
             x = x + self.noise * grainy_noise(x.shape, self.grain, key=rngs.noise())
         output = self.decoder(self.encode(x))
         if self.squared:

@@ -16,6 +16,7 @@ class Perceptron(nnx.Module):
         self.hidden = aezoo.Dense([spec.features, *recipe.sizes], rngs=rngs)
         self.head = aezoo.Dense([recipe.sizes[-1], spec.classes], rngs=rngs)
         self.dropout = recipe.dropout
+        self.deterministic = False  # `eval()` sets it
 
     def class_scores(self, x: Array) -> Array:
         return self.head(jax.nn.relu(self.hidden(x)))
@@ -24,7 +25,9 @@ class Perceptron(nnx.Module):
         return jax.nn.sigmoid(self.class_scores(x))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
-        hidden = aezoo.dropout(jax.nn.relu(self.hidden(batch.x)), self.dropout, key=rngs.dropout())
+        hidden = jax.nn.relu(self.hidden(batch.x))
+        if not self.deterministic:
+            hidden = aezoo.dropout(hidden, self.dropout, key=rngs.dropout())
         return aezoo.one_versus_rest_loss(self.head(hidden), batch.y)
 
 

@@ -13,6 +13,7 @@ from jax import Array
 from aezoo.errors import AezooError
 from aezoo.protocols import Batch
 from aezoo.training.inference import WIDE_VECTORS
+from aezoo.training.noise import validating
 
 Leaves = list[Array]
 
@@ -84,6 +85,16 @@ def _summed_loss(
     return jnp.where(step * size + jnp.arange(size) < order.count, losses, 0).sum()
 
 
+def _each_step(order: Order, step: Callable[[Array, Any], Any], carry: Any) -> Any:
+    if isinstance(order.steps, Array):
+        return jax.lax.fori_loop(0, order.steps, step, carry)
+    # With `jax_debug_nans`, JAX reruns an epoch uncompiled to find the line that made the NaN.
+    # It cannot look inside a `fori_loop`.
+    for index in range(order.steps):
+        carry = step(jnp.int32(index), carry)
+    return carry
+
+
 def epoch(
     program: Program, leaves: Leaves, arrays: Any, order: Order, key: Array
 ) -> tuple[Leaves, Array, Array]:
@@ -106,7 +117,7 @@ def epoch(
         return state, total + loss * order.full, jnp.where(index == 0, loss, first)
 
     start = jax.tree.unflatten(program.structure, leaves)
-    end, total, first = jax.lax.fori_loop(0, order.steps, step, (start, 0.0, 0.0))
+    end, total, first = _each_step(order, step, (start, 0.0, 0.0))
     return jax.tree.leaves(end), total, first
 
 
@@ -117,10 +128,14 @@ train_epoch = jax.jit(
 
 @partial(jax.jit, static_argnums=0)
 def total_loss(program: Program, leaves: Leaves, arrays: Any, order: Order, key: Array) -> Array:
+    """The sum of the validation rows' losses. Any noise in them is the same at every epoch."""
     state = jax.tree.unflatten(program.structure, leaves)
 
     def add(index: Array, total: Array) -> Array:
         model = nnx.merge(program.graph, state.params, state.rest, copy=True)
+        # Training has moved on any random stream that the model keeps for itself.
+        nnx.update(model, jax.tree.map(jnp.zeros_like, nnx.state(model, nnx.RngCount)))
         return total + _summed_loss(model, program.layout, arrays, order, index, key)
 
-    return jax.lax.fori_loop(0, order.steps, add, 0.0)
+    with validating(True):
+        return _each_step(order, add, 0.0)

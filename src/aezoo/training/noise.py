@@ -48,13 +48,20 @@ _IMPL = define_prng_impl(
 )
 
 
+validating = jax.make_user_context(False)
+"""True while the validation loss is traced. Unlike a plain flag, it is part of `jax.jit`'s key."""
+
+
 def fast_key(key: Array) -> Array:
     """A key for `jax.random`, derived from `key`, that draws large arrays many times faster."""
     return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl=_IMPL)
 
 
 def dropout(x: Array, rate: float, *, key: Array) -> Array:
-    """`x` with a share `rate` of its elements zeroed, and the rest scaled to keep the mean."""
-    if not rate:
+    """`x` with a share `rate` of its elements zeroed, and the rest scaled to keep the mean.
+
+    In the validation loss, which early stopping watches, it returns `x` as it is.
+    """
+    if not rate or validating.value:
         return x
     return jnp.where(jax.random.bernoulli(fast_key(key), rate, x.shape), 0, x / (1 - rate))
