@@ -10,7 +10,6 @@ from flax import nnx
 
 from aezoo.protocols import Spec
 from aezoo.testing.verdicts import CheckFailed, require
-from aezoo.training.inference import full_precision
 
 Answers = dict[str, np.ndarray]
 """By the name of the method."""
@@ -31,8 +30,7 @@ class Answerer:
         if call is None:
             call = jax.jit(partial(_answers, graph, spec))
             self._compiled.append(((graph, spec), call))
-        with full_precision():
-            return {method: np.asarray(output) for method, output in call(state, x).items()}
+        return {method: np.asarray(output) for method, output in call(state, x).items()}
 
 
 def _answers(graph: Any, spec: Spec, state: Any, x: jax.Array) -> dict[str, jax.Array]:

@@ -4,7 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -110,10 +110,24 @@ def encoded(model: Encoder, data: Batch) -> Batch:
     return Batch(codes, data.y, codes)
 
 
-def full_precision() -> AbstractContextManager[Any]:
-    """A GPU rounds the inputs of float32 products to ten bits unless it is told not to."""
-    on_cpu = jax.default_backend() == "cpu"
-    return nullcontext() if on_cpu else jax.default_matmul_precision("highest")
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """The JAX settings that models are written for, in this block and this thread alone.
+
+    A seed then gives one model whatever the host program has set. Its checks for NaN and for rank
+    promotion stay in force, since they change no number and help a plugin's author.
+    """
+    # A GPU rounds the inputs of float32 products to ten bits unless it is told not to.
+    precision = None if jax.default_backend() == "cpu" else "highest"
+    with (
+        jax.enable_x64(False),
+        jax.default_matmul_precision(precision),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_prng_impl("threefry2x32"),
+        jax.threefry_partitionable(True),
+        jax.transfer_guard("allow"),
+    ):
+        yield
 
 
 def usable_cores() -> int:

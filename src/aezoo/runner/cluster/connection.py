@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import dask.config
 from distributed import Client, LocalCluster, WorkerPlugin
 
 from aezoo.errors import AezooError, explain
@@ -28,6 +29,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Client]:
     with ExitStack() as stack:
         target: Any = scheduler
         if workers:
+            stack.enter_context(_dask_changes_undone())
             # With no address at all, the dashboards would listen on every interface.
             cluster = LocalCluster(
                 n_workers=workers,
@@ -46,6 +48,28 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Client]:
             raise AezooError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
         wait_for_a_worker(client)
         yield client
+
+
+@contextmanager
+def _dask_changes_undone() -> Iterator[None]:
+    """Put back what a local cluster changes in this process.
+
+    Each time that it starts a worker, it sets that worker's environment variables here. Its
+    scheduler also appends to a list in Dask's configuration.
+    """
+    configured = dask.config.get("distributed.nanny.pre-spawn-environ")
+    names = [*configured, "PYTHONHASHSEED", "__DASK_PARENT_PID"]
+    before = {name: os.environ.get(name) for name in names}
+    routes = "distributed.scheduler.http.routes"
+    try:
+        with dask.config.set({routes: list(dask.config.get(routes))}):
+            yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def wait_for_a_worker(client: Client) -> None:
