@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import typer
@@ -38,3 +39,33 @@ def test_report_writes_the_page_and_the_figures(aezoo, tmp_path):
     assert printed.strip() == str(page)
     assert page.read_text("utf-8").startswith("<!doctype html>")
     assert (tmp_path / "toy-time.svg").exists()
+
+
+@pytest.mark.parametrize(
+    "name", ["train.csv", "rows", "m.aezoo", "registry.toml", "store/runs/run0001/record.json"]
+)
+def test_a_report_replaces_nothing_but_a_page(runs, cli, name):
+    runs.classifier("a", [])
+    if not (path := Path(name)).exists():
+        path.write_text("a,label\n1,x\n")
+    before = path.read_bytes()
+    assert name in cli("report", "-o", path, "--store", "store", status=2).err
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["page.html", "figures/toy-time.png"])
+def test_a_read_only_page_or_figure_stops_the_report_before_it_writes(runs, cli, name):
+    runs.classifier("a", [])
+    Path("figures").mkdir()
+    Path(name).touch(mode=0o444)
+    arguments = ("-o", "page.html", "--figures", "figures", "--store", "store")
+    assert "read-only" in cli("report", *arguments, status=2).err
+    assert not any(
+        file.stat().st_size for file in (*Path().glob("*.html"), *Path().glob("*/*.png"))
+    )
+
+
+def test_a_report_replaces_an_earlier_one_even_in_the_store_and_without_a_suffix(runs, cli):
+    runs.classifier("a", [])
+    for _ in range(2):
+        cli("report", "-o", "store/page", "--store", "store")

@@ -242,7 +242,7 @@ def test_a_record_says_how_it_was_made(run):
     run("mlp", "--seed", 7)
     [record] = STORE.records()
     assert record.settings["models"]["mlp"]["settings"]["sizes"] == [8]
-    assert (record.seed, record.format, record.uses_labels) == (7, 1, True)
+    assert (record.seed, record.format, record.uses_labels) == (7, 2, True)
     assert {"aezoo", "jax", "flax", "optax"} <= record.versions.keys()
     assert record.hardware["device"]
 

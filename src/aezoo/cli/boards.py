@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from aezoo.cli.options import STORE, StoreOption
+from aezoo.cli.options import STORE
 
 
 class Format(StrEnum):
@@ -27,6 +27,10 @@ class FigureFormat(StrEnum):
     svg = "svg"
 
 
+StoresOption = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="DIR", help="The folder that holds the runs. Repeat it to join several."),
+]
 MetricOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use this metric, not the task's usual one.")
 ]
@@ -39,7 +43,7 @@ CombinationsOption = Annotated[
 
 
 def leaderboard(
-    store: StoreOption = STORE,
+    store: StoresOption = None,
     format: Annotated[
         Format, typer.Option(case_sensitive=False, help="JSON and CSV hold every metric.")
     ] = Format.table,
@@ -48,12 +52,9 @@ def leaderboard(
     combination: CombinationsOption = None,
 ) -> None:
     """Rank the stored runs, with 95% intervals. Rows too close to tell apart share a rank."""
-    from aezoo.ranking import Leaderboard
-    from aezoo.records import Store
+    from aezoo.ranking.api import ranked_runs
 
-    Leaderboard.of(
-        Store(store), metric=metric, datasets=dataset or (), combinations=combination or ()
-    ).show(format)
+    ranked_runs(store or STORE, metric, dataset, combination).show(format)
 
 
 def compare(
@@ -61,7 +62,7 @@ def compare(
         str, typer.Argument(help="A combination, then any variant as the board shows it.")
     ],
     b: Annotated[str, typer.Argument(help="The one to subtract from it.")],
-    store: StoreOption = STORE,
+    store: StoresOption = None,
     format: Annotated[
         ComparisonFormat, typer.Option(case_sensitive=False, help="JSON lists every disagreement.")
     ] = ComparisonFormat.table,
@@ -74,14 +75,16 @@ def compare(
     """Two combinations head to head: the paired difference, by class, and where they disagree."""
     from aezoo import ranking
 
-    ranking.compare(store, a, b, metric=metric, dataset=dataset, test_noise=test_noise).show(format)
+    ranking.compare(
+        store or STORE, a, b, metric=metric, dataset=dataset, test_noise=test_noise
+    ).show(format)
 
 
 def report(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")
     ] = Path("aezoo-report.html"),
-    store: StoreOption = STORE,
+    store: StoresOption = None,
     metric: MetricOption = None,
     dataset: DatasetsOption = None,
     combination: CombinationsOption = None,
@@ -97,7 +100,7 @@ def report(
     from aezoo.progress import printable
 
     written = ranking.write_report(
-        store,
+        store or STORE,
         output,
         metric=metric,
         dataset=dataset,

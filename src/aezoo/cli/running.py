@@ -1,6 +1,7 @@
 """The commands that change the run store: run and clean."""
 
 import csv
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,11 +18,15 @@ from aezoo.cli.options import (
     RegistryOption,
     SeedOption,
     SetOption,
-    StoreOption,
 )
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 from aezoo.table_options import TableOptions
+
+# A list, because an option of one value would silently take the last of several.
+OneStoreOption = Annotated[
+    list[Path] | None, typer.Option(metavar="DIR", help="The folder that holds the runs.")
+]
 
 
 def run(
@@ -64,7 +69,7 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Refit what is already stored.")] = False,
-    store: StoreOption = STORE,
+    store: OneStoreOption = None,
     registry: RegistryOption = None,
     format: Annotated[
         Format, typer.Option(case_sensitive=False, help="How to print the leaderboard.")
@@ -77,6 +82,7 @@ def run(
     from aezoo.registry.overrides import parse_assignments
     from aezoo.runner import Request, execute
 
+    root = _only_store(store)
     request = Request(
         names=names or (),
         data=data or (),
@@ -97,11 +103,11 @@ def run(
         workers=workers,
         scheduler=scheduler,
     )
-    outcome = execute(request, Registry.load(registry), Store(store), force=force)
-    log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, store)
+    outcome = execute(request, Registry.load(registry), Store(root), force=force)
+    log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, root)
     failed = outcome.with_status("failed")
     if outcome.with_status("finished"):
-        Leaderboard.of(Store(store), outcome.records).show(format)
+        Leaderboard.of(Store(root), outcome.records).show(format)
     elif not failed:
         raise AezooError(f"nothing could run: {outcome.records[0].reason}")
     if failed:
@@ -110,19 +116,28 @@ def run(
 
 
 def clean(
-    store: StoreOption = STORE,
+    store: OneStoreOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Remove superseded runs, and the fitted stages and checkpoints that no run needs."""
     from aezoo import records
 
-    cleaned = records.clean(store, dry_run=dry_run)
+    cleaned = records.clean(_only_store(store), dry_run=dry_run)
     for record in cleaned.runs:
-        name = f"{record.combination} {record.variant}".strip()
         condition = f"noise {record.test_noise:g}, seed {record.seed}"
-        typer.echo(printable(f"superseded: {name} on {record.dataset}, {condition}"))
+        typer.echo(printable(f"superseded: {record.name} on {record.dataset}, {condition}"))
     typer.echo(
         f"{'Would remove' if dry_run else 'Removed'} {len(cleaned.runs)} run(s), "
         f"{cleaned.stages} stage(s) and {cleaned.leftovers} unfinished piece(s), "
         f"freeing {cleaned.freed_bytes / 1e6:,.1f} MB."
     )
+
+
+def _only_store(given: list[Path] | None) -> Path:
+    first, *others = dict.fromkeys(given or [STORE])
+    if others:
+        raise AezooError(
+            f"--store is given as both {first} and {others[0]}, and this command changes one "
+            "store. Give one; leaderboard, compare and report read several."
+        )
+    return first

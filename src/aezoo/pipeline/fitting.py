@@ -21,7 +21,7 @@ from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.protocols import Batch, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
-from aezoo.registry.sources import core_digest
+from aezoo.registry.sources import core_digest, digest
 
 MOST_SEED = 2**31 - 1
 _LEAST_CALIBRATION_ROWS = 200
@@ -56,17 +56,21 @@ def check_seed(seed: int) -> int:
     return seed
 
 
-def combination_key(combination: Combination) -> str:
-    """A digest of all but the data and the seed that decides how a combination is fitted."""
+def combination_digest(combination: Combination) -> str:
+    """A digest of a combination's own code, settings and files."""
     names = list(combination.recipes)
     slots = (*combination.encoders, None, combination.decoder, combination.classifier)
-    return stage_key(
+    return digest(
         [recipe_digest(recipe) for recipe in combination.recipes.values()],
         [name and names.index(name) for name in slots],
         combination.fine_tune and asdict(combination.fine_tune),
         (combination.validation, combination.calibration),
-        core_digest("data/**/*.py"),
     )
+
+
+def combination_key(combination: Combination) -> str:
+    """A digest of all but the data and the seed that decides how a combination is fitted."""
+    return stage_key(combination_digest(combination), core_digest("data/**/*.py"))
 
 
 def fit_combination(

@@ -37,8 +37,8 @@ def require_files(model: str, recipe: Recipe) -> None:
 
 
 def file_hashes(recipe: Recipe) -> list[tuple[str, dict[str, str]]]:
-    """For each of `recipe_files`, the SHA-256 of the file, or of every file below the folder."""
-    return [(setting, _hashes(path)) for setting, path in recipe_files(recipe)]
+    """The contents of `recipe_files`, wherever they lie."""
+    return [(setting, path_hashes(path)) for setting, path in recipe_files(recipe)]
 
 
 def _items(value: Any) -> Iterator[Any]:
@@ -53,7 +53,8 @@ def _items(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _hashes(path: Path) -> dict[str, str]:
+def path_hashes(path: Path) -> dict[str, str]:
+    """The SHA-256 of a file, or of every file below a folder."""
     hashes = {}
     try:
         for file in filter(Path.is_file, (path, *path.rglob("*"))):

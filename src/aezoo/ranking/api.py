@@ -1,11 +1,12 @@
 """The Python face of ranking: plain paths and names in, DataFrames, figures and files out."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aezoo.errors import AezooError
-from aezoo.files import replacing
+from aezoo.files import check_destination, replacing, writing
 from aezoo.ranking.comparison import Comparison
 from aezoo.ranking.standings import Leaderboard
 from aezoo.ranking.tables import require_format
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     from aezoo.ranking.entries import Arena
 
 Names = str | Iterable[str] | None
+Stores = str | Path | Store | Sequence[str | Path | Store]
 
 FIGURE_FORMATS = ("png", "svg")
+_DOCTYPE = b"<!doctype html>"
 
 
 def leaderboard(
-    store: str | Path | Store = DEFAULT_STORE,
+    store: Stores = DEFAULT_STORE,
     *,
     metric: str | None = None,
     dataset: Names = None,
@@ -33,12 +36,18 @@ def leaderboard(
     """The stored runs, ranked: a row for each combination, dataset and condition.
 
     Each metric has a column of means, with its 95% interval in `<metric>_low` and `<metric>_high`.
+
+    Args:
+        store: The folder that holds the runs, or a list of such folders to rank as one.
+        metric: The metric to rank by, in place of each task's usual one.
+        dataset: Keep only the dataset, or datasets, of this name.
+        combination: Keep only the combination, or combinations, of this name.
     """
-    return _ranked(store, metric, dataset, combination).frame()
+    return ranked_runs(store, metric, dataset, combination).frame()
 
 
 def compare(
-    store: str | Path | Store = DEFAULT_STORE,
+    store: Stores = DEFAULT_STORE,
     a: str | None = None,
     b: str | None = None,
     *,
@@ -62,7 +71,7 @@ def compare(
 
 
 def figures(
-    store: str | Path | Store = DEFAULT_STORE,
+    store: Stores = DEFAULT_STORE,
     *,
     metric: str | None = None,
     dataset: Names = None,
@@ -74,12 +83,14 @@ def figures(
     from aezoo.ranking import drawing
 
     require_format(format, FIGURE_FORMATS)
-    plates = drawing.plates(_open(store), _ranked(store, metric, dataset, combination))
+    ranked = ranked_runs(store, metric, dataset, combination)
+    plates = list(drawing.plates(ranked))
+    _check_figure_files(plates, folder, format, _inputs(ranked))
     return {name: _figure(arena, name, plate, folder, format) for arena, name, plate in plates}
 
 
 def write_report(
-    store: str | Path | Store = DEFAULT_STORE,
+    store: Stores = DEFAULT_STORE,
     path: str | Path = "aezoo-report.html",
     *,
     metric: str | None = None,
@@ -92,17 +103,47 @@ def write_report(
     require_format(figure_format, FIGURE_FORMATS)
     if (path := Path(path)).is_dir():
         raise AezooError(f"{path} is a folder. Name the page, as in {path / 'report.html'}.")
-    ranked = _ranked(store, metric, dataset, combination)
+    ranked = ranked_runs(store, metric, dataset, combination)
+    inputs = _inputs(ranked)
+    check_destination(path, _page_suffixes(path), inputs)
 
     from aezoo.ranking import drawing, page
 
-    plates = list(drawing.plates(_open(store), ranked))
+    plates = list(drawing.plates(ranked))
+    _check_figure_files(plates, figures, figure_format, inputs)
     with replacing(path) as scratch:
         scratch.write_text(page.render(ranked, plates), encoding="utf-8")
     if figures is not None:
         for arena, name, plate in plates:
             _figure(arena, name, plate, figures, figure_format)
     return path
+
+
+def _inputs(ranked: Leaderboard) -> set[Path]:
+    """What the board was made from: the stores' runs, and the data files that those name."""
+    runs = [run for entry in ranked.entries for run in entry.runs]
+    sources = {Path(run.record.source) for run in runs}
+    return {run.store.root / "runs" for run in runs} | set(filter(os.path.isfile, sources))
+
+
+def _page_suffixes(path: Path) -> tuple[str, ...]:
+    """A name that promises no format will do, unless a file that is no page already has it."""
+    if path.is_file():
+        with writing(path), path.open("rb") as file:
+            if file.read(len(_DOCTYPE)) not in (b"", _DOCTYPE):
+                return ".html", ".htm"
+    return ".html", ".htm", ""
+
+
+def _check_figure_files(
+    plates: Sequence[tuple["Arena", str, "Plate"]],
+    folder: str | Path | None,
+    format: str,
+    inputs: set[Path],
+) -> None:
+    if folder is not None:
+        for _, name, _ in plates:
+            check_destination(Path(folder) / f"{name}.{format}", [f".{format}"], inputs)
 
 
 def _figure(
@@ -116,16 +157,19 @@ def _figure(
     return figure
 
 
-def _ranked(
-    store: str | Path | Store, metric: str | None, dataset: Names, combination: Names
+def ranked_runs(
+    store: Stores, metric: str | None, dataset: Names, combination: Names
 ) -> Leaderboard:
     return Leaderboard.of(
         _open(store), metric=metric, datasets=_listed(dataset), combinations=_listed(combination)
     )
 
 
-def _open(store: str | Path | Store) -> Store:
-    return store if isinstance(store, Store) else Store(Path(store))
+def _open(store: Stores) -> list[Store]:
+    given = [store] if isinstance(store, str | os.PathLike | Store) else list(store)
+    if not given:
+        raise AezooError("the list of stores is empty. Name at least one.")
+    return [each if isinstance(each, Store) else Store(Path(each)) for each in given]
 
 
 def _listed(names: Names) -> list[str]:

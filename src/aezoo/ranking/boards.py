@@ -8,9 +8,10 @@ from typing import get_args
 
 import numpy as np
 
-from aezoo.ranking.entries import Arena, Entry, grouped
+from aezoo.ranking.entries import Arena, Entry
+from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import beats
-from aezoo.records import Task
+from aezoo.records import Task, overlap_note
 
 TASKS: tuple[Task, ...] = get_args(Task)
 
@@ -48,6 +49,10 @@ class Board:
     @property
     def entries(self) -> list[Entry]:
         return [standing.entry for standing in self.standings]
+
+    @property
+    def overlap_note(self) -> str:
+        return overlap_note(record for entry in self.entries for record in entry.records)
 
 
 @dataclass(frozen=True)

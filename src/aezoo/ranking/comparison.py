@@ -11,11 +11,12 @@ import numpy as np
 from aezoo.errors import AezooError
 from aezoo.ranking import tables
 from aezoo.ranking.boards import TASKS, default_metric
-from aezoo.ranking.entries import Entry, full_name, grouped, pool, require, select, stored
+from aezoo.ranking.entries import Entry, pool, warn_of_outdated
 from aezoo.ranking.influence import Samples, influence
+from aezoo.ranking.runs import Run, grouped, require, select, stored_runs
 from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
 from aezoo.ranking.tables import NOTHING, Notes, Table, plural
-from aezoo.records import Record, Store
+from aezoo.records import Store, overlap_note
 
 FORMATS = ("table", "json", "markdown")
 
@@ -81,6 +82,7 @@ class HeadToHead:
             "unknown": record.unknown,
             "train_size": record.train_size,
             "test_size": record.test_size,
+            "test_rows_in_train": self.a.test_rows_in_train,
             "repeats": [len(self.a.records), len(self.b.records)],
             "failed_repeats": [self.a.failures, self.b.failures],
             "metric": self.metric,
@@ -100,7 +102,10 @@ class HeadToHead:
             for letter, entry in zip("AB", (self.a, self.b), strict=True)
         ]
         title = f"{self.a.arena.title}: {plural(self.a.record.test_size, 'test row')}"
-        parts: list[Table | Notes] = [Notes(title, [*sides, self._verdict()])]
+        overlap = overlap_note([*self.a.records, *self.b.records])
+        parts: list[Table | Notes] = [
+            Notes(title, [*sides, self._verdict(), *filter(None, [overlap])])
+        ]
         numbers = ["A", "B", "A - B", "95% interval"]
         rows = [
             [gap.name, *_cells(gap, tables.number_format([gap.a, gap.b]))]
@@ -141,7 +146,7 @@ class Comparison:
     @classmethod
     def of(
         cls,
-        store: Store,
+        store: Store | Sequence[Store],
         a: str,
         b: str,
         *,
@@ -149,16 +154,17 @@ class Comparison:
         datasets: Collection[str] = (),
         test_noise: float | None = None,
     ) -> "Comparison":
-        records = stored(store)
-        a, b = _resolve(a, records), _resolve(b, records)
+        runs = stored_runs(store)
+        a, b = _resolve(a, runs), _resolve(b, runs)
         if a == b:
             raise AezooError(f'both sides are "{a}". Name two different combinations or variants.')
         chosen = [
-            record
-            for record in select(records, datasets, ())
-            if full_name(record) in (a, b) and test_noise in (None, record.test_noise)
+            run
+            for run in select(runs, datasets, ())
+            if run.name in (a, b) and test_noise in (None, run.record.test_noise)
         ]
-        entries, _ = pool(store, chosen)
+        entries, absences = pool(chosen)
+        warn_of_outdated(absences)
         arenas = grouped(entries, lambda entry: entry.arena).values()
         named = [{entry.name: entry for entry in rivals} for rivals in arenas]
         pairs = [(sides[a], sides[b]) for sides in named if len(sides) == 2]
@@ -171,7 +177,7 @@ class Comparison:
         if metric is not None:
             require("metric", [metric], {name for entry in entries for name in entry.estimates})
         results = [
-            _head_to_head(store, *pair, decisive)
+            _head_to_head(*pair, decisive)
             for pair in pairs
             if (decisive := _shared_metric(*pair, metric))
         ]
@@ -199,16 +205,17 @@ class Comparison:
         return self.render()
 
 
-def _resolve(name: str, records: Sequence[Record]) -> str:
+def _resolve(name: str, runs: Sequence[Run]) -> str:
     """The full name that `name` means: a combination, then all of its variant or a part of it."""
-    names = {full_name(record): record for record in records}
+    labelled = {run.record.name for run in runs if run.origin and not run.outdated}
+    names = {run.name: run.record for run in runs if not (run.outdated and run.name in labelled)}
     if name in names:
         return name
     matches = sorted(
         full
         for full, record in names.items()
         if f"{name} ".startswith(f"{record.combination} ")
-        and name.removeprefix(record.combination).strip() in record.variant
+        and name.removeprefix(record.combination).strip() in full.removeprefix(record.combination)
     )
     if not matches:
         require("combination", [name], names)
@@ -223,7 +230,7 @@ def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:
     return next((name for name in candidates if name in a.estimates and name in b.estimates), None)
 
 
-def _head_to_head(store: Store, a: Entry, b: Entry, metric: str) -> HeadToHead:
+def _head_to_head(a: Entry, b: Entry, metric: str) -> HeadToHead:
     shared = sorted(
         (name for name in a.estimates if name in b.estimates),
         key=lambda name: (name != metric, a.record.metrics[name].task is None),
@@ -232,10 +239,7 @@ def _head_to_head(store: Store, a: Entry, b: Entry, metric: str) -> HeadToHead:
         name: Gap.of(name, a.record.test_size, a.estimates[name], b.estimates[name])
         for name in shared
     }
-    runs_a, runs_b = (
-        [store.samples(record, _is_compared) if record.files else {} for record in entry.records]
-        for entry in (a, b)
-    )
+    runs_a, runs_b = ([run.samples(_is_compared) for run in entry.runs] for entry in (a, b))
     arrays = set.intersection(*(set(samples) for samples in (*runs_a, *runs_b)))
     if "labels" not in arrays:
         return HeadToHead(a, b, metric, metrics, None, [], None)

@@ -1,18 +1,19 @@
 """From stored runs to entries: one configuration's repeats, pooled."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-from aezoo.errors import AezooError, suggestion
 from aezoo.progress import log
 from aezoo.ranking.influence import influence, is_needed
+from aezoo.ranking.runs import Run, grouped
 from aezoo.ranking.statistics import Estimate
-from aezoo.records import DamagedRun, Record, Store, current
+from aezoo.records import DamagedRun, Record
 
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
+OUTDATED = "outdated"
+_WHY_OUTDATED = (
+    "the combination has since been run with other code or settings. Run it here again to rank it."
+)
 
 
 @dataclass(frozen=True)
@@ -52,24 +53,34 @@ class Arena:
 @dataclass(frozen=True, eq=False)
 class Entry:
     arena: Arena
-    records: tuple[Record, ...]
+    runs: tuple[Run, ...]
     """The finished repeats, by seed."""
     failures: int
     estimates: dict[str, Estimate]
 
     @property
+    def records(self) -> list[Record]:
+        return [run.record for run in self.runs]
+
+    @property
     def record(self) -> Record:
         """The first repeat, which speaks for all in what they share."""
-        return self.records[0]
+        return self.runs[0].record
 
     @property
     def name(self) -> str:
-        return full_name(self.record)
+        return self.runs[0].name
 
     @property
     def classes(self) -> list[str]:
         """The names behind the stored labels and predictions."""
         return [*self.record.classes, *self.record.unseen_classes]
+
+    @property
+    def test_rows_in_train(self) -> int | None:
+        """The most in any repeat."""
+        counts = (record.test_rows_in_train for record in self.records)
+        return max((count for count in counts if count is not None), default=None)
 
     def mean(self, metric: str) -> float | None:
         return self.estimates[metric].mean if metric in self.estimates else None
@@ -93,82 +104,60 @@ class Absence:
     seeds: tuple[int, ...] = ()
 
 
-def full_name(record: Record) -> str:
-    return f"{record.combination} {record.variant}".strip()
+def absence_lines(absences: Sequence[Absence]) -> list[str]:
+    lines = []
+    alike = grouped(absences, lambda one: (one.name, one.status, one.reason))
+    for (name, status, reason), group in alike.items():
+        places = "; ".join(dict.fromkeys(one.arena.title for one in group))
+        seeds = sorted({seed for one in group for seed in one.seeds})
+        if status in ("failed", "damaged"):
+            status += f" (seed {', '.join(map(str, seeds))})"
+        lines.append(f"{name} on {places}: {status}{f': {reason}' if reason else ''}")
+    return lines
 
 
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+def warn_of_outdated(absences: Sequence[Absence]) -> None:
+    """For output that has no place of its own for the runs that it leaves out."""
+    for line in absence_lines([one for one in absences if one.status == OUTDATED]):
+        log.warning("%s", line)
 
 
-def stored(store: Store) -> list[Record]:
-    """The store's current records."""
-    if not store.root.is_dir():
-        raise AezooError(
-            f"there is no run store at {store.root}. Make one with `aezoo run`, or give --store."
-        )
-    if not (records := current(store.records())):
-        raise AezooError(f"{store.root} holds no runs. Make some with `aezoo run`.")
-    return records
-
-
-def require(kind: str, names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise AezooError(f'no run has a {kind} named "{name}". {suggestion(name, known)}')
-
-
-def select(
-    records: Sequence[Record], datasets: Collection[str], combinations: Collection[str]
-) -> list[Record]:
-    """The records that pass the filters. An empty filter passes all."""
-    require("dataset", datasets, {record.dataset for record in records})
-    require("combination", combinations, {record.combination for record in records})
-    chosen = [
-        record
-        for record in records
-        if (not datasets or record.dataset in datasets)
-        and (not combinations or record.combination in combinations)
-    ]
-    if records and not chosen:
-        raise AezooError(
-            f"{', '.join(combinations)} never ran on {', '.join(datasets)}. Drop one filter."
-        )
-    return chosen
-
-
-def pool(store: Store, records: Sequence[Record]) -> tuple[list[Entry], list[Absence]]:
+def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[Absence]]:
     """An entry for each configuration with a finished repeat, and an account of the other runs."""
-    origins = _origins(records)
+    origins = _origins([run.record for run in runs])
 
-    def identity(record: Record) -> tuple[Arena, str, str]:
+    def identity(run: Run) -> tuple[Arena, str, str]:
+        record = run.record
         data = (record.dataset, record.data_hash)
         unknown = tuple(sorted(record.unknown))
         arena = Arena(*data, record.train_limit, unknown, record.test_noise, origins[data])
-        return arena, full_name(record), record.configuration
+        return arena, run.name, record.configuration
+
+    def precedence(run: Run) -> tuple[int, bool, bool, float]:
+        """Of the same run in several stores, the last in this order counts."""
+        record = run.record
+        return record.seed, not run.outdated, record.status == "finished", record.requested_at
 
     entries, absences = [], []
-    groups = grouped(sorted(records, key=lambda one: (one.seed, one.requested_at)), identity)
+    groups = grouped(sorted(runs, key=precedence), identity)
     for key in sorted(groups, key=lambda key: (key[0].order, *key[1:])):
         arena, name, _ = key
         readable, lost = [], defaultdict(list)
-        for record in {record.seed: record for record in groups[key]}.values():
-            if record.status != "finished":
-                lost[str(record.status), record.reason].append(record.seed)
-                continue
-            try:
-                has_samples = "samples.npz" in record.files
-                readable.append((record, store.samples(record, is_needed) if has_samples else {}))
-            except DamagedRun as error:
-                log.warning("%s", error)
-                lost["damaged", "its samples cannot be read; run it again"].append(record.seed)
+        for seed, run in {run.record.seed: run for run in groups[key]}.items():
+            if run.outdated:
+                lost[OUTDATED, _WHY_OUTDATED].append(seed)
+            elif run.record.status != "finished":
+                lost[run.record.status, run.record.reason].append(seed)
+            else:
+                try:
+                    readable.append((run, run.samples(is_needed)))
+                except DamagedRun as error:
+                    log.warning("%s", error)
+                    lost["damaged", "its samples cannot be read; run it again"].append(seed)
         absences += [Absence(arena, name, *why, tuple(seeds)) for why, seeds in lost.items()]
         if not readable:
             continue
-        finished = tuple(record for record, _ in readable)
+        finished = [run.record for run, _ in readable]
         estimates = {
             metric: Estimate.of(
                 [record.metrics[metric].value for record in finished],
@@ -178,18 +167,24 @@ def pool(store: Store, records: Sequence[Record]) -> tuple[list[Entry], list[Abs
             if all(metric in record.metrics for record in finished)
         }
         failures = sum(len(seeds) for (status, _), seeds in lost.items() if status == "failed")
-        entries.append(Entry(arena, finished, failures, estimates))
+        entries.append(Entry(arena, tuple(run for run, _ in readable), failures, estimates))
     return entries, absences
 
 
 def _origins(records: Sequence[Record]) -> dict[tuple[str, str], str]:
     """For each (dataset, data hash), the least that tells it from its namesakes."""
-    origins = {}
+    origins: dict[tuple[str, str], str] = {}
     for dataset, runs in grouped(records, lambda record: record.dataset).items():
         versions = grouped(runs, lambda record: record.data_hash)
-        sources = {data: min(run.source for run in group) for data, group in versions.items()}
-        by_source = all(sources.values()) and len(set(sources.values())) == len(sources)
-        for data, source in sources.items():
-            origin = source if by_source else f"data {data:.8}"
-            origins[dataset, data] = origin if len(sources) > 1 else ""
+        sources = [min(run.source for run in group) for group in versions.values()]
+        options = [max(run.table_options for run in group) for group in versions.values()]
+        if len(versions) == 1:
+            marks = [""]
+        elif all(sources) and len(set(sources)) == len(versions):
+            marks = sources
+        elif len(set(options)) == len(versions):
+            marks = options
+        else:
+            marks = [f"data {data:.8}" for data in versions]
+        origins |= {(dataset, data): mark for data, mark in zip(versions, marks, strict=True)}
     return origins

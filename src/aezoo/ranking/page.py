@@ -12,7 +12,8 @@ from aezoo.progress import bar, printable
 from aezoo.ranking import tables
 from aezoo.ranking.boards import Board
 from aezoo.ranking.drawing import Plate, canvas, inline_svg
-from aezoo.ranking.entries import Arena, grouped
+from aezoo.ranking.entries import Arena, absence_lines
+from aezoo.ranking.runs import grouped
 from aezoo.ranking.standings import Leaderboard, board_table, overall_table
 
 
@@ -45,6 +46,7 @@ def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]])
     sections = [
         {
             "title": arena.title,
+            "overlap": next(filter(None, (board.overlap_note for board in boards)), ""),
             "leaders": [_leader(board) for board in boards],
             "sheets": [_board_sheet(board) for board in boards],
             "plates": [(name, plate) for home, name, plate in plates if home == arena],
@@ -83,7 +85,7 @@ def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]])
         overall=[_overall_sheet(overall_table(one)) for one in leaderboard.overall],
         sections=sections,
         drawings=drawings,
-        absences=leaderboard.absence_lines(),
+        absences=absence_lines(leaderboard.absences),
         legend=leaderboard.legend(),
         facts=grouped(facts, lambda fact: fact[0]),
     )

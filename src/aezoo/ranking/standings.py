@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from aezoo.ranking import tables
 from aezoo.ranking.boards import Board, Overall, Standing, make_boards, make_overall
-from aezoo.ranking.entries import Absence, Entry, grouped, pool, require, select, stored
+from aezoo.ranking.entries import Absence, Entry, absence_lines, pool, warn_of_outdated
+from aezoo.ranking.runs import FORMAT_1_ORIGIN, require, runs_of, select, stored_runs
 from aezoo.ranking.tables import NOTHING, Notes, Table, plural
 from aezoo.records import Record, Store
 
@@ -29,16 +30,20 @@ class Leaderboard:
     @classmethod
     def of(
         cls,
-        store: Store,
+        store: Store | Sequence[Store],
         records: Sequence[Record] | None = None,
         *,
         metric: str | None = None,
         datasets: Collection[str] = (),
         combinations: Collection[str] = (),
     ) -> "Leaderboard":
-        """Rank `records`, or the store's current ones, by `metric` or each task's usual one."""
-        chosen = select(stored(store) if records is None else records, datasets, combinations)
-        entries, absences = pool(store, chosen)
+        """Rank the stores' runs, or just `records` of one, by `metric` or each task's usual one."""
+        if records is None:
+            runs = stored_runs(store)
+        else:
+            assert isinstance(store, Store)
+            runs = runs_of(store, records)
+        entries, absences = pool(select(runs, datasets, combinations))
         if metric is not None and entries:
             require("metric", [metric], {name for entry in entries for name in entry.estimates})
         boards = make_boards(entries, metric)
@@ -56,6 +61,7 @@ class Leaderboard:
 
     def objects(self) -> list[dict[str, Any]]:
         """The JSON list: each entry once, with its rank on the board of its first task."""
+        warn_of_outdated(self.absences)
         overall = {
             (board, standing.name): standing.rank
             for one in self.overall
@@ -82,10 +88,14 @@ class Leaderboard:
             return json.dumps(self.objects(), indent=2, allow_nan=False) + "\n"
         if format == "csv":
             return tables.as_csv(*self._flat())
-        parts: list[Table | Notes] = [*map(board_table, self.boards)]
+        parts: list[Table | Notes] = []
+        for board in self.boards:
+            parts.append(board_table(board))
+            if note := board.overlap_note:
+                parts.append(Notes("", [note]))
         parts += map(overall_table, self.overall)
         if self.absences:
-            parts.append(Notes("Not ranked", self.absence_lines()))
+            parts.append(Notes("Not ranked", absence_lines(self.absences)))
         parts.append(Notes("", self.legend()))
         return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
 
@@ -103,17 +113,11 @@ class Leaderboard:
             lines.append("One run cannot show how a score varies with the seed: add --repeats 3.")
         if any(entry.failures for entry in self.entries):
             lines.append("Runs 2/3: a seed failed, so the row ranks below all that never failed.")
-        return lines
-
-    def absence_lines(self) -> list[str]:
-        lines = []
-        alike = grouped(self.absences, lambda one: (one.name, one.status, one.reason))
-        for (name, status, reason), absences in alike.items():
-            places = "; ".join(dict.fromkeys(one.arena.title for one in absences))
-            seeds = sorted({seed for one in absences for seed in one.seeds})
-            if status in ("failed", "damaged"):
-                status += f" (seed {', '.join(map(str, seeds))})"
-            lines.append(f"{name} on {places}: {status}{f': {reason}' if reason else ''}")
+        origins = {entry.runs[0].origin for entry in self.entries} - {""}
+        if any(origin.endswith(FORMAT_1_ORIGIN) for origin in origins):
+            lines.append(f"[{FORMAT_1_ORIGIN}]: made by that release, perhaps with other code.")
+        if origins - {FORMAT_1_ORIGIN}:
+            lines.append("[STORE]: the stores hold differing configurations of this name.")
         return lines
 
     def _flat(self) -> tuple[list[str], list[dict[str, Any]]]:
@@ -139,11 +143,13 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
     return {
         "combination": record.combination,
         "variant": record.variant,
+        "origin": entry.runs[0].origin,
         "dataset": record.dataset,
         "test_noise": record.test_noise,
         "unknown": list(record.unknown),
         "train_size": record.train_size,
         "test_size": record.test_size,
+        "test_rows_in_train": entry.test_rows_in_train,
         "repeats": len(entry.records),
         "failed_repeats": entry.failures,
         "rank": standing.rank,

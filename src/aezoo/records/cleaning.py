@@ -1,4 +1,4 @@
-"""Removing what no current run needs."""
+"""Removing what no run still needs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,8 @@ from aezoo.errors import AezooError
 from aezoo.files import PARTIAL, discard
 from aezoo.progress import log
 from aezoo.records.record import Record
-from aezoo.records.store import DEFAULT_STORE, GATE, IN_USE, DamagedRun, Store, current
+from aezoo.records.store import DEFAULT_STORE, GATE, IN_USE, DamagedRun, Store
+from aezoo.records.superseding import latest
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,15 @@ class Cleaned:
 
 
 def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleaned:
-    """Remove superseded runs, the stages that only they used, and what interrupted runs left."""
+    """Remove superseded runs, the stages that only they used, and what interrupted runs left.
+
+    A run is superseded once another of the same name, data and condition has taken its place. One
+    that is only outdated stays, since going back to its code and settings ranks it again.
+
+    Args:
+        store: The folder that holds the runs.
+        dry_run: Only say what would go.
+    """
     runs = Store(Path(store))
     if not (runs.root / "locks").is_dir() and not (runs.root / "runs").is_dir():
         raise AezooError(f"{store} is not a run store.")
@@ -34,7 +43,7 @@ def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleane
             except DamagedRun as error:
                 log.warning("%s It is kept, and so is every stage, which it may need.", error)
                 all_read = False
-        kept = current(records)
+        kept = latest(records)
         kept_ids = {record.id for record in kept}
         superseded = [record for record in records if record.id not in kept_ids]
         needed = {key for record in kept for key in record.stages}

@@ -23,12 +23,13 @@ c classes and k examples, it holds whichever of these the combination's roles al
 Pictures are (height, width, channels) in [0, 1]; table rows are flat, named by `feature_names`.
 """
 
-from collections.abc import Hashable
+import json
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-FORMAT = 1
+FORMAT = 2
 
 Task = Literal["classify", "reconstruct", "embed"]
 
@@ -58,12 +59,18 @@ class Record(_Stored):
     """The evaluation key, which also names the run's folder."""
     configuration: str
     """A digest of all that decides the result except the seed. Repeats share it."""
+    definition: str = ""
+    """A digest of the combination's code, settings and files. Format 1 has none."""
+    ingredients: dict[str, str] = {}
+    """A digest of each class, file and setting that this variant may share with the others."""
 
     combination: str
     variant: str = ""
     dataset: str
     source: str = ""
     """Where the data was read from. Two sources may go by one dataset name."""
+    table_options: str = ""
+    """What the user said of the table's columns. One source may be read in several ways."""
     test_noise: float = 0.0
     train_limit: int | None = None
     """The train size that was asked for, if any."""
@@ -81,6 +88,8 @@ class Record(_Stored):
     """Covers the training and test rows. Runs that share it share their test rows, in order."""
     train_size: int
     test_size: int
+    test_rows_in_train: int | None = None
+    """How many test rows have the features of a training row. Format 1 does not say."""
     sample_kind: Literal["pictures", "table"] = "table"
     feature_names: list[str] = []
     classes: list[str] = []
@@ -99,7 +108,30 @@ class Record(_Stored):
     """When a `run` last asked for this, in seconds since the epoch."""
 
     @property
+    def name(self) -> str:
+        return f"{self.combination} {self.variant}".strip()
+
+    @property
+    def version(self) -> str:
+        """What `name` stood for when the run was made, as far as the record tells."""
+        return self.definition or json.dumps(self.settings, sort_keys=True, default=str)
+
+    @property
+    def condition(self) -> Hashable:
+        return self.test_noise, self.train_limit, tuple(self.unknown)
+
+    @property
     def subject(self) -> Hashable:
-        """What the user asked for, by name. A newer configuration of it supersedes an older."""
-        condition = (self.test_noise, self.train_limit, tuple(self.unknown))
-        return (self.combination, self.variant, self.dataset, self.source, condition)
+        """What was measured: a name, on certain rows, under a condition."""
+        return self.name, self.dataset, self.data_hash, self.condition
+
+
+def overlap_note(records: Iterable[Record]) -> str:
+    """A sentence on the test rows that these runs on one dataset were also trained on, if any."""
+    counts = {record.test_rows_in_train for record in records}
+    if not (most := max(count or 0 for count in counts)):
+        return ""
+    # With a train size, each seed has training rows of its own.
+    bound = "Up to " if counts - {most, None} else ""
+    rows = "test row is" if most == 1 else "test rows are"
+    return f"{bound}{most:,} {rows} also in the training part, which favours models that memorise."

@@ -4,7 +4,7 @@ import json
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -154,15 +154,6 @@ class Store:
     def update(self, record: Record) -> None:
         with replacing(self.folder(record.id) / _RECORD) as path:
             path.write_bytes(record.model_dump_json(indent=1).encode())
-
-
-def current(records: Collection[Record]) -> list[Record]:
-    """The records that belong to the newest configuration of whatever they measure."""
-    newest: dict[Hashable, Record] = {}
-    for record in sorted(records, key=lambda record: record.requested_at):
-        newest[record.subject] = record
-    configurations = {record.configuration for record in newest.values()}
-    return [record for record in records if record.configuration in configurations]
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 from aezoo.registry.entries import Combination, DatasetEntry, Suite
 from aezoo.registry.hooks import Metric, Outputs, hookimpl
-from aezoo.registry.plugins import Plugins, register
+from aezoo.registry.plugins import Plugins
+from aezoo.registry.registration import register
 from aezoo.registry.resolve import Registry
 
 __all__ = [

@@ -78,6 +78,8 @@ class Combination:
     """The share of rows that no stage sees, kept to calibrate rejection."""
     mentions: frozenset[str] = frozenset()
     """Every name whose settings matter here: the slots, and the models that those name."""
+    shared_settings: dict[str, Any] = field(default_factory=dict)
+    """Those names' settings as they are written, less any that this variant changes."""
 
     @property
     def uses_labels(self) -> bool:

@@ -117,34 +117,32 @@ class Plugins:
                     raise AezooError(f'the {kind[:-1]} name "{name}" is taken by {holder}.')
 
 
-def register(plugin: object = None, **offers: dict[str, Any]) -> None:
-    """Add a plugin for the rest of this process, as in a notebook.
-
-    Give a module or an object with hooks; or what its hooks would return, by keyword: `recipes`,
-    `models`, `combinations`, `datasets`, `metrics`. Registering a name again replaces it.
-
-    >>> aezoo.register(recipes={"mine": Mine}, combinations={"mine": {"classifier": "mine"}})
-    """
+def add_from_python(
+    plugin: object, offers: dict[str, dict[str, Any]], discover: Callable[[], Plugins]
+) -> None:
+    """Keep what `aezoo.register` was given, unless `discover` then finds that it cannot load."""
     for kind in offers.keys() - set(KINDS):
         raise AezooError(f'a plugin cannot offer "{kind}". {suggestion(kind, KINDS)}')
     if plugin is not None:
         plugin = plugin() if isinstance(plugin, type) else plugin
-        _keep(getattr(plugin, "__name__", type(plugin).__name__), plugin)
+        _keep(getattr(plugin, "__name__", type(plugin).__name__), plugin, discover)
     if offers:
         earlier = _offers(_from_python["python"]) if "python" in _from_python else {}
         given = _offers(_as_plugin(offers))
-        _keep("python", _as_plugin({kind: earlier.get(kind, {}) | given[kind] for kind in KINDS}))
+        _keep(
+            "python",
+            _as_plugin({kind: earlier.get(kind, {}) | given[kind] for kind in KINDS}),
+            discover,
+        )
 
 
-def _keep(name: str, plugin: object) -> None:
+def _keep(name: str, plugin: object, discover: Callable[[], Plugins]) -> None:
     """A taken name is refused now: later, it would cost every other name that was registered."""
-    from aezoo.registry.resolve import Registry
-
     _offers(plugin)
     before = dict(_from_python)
     _from_python[name] = plugin
     try:
-        plugins = Registry.load(validate=False).plugins
+        plugins = discover()
         if plugins.broken_origins.get(name) == _REGISTERED:
             raise AezooError(plugins.broken[name])
     except BaseException:

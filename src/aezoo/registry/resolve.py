@@ -171,7 +171,24 @@ class Registry:
                     fields["fine_tune"] = earlier | {key.removeprefix("fine_tune."): value}
                 else:
                     fields[key] = value
-            return self._combine(name, parse(CombinationEntry, fields))
+            entry = parse(CombinationEntry, fields)
+            combination = self._combine(name, entry)
+        changed = {key.partition(".")[0] for key in changes}
+        shared = entry.model_dump(exclude={"description", *changed})
+        for model in combination.mentions - {f"combination {name}"}:
+            shared |= self._unchanged_settings(model)
+        return replace(combination, shared_settings=shared)
+
+    def _unchanged_settings(self, model: str) -> dict[str, Any]:
+        """A model's settings as MODEL.KEY, written or by default, less the overridden ones."""
+        fields, changes = self._written_model(model).fields, self.overrides.get(model, {})
+        if "recipe" in changes:
+            return {}
+        recipe = fields.get("recipe", model)
+        declared = setting_fields(self._recipe_class(recipe)).items()
+        settings = {key: None if one.default is MISSING else one.default for key, one in declared}
+        settings |= fields | {"recipe": recipe}
+        return {f"{model}.{key}": value for key, value in settings.items() if key not in changes}
 
     def _combine(self, name: str, entry: CombinationEntry) -> Combination:
         from aezoo.training import Training

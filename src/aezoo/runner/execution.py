@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from aezoo.datasets import locate
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
-from aezoo.progress import bar
-from aezoo.records import Record, Store
+from aezoo.progress import bar, log
+from aezoo.records import Record, Store, overlap_note
 from aezoo.registry import Registry
 from aezoo.runner.ledger import Ledger
 from aezoo.runner.measuring import measure
@@ -59,4 +59,14 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
             metrics = registry.plugins.offered("metrics")
             for job, blanks, trial in owed():
                 ledger.enter(job, measure(job, blanks, trial, metrics, cache))
+    _warn_of_test_rows_in_train(ledger.records)
     return Outcome(ledger.records, len(cache.fitted))
+
+
+def _warn_of_test_rows_in_train(records: list[Record]) -> None:
+    by_data: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        by_data.setdefault((record.dataset, record.data_hash), []).append(record)
+    for (dataset, _), runs in by_data.items():
+        if note := overlap_note(runs):
+            log.warning("%s: %s", dataset, note)

@@ -7,15 +7,20 @@ from functools import partial
 
 from aezoo import modelfile
 from aezoo.pipeline import combination_key
+from aezoo.pipeline.fitting import combination_digest
+from aezoo.pipeline.recipe_files import path_hashes, recipe_files
 from aezoo.progress import log
 from aezoo.records import Record, Store
-from aezoo.registry import Plugins
+from aezoo.registry import Combination, Plugins
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.runner.measuring import Result
 from aezoo.runner.planning import Job
 from aezoo.runner.trials import Benchmark
+from aezoo.settings import nested
 
 _MEASURING = ("evaluation", "examples", "metrics", "trials")
+_OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients")
+"""The fields of a record that can differ between two requests for the same run."""
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Ledger:
             with self.store.locked(blank.id):
                 stored = None if self.force else self.store.intact(blank.id)
                 if stored and stored.status == "finished":
-                    asked = {"requested_at": blank.requested_at, "source": blank.source}
+                    asked = {name: getattr(blank, name) for name in _OF_THE_REQUEST}
                     self.records.append(stored.model_copy(update=asked))
                     self.store.update(self.records[-1])
                 else:
@@ -67,10 +72,13 @@ class Ledger:
         return Record(
             id=digest(configuration, job.seed),
             configuration=configuration,
+            definition=combination_digest(combination),
+            ingredients=_ingredients(combination),
             combination=combination.name,
             variant=job.variant,
             dataset=benchmark.name,
             source=benchmark.place,
+            table_options=benchmark.table_options,
             test_noise=noise,
             train_limit=job.train_limit,
             unknown=list(benchmark.unknown),
@@ -90,6 +98,17 @@ class Ledger:
             },
             requested_at=time.time(),
         )
+
+
+def _ingredients(combination: Combination) -> dict[str, str]:
+    """A variant is outdated once another is run with a different one of these."""
+    found = {key: digest(value) for key, value in combination.shared_settings.items()}
+    for name, recipe in combination.recipes.items():
+        for kind in (kind for part in nested(recipe) for kind in (type(part), part.model)):
+            found[f"code {name} {kind.__module__}.{kind.__qualname__}"] = source_digest(kind)
+        for _, path in recipe_files(recipe):
+            found[f"file {path.absolute()}"] = digest(path_hashes(path))
+    return found
 
 
 def _announce(job: Job, record: Record, fresh: bool) -> None:

@@ -57,6 +57,7 @@ def measure(
     facts = {
         "curves": list(fitted.curves),
         "stages": list(fitted.durations),
+        "test_rows_in_train": trial.test_rows_in_train,
         "sample_kind": fitted.preparation.kind,
         "feature_names": list(fitted.preparation.feature_names),
         "classes": list(fitted.classes),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.protocols import Batch
 from aezoo.registry.sources import digest
+from aezoo.splits import row_identities
+from aezoo.table_options import TableOptions
+from aezoo.training.pixels import Pixels
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,8 @@ class Trial:
 
     train: Prepared
     test: Batch
-    unseen_classes: tuple[str, ...]
+    test_rows_in_train: int
+    unseen_classes: tuple[str, ...] = ()
     novel: np.ndarray | None = None
     """Test samples of the classes that were left out on purpose."""
 
@@ -41,6 +46,7 @@ class Benchmark:
     train: Samples
     test: Samples
     digest: str
+    table_options: str
     unknown: tuple[str, ...] = ()
     novel: Samples | None = None
     _last: tuple[object, Trial] | None = field(default=None, repr=False)
@@ -63,7 +69,10 @@ class Benchmark:
             if not len(held_out):
                 raise AezooError(f"{name} has too few rows to hold any out for testing.")
             train, test = train.take(kept), train.take(held_out)
-        whole = cls(name, located.place, train, test, digest(train.digest(), test.digest()))
+        # The label column and the encoding already show in the rows.
+        reading = _spelled(replace(located.options, label_column=None))
+        data_hash = digest(train.digest(), test.digest(), *([reading] if reading else []))
+        whole = cls(name, located.place, train, test, data_hash, _spelled(located.options))
         return whole._without(unknown) if unknown else whole
 
     def _without(self, unknown: Sequence[str]) -> "Benchmark":
@@ -106,8 +115,9 @@ class Benchmark:
             rows = rows.take(stratified_subset(rows.labels, len(rows), limit, seed))
         train = Prepared.of(rows)
         x = train.preparation.transform(self.test)
+        repeated = _rows_in_train(x, train.data.x)
         if self.test.labels is None or train.data.y is None:
-            return Trial(train, Batch(x, None, x), ())
+            return Trial(train, Batch(x, None, x), repeated)
         unseen = tuple(sorted(set(map(str, self.test.labels)) - set(train.classes)))
         if unseen:
             log.warning(
@@ -116,4 +126,31 @@ class Benchmark:
             )
         labels = class_indices(self.test.labels, train.classes + unseen)
         novel = None if self.novel is None else train.preparation.transform(self.novel)
-        return Trial(train, Batch(x, labels, x), unseen, novel)
+        return Trial(train, Batch(x, labels, x), repeated, unseen, novel)
+
+
+def _rows_in_train(test: np.ndarray, train: Any) -> int:
+    """How many test rows a model cannot tell from a training row. Both are in prepared units."""
+    if isinstance(train, Pixels):
+        train, test = train.raw, _as_bytes(test)
+    test_rows, train_rows = row_identities(test, train)
+    return int(np.isin(test_rows, train_rows).sum())
+
+
+def _as_bytes(pictures: np.ndarray) -> np.ndarray:
+    """Those of the pictures that bytes hold exactly, as bytes."""
+    levels, exact = np.empty(pictures.shape, np.uint8), np.empty(len(pictures), bool)
+    for row, picture in enumerate(pictures):
+        levels[row] = np.rint(np.clip(picture * 255, 0, 255))
+        exact[row] = np.abs(picture * 255 - levels[row]).max() < 1e-4
+    return levels[exact]
+
+
+def _spelled(options: TableOptions) -> str:
+    """The options that were given about columns, as in "ignore_column=a,b label_column=c"."""
+    given = vars(replace(options, encoding=None)).items()
+    return " ".join(
+        f"{name}={','.join(sorted(map(str, value))) if isinstance(value, tuple) else value}"
+        for name, value in sorted(given)
+        if value
+    )

@@ -9,10 +9,11 @@ from aezoo.progress import log
 from aezoo.ranking.boards import Board
 from aezoo.ranking.drawing import classes, examples, scores
 from aezoo.ranking.drawing.canvas import Panel, Plate
-from aezoo.ranking.entries import Arena, Entry, grouped
+from aezoo.ranking.entries import Arena, Entry
 from aezoo.ranking.influence import Samples
+from aezoo.ranking.runs import grouped
 from aezoo.ranking.standings import Leaderboard
-from aezoo.records import DamagedRun, Store
+from aezoo.records import DamagedRun
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ _SUBJECTS = (
 )
 
 
-def plates(store: Store, leaderboard: Leaderboard) -> Iterator[tuple[Arena, str, Plate]]:
+def plates(leaderboard: Leaderboard) -> Iterator[tuple[Arena, str, Plate]]:
     """Each plate, with the arena that it belongs to and a name that is safe for a file."""
     taken: set[str] = set()
     for arena, boards in grouped(leaderboard.boards, lambda board: board.arena).items():
@@ -87,7 +88,7 @@ def plates(store: Store, leaderboard: Leaderboard) -> Iterator[tuple[Arena, str,
         # A sweep of noise gets samples from its two ends, or the page would grow without need.
         noises = [board.arena.test_noise for board in _along_noise(arena, leaderboard.boards)]
         if arena.test_noise in (min(noises), max(noises)):
-            found += _samples(store, boards, noisy=arena.test_noise > min(noises))
+            found += _samples(boards, noisy=arena.test_noise > min(noises))
         for plate in found:
             stem = re.sub(r"[\W_]+", "-", arena.title).strip("-").lower()[:60] or "data"
             name, copy = f"{stem}-{plate.kind}", 1
@@ -133,11 +134,11 @@ def _trends(arena: Arena, boards: Sequence[Board], everything: Sequence[Board]) 
             yield Plate(label.split()[1], f"Quality against {label}", intervals, panels)
 
 
-def _samples(store: Store, boards: Sequence[Board], noisy: bool) -> Iterator[Plate]:
+def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[Plate]:
     @cache
     def samples(entry: Entry) -> Samples:
         try:
-            return store.samples(entry.record, _is_drawn) if entry.record.files else {}
+            return entry.runs[0].samples(_is_drawn)
         except DamagedRun as error:
             log.warning("%s", error)
             return {}

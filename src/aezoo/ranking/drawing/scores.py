@@ -9,7 +9,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from aezoo.ranking.boards import Board
 from aezoo.ranking.drawing.canvas import BLUE, GREY, Panel, colour, name_at_right
-from aezoo.ranking.entries import Entry, grouped
+from aezoo.ranking.entries import Entry
+from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import Estimate
 
 MOST_NAMES = 20

@@ -61,7 +61,8 @@ def do_job(
         raise AezooError(f"a worker that joined late {'; '.join(faults)}.")
     job, blanks, metrics, files = pickle.loads(packed)
     for name, recipe in job.combination.recipes.items():
-        if file_hashes(recipe) != files[name]:
+        here = file_hashes(recipe)
+        if any(file not in here for file in files[name]):
             fault = f'a worker lacks, or has another version of, a file that model "{name}" loads.'
             return given_up(blanks, AezooError(f"{fault} Copy it to the same path there."))
     cache = _RemoteCache(number, inbox)
