@@ -2,6 +2,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import aezoo
 from aezoo.pipeline import recipe_files
 from aezoo.pipeline.cache import recipe_digest
+from aezoo.registry import Registry
+from aezoo.runner.planning import Job
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -156,3 +159,16 @@ def test_without_its_file_a_model_loads_and_is_listed_but_is_not_fitted(cli, wei
     for command in (fit, ("run", "logistic", "loaded", "--data", "rows.npz", *OWN)):
         assert f"{weights.absolute()}, which does not exist" in cli(*command, status=2).err
     assert not Path("aezoo-runs").exists()
+
+
+def test_a_worker_with_another_version_of_the_file_refuses_the_job(weights, blobs):
+    worker = pytest.importorskip("aezoo.runner.cluster.worker")
+    combination = Registry.load(OWN[1]).combination("loaded")
+    files = {"loaded": recipe_files.file_hashes(combination.recipes["loaded"])}
+    blank = SimpleNamespace(combination="loaded", model_copy=lambda update: update)
+    job = Job(combination, "", None, 0, (0.0,))
+    packed = pytest.importorskip("cloudpickle").dumps((job, [blank], {}, files))
+    np.save(weights, np.eye(7, 3))
+    [result] = worker.do_job(0, packed, None, "", {})
+    assert result.record["status"] == "failed"
+    assert 'a file that model "loaded" loads' in result.record["reason"]
