@@ -1,11 +1,14 @@
 """The real TFDS download and prepare path, against a server on this machine."""
 
+import logging
+import os
 import socket
 import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import filelock
 import numpy as np
 import pytest
 
@@ -37,6 +40,12 @@ def mirror(tmp_path, monkeypatch):
     class Quiet(SimpleHTTPRequestHandler):
         def log_message(self, *_):
             pass
+
+        def copyfile(self, source, target):
+            if not (folder / "stall").exists():
+                return super().copyfile(source, target)
+            target.write(source.read(100))
+            return self.rfile.read()  # until the client hangs up
 
     folder = tmp_path / "mirror"
     folder.mkdir()
@@ -93,6 +102,34 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
         monkeypatch.setenv("AEZOO_TFDS_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(AezooError, match="cannot download"):
             read_dataset("tfds:mnist")
+
+
+def test_a_download_that_stalls_is_given_up_and_frees_its_lock(mirror, idx, tmp_path, monkeypatch):
+    monkeypatch.setattr("aezoo.data.catalogues.tfds_patches.STALL_SECONDS", 0.5)
+    idx(mirror / "mnist")
+    (mirror / "stall").touch()
+    with pytest.raises(AezooError, match="download of tfds:mnist stalled"):
+        read_dataset("tfds:mnist")
+    with filelock.FileLock(tmp_path / "cache/tfds/mnist.lock", timeout=0):
+        assert [path.name for path in (tmp_path / "cache/tfds").iterdir()] == ["mnist.lock"]
+
+
+def test_a_download_leaves_the_program_as_it_found_it(mirror, idx, monkeypatch):
+    from tensorflow_datasets.core import file_adapters
+    from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.utils import gcs_utils, tqdm_utils
+
+    def state():
+        modules = (file_adapters, downloader, gcs_utils, tqdm_utils)
+        logs = list(logging.root.handlers), logging.getLogger("absl").level
+        return [dict(vars(module)) for module in modules], logs, dict(os.environ), sys.stdout
+
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(tqdm_utils, "_active", True)
+    idx(mirror / "mnist")
+    before = state()
+    read_dataset("tfds:mnist")
+    assert state() == before
 
 
 @pytest.mark.parametrize(("fault", "message"), [("cut", "cannot read"), ("absent", "404")])
@@ -164,6 +201,17 @@ def test_pictures_of_many_sizes_get_one():
     define("aezoo_photos", tfds.features.Image(), lambda: photos)
     values = read_dataset("tfds:aezoo_photos").train.values
     np.testing.assert_array_equal(values, np.broadcast_to([200, 0, 50], (2, 64, 64, 3)))
+
+
+def test_pictures_of_many_sizes_keep_their_shapes():
+    import tensorflow_datasets as tfds
+    from PIL import Image
+
+    wide = Image.new("RGB", (128, 64))
+    wide.paste("white", (48, 16, 80, 48))
+    define("aezoo_squares", tfds.features.Image(), lambda: [wide])
+    square = read_dataset("tfds:aezoo_squares").train.values[0, ..., 0] > 127
+    assert (square.any(axis=0).sum(), square.any(axis=1).sum()) == (16, 16)
 
 
 def test_a_dataset_that_needs_tensorflow_names_the_extra(monkeypatch):

@@ -1,15 +1,11 @@
 """Downloading, preparing and decoding a dataset with tensorflow-datasets."""
 
-import io
-import logging
 import math
 import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from http.client import HTTPException
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
@@ -18,13 +14,13 @@ from urllib.request import Request, urlopen
 
 import numpy as np
 import tensorflow_datasets as tfds
-from tensorflow_datasets.core import file_adapters, registered
-from tensorflow_datasets.core.utils import gcs_utils
+from tensorflow_datasets.core import registered
 
 from aezoo.data import limits
 from aezoo.data.arrays import idx_part
+from aezoo.data.catalogues.tfds_patches import patched
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pictures.decoding import conformed
+from aezoo.data.pictures.sizing import conformed
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import bar, log, printable
 
@@ -41,20 +37,8 @@ _OFFLINE = (
 def download(dataset: str, variant: str, folder: Path) -> dict[str, np.ndarray]:
     """x_train and, where the dataset has them, y_train, x_test and y_test. Works in `folder`."""
     name = f"tfds:{dataset}{variant}"
-    # Otherwise some versions ask Google's storage about every dataset, for minutes when offline.
-    gcs_utils._is_gcs_disabled = True
-    # Parquet is its one format that needs neither TensorFlow nor Linux, but the writer of 4.9.10
-    # silently skips most examples after the first hundred.
-    file_adapters._batched = _batched
-    if not sys.stderr.isatty():
-        tfds.disable_progress_bar()
-    # It warns that a dataset has not been prepared yet, and the like.
-    chatter = logging.getLogger("absl")
-    level = chatter.level
-    chatter.setLevel(logging.ERROR)
     try:
-        # TFDS reports on standard output, where only results belong.
-        with redirect_stdout(io.StringIO()):
+        with patched():
             builder = _prepared(name, dataset, variant, folder)
             return _arrays(name, builder)
     except (AezooError, MemoryError):
@@ -63,16 +47,19 @@ def download(dataset: str, variant: str, folder: Path) -> dict[str, np.ndarray]:
     except Exception as error:
         if isinstance(error, ImportError) and "tensorflow" in str(error).lower():
             raise AezooError(f"{name} needs TensorFlow. Install it with: {_TENSORFLOW}") from error
+        if _is_timeout(error):
+            raise AezooError(
+                f"the download of {name} stalled: the server fell silent. Try again.\n{_OFFLINE}"
+            ) from error
         cause = " ".join(str(error).split())[:400] or type(error).__name__
         raise AezooError(printable(f"cannot prepare {name}: {cause}")) from error
-    finally:
-        chatter.setLevel(level)
 
 
-def _batched(examples: Iterable[Any], n: int) -> Iterator[list[Any]]:
-    remaining = iter(examples)
-    while batch := list(islice(remaining, n)):
-        yield batch
+def _is_timeout(error: BaseException | None) -> bool:
+    """Whether a socket's timeout lies under the errors that the libraries wrap round it."""
+    while error and not isinstance(error, TimeoutError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _prepared(name: str, dataset: str, variant: str, folder: Path) -> Any:
@@ -192,7 +179,7 @@ def _arrays(name: str, builder: Any) -> dict[str, np.ndarray]:
             for index, example in zip(range(count), _examples(builder, split), strict=True):
                 sample = example[x_key]
                 if sample.shape != shape:
-                    sample = np.rint(conformed(sample.astype(np.float32), shape))
+                    sample = np.rint(conformed(sample.astype(np.float32), shape, "pad"))
                 x[index] = sample
                 y[index] = example[y_key] if labelled else 0
                 advance()

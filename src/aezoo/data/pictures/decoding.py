@@ -1,21 +1,23 @@
-"""Picture files as a person sees them: upright, on white, whatever their depth or colour mode."""
+"""Picture files as a person sees them: upright, on white and in sRGB."""
 
-import io
-import math
-import warnings
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from aezoo.data import limits
+from aezoo.data.pictures import profiles
+from aezoo.data.pictures.deep import deep_values
+from aezoo.data.pictures.sizing import shrunk_size, stretched
 from aezoo.data.samples import reading
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 # Pillow knows more formats, but some of those run other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
@@ -26,48 +28,40 @@ _READABLE = (
 SUFFIXES = frozenset([*_READABLE.split(), ".heic", ".heif"])
 
 
-def shrunk_size(height: int, width: int, pixels: int) -> tuple[int, int]:
-    """The largest size of this shape within `pixels`, but never an enlargement."""
-    if height * width <= pixels:
-        return height, width
-    short = max(1, math.isqrt(pixels * min(height, width) // max(height, width)))
-    long = min(pixels // short, round(short * max(height, width) / min(height, width)))
-    return (short, long) if height <= width else (long, short)
+@dataclass(frozen=True, eq=False)
+class Picture:
+    values: np.ndarray
+    """(height, width, 1 or 3) in the file's units: uint8, or float32 from a deeper file."""
+    white: int | None
+    """The value that the file's bit depth makes white. Floats, for one, have none."""
+    guessed_white: int | None
+    """For models of format 1: `white`, or else a guess from this file's values alone."""
+    before_grey_profile: np.ndarray | None = None
+    """For models of format 1: the values as stored, if a grey ICC profile has changed them."""
 
 
-def decode(path: Path, pixels: int = limits.KEPT_PIXELS) -> np.ndarray:
-    """(height, width, 1 or 3), uint8 or uint16, shrunk to `pixels`. One channel if it is grey."""
-    from PIL import Image, ImageOps
+def decode(path: Path, pixels: int = limits.KEPT_PIXELS) -> Picture:
+    """The file's first frame, shrunk to at most `pixels`. It has one channel if it is grey.
 
-    # Pillow's warnings are about odd metadata, or about size, which is checked here.
-    with (
-        reading(path, "a picture"),
-        warnings.catch_warnings(action="ignore"),
-        path.open("rb") as handle,
-        _open(path, handle) as file,
-    ):
-        height, width = shrunk_size(file.height, file.width, pixels)
-        # A JPEG can be decoded straight to a fraction of its size.
-        file.draft(None, (4 * width, 4 * height))
-        file.load()
-        ImageOps.exif_transpose(file, in_place=True)
-        if (file.height > file.width) != (height > width):
-            height, width = width, height
-        deep = file.mode.startswith(("I", "F"))
-        picture = _deep_grey(file) if deep else _flattened(file)
-        if picture.size != (width, height):
-            picture = picture.resize((width, height), Image.Resampling.BILINEAR)
-        values = np.asarray(picture)
-        if picture.mode == "RGB" and (profile := file.info.get("icc_profile")):
-            values = np.asarray(_in_srgb(picture, profile))
-    if deep:
-        values = np.rint(values).astype(np.uint16)
-    if values.ndim == 2:
-        return values[..., None]
-    return values[..., :1].copy() if (values == values[..., :1]).all() else values
+    This changes nothing in the process, not even the filters of warnings, so threads may call it.
+    """
+    with reading(path, "a picture"), path.open("rb") as handle, _open(path, handle) as file:
+        if deep := deep_values(file, partial(_open, path, handle)):
+            values, white = deep
+            guess = white or _guessed_white(values, floats=file.mode == "F")
+            values = stretched(values, *shrunk_size(values.shape[0], values.shape[1], pixels))
+        else:
+            values, white, guess = _eight_bits(file, pixels), 255, 255
+        if values.shape[2] == 3 and (values == values[..., :1]).all():
+            values = values[..., :1].copy()
+        profile = file.info.get("icc_profile")
+        if not (white and profile):
+            return Picture(values, white, guess)
+        stored = values if profiles.is_grey(profile) else None
+        return Picture(profiles.in_srgb(values, white, profile), white, guess, stored)
 
 
-def _open(path: Path, handle: IO[bytes]) -> "Image":
+def _open(path: Path, handle: IO[bytes]) -> "ImageFile":
     from PIL import Image, UnidentifiedImageError
 
     too_large = AezooError(
@@ -96,30 +90,26 @@ def _known_formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in available)
 
 
-def _deep_grey(picture: "Image") -> "Image":
-    """More than 8 bits of grey, as floats from 0 to 65535. Pillow's own conversion would clip."""
-    from PIL import Image
+def _guessed_white(values: np.ndarray, *, floats: bool) -> int | None:
+    least, most = values.min(), values.max()
+    white = 65535 if most > 255 or not floats else 255 if most > 2 else 1
+    return white if least >= -0.1 * white and most <= 2 * white else None
 
-    values = np.asarray(picture).astype(np.float32)
-    low, high = values.min(), values.max()
-    tags = getattr(picture, "tag_v2", {})
-    white = 65535
-    if picture.mode == "F" and high <= 255:
-        # Editors keep white at 1, and let highlights pass it a little.
-        white = 1 if high <= 2 else 255
-    elif tags.get(258) == (12,):  # TIFF's BitsPerSample
-        white = 4095
-    if not (low >= -0.1 * white and high <= 2 * white):
-        raise ValueError(
-            f"its values run from {low:g} to {high:g}, so black and white are unknown. Save it "
-            "with 8 or 16 bits, or give the values in an npz file"
-        )
-    clear = values == picture.info.get("transparency", np.nan)
-    values = np.clip(values * np.float32(65535 / white), 0, 65535)
-    if tags.get(262) == 0:  # TIFF's WhiteIsZero, which Pillow undoes only up to 8 bits
-        values = 65535 - values
-    values[clear] = 65535
-    return Image.fromarray(values)
+
+def _eight_bits(file: "ImageFile", pixels: int) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    height, width = shrunk_size(file.height, file.width, pixels)
+    # A JPEG can be decoded straight to a fraction of its size.
+    file.draft(None, (4 * width, 4 * height))
+    file.load()
+    ImageOps.exif_transpose(file, in_place=True)
+    if (file.height > file.width) != (height > width):
+        height, width = width, height
+    image = _flattened(file)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(image))
 
 
 def _flattened(picture: "Image") -> "Image":
@@ -132,38 +122,6 @@ def _flattened(picture: "Image") -> "Image":
         page.paste(layer, mask=layer)
         return page
     if picture.mode == "CMYK" and (profile := picture.info.pop("icc_profile", None)):
-        picture = _in_srgb(picture, profile)
+        picture = profiles.image_in_srgb(picture, profile)
     mode = "L" if picture.mode in ("1", "L") else "RGB"
     return picture if picture.mode == mode else picture.convert(mode)
-
-
-def _in_srgb(picture: "Image", profile: bytes) -> "Image":
-    """Viewers apply an embedded colour profile, and ignore one that is broken."""
-    from PIL import ImageCms
-
-    try:
-        converted = ImageCms.profileToProfile(
-            picture, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
-    except ImageCms.PyCMSError:
-        return picture
-    if converted is None:
-        return picture
-    # Rounding in the conversion must not turn a grey picture into a coloured one.
-    values = np.asarray(picture)
-    grey = picture.mode == "RGB" and (values == values[..., :1]).all()
-    return converted.convert("L").convert("RGB") if grey else converted
-
-
-def conformed(picture: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A float32 (height, width, channels) picture, stretched to `shape` and given its channels."""
-    height, width, channels = shape
-    if picture.shape[2] == 3 and channels == 1:
-        picture = picture @ np.array([[0.299], [0.587], [0.114]], np.float32)
-    if picture.shape[:2] != (height, width):
-        from PIL import Image
-
-        planes = (Image.fromarray(picture[..., index]) for index in range(picture.shape[2]))
-        resized = (plane.resize((width, height), Image.Resampling.BILINEAR) for plane in planes)
-        picture = np.dstack([np.asarray(plane) for plane in resized])
-    return picture if picture.shape == shape else np.broadcast_to(picture, shape)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+fo
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PictureSamples(Samples):
     paths: Sequence[Path]
-    decoded: Sequence[np.ndarray] | None = None
+    decoded: Sequence[decoding.Picture] | None = None
     """The pictures at the kept size, where they will be needed more than once."""
 
     @property
@@ -33,11 +33,24 @@ class PictureSamples(Samples):
         # A file's name need not be valid text, but output must be.
         return [os.fsencode(path).decode(errors="backslashreplace") for path in self.paths]
 
-    def pictures(self, pixels: int = limits.KEPT_PIXELS) -> Iterator[np.ndarray]:
+    def pictures(self, pixels: int = limits.KEPT_PIXELS) -> Iterator[decoding.Picture]:
         """Each picture, shrunk no further than to `pixels`."""
         if self.decoded is not None and pixels <= limits.KEPT_PIXELS:
             return iter(self.decoded)
         return (decoding.decode(path, max(pixels, limits.KEPT_PIXELS)) for path in self.paths)
+
+    def held(self) -> Self:
+        """These samples with their pictures decoded, within the limits."""
+        decoded, values = [], 0
+        with bar(f"reading {self.origin}", len(self)) as advance:
+            for picture in self.pictures():
+                decoded.append(picture)
+                values += picture.values.size
+                # Judged from the first few, so that nobody waits an hour for a refusal.
+                if len(decoded) % 100 == 0:
+                    limits.check_size(self.origin, len(self), values // len(decoded))
+                advance()
+        return replace(self, decoded=decoded)
 
     def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
         decoded = None if self.decoded is None else [self.decoded[i] for i in indices]
@@ -45,7 +58,9 @@ class PictureSamples(Samples):
 
     def _content(self) -> Iterator[bytes | memoryview]:
         for picture in self.pictures():
-            yield from array_content(picture)
+            yield from array_content(picture.values)
+            if picture.values.dtype != np.uint8:
+                yield repr(picture.white).encode()
 
 
 def is_picture(name: str) -> bool:
@@ -95,8 +110,12 @@ def _walk(folder: Path, skipped: list[str], above: tuple[Path, ...] = ()) -> Ite
         yield from _walk(folder / name, skipped, (*above, real))
 
 
+def pictures_below(folder: Path) -> Iterator[Path]:
+    return _walk(folder, [])
+
+
 def holds_pictures(folder: Path) -> bool:
-    return next(_walk(folder, []), None) is not None
+    return next(pictures_below(folder), None) is not None
 
 
 @dataclass(frozen=True)
@@ -108,16 +127,7 @@ class PicturePart:
     def read(self, request: ReadRequest, notes: list[str]) -> PictureSamples:
         for samples in self.chunks(request, notes, limits.ROWS + 1):
             limits.check_size(samples.origin, len(samples), 1)
-        decoded, values = [], 0
-        with bar(f"reading {self.path}", len(samples)) as advance:
-            for picture in samples.pictures():
-                decoded.append(picture)
-                values += picture.size
-                # Judged from the first few, so that nobody waits an hour for a refusal.
-                if len(decoded) % 100 == 0:
-                    limits.check_size(samples.origin, len(samples), values // len(decoded))
-                advance()
-        return replace(samples, decoded=decoded)
+        return samples.held()
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[PictureSamples]:
         skipped: list[str] = []

@@ -9,13 +9,19 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from aezoo.data import limits
-from aezoo.data.pictures.decoding import conformed, shrunk_size
+from aezoo.data.pictures import ranges
+from aezoo.data.pictures.decoding import Picture
 from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.pictures.sizing import Resize, conformed, shrunk_size
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.errors import AezooError
+from aezoo.progress import printable
 
 Layout = Literal["hw", "hwc", "chw"]
+
+_FAR = 4
+"""Values this many times the model's range away from it are taken to be in other units."""
 
 
 class PicturePreparation(Preparation):
@@ -31,11 +37,24 @@ class PicturePreparation(Preparation):
     """The order of one sample's axes in the training data."""
     dtype: Literal["uint8", "float32"]
     """What `restore` gives."""
+    # The defaults below are what models of format 1 were fitted with.
+    resize: Resize = "stretch"
+    """How a picture of another aspect ratio gets this size."""
+    grey_profiles: bool = False
+    """Whether grey ICC profiles are applied."""
+    file_range: tuple[float, float] | Literal["unknown", "guessed"] = "guessed"
+    """The black and white of a file of 8 or 16 bits, in the units of `low` and `high`.
+
+    Where they are "unknown", 8-bit files run from `low` to `high`, and deeper files are in those
+    units. With "guessed", all files run from `low` to `high`, each up to its own guessed white.
+    """
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not 0 < self.high - self.low < math.inf:
             raise ValueError("high must lie above low")
+        if isinstance(self.file_range, tuple) and self.file_range[0] >= self.file_range[1]:
+            raise ValueError("a file's white must lie above its black")
         if self.layout == "hw" and self.channels != 1:
             raise ValueError("the layout has no room for channels")
         if math.prod(self.shape) > limits.FEATURES:
@@ -51,14 +70,56 @@ class PicturePreparation(Preparation):
         x = _aligned((len(samples), *self.shape))
         if isinstance(samples, PictureSamples):
             self._check_channels(samples, 3)
-            for index, picture in enumerate(samples.pictures(self.height * self.width)):
-                white = np.float32(255 if picture.dtype == np.uint8 else 65535)
-                x[index] = conformed(picture / white, self.shape).clip(0, 1)
+            pictures = samples.pictures(self.height * self.width)
+            for index, (name, picture) in enumerate(zip(samples.names, pictures, strict=True)):
+                scaled = self._scaled(printable(name), picture)
+                x[index] = conformed(scaled, self.shape, self.resize).clip(0, 1)
         elif isinstance(samples, ArraySamples):
             self._fill(x, samples)
         else:
             raise AezooError(f"{samples.origin} is a table, but the model was fitted on pictures.")
         return x
+
+    def _scaled(self, name: str, picture: Picture) -> np.ndarray:
+        """A file's values as float32, with `low` at 0 and `high` at 1."""
+        values, white = picture.values, picture.white
+        if not self.grey_profiles and picture.before_grey_profile is not None:
+            values = picture.before_grey_profile
+        if self.file_range == "guessed":
+            if picture.guessed_white is None:
+                raise self._other_units(name, values)
+            return (values / np.float32(picture.guessed_white)).clip(0, 1)
+        if white and self.file_range == (self.low, self.high):
+            return values / np.float32(white)
+        if white and self.file_range != "unknown":
+            own = np.interp(values, (0, white), self.file_range)
+        elif white == 255:
+            self._warn_once(
+                f"black and white in 8-bit pictures are taken to be {self.low:g} and "
+                f"{self.high:g}, the extremes of the values that the model was fitted on."
+            )
+            return values / np.float32(white)
+        elif self.file_range != "unknown" and ranges.is_unit_scale(values, self.high):
+            raise self._other_units(name, values)
+        else:
+            own = values.astype(np.float64)
+        scaled = ((own - self.low) / (self.high - self.low)).astype(np.float32)
+        outside = np.maximum(-scaled, scaled - 1)
+        # By shares of the pixels, so that a glint or a hot pixel stops nothing.
+        if np.mean(outside > _FAR) > 0.1:
+            raise self._other_units(name, own)
+        if np.mean(outside > 0.1) > 0.01:
+            self._warn_once(
+                f"some pictures pass the values that the model was fitted on, {self.low:g} to "
+                f"{self.high:g}, and are clipped to them."
+            )
+        return scaled.clip(0, 1)
+
+    def _other_units(self, origin: str, values: np.ndarray) -> AezooError:
+        return AezooError(
+            f"{origin} has values from {values.min():g} to {values.max():g}, but the model was "
+            f"fitted on pictures from {self.low:g} to {self.high:g}. Scale them in the same way."
+        )
 
     def _check_channels(self, samples: Samples, channels: int) -> None:
         if channels != self.channels and not {channels, self.channels} <= {1, 3}:
@@ -95,7 +156,7 @@ class PicturePreparation(Preparation):
                 scaled = run / np.float32(high)
             else:
                 scaled = ((run.astype(np.float64) - low) / (high - low)).astype(np.float32)
-            sized = scaled if same else [conformed(picture, self.shape) for picture in scaled]
+            sized = scaled if same else [conformed(one, self.shape, self.resize) for one in scaled]
             np.clip(sized, 0, 1, out=x[start : start + step])
 
     def _range_of(self, samples: ArraySamples) -> tuple[float, float]:
@@ -104,14 +165,11 @@ class PicturePreparation(Preparation):
         if values.dtype == np.uint8 and self.high == 1 and self.dtype != "uint8":
             return 0, 255
         least, most = _extremes(samples)
-        margin = 4 * (self.high - self.low)
-        shrunken = self.high >= 255 and -1 <= least < most <= 1 and values.dtype.kind == "f"
+        margin = _FAR * (self.high - self.low)
+        far = least < self.low - margin or most > self.high + margin
         signed = self.low == 0 and -self.high <= least < 0 and np.mean(values < -0.25) > 0.25
-        if shrunken or signed or least < self.low - margin or most > self.high + margin:
-            raise AezooError(
-                f"{samples.origin} has values from {least:g} to {most:g}, but the model was fitted "
-                f"on pictures from {self.low:g} to {self.high:g}. Scale them in the same way."
-            )
+        if far or signed or ranges.is_unit_scale(values, self.high):
+            raise self._other_units(samples.origin, values)
         return self.low, self.high
 
     @property
@@ -132,8 +190,9 @@ class PicturePreparation(Preparation):
         return np.rint(values).astype(np.uint8) if self.dtype == "uint8" else values
 
     def describe(self) -> list[str]:
+        resized = "scaled and padded" if self.resize == "pad" else "stretched"
         return [
-            f"pictures of {self._size}; other sizes are resized to this",
+            f"pictures of {self._size}; other sizes are {resized} to this",
             f"values from {self.low:g} (black) to {self.high:g} (white)",
         ]
 
@@ -168,43 +227,45 @@ def _extremes(samples: ArraySamples) -> tuple[float, float]:
 
 
 def learn_picture_array(train: ArraySamples) -> PicturePreparation:
-    least, most = _extremes(train)
-    is_bytes = train.values.dtype == np.uint8
-    # Where the values fit a customary range, use it, so that picture files mean the same.
-    if least >= -1 and most <= 1 and (most - least > 0.25 or most == least):
-        low, high = (0.0 if least >= 0 else -1.0), 1.0
-    elif is_bytes or (least >= 0 and 127 < most <= 255):
-        low, high = 0.0, 255.0
-    else:
-        low, high = least, most if most > least else least + abs(least)
+    dtype = train.values.dtype
+    scale = ranges.array_range(*_extremes(train), dtype)
     layout = _layout(train.values.shape)
-    _, height, width, channels = _channels_last(train.values, layout).shape
-    return PicturePreparation(
-        height=height,
-        width=width,
-        channels=channels,
-        low=low,
-        high=high,
-        layout=layout,
-        dtype="uint8" if is_bytes else "float32",
+    return _learned(
+        _channels_last(train.values, layout).shape[1:], layout, scale, dtype == np.uint8
     )
 
 
 def learn_picture_files(train: PictureSamples) -> PicturePreparation:
-    shapes = Counter(picture.shape for picture in train.pictures())
-    sizes = [shape[:2] for shape in shapes.elements()]
+    shapes: list[tuple[int, ...]] = []
+    extremes: list[ranges.Extremes] = []
+    for name, picture in zip(train.names, train.pictures(), strict=True):
+        shapes.append(picture.values.shape)
+        extremes.append(ranges.Extremes.of(name, picture))
+    sizes = [shape[:2] for shape in shapes]
     (height, width), count = Counter(sizes).most_common(1)[0]
     if 2 * count <= len(sizes):
         height, width = map(median_high, zip(*sizes, strict=True))
         height, width = shrunk_size(height, width, limits.KEPT_PIXELS)
     channels = max(shape[2] for shape in shapes)
     limits.check_size(train.origin, len(train), height * width * channels)
+    is_bytes = all(file.white == 255 for file in extremes)
+    layout: Layout = "hw" if channels == 1 else "hwc"
+    return _learned((height, width, channels), layout, ranges.files_range(extremes), is_bytes)
+
+
+def _learned(
+    shape: tuple[int, ...], layout: Layout, scale: ranges.ValueRange, is_bytes: bool
+) -> PicturePreparation:
+    height, width, channels = shape
     return PicturePreparation(
         height=height,
         width=width,
         channels=channels,
-        low=0,
-        high=255,
-        layout="hw" if channels == 1 else "hwc",
-        dtype="uint8",
+        low=scale.low,
+        high=scale.high,
+        layout=layout,
+        dtype="uint8" if is_bytes else "float32",
+        resize="pad",
+        grey_profiles=True,
+        file_range=scale.of_files or "unknown",
     )
