@@ -1,6 +1,7 @@
 """Which reader a source needs, and where its training and test parts are."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -100,9 +101,7 @@ def _on_disk(path: Path, notes: list[str]) -> Parts:
         raise AezooError(f"{path} is a pipe or a device. Save the data to a file first.")
     suffix = path.suffix.lower()
     if _suffix(path) in (*_TABLES, ".txt"):
-        from aezoo.data.tables.reading import table_file
-
-        return Parts(_stem(path), table_file(path))
+        return _table(path)
     if suffix in arrays.SUFFIXES:
         return arrays.numpy_file(path)
     if is_picture(path.name):
@@ -127,21 +126,19 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
     data_files = [path for path in files if _suffix(path) in (*_TABLES, *arrays.SUFFIXES)]
     folders = [folder / name for name in found.folders]
 
-    candidates = data_files + (folders if _are_parts(folders) else [])
-    train, test = (_part(folder, candidates, names) for names in (_TRAIN, _TEST))
-    if first := train or test:
-        if others := [path.name for path in data_files + folders if path not in (train, test)]:
-            notes.append(f"{folder}: left {listed(others, 5)} unread.")
-        parts = _on_disk(first, notes)
-        return replace(parts, test=_on_disk(test, notes).train) if train and test else parts
+    if parts := _named_parts(folder, files, data_files, folders, notes):
+        return parts
 
     loose = any(is_picture(name) for name in found.files)
-    if len(folders) == 1 and not (loose or data_files or _has_own_pictures(folders[0])):
+    wrapped = len(folders) == 1 and not (loose or _has_own_pictures(folders[0]))
+    if wrapped and (not data_files or holds_pictures(folder)):
         # Unpacking an archive often leaves the data one folder further down.
         if folder.resolve() not in above:
-            return _folder(folders[0], notes, (*above, folder.resolve()))
+            return _with_tables(
+                _folder(folders[0], notes, (*above, folder.resolve())), folder, files
+            )
     elif holds_pictures(folder):
-        return Parts(folder.name, PicturePart(folder))
+        return _with_tables(Parts(folder.name, PicturePart(folder)), folder, files + folders)
     if len(data_files) == 1:
         return _on_disk(data_files[0], notes)
     if data_files:
@@ -150,6 +147,78 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
             "or call them train.* and test.*."
         )
     raise AezooError(f"found no data in {folder}. Give {_KINDS}.")
+
+
+def _named_parts(
+    folder: Path, files: list[Path], data_files: list[Path], folders: list[Path], notes: list[str]
+) -> Parts | None:
+    """The files or folders called train and test, if there are any."""
+    tables = {_stem(path).lower() for path in data_files if _suffix(path) in _TABLES}
+    # Beside train.csv, train/ is no rival part: it holds the pictures that the table lists.
+    candidates = data_files + [
+        path
+        for path in (folders if _are_parts(folders) else [])
+        if not (path.name.lower() in tables and holds_pictures(path))
+    ]
+    train, test = (_part(folder, candidates, names) for names in (_TRAIN, _TEST))
+    if not (first := train or test):
+        return None
+    others = [path for path in files + folders if path not in (train, test)]
+    pictured = [path for path in folders if path in others and holds_pictures(path)]
+    first_table = first if first.is_file() and _suffix(first) in _TABLES else None
+
+    def located(path: Path) -> Parts:
+        if path.is_file() and _suffix(path) in _TABLES:
+            return _table(path, pictured, None if path == first else first_table)
+        return _on_disk(path, notes)
+
+    parts = located(first)
+    if train and test:
+        parts = replace(parts, test=located(test).train)
+    # A table may list those pictures, and those tables may label pictures. They say so when read.
+    unread = [path for path in data_files + folders if path in others]
+    if first_table:
+        unread = [path for path in unread if path not in pictured]
+    elif isinstance(parts.train, PicturePart):
+        unread = [path for path in unread if not _may_hold_labels(path)]
+    if unread:
+        notes.append(f"{folder}: left {listed([path.name for path in unread], 5)} unread.")
+    return _with_tables(parts, folder, others)
+
+
+def _table(path: Path, pictured: Sequence[Path] = (), training: Path | None = None) -> Parts:
+    from aezoo.data.pictures.listed_parts import TableOrPictures
+
+    return Parts(_stem(path), TableOrPictures(path, pictured, training))
+
+
+def _with_tables(parts: Parts, root: Path, entries: list[Path]) -> Parts:
+    """Gives folders of pictures the tables, among these entries of `root`, that may list them."""
+    if not (isinstance(parts.train, PicturePart) or isinstance(parts.test, PicturePart)):
+        return parts
+    files = [path for path in entries if not path.is_dir()]
+    folders = [path for path in entries if path.is_dir()]
+    for folder in folders:
+        # Such as images/labels.csv or annotations/labels.csv, but not a table in a class's folder.
+        if (len(folders) == 1 and parts.train == PicturePart(root)) or not holds_pictures(folder):
+            files += [folder / name for name in listing(folder).files]
+    if not (tables := list(filter(_may_hold_labels, files))):
+        return parts
+    from aezoo.data.pictures.listed_parts import FolderWithTables
+
+    train, test = parts.train, parts.test
+    if isinstance(train, PicturePart):
+        train = FolderWithTables(train.path, tables, root)
+    if isinstance(test, PicturePart):
+        test = FolderWithTables(test.path, tables, root, is_test=True)
+    return Parts(parts.name, train, test)
+
+
+def _may_hold_labels(path: Path) -> bool:
+    # The labels in a competition's sample_submission.csv are placeholders.
+    name = path.name.lower()
+    is_table = _suffix(path) in _TABLES or (_suffix(path) == ".txt" and "label" in name)
+    return is_table and "submission" not in name
 
 
 def _unzipped(path: Path) -> Path:
