@@ -65,7 +65,7 @@ class Preparation(Stored, ABC):
     def incomplete(self, samples: Samples) -> np.ndarray:
         """(n,): true where an empty cell is filled in or a category is new."""
         gaps = self.gaps(samples)
-        return np.zeros(len(samples), bool) if gaps is None else gaps.any(axis=1)
+        return np.zeros(len(samples), bool) if gaps is None else gaps.max(axis=1) > 0
 
     @abstractmethod
     def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":

@@ -35,10 +35,11 @@ class TextTable:
     """The decimal mark that the first rows show."""
 
     def runs(self, rows: int) -> Iterator[list[list[str]]]:
-        """The rows in order, at most `rows` at a time."""
+        """The rows in order, at most `rows` at a time. A run is emptied when the next is read."""
         rows = min(rows, max(64, _RUN_CELLS // len(self.names)))
         while run := list(islice(self.rows, rows)):
             yield run
+            run.clear()  # or two runs' strings would be held while the next is read
 
     def samples(self, run: list[list[str]]) -> TableSamples:
         count, width = len(run), len(self.names)

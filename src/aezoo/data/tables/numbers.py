@@ -1,6 +1,7 @@
 """Reading a column as numbers, and refusing the cells that would be misread."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
@@ -154,10 +155,9 @@ def _plain_numbers(samples: TableSamples, column: pa.ChunkedArray) -> np.ndarray
         return None
     if samples.decimal == ",":
         column = pc.replace_substring(column, ",", ".")
-    empty = pc.is_in(column, _USUAL_GAPS)
-    if pc.any(empty).as_py():
-        column = pc.if_else(empty, None, column)
-    try:
+    # In a wide table the calls cost more than the cells, so the likeliest case is tried first.
+    with suppress(pa.ArrowInvalid):
         return column.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
+    with suppress(pa.ArrowInvalid):
+        return pc.if_else(pc.is_in(column, _USUAL_GAPS), None, column).cast(pa.float64()).to_numpy()
+    return None

@@ -43,7 +43,7 @@ def _summary(column: np.ndarray) -> tuple[float, float, float, float, bool]:
     unit = math.ldexp(1, math.frexp(max(-low, high))[1] - 1)
     values /= unit
     middle = np.partition(values, len(values) // 2)[len(values) // 2]
-    steady = bool(np.mean(values == middle) >= 0.9)
+    steady = bool(np.count_nonzero(values == middle) / len(values) >= 0.9)
     return values.mean() * unit, values.std() * unit, low, high, steady
 
 
@@ -62,4 +62,5 @@ def standardised(
     """An empty value becomes the mean, which is 0."""
     with np.errstate(over="ignore"):
         scaled = (values.astype(np.float64) - mean) / scale
-    return np.nan_to_num(np.clip(scaled, -limit, limit, out=scaled), copy=False)
+    scaled[np.isnan(scaled)] = 0
+    return scaled.clip(-limit, limit, out=scaled)
