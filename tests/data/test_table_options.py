@@ -1,5 +1,7 @@
 """The options that overrule how a column is read, and the groups that rows fall into."""
 
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -155,3 +157,10 @@ def test_a_row_with_an_empty_group_cell_is_a_group_of_its_own(write):
     train = read(write("a,g\n1,007\n2,\n3,7\n4,NA\n5,007\n6,\n"), group_column="g").train
     assert np.unique(train.groups, return_counts=True)[1].tolist() == [2, 1, 1, 1, 1]
     assert train.groups[0] == train.groups[4]
+
+
+def test_an_ignored_column_may_hold_whole_documents(write, prepare):
+    limit = csv.field_size_limit()
+    path = write(f"a,text\n1.5,{'word ' * limit}\n3.5,short\n")
+    assert prepare(path, ignore_column="text")[2].tolist() == [[-1], [1]]
+    assert csv.field_size_limit() == limit

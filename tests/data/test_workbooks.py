@@ -7,7 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from aezoo.data import read_dataset, stream
+from aezoo.data import preparation_from_json, read_dataset, stream
 from aezoo.errors import AezooError
 
 
@@ -85,3 +85,10 @@ def test_a_cell_formatted_as_a_percentage_matches_one_written_so(write, prepare)
     _, preparation, _ = prepare(workbook([["a", "b"], [0.1, 1], [0.3, 2]], number_format="0%"))
     [new] = stream(write("a,b\n40%,1\n"), preparation)
     np.testing.assert_allclose(preparation.transform(new), [[2, -1]])
+
+
+def test_a_format_1_model_finds_the_column_that_it_stored_under_a_padded_name():
+    column = {"kind": "number", "name": "1.1250e+0", "mean": 1, "scale": 2, "limit": 9}
+    preparation = preparation_from_json({"kind": "table", "columns": [column]})
+    [new] = stream(workbook([["site", 1.125], ["n", 5]]), preparation)
+    assert preparation.transform(new).tolist() == [[2]]

@@ -1,7 +1,6 @@
 """Labels as text, and the classes among them."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -11,12 +10,10 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.samples import listed
-from aezoo.data.tables.cells import folded
+from aezoo.data.tables.cells import meaning
 from aezoo.errors import AezooError
 
 _LONGEST_LABEL = 500
-# A leading zero makes a code, and the comma of 1,500 may not be a decimal mark.
-_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[+-]?\d{1,3})?")
 
 
 def label_texts(values: Any, origin: str) -> np.ndarray:
@@ -67,18 +64,13 @@ def spelling_among(known: Iterable[str]) -> Callable[[str], str]:
     """
     spellings: dict[str | Decimal, list[str]] = {}
     for text in set(known):
-        spellings.setdefault(_value(text), []).append(text)
+        spellings.setdefault(meaning(text), []).append(text)
 
     def spell(text: str) -> str:
-        alike = spellings.get(_value(text), [])
+        alike = spellings.get(meaning(text), [])
         return alike[0] if len(alike) == 1 else text
 
     return spell
-
-
-def _value(text: str) -> str | Decimal:
-    text = folded(text)
-    return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else text
 
 
 def _numbers(classes: Iterable[str]) -> dict[str, float]:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from decimal import Decimal
 
 Line = tuple[int, list[str]]
 """A row's place in its file, from 1, and its cells."""
@@ -29,6 +30,8 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _MEASURED = re.compile(r"(?P<number>.{0,40}\d)\s?(?P<unit>(?:°|[^\W\d_])[^\d\s]{0,11}[23]?)")
+# A leading zero makes a code, and the comma of 1,500 may not be a decimal mark.
+_BARE_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[+-]?\d{1,3})?")
 _SYMBOL = re.compile(f"%|{_CURRENCY}")
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 
@@ -56,6 +59,12 @@ def tidy(text: str) -> str:
 def folded(text: str) -> str:
     """`text` without the differences that people don't mean: letter case and spacing."""
     return tidy(text).casefold()
+
+
+def meaning(text: str) -> str | Decimal:
+    """What the spellings of one name share: "True" and "TRUE", or "1" and "1.0", but not "01"."""
+    text = folded(text)
+    return Decimal(text.replace(",", ".")) if _BARE_NUMBER.fullmatch(text) else text
 
 
 def is_date(cell: str) -> bool:

@@ -113,7 +113,7 @@ def _records(path: Path, encoding: str, separator: str) -> Iterator[Line]:
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     number = 1
     try:
-        for row in reader:
+        while (row := _next_row(reader)) is not None:
             if ended:
                 raise csv.Error("the file ends inside a cell")
             yield number, row
@@ -122,3 +122,12 @@ def _records(path: Path, encoding: str, separator: str) -> Iterator[Line]:
         raise AezooError(
             f"{path}, line {number}: {error}. Is a closing quotation mark missing?"
         ) from error
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """With room for a cell that holds a whole document. csv's limit is the whole program's."""
+    usual = csv.field_size_limit(_LONGEST_LINE)
+    try:
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(usual)

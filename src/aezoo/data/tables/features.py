@@ -44,7 +44,7 @@ class NumberColumn(Stored):
         numbers = read_numbers(table, name, self.unit, self.notation)
         numbers.check_cells()
         if self.symbol is not None:
-            numbers.check_symbol_is(self.symbol)
+            numbers.check_symbol_is(self.symbol or self.unit)
         return numbers.values
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:

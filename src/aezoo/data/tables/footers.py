@@ -65,6 +65,7 @@ def _is_remark(row: list[str]) -> bool:
 @dataclass
 class _Column:
     total: float = 0
+    largest: float = 0
     numbers: int = 0
     words: int = 0
     terms: int = 0
@@ -99,15 +100,14 @@ class _Columns:
                 column.words += 1
             else:
                 column.total += value
+                column.largest = max(column.largest, value)
                 column.numbers += 1
             column.terms += value != 0
 
     def are_totalled_by(self, row: list[str]) -> bool:
         """Whether a row that begins with "Total" sums the columns, or else cannot be a sample."""
-        (first, _), *others = (
-            (self.columns[position], value) for position, value in self._values(row).items()
-        )
-        numbers = [(column, value) for column, value in others if value is not None]
+        values = self._values(row)
+        numbers = [(self.columns[i], value) for i, value in values.items() if value is not None]
         is_value = self.words[cells.folded(_first_text(row))] > 1
         # A sum of few terms can match by chance, which is likelier if other rows begin so too.
         fewest_terms = 5 if is_value else 2
@@ -115,8 +115,15 @@ class _Columns:
         summaries = sum(c.has_total(value) or c.has_mean(value) for c, value in numbers)
         if len(row) < self.fewest_cells or (summed and 2 * summaries > len(numbers)):
             return True
+        if is_value:
+            return False
+        first = self.columns[min(values)]
         among_numbers = first.numbers > 0 and not first.words
-        return not is_value and (among_numbers or (not others and len(self.columns) > 1))
+        alone = len(values) == 1 < len(self.columns)
+        # Totals go stale when rows are deleted, but stay large, and leave the text columns empty.
+        large = any(value > 2 * column.largest > 0 for column, value in numbers)
+        textless = any(not c.numbers and i not in values for i, c in self.columns.items())
+        return among_numbers or alone or (large and textless)
 
     def _values(self, row: list[str]) -> dict[int, float | None]:
         """The number in each filled cell, or None where it holds a word."""

@@ -43,13 +43,12 @@ def _named_groups(table: TableSamples) -> dict[str, np.ndarray]:
 def _repeating_ids(table: TableSamples, notes: list[str]) -> dict[str, np.ndarray]:
     found = {}
     for name in filter(identifiers.has_id_name, table.table.column_names):
-        is_index = table.roles.get(name) == "index" and name not in table.unreadable
-        if not is_index and examine(table.whole or table, name) != ID:
+        # A faulty column is refused when a model uses it, and not before.
+        try:
+            groups = _subjects(table, name)
+        except AezooError:
             continue
-        groups = _groups(table, name)
-        if groups.max() + 1 == len(groups):
-            continue
-        if identifiers.counts_within_groups(name, read_numbers(table, name).values):
+        if groups is None:
             continue
         if reason := _why_no_folds(groups, table.labels):
             notes.append(
@@ -59,6 +58,17 @@ def _repeating_ids(table: TableSamples, notes: list[str]) -> dict[str, np.ndarra
         else:
             found[name] = groups
     return found
+
+
+def _subjects(table: TableSamples, name: str) -> np.ndarray | None:
+    """The column's groups, if it is left out as an id, repeats, and is not a mere count."""
+    if table.roles.get(name) != "index" and examine(table.whole or table, name) != ID:
+        return None
+    groups = _groups(table, name)
+    repeats = groups.max() + 1 < len(groups)
+    if repeats and not identifiers.counts_within_groups(name, read_numbers(table, name).values):
+        return groups
+    return None
 
 
 def _why_no_folds(groups: np.ndarray, labels: np.ndarray | None) -> str | None:

@@ -61,8 +61,9 @@ def find_table(
     head = _head(lines)
     if not head:
         raise AezooError(f"{origin} is empty.")
-    if not ragged and _has_row_names([row for _, row in head]):
+    if not ragged and _has_row_names(head):
         start, header = 0, ["", *head[0][1]]
+        notes.append(f"{origin}: the header is one cell short, so each row begins with its name.")
     else:
         start = _header_position(head)
         header = list(head[start][1])
@@ -114,9 +115,9 @@ def _of_width(origin: str, line: Line, width: int, fewest_cells: int) -> list[st
     return (row + [""] * width)[:width]
 
 
-def _has_row_names(rows: list[list[str]]) -> bool:
+def _has_row_names(head: list[Line]) -> bool:
     """Whether each row begins with a name of its own that the header skips, as R writes them."""
-    header, *body = rows
+    header, *body = (row for _, row in head)
     if not body or any(len(row) != len(header) + 1 for row in body):
         return False
     names = [row[0].strip() for row in body]
@@ -124,12 +125,13 @@ def _has_row_names(rows: list[list[str]]) -> bool:
         return False
     if not any(row[-1].strip() for row in body):
         return False  # Each row merely ends with a separator.
-    if any(readings(name) and not name.isdigit() for name in names):
-        return False  # They are measurements, so the header lacks a name.
-    if names[0].isdigit():
+    if 2 * sum(map(str.isdigit, names)) > len(names):
         return True
-    # Otherwise the first line may be a title, above a header that has words over the numbers.
-    return len(header) > 1 and (_has_numbers(body[0]) or not any(map(_has_numbers, body)))
+    if all(map(readings, names)):
+        return False  # These are measurements, so the header lacks a name.
+    # The first line may yet be a title, above a header that has words over the numbers.
+    apart = head[1][0] > head[0][0] + 1 or header[0].startswith("#") or len(header) == 1
+    return not apart and (_has_numbers(body[0]) or not any(map(_has_numbers, body)))
 
 
 def _filled(row: list[str]) -> set[int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from aezoo.data import limits
 from aezoo.data.samples import listed, quoted
-from aezoo.data.tables.cells import folded
+from aezoo.data.tables.cells import meaning
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
 
@@ -22,25 +22,25 @@ def is_unnamed(column: str) -> bool:
 
 
 def match_columns(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]:
-    """The present name of each wanted column: the same, or else the only one that folds to it."""
+    """The present name of each wanted column: the same, or else its only other spelling."""
     exact = set(wanted) & set(present)
-    spare: dict[str, list[str]] = {}
+    spare: dict[object, list[str]] = {}
     for name in present:
         if name not in exact:
-            spare.setdefault(folded(name), []).append(name)
+            spare.setdefault(meaning(name), []).append(name)
     found = {name: name for name in exact}
     for name in wanted:
-        if name not in exact and len(spare.get(folded(name), ())) == 1:
-            found[name] = spare[folded(name)].pop()
+        if name not in exact and len(spare.get(meaning(name), ())) == 1:
+            found[name] = spare[meaning(name)].pop()
     return found
 
 
 def find_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str | None:
-    """The one of `names` that is `wanted`, or differs from it only in letter case and spacing."""
+    """The one of `names` that is `wanted`, or else is another spelling of it."""
     if (wanted := wanted.strip()) in names:
         return wanted
-    key = folded(wanted)
-    alike = [name for name in names if folded(name) == key]
+    key = meaning(wanted)
+    alike = [name for name in names if meaning(name) == key]
     if len(alike) > 1:
         raise AezooError(f"{origin} has the columns {listed(alike)}. Choose one with {option}.")
     return alike[0] if alike else None
