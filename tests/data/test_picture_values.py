@@ -139,6 +139,12 @@ def test_eight_and_sixteen_bits_in_one_folder_share_their_white(write, prepare, 
     np.testing.assert_allclose(preparation.restore(x), [levels * 257.0] * 2, atol=0.01)
 
 
+def test_a_model_of_sixteen_bit_files_takes_an_array_of_bytes(write, prepare):
+    levels = np.rint(RAMP * 50).astype(np.uint8)
+    _, preparation, x = prepare(write(png(levels[..., None].astype(int) * 257), "16.png"))
+    np.testing.assert_allclose(transformed(preparation, levels[None]), x, atol=1e-6)
+
+
 def test_floats_among_files_with_a_white_are_refused_naming_both(write, prepare, tmp_path):
     write(png(DIM), "photo.png")
     write(tiff((RAMP * 3).astype("f4")), "depth.tif")

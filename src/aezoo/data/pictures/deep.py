@@ -42,7 +42,7 @@ def deep_values(
         values, white = _colour(file, reopen, _raw_mode(file)), 65535
     else:
         return None
-    picture = values.astype(np.float32)
+    picture: np.ndarray = values.astype(np.float32)
     if not np.isfinite(picture).all():
         raise ValueError("it has a value that is not a finite number. Correct it, or remove it")
     if white and picture.shape[2] in (2, 4):

@@ -164,13 +164,17 @@ class PicturePreparation(Preparation):
         values = samples.values
         if values.dtype == np.uint8 and self.high == 1 and self.dtype != "uint8":
             return 0, 255
+        low, high = self.low, self.high
+        if values.dtype == np.uint8 and isinstance(self.file_range, tuple):
+            # Bytes mean what they do in a file, also to a model of 16-bit files.
+            low, high = np.interp((low, high), self.file_range, (0, 255)).tolist()
         least, most = _extremes(samples)
-        margin = _FAR * (self.high - self.low)
-        far = least < self.low - margin or most > self.high + margin
-        signed = self.low == 0 and -self.high <= least < 0 and np.mean(values < -0.25) > 0.25
+        margin = _FAR * (high - low)
+        far = least < low - margin or most > high + margin
+        signed = low == 0 and -high <= least < 0 and np.mean(values < -0.25) > 0.25
         if far or signed or ranges.is_unit_scale(values, self.high):
             raise self._other_units(samples.origin, values)
-        return self.low, self.high
+        return low, high
 
     @property
     def _own_shape(self) -> tuple[int, ...]:

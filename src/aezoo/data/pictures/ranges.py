@@ -32,8 +32,9 @@ class Extremes(NamedTuple):
 
 def array_range(least: float, most: float, dtype: np.dtype) -> ValueRange:
     customary = _customary(least, most) or ((0, 255) if dtype == np.uint8 else None)
+    low, high = customary or _span(least, most)
     # However small they are, uint16 values are those of 16-bit files.
-    return ValueRange(*(customary or _span(least, most)), None if dtype == np.uint16 else customary)
+    return ValueRange(low, high, None if dtype == np.uint16 else customary)
 
 
 def files_range(files: Sequence[Extremes]) -> ValueRange:
@@ -52,13 +53,15 @@ def files_range(files: Sequence[Extremes]) -> ValueRange:
     if without:
         least, most = min(file.least for file in files), max(file.most for file in files)
         customary = _customary(least, most)
-        return ValueRange(*(customary or _span(least, most)), customary)
+        low, high = customary or _span(least, most)
+        return ValueRange(low, high, customary)
     white = max(file.white for file in files if file.white)
     least = min(file.least * white / file.white for file in files if file.white)
     most = max(file.most * white / file.white for file in files if file.white)
     # A camera of 10 or 12 bits fills a small part of a 16-bit file, and would look black.
     narrow = white > 255 and 0 < most - least <= white / 4
-    return ValueRange(*((least, most) if narrow else (0, white)), (0, white))
+    low, high = (least, most) if narrow else (0, white)
+    return ValueRange(low, high, (0, white))
 
 
 def _customary(least: float, most: float) -> tuple[float, float] | None:
