@@ -31,7 +31,8 @@ class TableOptions:
             name: value for name, value in options.items() if value is not None
         }
         for name in lists & given.keys():
-            given[name] = (given[name],) if isinstance(given[name], str) else tuple(given[name])
+            several = isinstance(given[name], Iterable) and not isinstance(given[name], str)
+            given[name] = tuple(given[name]) if several else (given[name],)
         return cls(**given)
 
     def over(self, defaults: "TableOptions") -> "TableOptions":

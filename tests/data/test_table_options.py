@@ -164,3 +164,8 @@ def test_an_ignored_column_may_hold_whole_documents(write, prepare):
     path = write(f"a,text\n1.5,{'word ' * limit}\n3.5,short\n")
     assert prepare(path, ignore_column="text")[2].tolist() == [[-1], [1]]
     assert csv.field_size_limit() == limit
+
+
+def test_a_dataframes_numbered_column_is_named_by_its_number(prepare):
+    _, preparation, _ = prepare(pd.DataFrame([[1, 2.5], [2, 3.5]]), category_column=0)
+    assert preparation.feature_names == ["x0=1", "x0=2", "x1"]

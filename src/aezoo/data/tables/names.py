@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 
 from aezoo.data import limits
 from aezoo.data.samples import listed, quoted
@@ -15,6 +16,11 @@ def column_names(origin: str, header: Iterable[str]) -> list[str]:
     names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(header)]
     limits.check_size(origin, 0, len(names))
     return names
+
+
+def frame_name(name: object) -> str:
+    """A DataFrame's numbered columns are called as an array's are: x0, x1 and so on."""
+    return f"x{name}" if isinstance(name, Integral) else str(name)
 
 
 def is_unnamed(column: str) -> bool:
@@ -48,6 +54,7 @@ def find_column(origin: str, wanted: str, names: Sequence[str], option: str) -> 
 
 def named_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str:
     """The column that the user named with `option`. It must be there."""
+    wanted = frame_name(wanted)
     if name := find_column(origin, wanted, names, option):
         return name
     hint = printable(suggestion(wanted, names))

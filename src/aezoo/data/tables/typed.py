@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
 from aezoo.data.samples import quoted, reading
-from aezoo.data.tables.names import column_names
+from aezoo.data.tables.names import column_names, frame_name
 from aezoo.data.tables.samples import Role, TableSamples
 from aezoo.progress import printable
 
@@ -63,9 +63,7 @@ def _parquet_roles(schema: pa.Schema, names: list[str]) -> dict[str, Role]:
 def frame_pieces(
     frame: Any, request: ReadRequest, notes: list[str], rows: int
 ) -> Iterator[TableSamples]:
-    # Numbered columns are called as an array's are.
-    header = [f"x{name}" if isinstance(name, int | np.integer) else str(name) for name in frame]
-    names = column_names(FRAME, header)
+    names = column_names(FRAME, map(frame_name, frame))
     if not names:
         return
     columns = [_from_series(series) for _, series in frame.items()]
