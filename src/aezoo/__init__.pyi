@@ -41,6 +41,7 @@ from aezoo.settings import model_named as model_named
 from aezoo.settings import require_roles as require_roles
 from aezoo.settings import uses_labels as uses_labels
 from aezoo.training import Dense as Dense
+from aezoo.training import Projection as Projection
 from aezoo.training import Training as Training
 from aezoo.training import apply as apply
 from aezoo.training import dropout as dropout
@@ -51,6 +52,7 @@ from aezoo.training import mean_row as mean_row
 from aezoo.training import one_versus_rest_loss as one_versus_rest_loss
 from aezoo.training import principal_axes as principal_axes
 from aezoo.training import reconstruction_loss as reconstruction_loss
+from aezoo.training import resample as resample
 from aezoo.training import sigmoid_cross_entropy as sigmoid_cross_entropy
 from aezoo.training import squash as squash
 

@@ -1,12 +1,10 @@
 """Random changes to a training batch, which keep an autoencoder from memorising its rows."""
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.ndimage import map_coordinates
 
 import aezoo
 
@@ -33,6 +31,4 @@ def warped(x: Array, strength: float, *, key: Array) -> Array:
     a, b, c, d = strength * (2 * draws[:4] - 1) * (draws[4:] < _WARPED_SHARE)
     rows, columns = jnp.indices((1, *x.shape[1:3]))[1:]
     down, across = rows - (x.shape[1] - 1) / 2, columns - (x.shape[2] - 1) / 2
-    source = (rows + a * down + b * across, columns + c * down + d * across)
-    read_plane = partial(map_coordinates, order=1, mode="nearest")
-    return jax.vmap(jax.vmap(read_plane, in_axes=(2, None), out_axes=2))(x, source)
+    return aezoo.resample(x, rows + a * down + b * across, columns + c * down + d * across)

@@ -1,7 +1,6 @@
 """A supervised convolutional encoder, trained on warped pictures."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -22,7 +21,7 @@ _GRID = 16
 """The most positions along a side that the first layer works on."""
 _TILE = 32
 """A fitted network takes this many pictures at a time, so that their maps stay in the cache."""
-_USUAL_EPOCHS, _LEAST_STEPS = 14, 500
+_USUAL_LENGTH = aezoo.Training(usual_epochs=14, least_steps=500)
 _WARMUP = 0.03
 _EASY_ERROR, _WARP_STEP = 0.04, 0.01
 _CLOSED_FORM_ROWS, _SHRINKAGE, _RIDGE = 8192, 0.01, 1e-3
@@ -150,12 +149,12 @@ class ConvEncoder:
         return ConvolutionalEncoder(spec, self, rngs)
 
     def fit(self, data: Batch, ctx: Context) -> ConvolutionalEncoder:
-        steps_per_epoch = math.ceil(len(data.x) / self.batch_size)
+        length = replace(_USUAL_LENGTH, epochs=self.epochs, batch_size=self.batch_size)
         model = ctx.train(
             self.build(ctx.spec, ctx.rngs),
             data,
             _muon(self.learning_rate, self.weight_decay),
-            epochs=self.epochs or max(_USUAL_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch)),
+            epochs=length.epochs_for(len(data.x)),
             batch_size=self.batch_size,
             schedule=_rise_and_fall,
         )

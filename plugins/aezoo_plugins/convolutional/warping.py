@@ -41,19 +41,10 @@ def warp(x: Array, strength: Array, *, key: Array) -> Array:
     places = jnp.tensordot(amounts, fields.astype(np.float32), (0, 0)) + centred[:, None]
     from_hole = jnp.abs(centred[:, None] - (hole * half)[..., None])
     erased = (from_hole < (_ERASED * strength[None] * half)[..., None]).all(axis=0)
-    return jnp.where(erased[..., None], 0, _sample(x, places)).reshape(x.shape)
+    return jnp.where(erased[..., None], 0, aezoo.resample(x, *places)).reshape(x.shape)
 
 
 def _bumps(length: int) -> np.ndarray:
     """(length, knots) weights that blend values at evenly spaced knots smoothly."""
     distance = np.linspace(0, _KNOTS - 1, length)[:, None] - np.arange(_KNOTS)
     return np.asarray(np.cos(np.pi / 2 * np.clip(distance, -1, 1)) ** 2, np.float32)
-
-
-def _sample(x: Array, places: Array) -> Array:
-    """x at (2, n, pixels) fractional rows and columns, interpolated bilinearly."""
-
-    def channel(picture: Array, at: Array) -> Array:
-        return jax.scipy.ndimage.map_coordinates(picture, list(at), order=1, mode="nearest")
-
-    return jax.vmap(jax.vmap(channel, (2, None), 1), (0, 1))(x, places)

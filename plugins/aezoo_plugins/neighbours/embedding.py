@@ -1,7 +1,7 @@
 """Training a map to put neighbouring rows side by side."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import jax
@@ -18,7 +18,7 @@ from aezoo_plugins.neighbours.space import blurred_axes, k_means, nearest_pairs,
 
 _EARLY = 0.4
 """The share of the steps over which attraction falls to its final strength."""
-_USUAL_EPOCHS, _LEAST_STEPS = 10, 1500
+_USUAL_TRAINING = aezoo.Training(usual_epochs=10, least_steps=1500, warmup=0.02)
 _LEAST_ROWS_A_LANDMARK = 4
 
 
@@ -124,12 +124,14 @@ class NeighbourEmbedding:
 
     def _lay_out(self, model: LandmarkMap, points: np.ndarray, ctx: Context) -> None:
         heads, tails = nearest_pairs(points, min(self.neighbours, max(1, len(points) // 4)))
-        steps_per_epoch = math.ceil(len(heads) / self.batch_size)
-        epochs = self.epochs or max(_USUAL_EPOCHS, math.ceil(_LEAST_STEPS / steps_per_epoch))
+        training = replace(
+            _USUAL_TRAINING,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+        )
+        steps = training.epochs_for(len(heads)) * math.ceil(len(heads) / self.batch_size)
         model.noise[...] = self.noise * usual_gap(points, heads, tails)
         attraction = (self.early_attraction, self.attraction)
-        layout = _Layout(model, points, attraction, epochs * steps_per_epoch)
-        training = aezoo.Training(
-            epochs=epochs, batch_size=self.batch_size, learning_rate=self.learning_rate, warmup=0.02
-        )
+        layout = _Layout(model, points, attraction, steps)
         training.train(layout, Batch(heads, None, tails), ctx)

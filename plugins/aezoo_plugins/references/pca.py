@@ -5,24 +5,9 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
-
-
-class Projection(nnx.Module):
-    def __init__(self, spec: Spec, components: int) -> None:
-        self.mean = nnx.Variable(jnp.zeros(spec.features))
-        self.axes = nnx.Variable(jnp.zeros((spec.features, min(components, spec.features))))
-        self.shape, self.bounded = spec.input_shape, spec.bounded
-
-    def encode(self, x: Array) -> Array:
-        return (x.reshape(len(x), -1) - self.mean[None]) @ self.axes[...]
-
-    def decode(self, z: Array) -> Array:
-        x = (z @ self.axes[...].T + self.mean[None]).reshape(-1, *self.shape)
-        return jnp.clip(x, 0, 1) if self.bounded else x
+from aezoo import Batch, Context, Projection, Spec
 
 
 @dataclass(frozen=True)
@@ -38,10 +23,13 @@ class Pca:
 
     components: aezoo.Count = 32
 
+    def _rank(self, spec: Spec) -> int:
+        return min(self.components, spec.features)
+
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Projection:
-        return Projection(spec, self.components)
+        axes = jnp.zeros((spec.features, self._rank(spec)))
+        return Projection(spec, jnp.zeros(spec.features), axes, clip=spec.bounded)
 
     def fit(self, data: Batch, ctx: Context) -> Projection:
-        model = self.build(ctx.spec, ctx.rngs)
-        model.mean[...], model.axes[...], _ = aezoo.principal_axes(data.x, model.axes.shape[1])
-        return model
+        mean, axes, _ = aezoo.principal_axes(data.x, self._rank(ctx.spec))
+        return Projection(ctx.spec, mean, axes, clip=ctx.spec.bounded)

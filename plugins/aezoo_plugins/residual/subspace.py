@@ -5,24 +5,11 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Context, Projection, Spec
 
 _USUAL_RANK = 20
-
-
-class AffineSubspace(nnx.Module):
-    def __init__(self, spec: Spec, mean: Array, basis: Array) -> None:
-        self.mean, self.basis = nnx.Variable(mean), nnx.Variable(basis)
-        self.shape = spec.input_shape
-
-    def encode(self, x: Array) -> Array:
-        return (x.reshape(len(x), -1) - self.mean[None]) @ self.basis[...]
-
-    def decode(self, z: Array) -> Array:
-        return (z @ self.basis[...].T + self.mean[None]).reshape(-1, *self.shape)
 
 
 @dataclass(frozen=True)
@@ -34,7 +21,7 @@ class Subspace:
             capped below the number of features, and at what the rows span.
     """
 
-    model: ClassVar = AffineSubspace
+    model: ClassVar = Projection
     reads_in_batches: ClassVar = True
 
     rank: aezoo.Count | None = None
@@ -42,11 +29,11 @@ class Subspace:
     def _rank(self, spec: Spec) -> int:
         return min(self.rank or min(_USUAL_RANK, spec.features // 3), spec.features - 1)
 
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> AffineSubspace:
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> Projection:
         basis = jnp.zeros((spec.features, self._rank(spec)))
-        return AffineSubspace(spec, jnp.zeros(spec.features), basis)
+        return Projection(spec, jnp.zeros(spec.features), basis, axes_name="basis")
 
-    def fit(self, data: Batch, ctx: Context) -> AffineSubspace:
+    def fit(self, data: Batch, ctx: Context) -> Projection:
         rank = self._rank(ctx.spec)
         if self.rank and rank < self.rank:
             aezoo.log.warning(
@@ -54,4 +41,4 @@ class Subspace:
                 *(rank, self.rank, ctx.spec.features),
             )
         mean, basis, _ = aezoo.principal_axes(data.x, rank)
-        return AffineSubspace(ctx.spec, mean, basis)
+        return Projection(ctx.spec, mean, basis, axes_name="basis")

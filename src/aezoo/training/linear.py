@@ -1,4 +1,4 @@
-"""Means and principal axes, for the fits that have a closed form."""
+"""Means, principal axes and projections, for the fits that have a closed form."""
 
 import math
 from functools import partial
@@ -7,11 +7,39 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import Array
 
+from aezoo.protocols import Spec
 from aezoo.training.inference import power_of_two
 
 _BLOCK = 2048
+
+
+class Projection(nnx.Module):
+    """The linear autoencoder: a row's code is its coordinates in an affine subspace.
+
+    Args:
+        spec: Gives the shape that codes are decoded to.
+        mean: (features,) a point in the subspace.
+        axes: (features, rank) orthonormal directions that span it.
+        clip: Whether to keep what is decoded within [0, 1].
+        axes_name: The attribute that holds the axes, and so their name in a model file.
+    """
+
+    def __init__(
+        self, spec: Spec, mean: Array, axes: Array, *, clip: bool = False, axes_name: str = "axes"
+    ) -> None:
+        self.mean = nnx.Variable(mean)
+        setattr(self, axes_name, nnx.Variable(axes))
+        self.shape, self.clip, self.axes_name = spec.input_shape, clip, axes_name
+
+    def encode(self, x: Array) -> Array:
+        return (x.reshape(len(x), -1) - self.mean[None]) @ getattr(self, self.axes_name)[...]
+
+    def decode(self, z: Array) -> Array:
+        x = (z @ getattr(self, self.axes_name)[...].T + self.mean[None]).reshape(-1, *self.shape)
+        return jnp.clip(x, 0, 1) if self.clip else x
 
 
 def mean_row(x: Any) -> np.ndarray:

@@ -46,14 +46,17 @@ class Training:
     def needs_validation(self) -> bool:
         return self.patience is not None
 
+    def epochs_for(self, rows: int) -> int:
+        """The passes to make over this many rows."""
+        steps_per_epoch = math.ceil(rows / self.batch_size)
+        return self.epochs or max(self.usual_epochs, math.ceil(self.least_steps / steps_per_epoch))
+
     def train(self, model: Module, data: Batch, ctx: Context) -> Module:
-        steps_per_epoch = math.ceil(len(data.x) / self.batch_size)
-        enough = max(self.usual_epochs, math.ceil(self.least_steps / steps_per_epoch))
         return ctx.train(
             model,
             data,
             _optimizer(self.optimizer, self.learning_rate, self.weight_decay),
-            epochs=self.epochs or enough,
+            epochs=self.epochs_for(len(data.x)),
             batch_size=self.batch_size,
             schedule=_Schedule(self.schedule == "cosine", self.warmup),
             patience=self.patience,
