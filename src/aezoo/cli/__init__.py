@@ -1,8 +1,5 @@
 """The `aezoo` command. It parses and prints; each command imports what it needs when it runs."""
 
-import atexit
-import gc
-import io
 import logging
 import os
 import sys
@@ -11,6 +8,8 @@ from collections.abc import Callable
 import typer
 
 from aezoo.cli import authoring, boards, catalogue, models, running
+from aezoo.cli.compiled_code import keep_compiled_code
+from aezoo.cli.process import checked_stdout, host_process, own_process
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 
@@ -46,11 +45,15 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
 ) -> None:
-    pass
+    # `run` does without the cache, to time its fits fairly.
+    uses_models = {command.__name__.replace("_", "-") for command in models.COMMANDS}
+    if context.obj is own_process and context.invoked_subcommand in uses_models:
+        keep_compiled_code()
 
 
 class _Messages(logging.Handler):
@@ -68,26 +71,17 @@ class _Messages(logging.Handler):
             print(text, file=sys.stderr)
 
 
-def _prepare_process() -> None:
-    # Importing JAX makes a million objects and no garbage. Collecting at the usual pace, and once
-    # more on the way out, would take a quarter of a short command's time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = None if sys.stdout.isatty() else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-
-
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:
-        _prepare_process()
+    """Run one command, and exit. A program that calls this gives the `arguments` itself."""
+    process = own_process if arguments is None else host_process
     debugging = bool(os.environ.get("AEZOO_DEBUG"))
     handler, before = _Messages(), (log.level, log.propagate)
     log.addHandler(handler)
     log.setLevel(logging.DEBUG if debugging else logging.INFO)
     log.propagate = False
     try:
-        app(arguments, prog_name="aezoo")
+        with process(), checked_stdout():
+            app(arguments, prog_name="aezoo", obj=process)
     except (AezooError, MemoryError) as error:
         if debugging:
             raise

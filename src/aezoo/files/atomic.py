@@ -19,7 +19,7 @@ class WriteError(AezooError):
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Name `path` and the cause when the system refuses a write inside the block."""
     try:
         yield

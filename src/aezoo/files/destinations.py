@@ -39,7 +39,7 @@ def check_destination(
         final = Path(os.path.realpath(path))
         if not (is_model_output and _is_model(path)):
             _check_suffix(path, suffixes)
-            _check_suffix(final, {*suffixes, ""})
+            _check_suffix(final, [*suffixes, ""])
         folder = next(parent for parent in final.parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise WriteError(f"cannot write {path}: {folder} is not a folder that you may write to.")
@@ -71,11 +71,11 @@ def _check_replaceable(path: Path, inputs: Iterable[str | Path], is_model_output
 
 
 def _files(path: Path, seen: set[Path]) -> Iterator[Path]:
-    if not os.path.isdir(path):
-        yield path
-    elif (real := path.resolve()) not in seen:
-        seen.add(real)
-        with suppress(OSError):
+    with suppress(OSError):
+        if not path.is_dir():
+            yield path
+        elif (real := path.resolve()) not in seen:
+            seen.add(real)
             for child in path.iterdir():
                 yield from _files(child, seen)
 

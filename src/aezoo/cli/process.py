@@ -1,0 +1,81 @@
+"""What a command does to the process that it runs in: its own, or a host program's."""
+
+import atexit
+import errno
+import gc
+import io
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
+
+from aezoo.files import writing
+
+
+@contextmanager
+def own_process() -> Iterator[None]:
+    """Set up a process that ends with the command."""
+    # Importing JAX makes a million objects and no garbage. Collecting at the usual pace, and once
+    # more on the way out, would take a quarter of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    try:
+        yield
+    finally:
+        try:
+            if sys.stdout:
+                sys.stdout.flush()
+        except OSError:
+            # Python would try again on its way out, and report the failure a second time.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def host_process() -> Iterator[None]:
+    """Put back the environment and the warning filters, which importing a library can change."""
+    before = dict(os.environ)
+    try:
+        with warnings.catch_warnings():
+            yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
+@contextmanager
+def checked_stdout() -> Iterator[None]:
+    """Make any failure to write standard output, whoever writes it, a `WriteError`."""
+    with redirect_stdout(_CheckedStream(sys.stdout or _ClosedStream())):
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+
+
+class _CheckedStream:
+    def __init__(self, stream: TextIO | io.TextIOBase) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with writing("standard output"):
+            return self._stream.write(text)
+
+    def flush(self) -> None:
+        with writing("standard output"):
+            self._stream.flush()
+
+
+class _ClosedStream(io.TextIOBase):
+    """Stands in for the None that Python offers when it starts without a standard output."""
+
+    def write(self, text: str) -> int:
+        raise OSError(errno.EBADF, "it is closed")
