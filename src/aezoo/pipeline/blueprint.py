@@ -1,15 +1,21 @@
 """All that a recipe and a spec decide before any fitting."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 from flax import nnx
 
+from aezoo.errors import AezooError
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.protocols import Recipe, Spec
 from aezoo.training.weights import Weights, rebuilder
+
+_draws_left: ContextVar[float] = ContextVar("draws_left", default=math.inf)
 
 
 @dataclass(frozen=True)
@@ -27,4 +33,32 @@ class Blueprint:
     @cached_property
     def restore(self) -> Callable[[Weights], Any]:
         """From arrays to a fitted model. Fresh, cached and loaded models are all made this way."""
-        return rebuilder(lambda: self.recipe.build(self.spec, nnx.Rngs(0)))
+        return rebuilder(lambda: self.recipe.build(self.spec, _counted_rngs()))
+
+
+@contextmanager
+def limited_draws(most: int) -> Iterator[None]:
+    """Stop a `build` inside the block once it has drawn this many random keys.
+
+    Building is traced, so a layer's size costs nothing, but each layer takes time and draws keys.
+    This ends a build whose settings ask for millions of layers.
+    """
+    token = _draws_left.set(most)
+    try:
+        yield
+    finally:
+        _draws_left.reset(token)
+
+
+class _CountedStream(nnx.RngStream):
+    def __call__(self) -> Any:
+        if _draws_left.get() < 1:
+            raise AezooError("the settings ask for far more layers than there are arrays.")
+        _draws_left.set(_draws_left.get() - 1)
+        return super().__call__()
+
+
+def _counted_rngs() -> Any:
+    rngs: Any = nnx.Rngs()
+    rngs.default = _CountedStream(0, tag="default")
+    return rngs

@@ -43,6 +43,8 @@ class Fitted:
     calibration: Calibration | None = None
     encoding: Duration = field(default_factory=Duration)
     """Spent turning the rows into the codes that later stages were fitted on."""
+    label_values: tuple[bool | int | float | str, ...] = ()
+    """Each class's label in the type that it was given in. If empty, the labels are text."""
 
     @property
     def duration(self) -> Duration:

@@ -101,6 +101,8 @@ def load_weights(folder: Path) -> Weights:
     weights = {}
     for stored, array in tree.items():
         name, empty, dtype = stored.partition(_EMPTY)
+        if empty and array.all():
+            raise ValueError(f"the checkpoint lacks the values of {name}")
         weights[name] = np.empty(tuple(array), dtype) if empty else np.asarray(array)
     if weights.pop(_COUNT) != len(weights):
         raise ValueError("the checkpoint lacks some of its arrays")

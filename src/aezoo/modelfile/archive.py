@@ -1,4 +1,4 @@
-"""The model file: one zip of a JSON manifest and an Orbax checkpoint. Loading runs none of it."""
+"""Writing and reading a model file's zip: its manifest, its arrays and their checksums."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from aezoo.data import preparation_from_json
 from aezoo.errors import AezooError
 from aezoo.files import folder_hashes, replacing, writing
+from aezoo.modelfile.consistency import check_consistency
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.calibration import Calibration
@@ -50,6 +51,7 @@ class _Manifest(BaseModel):
     classifier: str | None
     stages: list[_Stage]
     classes: tuple[str, ...]
+    label_values: tuple[bool | int | float | str, ...] = ()
     preparation: dict[str, Any]
     seed: int
     train_size: int
@@ -79,6 +81,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
                 for name, stage in chain.stages.items()
             ],
             classes=fitted.classes,
+            label_values=fitted.label_values,
             preparation=fitted.preparation.to_json(),
             seed=fitted.seed,
             train_size=fitted.train_size,
@@ -108,35 +111,25 @@ def load(path: Path, plugins: Plugins) -> Fitted:
             stage.name: Stage(recipe, stage.spec, under_prefix(position, weights))
             for position, (stage, recipe) in enumerate(zip(manifest.stages, recipes, strict=True))
         }
-        slots = {*manifest.encoders, manifest.decoder, manifest.classifier} - {None}
-        if slots != stages.keys():
-            raise ValueError("its stages are not those of its combination")
-        if manifest.classifier and stages[manifest.classifier].spec.classes != len(
-            manifest.classes
-        ):
-            raise ValueError("its labels are not those of its classifier")
-        preparation = preparation_from_json(manifest.preparation)
         calibrating = under_prefix(_CALIBRATION, weights)
-        calibration = Calibration(**calibrating) if calibrating else None
+        if len(calibrating) + sum(len(stage.weights) for stage in stages.values()) < len(weights):
+            raise ValueError("it holds arrays that belong to none of its stages")
+        fitted = Fitted(
+            manifest.combination,
+            Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier),
+            preparation_from_json(manifest.preparation),
+            manifest.classes,
+            manifest.seed,
+            manifest.train_size,
+            calibration=Calibration(**calibrating) if calibrating else None,
+            label_values=manifest.label_values,
+        )
+        check_consistency(fitted)
     except _Refused:
         raise
     except _DAMAGE as error:
         raise AezooError(f"{path} is damaged or is not a model file: {_cause(error)}.") from None
-    for name, stage in stages.items():
-        try:
-            _ = stage.model
-        except AezooError as error:
-            raise AezooError(f'{path}: the plugin of "{name}" has changed: {error}') from None
-    chain = Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier)
-    return Fitted(
-        manifest.combination,
-        chain,
-        preparation,
-        manifest.classes,
-        manifest.seed,
-        manifest.train_size,
-        calibration=calibration,
-    )
+    return fitted
 
 
 class _Refused(AezooError):
@@ -144,7 +137,7 @@ class _Refused(AezooError):
 
 
 _DAMAGE = (
-    *(OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError),
+    *(OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, OverflowError),
     *(zipfile.BadZipFile, zlib.error),
 )
 
@@ -153,7 +146,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    return (str(error) or type(error).__name__).splitlines()[0].strip("\"'.")[:200]
+    return (str(error) or type(error).__name__).splitlines()[0].strip("\"'.")[:300]
 
 
 def _manifest(archive: zipfile.ZipFile, path: Path) -> _Manifest:

@@ -1,0 +1,127 @@
+"""Whether a model file's parts agree. Its checksums only show that each part is as it was saved.
+
+Nothing is compiled or run here: the stages are traced on shapes alone.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from aezoo.data import limits
+from aezoo.errors import explain
+from aezoo.pipeline import Fitted, Stage
+from aezoo.pipeline.blueprint import limited_draws
+from aezoo.pipeline.calibration import Calibration
+from aezoo.pipeline.fitting import check_seed
+from aezoo.protocols import Spec
+
+Rows = jax.ShapeDtypeStruct
+
+_ROWS = 2
+_DRAWS_AN_ARRAY, _SPARE_DRAWS = 4, 256
+"""A layer draws about one random key for each of its arrays."""
+
+
+def check_consistency(fitted: Fitted) -> None:
+    """Raise a ValueError that says which parts disagree."""
+    chain, count = fitted.chain, len(fitted.classes)
+    slots = {*chain.encoders, chain.decoder, chain.classifier} - {None}
+    if not slots or slots != chain.stages.keys():
+        raise ValueError("its stages are not those of its combination")
+    if count > limits.CLASSES:
+        raise ValueError(f"it has {count:,} classes, and the limit is {limits.CLASSES:,}")
+    if len(set(fitted.classes) - {""}) < count or len(fitted.label_values) not in (0, count):
+        raise ValueError("its classes do not have one label each")
+    check_seed(fitted.seed)
+    if fitted.calibration:
+        _check_calibration(fitted.calibration, count)
+    _check_chain(fitted)
+
+
+def _check_calibration(calibration: Calibration, classes: int) -> None:
+    labels, rivals = calibration.labels, calibration.rivals
+    if not (
+        labels.shape == calibration.novelty.shape == calibration.weights.shape == rivals.shape[:-1]
+        and labels.ndim == 1
+        and labels.dtype.kind == "i"
+        and rivals.shape[1]
+    ):
+        raise ValueError("its calibration arrays do not have one entry for each held-out row")
+    if not classes or ((labels < 0) | (labels >= classes)).any():
+        raise ValueError("its calibration rows are not of its classes")
+
+
+def _check_chain(fitted: Fitted) -> None:
+    """Each stage's spec is checked before the stage is built, as building trusts its sizes."""
+    chain, shape, count = fitted.chain, tuple(fitted.preparation.shape), len(fitted.classes)
+    samples = Spec(shape, shape, count, fitted.preparation.bounded)
+    checked: set[str] = set()
+
+    def answer(name: str, method: str, x: Rows, spec: Spec) -> Rows:
+        if name not in checked:
+            _check_spec(name, chain.stages[name].spec, spec, name == chain.classifier)
+            checked.add(name)
+        with _blamed_on(name):
+            return _traced(chain.stages[name], method, x)
+
+    x, spec = Rows((_ROWS, *shape), np.float32), samples
+    last_input = x, spec
+    for name in chain.encoders:
+        last_input, x = (x, spec), answer(name, "encode", x, spec)
+        spec = samples.of_codes(x.shape[1:])
+    if chain.decoder:
+        x, spec = answer(chain.decoder, "decode", x, samples.of_decoder(x.shape[1:])), samples
+        if x.shape[1:] != shape:
+            raise ValueError(f"its samples have shape {shape}, and its decoder draws {x.shape[1:]}")
+    elif chain.classifier in chain.encoders:
+        x, spec = last_input
+    if chain.classifier:
+        scores = answer(chain.classifier, "class_scores", x, spec).shape[1:]
+        if scores != (count,):
+            raise ValueError(f"it has {count} classes, and a sample's scores have shape {scores}")
+
+
+def _check_spec(name: str, stored: Spec, needed: Spec, classifies: bool) -> None:
+    # An encoder is told of no classes, or of those that there were before any was added or dropped.
+    classes = needed.classes if classifies else min(max(stored.classes, 0), limits.CLASSES)
+    if stored.classes != classes:
+        raise ValueError(f'its labels are not those of the stage "{name}"')
+    if replace(stored, units=()) != replace(needed, classes=classes):
+        raise ValueError(f'the stage "{name}" was not made for the samples or codes that reach it')
+    if len(stored.units) not in (0, stored.features):
+        raise ValueError(f'the stage "{name}" does not have one unit for each feature')
+
+
+def _traced(stage: Stage, method: str, rows: Rows) -> Rows:
+    """The shape and dtype of `method`'s answer."""
+    with limited_draws(_DRAWS_AN_ARRAY * len(stage.weights) + _SPARE_DRAWS):
+        graph, state = nnx.split(stage.model)
+
+    def call(state: Any, x: jax.Array) -> Any:
+        return getattr(nnx.merge(graph, state, copy=True), method)(x)
+
+    traced = jax.make_jaxpr(call)(state, rows)
+    values = (value.aval for equation in traced.eqns for value in equation.outvars)
+    largest = max((math.prod(getattr(value, "shape", ())) for value in values), default=0)
+    if largest > limits.VALUES:
+        raise ValueError(f"it would need an array of {largest:,} values")
+    [answer] = traced.out_avals
+    return Rows(answer.shape, answer.dtype)
+
+
+@contextmanager
+def _blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    # A plugin's code may raise anything on arrays that it did not make.
+    except Exception as error:
+        raise ValueError(
+            f'the arrays of "{name}" do not fit its settings, or its plugin has changed '
+            f"({explain(error).rstrip('.')})"
+        ) from error
