@@ -41,3 +41,26 @@ def test_both_work_in_pipelines_searches_and_cross_validation(table):
     assert search.best_estimator_[0].transform(frame).shape[1] in (1, 4)
     assert len(set(search.cv_results_["mean_test_score"])) == 2
     assert cross_val_score(ZooClassifier("residual-svd"), frame, y, cv=3).min() > 0.9
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [" oak", "elm ", "ash"],
+        ["cafe\u0301", "caf\u00e9", "caf\u00e9 "],
+        ["", " ", "x" * 600],
+        [1.0, 2.0, 30.0],
+    ],
+)
+def test_a_classifier_returns_any_labels_exactly(blobs, labels):
+    x, y = blobs[0], np.array(labels)[blobs[1]]
+    classifier = ZooClassifier("residual-svd").fit(x, y)
+    assert classifier.score(x, y) > 0.95
+    assert classifier.model_.predict(x)["prediction"].tolist() == classifier.predict(x).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+def test_a_classifier_takes_many_class_codes_with_few_rows_each():
+    rows = np.arange(70) % 60
+    x, y = np.eye(60)[rows], rows * 1000 + 7
+    assert ZooClassifier("nearest-neighbour").fit(x, y).predict(x).tolist() == y.tolist()

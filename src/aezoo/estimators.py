@@ -1,5 +1,7 @@
 """Any combination as a scikit-learn estimator."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,13 +24,26 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from aezoo.data import limits, read_dataset
+from aezoo.data.labels import label_texts
 from aezoo.errors import AezooError
-from aezoo.model import Model, fit
+from aezoo.model import Model
+from aezoo.model.creation import fit_dataset, resolve
+from aezoo.model.label_values import value_of
 from aezoo.model.predictions import Predictor
 from aezoo.pipeline.classwise import scores_novelty
-from aezoo.pipeline.fitting import MOST_SEED
+from aezoo.pipeline.fitting import MOST_SEED, check_seed
 from aezoo.protocols import Probabilistic
 from aezoo.registry import Combination, Registry
+
+
+def _class_names(classes: np.ndarray) -> np.ndarray:
+    """The labels as text; or their positions, if reading would change or drop any of them."""
+    texts = classes.astype(str)
+    with suppress(AezooError):  # raised for a label that is too long
+        if "" not in texts and np.array_equal(label_texts(texts, "y"), texts):
+            return texts
+    return np.arange(len(classes)).astype(str)
 
 
 class _ZooEstimator(BaseEstimator):
@@ -43,7 +58,7 @@ class _ZooEstimator(BaseEstimator):
         return tags
 
     def _resolved(self) -> Combination:
-        return Registry.load(self.registry).variants([self.combination], self.settings or {})[0][0]
+        return resolve(self.combination, Registry.load(self.registry), self.settings)
 
     def _samples(self, X: Any, *, reset: bool) -> Any:
         """A DataFrame with named columns stays one, so that text works and names are matched."""
@@ -64,17 +79,22 @@ class _ZooEstimator(BaseEstimator):
             check_consistent_length(samples, y)
             check_classification_targets(y)
             classes, labels = np.unique(y, return_inverse=True)
-            labels = classes.astype(str)[labels]
+            if len(classes) > limits.CLASSES:
+                raise AezooError(
+                    f"y has {len(classes):,} classes; the limit is {limits.CLASSES:,}."
+                )
+            labels = _class_names(classes)[labels]
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(MOST_SEED)
-        self.model_: Model = fit(
-            (samples, labels),
-            self.combination,
-            seed=int(seed),
-            settings=self.settings,
-            registry=self.registry,
-        )
+        names = Registry.load(self.registry)
+        chosen = resolve(self.combination, names, self.settings) if self.combination else None
+        # Read without asking whether the labels look like classes: those of an estimator are.
+        dataset = read_dataset((samples, labels))
+        fitted = fit_dataset(dataset, chosen, names, self.settings, seed=check_seed(int(seed)))
+        given = dict(zip(_class_names(classes).tolist(), classes.tolist(), strict=True))
+        values = tuple(value_of(given[name], str(given[name])) for name in fitted.classes)
+        self.model_ = Model(replace(fitted, label_values=values), names)
         return classes
 
 
@@ -110,7 +130,7 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         predictor = Predictor(self.model_.fitted, probabilities=field == "probabilities")
         chunks = self.model_.chunks(self._samples(X, reset=False))
         values = np.concatenate([getattr(predictor(chunk), field) for chunk in chunks])
-        return values[:, [self.model_.classes.index(label) for label in self.classes_.astype(str)]]
+        return values[:, [self.model_.classes.index(name) for name in _class_names(self.classes_)]]
 
     def predict(self, X: Any) -> np.ndarray:
         best = self._answer(X, "scores").argmax(axis=1)

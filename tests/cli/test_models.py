@@ -131,3 +131,21 @@ def test_penguins_need_no_other_flag(cli, real_data, train, test, options):
     cli("fit", real_data / "penguins" / train, "-o", "m.aezoo", *options)
     said = cli("predict", "m.aezoo", real_data / "penguins" / test).err
     assert float(said.split("accuracy ")[1].split()[0]) > 0.95
+
+
+def test_every_command_that_reads_a_table_takes_its_encoding(cli, predict, blobs):
+    table = pd.DataFrame(blobs[0], columns=[*"abcde", "größe"])
+    table["label"] = np.array(["chêne", "érable", "frêne"])[blobs[1]]
+    table.to_csv("t.csv", index=False, encoding="cp850")
+    given = ("t.csv", "--encoding", "cp850")
+    cli("fit", *given, "-o", "m.aezoo", *SVD)
+    aezoo.fit(table, "pca").save("pca.aezoo")
+    assert predict(*given)["prediction"][:3].tolist() == ["chêne", "érable", "frêne"]
+    assert "sample 1: chêne" in cli("explain", "m.aezoo", *given).out
+    cli("embed", "pca.aezoo", *given)
+    cli("reconstruct", "m.aezoo", *given, "-o", "redrawn.csv")
+    cli("add-class", "m.aezoo", *given, "--name", "new", "-o", "more.aezoo")
+    model = aezoo.load("m.aezoo")
+    for method in (model.class_scores, model.predict_proba, model.reconstruct):
+        np.testing.assert_allclose(method("t.csv", encoding="cp850"), method(table), atol=1e-4)
+    assert model.predict("t.csv", encoding="cp850").equals(model.predict(table))

@@ -1,8 +1,6 @@
 """The commands that make and use model files."""
 
-import os
-import sys
-import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,11 +17,12 @@ from aezoo.cli.options import (
     SeedOption,
     SetOption,
 )
-from aezoo.files import MODEL_SUFFIXES, cache_folder, check_destination
+from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.progress import log
 from aezoo.table_options import TableOptions
 
 if TYPE_CHECKING:
+    from aezoo.datasets import Located
     from aezoo.model import Model
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
@@ -41,25 +40,23 @@ def _output(help: str) -> typer.models.OptionInfo:
     return option
 
 
-def _keep_compiled_code() -> None:
-    """Turn on JAX's cache, before JAX is imported. `run` does without, to time fits fairly."""
-    if "jax" not in sys.modules and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "compiled")
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**26)
-        # A cache that cannot be used costs only time.
-        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-
-
-def _open(model: Path, registry: Path | None, output: Path | None, data: str = "") -> "Model":
-    if output and not output.is_dir():
-        check_destination(
-            output, [output.suffix.lower(), ""], filter(os.path.isfile, [model, data])
-        )
-    _keep_compiled_code()
+def _open(model: Path, registry: Path | None) -> "Model":
     from aezoo.model import load
 
     return load(model, registry=registry)
+
+
+def _inputs(
+    model: Path, registry: Path | None, loaded: "Model", output: Path, data: "Located | None" = None
+) -> Iterator[Path]:
+    """Every file that a command reads."""
+    from aezoo.model.inputs import data_files
+
+    yield from (model, registry or Path("registry.toml"))
+    plugins = loaded.registry.plugins
+    yield from (Path(plugin.origin) for plugin in plugins.loaded.values())
+    yield from map(Path, plugins.broken_origins.values())
+    yield from data_files(data, output) if data else ()
 
 
 def _save(model: "Model", output: Path) -> None:
@@ -85,8 +82,7 @@ def fit(
     registry: RegistryOption = None,
 ) -> None:
     """Fit one model and save it, with all that is needed to use it, as one file."""
-    check_destination(output, MODEL_SUFFIXES, [data])
-    _keep_compiled_code()
+    check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
     import aezoo
     from aezoo.registry.overrides import parse_assignments
 
@@ -121,17 +117,27 @@ def predict(
     mark_imputed: Annotated[
         bool, typer.Option("--mark-imputed", help="Add a column: was anything filled in?")
     ] = False,
+    id_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Carry this column into the output.")
+    ] = None,
     label_column: LabelColumnOption = None,
+    encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
     """Classify each sample, as CSV in the order of the input."""
-    loaded = _open(model, registry, output, data)
+    from aezoo.datasets import locate
     from aezoo.model.predictions import Predictor, Tally
-    from aezoo.model.writers import write_csv
+    from aezoo.model.writers import CSV_SUFFIXES, write_csv
 
+    loaded = _open(model, registry)
+    located = locate(
+        data, loaded.registry, TableOptions(label_column, encoding, id_column=id_column)
+    )
+    if output:
+        check_destination(output, CSV_SUFFIXES, _inputs(model, registry, loaded, output, located))
     predictor = Predictor(loaded.fitted, false_reject_rate, probabilities, mark_imputed)
-    tally, chunks = Tally(), loaded.chunks(data, TableOptions(label_column))
-    write_csv(output, (tally.count(predictor(chunk)).columns() for chunk in chunks))
+    tally, chunks = Tally(), loaded.chunks(located.source, located.options)
+    write_csv(output, (tally.count(predictor(chunk)).columns(id_column) for chunk in chunks))
     tally.report(rejecting=false_reject_rate is not None)
 
 
@@ -145,16 +151,22 @@ def explain(
         list[str] | None,
         typer.Option(metavar="NAME", help="A row number from 1, or a file's path. Repeatable."),
     ] = None,
+    encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
     """Show samples beside each class's reconstruction, and where they differ."""
-    explained = _open(model, registry, output, data).explain(data, sample or ())
-    from aezoo.model.writers import explanation_text
+    from aezoo.datasets import locate
+    from aezoo.model.explanation import SUFFIXES
 
+    loaded = _open(model, registry)
+    if output:
+        located = locate(data, loaded.registry, TableOptions(encoding=encoding))
+        check_destination(output, SUFFIXES, _inputs(model, registry, loaded, output, located))
+    explained = loaded.explain(data, sample or (), encoding=encoding)
     if output:
         explained.save(output)
     else:
-        typer.echo(explanation_text(explained), nl=False)
+        typer.echo(explained.text(), nl=False)
 
 
 def embed(
@@ -162,29 +174,43 @@ def embed(
     data: DataArgument,
     output: Annotated[Path | None, _output("A CSV file; or a .png, .svg or .pdf picture.")] = None,
     label_column: LabelColumnOption = None,
+    encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
     """Give each sample its position, or its code."""
-    loaded = _open(model, registry, output, data)
-    from aezoo.model.writers import write_embedding
+    from aezoo.datasets import locate
+    from aezoo.model.embedding import write_embedding
+    from aezoo.model.writers import CSV_SUFFIXES, FIGURES
 
-    write_embedding(output, loaded, loaded.chunks(data, TableOptions(label_column)))
+    loaded = _open(model, registry)
+    located = locate(data, loaded.registry, TableOptions(label_column, encoding))
+    if output:
+        inputs = _inputs(model, registry, loaded, output, located)
+        check_destination(output, CSV_SUFFIXES + FIGURES, inputs)
+    write_embedding(output, loaded.fitted.chain, loaded.chunks(located.source, located.options))
 
 
 def reconstruct(
     model: ModelArgument,
     data: DataArgument,
     output: Annotated[Path, _output("A table for a table; a folder, .png or .npz for pictures.")],
+    encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
     """Redraw each sample, without its noise, in its original units and form."""
-    loaded = _open(model, registry, output, data)
     from aezoo.data import write_samples
+    from aezoo.datasets import locate
     from aezoo.model.reconstruction import reconstructor
 
-    draw = reconstructor(loaded.fitted.chain)
-    drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in loaded.chunks(data))
-    write_samples(output, loaded.fitted.preparation, drawn)
+    loaded = _open(model, registry)
+    located = locate(data, loaded.registry, TableOptions(encoding=encoding))
+    draw, chunks = (
+        reconstructor(loaded.fitted.chain),
+        loaded.chunks(located.source, located.options),
+    )
+    drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in chunks)
+    inputs = _inputs(model, registry, loaded, output, located)
+    write_samples(output, loaded.fitted.preparation, drawn, inputs)
 
 
 def sample(
@@ -195,17 +221,19 @@ def sample(
     registry: RegistryOption = None,
 ) -> None:
     """Generate new samples from a model that can."""
-    loaded = _open(model, registry, output)
     from aezoo.data import write_samples
 
+    loaded = _open(model, registry)
     numbers = iter(range(1, count + 1))
     named = (([str(next(numbers)) for _ in x], x) for x in loaded.generate(count, seed))
-    write_samples(output, loaded.fitted.preparation, named)
+    write_samples(
+        output, loaded.fitted.preparation, named, _inputs(model, registry, loaded, output)
+    )
 
 
 def info(model: ModelArgument, registry: RegistryOption = None) -> None:
     """Say what a model is, what data it expects, and what it can do."""
-    typer.echo(_open(model, registry, None).info())
+    typer.echo(_open(model, registry).info())
 
 
 def add_class(
@@ -216,12 +244,13 @@ def add_class(
         str | None, typer.Option(metavar="CLASS", help="Take all of DATA as this one class.")
     ] = None,
     label_column: LabelColumnOption = None,
+    encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
     """Teach a model the classes in DATA. It needs no old data, and no other class's score moves."""
-    check_destination(output, MODEL_SUFFIXES, [data])
-    loaded = _open(model, registry, None)
-    grown = loaded.add_class(data, name=name, label_column=label_column)
+    check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
+    loaded = _open(model, registry)
+    grown = loaded.add_class(data, name=name, label_column=label_column, encoding=encoding)
     log.info("added %s", ", ".join(grown.classes[len(loaded.classes) :]))
     _save(grown, output)
 
@@ -233,8 +262,8 @@ def drop_class(
     registry: RegistryOption = None,
 ) -> None:
     """Remove a class from a model. No other class's score moves."""
-    check_destination(output, MODEL_SUFFIXES)
-    _save(_open(model, registry, None).drop_class(name), output)
+    check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
+    _save(_open(model, registry).drop_class(name), output)
 
 
 COMMANDS = (fit, predict, explain, embed, reconstruct, sample, info, add_class, drop_class)

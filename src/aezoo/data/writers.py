@@ -16,7 +16,7 @@ import numpy as np
 from aezoo.data.preparation import Preparation
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
-from aezoo.files import PARTIAL, replacing, spreadsheet_text, writing
+from aezoo.files import PARTIAL, check_destination, replacing, spreadsheet_text, writing
 from aezoo.progress import log
 
 if TYPE_CHECKING:
@@ -29,14 +29,26 @@ SHEET_PICTURES = 100
 _XLSX_ROWS, _XLSX_COLUMNS = 1_048_575, 16_384
 
 
-def write_samples(path: Path | str, preparation: Preparation, chunks: Chunks) -> None:
-    """Write in the form that `path`'s suffix names. Nothing appears unless all of it does."""
+def write_samples(
+    path: Path | str, preparation: Preparation, chunks: Chunks, inputs: Iterable[str | Path] = ()
+) -> None:
+    """Write in the form that `path`'s suffix names. Nothing appears unless all of it does.
+
+    `inputs` are the files that `path` must not replace.
+    """
+    check_output(path, preparation, inputs)
     _writer(Path(path), preparation)(Path(path), preparation, chunks)
 
 
-def check_output(path: Path | str, preparation: Preparation) -> None:
+def check_output(
+    path: Path | str, preparation: Preparation, inputs: Iterable[str | Path] = ()
+) -> None:
     """Refuse a path that `write_samples` would refuse."""
-    _writer(Path(path), preparation)
+    path = Path(path)
+    with writing(path):
+        only_adds_files = _writer(path, preparation) is _picture_folder
+    if not only_adds_files:
+        check_destination(path, [path.suffix.lower()], inputs)
 
 
 def _writer(path: Path, preparation: Preparation) -> Callable[[Path, Any, Chunks], None]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from aezoo.data import Dataset, Samples, read_dataset, stratified_split, stratified_subset
 from aezoo.datasets import locate
+from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import warn_of_rare_classes
 from aezoo.pipeline import Fitted, Prepared, fit_combination
@@ -48,11 +49,7 @@ def fit(
     """
     check_seed(seed)
     names = Registry.load(registry)
-
-    def resolve(name: str) -> Combination:
-        return names.variants([name], settings or {})[0][0]
-
-    chosen = resolve(combination) if combination else None
+    chosen = resolve(combination, names, settings) if combination else None
     options = TableOptions.of(
         label_column=label_column,
         encoding=encoding,
@@ -64,10 +61,29 @@ def fit(
     located = locate(data, names, options)
     need_labels = chosen is None or chosen.uses_labels
     dataset = read_dataset(located.source, located.options, need_labels=need_labels)
-    if not need_labels:
+    fitted = fit_dataset(dataset, chosen, names, settings, seed=seed, score=score)
+    values = label_values(located.source, dataset.train, fitted.classes)
+    return Model(replace(fitted, label_values=values), names)
+
+
+def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> Combination:
+    return names.variants([name], settings or {})[0][0]
+
+
+def fit_dataset(
+    dataset: Dataset,
+    chosen: Combination | None,
+    names: Registry,
+    settings: Mapping[str, Any] | None,
+    *,
+    seed: int,
+    score: bool = False,
+) -> Fitted:
+    """Fit `chosen`, or else the default for this kind of data with these `settings`."""
+    if chosen and not chosen.uses_labels:
         dataset = replace(dataset, train=replace(dataset.train, labels=None))
     train = Prepared.of(dataset.train)
-    chosen = chosen or resolve(DEFAULTS[train.preparation.kind])
+    chosen = chosen or resolve(DEFAULTS[train.preparation.kind], names, settings)
     _say_what_was_read(dataset, train)
     log.info("fitting %s", chosen.name)
     fitted = fit_combination(chosen, train, seed, calibrate=True)
@@ -75,7 +91,7 @@ def fit(
         warn_of_rare_classes(fitted, _USUAL_RATE)
     if score:
         _say_score(fitted, chosen, dataset)
-    return Model(fitted, names)
+    return fitted
 
 
 def _say_what_was_read(dataset: Dataset, train: Prepared) -> None:

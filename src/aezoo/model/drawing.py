@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
-    from aezoo.model.explanation import Explanation
+    import pandas as pd
 
 _COLUMNS_SHOWN = 12
 _PLAIN: Any = {"parse_math": False}
@@ -27,23 +27,25 @@ def number(value: Any) -> str:
     return _short(value) if isinstance(value, str) else f"{value:.5g}"
 
 
-def explanation(explained: "Explanation") -> Figure:
-    return (_pictures if explained.preparation.kind == "pictures" else _tables)(explained)
-
-
-def _pictures(explained: "Explanation") -> Figure:
+def picture_explanation(
+    names: list[str],
+    samples: np.ndarray,
+    classes: np.ndarray,
+    scores: np.ndarray,
+    reconstructions: np.ndarray,
+) -> Figure:
     """Two rows a sample: each class's reconstruction, and under it where that differs."""
-    n, k = explained.classes.shape
+    n, k = classes.shape
     figure = Figure(figsize=(max(1.05 * (k + 1), 5), 2.45 * n + 0.5), layout="constrained")
     figure.suptitle("Each class's reconstruction, best first; below, where it differs", size=10)
     grid = figure.subplots(2 * n, k + 1, squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
-    for i, sample in enumerate(explained.samples):
-        drawn = np.clip(explained.reconstructions[i], 0, 1)
+    for i, sample in enumerate(samples):
+        drawn = np.clip(reconstructions[i], 0, 1)
         gaps = np.linalg.norm(drawn - sample, axis=-1)
-        titles = [f"sample\n{_short(explained.names[i])}"]
-        for label, score in zip(explained.classes[i], explained.scores[i], strict=True):
+        titles = [f"sample\n{_short(names[i])}"]
+        for label, score in zip(classes[i], scores[i], strict=True):
             titles.append(f"{_short(label, 14)}\n{score:.4g}")
         for j, picture in enumerate([sample, *drawn]):
             shown = picture[..., :3] if picture.shape[-1] in (3, 4) else picture.mean(axis=-1)
@@ -54,12 +56,18 @@ def _pictures(explained: "Explanation") -> Figure:
     return figure
 
 
-def _tables(explained: "Explanation") -> Figure:
+def table_explanation(
+    names: list[str],
+    samples: np.ndarray,
+    classes: np.ndarray,
+    scores: np.ndarray,
+    reconstructions: np.ndarray,
+    frame: "pd.DataFrame",
+) -> Figure:
     """For each sample, what each class expects in the columns that tell the classes apart most."""
-    n, k = explained.classes.shape
-    frame = explained.frame()
+    n, k = classes.shape
     cells = {name: frame[name].to_numpy().reshape(n, k, -1) for name in frame}
-    squares = ((explained.reconstructions - explained.samples[:, None]) ** 2).sum(axis=2)
+    squares = ((reconstructions - samples[:, None]) ** 2).sum(axis=2)
     sizes = np.sqrt(cells["share"].astype(float) * squares[..., None])
     shown = min(sizes.shape[2], _COLUMNS_SHOWN)
     size = (max(3.4 + 1.05 * k, 6.5), n * (1.1 + 0.3 * shown) + 0.3)
@@ -77,11 +85,11 @@ def _tables(explained: "Explanation") -> Figure:
             f"{_short(cells['column'][i, 0, c], 24)} = {number(cells['value'][i, 0, c])}"
             for c in columns
         )
-        pairs = zip(explained.classes[i], explained.scores[i], strict=True)
+        pairs = zip(classes[i], scores[i], strict=True)
         axes.set_yticks(range(shown), list(rows), size=8, **_PLAIN)
         axes.set_xticks(range(k), [f"{_short(c, 14)}\n{s:.4g}" for c, s in pairs], size=8, **_PLAIN)
         axes.tick_params(length=0, labeltop=True, labelbottom=False)
-        axes.set_title(f"sample {_short(explained.names[i])}", size=9, loc="left", **_PLAIN)
+        axes.set_title(f"sample {_short(names[i])}", size=9, loc="left", **_PLAIN)
         figure.colorbar(image, ax=axes).set_label("difference (s.d.)", size=8)
     return figure
 

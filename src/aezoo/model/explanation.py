@@ -1,5 +1,8 @@
 """Why a sample got its class: the sample beside each class's reconstruction of it."""
 
+import base64
+import html
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +12,23 @@ import numpy as np
 
 from aezoo.data import Preparation, Samples
 from aezoo.data.tables.preparation import TablePreparation
+from aezoo.datasets import Located
 from aezoo.errors import AezooError
+from aezoo.files import check_destination
+from aezoo.model.inputs import data_files
 from aezoo.model.reconstruction import by_class
 from aezoo.model.rows import prepared
+from aezoo.model.writers import FIGURES, TABLES, text_output, write_csv, write_figure
 from aezoo.pipeline import Fitted
-from aezoo.progress import log
+from aezoo.progress import log, printable
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 USUAL_SAMPLES, MOST_SAMPLES, MOST_CLASSES = 6, 50, 12
+_PAGES = (".html", ".htm")
+SUFFIXES = (*FIGURES, *_PAGES, *TABLES, ".txt")
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class Explanation:
     """(n, k)"""
     reconstructions: np.ndarray
     """(n, k, *sample)"""
+    data: Located | None = None
+    """Where the samples came from, so that `save` does not overwrite it."""
 
     def frame(self) -> "pd.DataFrame":
         """For a table: a row for each sample, class and column, in the column's own units.
@@ -67,15 +78,58 @@ class Explanation:
         return pd.DataFrame(rows, columns=header)
 
     def figure(self) -> "Figure":
-        from aezoo.model import drawing
+        from aezoo.model.drawing import picture_explanation, table_explanation
 
-        return drawing.explanation(self)
+        compared = (self.names, self.samples, self.classes, self.scores, self.reconstructions)
+        if self.preparation.kind == "pictures":
+            return picture_explanation(*compared)
+        return table_explanation(*compared, self.frame())
 
     def save(self, path: str | Path) -> None:
-        """As a figure (.png, .svg, .pdf), a page (.html) or, for a table, as .csv."""
-        from aezoo.model import writers
+        """As a figure (.png, .svg, .pdf), a page (.html) or, for a table, as .csv or .txt."""
+        path = Path(path)
+        check_destination(path, SUFFIXES, data_files(self.data, path) if self.data else ())
+        suffix = path.suffix.lower()
+        if suffix in FIGURES:
+            write_figure(path, self.figure())
+        elif suffix in TABLES:
+            write_csv(path, [{name: column.to_numpy() for name, column in self.frame().items()}])
+        else:
+            text = self._page() if suffix in _PAGES else self.text()
+            with text_output(path) as stream:
+                stream.write(text)
 
-        writers.write_explanation(self, Path(path))
+    def text(self) -> str:
+        """For a table: each sample's three best classes, and the columns that each misses most."""
+        from aezoo.model.drawing import number
+
+        lines = []
+        for name, rows in self.frame().groupby("sample", sort=False):
+            lines.append(f"sample {name}: {rows['class'].iloc[0]}")
+            for label, cells in list(rows.groupby("class", sort=False))[:3]:
+                lines.append(f"  as {label} (score {cells['score'].iloc[0]:.4g}):")
+                for cell in cells.nlargest(3, "share").itertuples():
+                    found, wanted = number(cell.value), number(cell.expected)
+                    lines.append(
+                        f"    {cell.column} is {found}, expected {wanted} ({cell.share:.0%})"
+                    )
+        return "".join(f"{printable(line)}\n" for line in lines)
+
+    def _page(self) -> str:
+        picture = io.BytesIO()
+        self.figure().savefig(picture, dpi=130, format="png")
+        table = self.preparation.kind == "table"
+        pairs = zip(self.names, self.classes[:, 0], strict=True)
+        text = self.text() if table else "\n".join(f"{n}: {c}" for n, c in pairs)
+        return (
+            '<!doctype html><html lang="en"><meta charset="utf-8"><title>Why this class</title>'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            '<body style="font-family: system-ui; margin: auto; max-width: 70rem; padding: 1rem">'
+            '<h1>Why this class</h1><img style="max-width: 100%" '
+            'alt="Each sample beside the reconstruction of each class" '
+            f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
+            f'<pre style="white-space: pre-wrap">{html.escape(text)}</pre></body></html>\n'
+        )
 
 
 def explain(fitted: Fitted, parts: Iterable[Samples], wanted: Sequence[str]) -> Explanation:

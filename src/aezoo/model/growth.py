@@ -81,5 +81,6 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
         fitted,
         chain=with_model(fitted.chain, stage.model.select(kept), len(kept)),
         classes=tuple(fitted.classes[index] for index in kept),
+        label_values=fitted.label_values[:dropped] + fitted.label_values[dropped + 1 :],
         calibration=fitted.calibration and fitted.calibration.without(dropped),
     )

@@ -1,6 +1,7 @@
 """The model that `aezoo.fit` and `aezoo.load` return."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,15 @@ import numpy as np
 
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
+from aezoo.data.labels import label_texts, spelling_among
 from aezoo.datasets import locate
 from aezoo.errors import AezooError
-from aezoo.model import growth
+from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.description import describe
+from aezoo.model.embedding import codes
 from aezoo.model.explanation import Explanation, explain
+from aezoo.model.growth import add_classes, drop_class
+from aezoo.model.label_values import Label, label_array, label_values, parsed, value_of
 from aezoo.model.predictions import Predictor
 from aezoo.model.reconstruction import reconstructor
 from aezoo.model.rows import Chunk, prepared
@@ -34,6 +39,7 @@ class Model:
     """A fitted combination, with what was learned about the form of its data.
 
     Wherever a method takes `data`, that is a path, a dataset's name, an array or a DataFrame.
+    `encoding` names the encoding of a text table that is not UTF-8.
     """
 
     def __init__(self, fitted: Fitted, registry: Registry | None = None) -> None:
@@ -47,7 +53,7 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The labels as they were written, in the order of the score columns."""
+        """The labels as text, as they were written, in the order of the score columns."""
         return self.fitted.classes
 
     @property
@@ -56,6 +62,8 @@ class Model:
         return self._registry
 
     def save(self, path: str | Path) -> None:
+        """Write the model file. It may replace another model, and no other file."""
+        check_destination(Path(path), MODEL_SUFFIXES)
         modelfile.save(self.fitted, Path(path), self.registry.plugins)
 
     def info(self) -> str:
@@ -69,39 +77,59 @@ class Model:
         false_reject_rate: float | None = None,
         probabilities: bool = False,
         mark_imputed: bool = False,
+        id_column: str | None = None,
+        encoding: str | None = None,
     ) -> "pd.DataFrame":
-        """One row a sample, with the columns that `aezoo predict` writes."""
+        """One row a sample, with the columns that `aezoo predict` writes.
+
+        `prediction` holds labels in the type that they were given in. A DataFrame's index is kept.
+
+        Args:
+            data: The samples.
+            false_reject_rate: Reject what fits no class, and this share of good samples.
+            probabilities: Add a column `probability:<class>` for each class.
+            mark_imputed: Add the column `imputed`: whether anything was filled in.
+            id_column: A column of `data` to carry into the answer, after `sample`.
+            encoding: Of a text table that is not UTF-8.
+        """
         import pandas as pd
 
         predictor = Predictor(self.fitted, false_reject_rate, probabilities, mark_imputed)
-        parts = (pd.DataFrame(predictor(chunk).columns()) for chunk in self.chunks(data))
-        return pd.concat(parts, ignore_index=True)
+        labels = label_array(self._label_values)
+        chunks = self.chunks(data, TableOptions(encoding=encoding, id_column=id_column))
+        parts = [
+            pd.DataFrame(each.columns(id_column) | {"prediction": labels[each.best]})
+            for each in map(predictor, chunks)
+        ]
+        answers = pd.concat(parts, ignore_index=True)
+        if id_column and id_column in getattr(frame := _frame(data), "columns", ()):
+            answers[answers.columns[1]] = frame[id_column].array  # in the caller's own type
+        return _indexed_as(data, answers)
 
-    def class_scores(self, data: Any) -> np.ndarray:
+    def class_scores(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples, classes) scores, of which the highest wins. The quickest way to ask."""
-        chain = self.fitted.chain
-        return np.concatenate(
-            [each.finite(chain.class_scores(each.x)) for each in self.chunks(data)]
-        )
+        chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([each.finite(chain.class_scores(each.x)) for each in chunks])
 
-    def predict_proba(self, data: Any) -> np.ndarray:
+    def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples, classes) probabilities."""
         predictor = Predictor(self.fitted, probabilities=True)
-        chances: list[Any] = [predictor(chunk).probabilities for chunk in self.chunks(data)]
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        chances: list[Any] = [predictor(chunk).probabilities for chunk in chunks]
         return np.concatenate(chances)
 
-    def embed(self, data: Any) -> np.ndarray:
+    def embed(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples, width) codes: positions, where the last encoder is two wide."""
-        return np.concatenate([self.codes(chunk) for chunk in self.chunks(data)])
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([codes(self.fitted.chain, chunk) for chunk in chunks])
 
-    def codes(self, chunk: Chunk) -> np.ndarray:
-        return chunk.finite(self.fitted.chain.encode(chunk.x)).reshape(len(chunk.x), -1)
-
-    def reconstruct(self, data: Any) -> "pd.DataFrame | np.ndarray":
+    def reconstruct(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
         """The samples as the decoder, or else the winning class, draws them, in their own units."""
         draw = reconstructor(self.fitted.chain)
-        drawn = [chunk.finite(draw(chunk.x)) for chunk in self.chunks(data)]
-        return self.fitted.preparation.restore(np.concatenate(drawn))
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        drawn = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
+        restored = self.fitted.preparation.restore(drawn)
+        return restored if isinstance(restored, np.ndarray) else _indexed_as(data, restored)
 
     def sample(self, count: int, *, seed: int = 0) -> "pd.DataFrame | np.ndarray":
         """New samples, from a model that can generate them."""
@@ -122,31 +150,62 @@ class Model:
             for start in range(0, count, 256)
         )
 
-    def explain(self, data: Any, samples: Sequence[object] = ()) -> Explanation:
+    def explain(
+        self, data: Any, samples: Sequence[object] = (), *, encoding: str | None = None
+    ) -> Explanation:
         """Why these samples, or else the first few, got their classes.
 
         A sample is named as in the output of `predict`: by row number from 1, or by path.
         """
-        return explain(self.fitted, self.read(data), [str(name) for name in samples])
+        located = locate(data, self.registry, TableOptions(encoding=encoding))
+        parts = self.read(located.source, located.options)
+        explained = explain(self.fitted, parts, [str(name) for name in samples])
+        return replace(explained, data=located)
 
     def add_class(
-        self, data: Any, *, name: str | None = None, label_column: str | None = None
+        self,
+        data: Any,
+        *,
+        name: object = None,
+        label_column: str | None = None,
+        encoding: str | None = None,
     ) -> "Model":
         """A model that also knows the classes in `data`, or all of `data` as the class `name`."""
-        preparation = self.fitted.preparation
-        remembered = None if name else getattr(preparation, "label_column", None)
+        preparation, earlier = self.fitted.preparation, self._label_values
+        text = None if name is None else self._class_named(name)
+        remembered = None if text else getattr(preparation, "label_column", None)
         unusual = remembered if remembered and remembered.casefold() != "label" else None
-        located = locate(data, self.registry, TableOptions(label_column or unusual))
+        located = locate(data, self.registry, TableOptions(label_column or unusual, encoding))
         dataset = read_dataset(located.source, located.options, classes=self.classes)
         for note in dataset.notes:
             log.info("%s", note)
-        if name is None and dataset.train.labels is not None:
+        if text is None and dataset.train.labels is not None:
             check_classes(dataset.train.labels.tolist(), by_folder=preparation.bounded)
-        chunks = prepared(preparation, [dataset.train])
-        return Model(growth.add_classes(self.fitted, chunks, name), self._registry)
+        grown = add_classes(self.fitted, prepared(preparation, [dataset.train]), text)
+        new = grown.classes[len(earlier) :]
+        if text is None:
+            values = label_values(located.source, dataset.train, new, earlier)
+        else:
+            values = parsed(new, earlier) if isinstance(name, str) else (value_of(name, text),)
+        return Model(replace(grown, label_values=earlier + values), self._registry)
 
     def drop_class(self, name: object) -> "Model":
-        return Model(growth.drop_class(self.fitted, str(name)), self._registry)
+        """A model without the class `name`."""
+        return Model(drop_class(self.fitted, self._class_named(name)), self._registry)
+
+    @property
+    def _label_values(self) -> tuple[Label, ...]:
+        return self.fitted.label_values or self.classes
+
+    def _class_named(self, name: object) -> str:
+        """`name` as the text of a label, and in the model's own spelling if it has that class."""
+        if name in self._label_values:
+            return self.classes[self._label_values.index(name)]
+        text = str(label_texts([name], "the class's name")[0])
+        spelled = spelling_among(self.classes)(text)
+        # 1.0 names the class 1, and TRUE the class True, but Oak and oak may be two classes.
+        only_case = spelled.casefold() == text.casefold()
+        return text if only_case and text.casefold() not in ("true", "false") else spelled
 
     def read(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Samples]:
         if isinstance(data, str):
@@ -157,6 +216,17 @@ class Model:
     def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Chunk]:
         """`data` in prepared units, a bounded number of rows at a time."""
         return prepared(self.fitted.preparation, self.read(data, options))
+
+
+def _frame(data: Any) -> Any:
+    """The DataFrame that holds `data`'s samples, or None."""
+    x = data[0] if isinstance(data, tuple) else data
+    return x if hasattr(x, "iloc") else None
+
+
+def _indexed_as(data: Any, answers: "pd.DataFrame") -> "pd.DataFrame":
+    frame = _frame(data)
+    return answers if frame is None else answers.set_axis(frame.index)
 
 
 def load(path: str | Path, *, registry: str | Path | None = None) -> Model:

@@ -23,12 +23,25 @@ class Predictions:
     mark_imputed: bool
 
     @property
-    def labels(self) -> np.ndarray:
-        return np.array(self.classes, object)[self.scores.argmax(axis=1)]
+    def best(self) -> np.ndarray:
+        """(samples,) each one's class, as a position in `classes`."""
+        return self.scores.argmax(axis=1)
 
-    def columns(self) -> dict[str, Any]:
-        names = self.chunk.samples.names
-        columns = {"sample": names, "prediction": self.labels, "rejected": self.rejected}
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array(self.classes, object)[self.best]
+
+    def columns(self, id_column: str | None = None) -> dict[str, Any]:
+        """The output by column. An id column named like one of the others gets "id:" in front."""
+        samples, answers = self.chunk.samples, self._answers()
+        columns: dict[str, Any] = {"sample": samples.names}
+        if id_column is not None:
+            taken = id_column in columns or id_column in answers
+            columns[f"id:{id_column}" if taken else id_column] = samples.ids
+        return columns | answers
+
+    def _answers(self) -> dict[str, Any]:
+        columns = {"prediction": self.labels, "rejected": self.rejected}
         for prefix, values in (("score", self.scores), ("probability", self.probabilities)):
             if values is not None:
                 columns |= {f"{prefix}:{name}": values[:, i] for i, name in enumerate(self.classes)}
