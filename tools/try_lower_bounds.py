@@ -14,15 +14,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).absolute().parent.parent
 TESTS = (
-    "tests/cli",
+    "tests/cli/test_models.py",
     "tests/data",
     "tests/model/test_modelfile.py",
-    "tests/ranking",
-    "tests/registry",
+    "tests/plugins/test_conformance.py::test_every_installed_recipe_conforms"
+    "[conv-encoder-roles-and-shapes]",
+    "tests/ranking/test_commands.py",
+    "tests/registry/test_resolve.py",
     "tests/stored",
-    "tests/training",
     "tests/test_estimators.py",
-    "tests/test_host_program.py",
+    "tests/test_host_program.py::test_the_state_of_the_process_is_left_as_it_was",
 )
 """Between them, these use every dependency. The rest of the suite is mostly longer training."""
 
