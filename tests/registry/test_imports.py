@@ -55,6 +55,12 @@ def test_an_edit_counts_in_a_large_package_and_in_what_that_imports(key, edited,
     assert (key(LARGE) != key({edited: "rate = 22"})) == counts
 
 
+@pytest.mark.parametrize("package", [{}, {"tools/__init__.py": ""}])
+def test_an_edit_counts_in_a_folder_without_an_init_file_that_is_not_imported_yet(key, package):
+    files = {"idea.py": "def f():\n import tools.plain.rates", "tools/plain/rates.py": "rate = 1"}
+    assert key(files | package) != key({"tools/plain/rates.py": "rate = 22"})
+
+
 def test_a_key_does_not_depend_on_where_the_files_are_or_when_they_were_written(key):
     assert key(LARGE) == key(LARGE, "elsewhere")
 

@@ -17,6 +17,7 @@ from importlib.metadata import Distribution, distributions
 from importlib.util import resolve_name
 from itertools import accumulate
 from pathlib import Path
+from pkgutil import get_importer
 from typing import NamedTuple
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -42,7 +43,7 @@ def code_behind(module: str, own_package: str = "") -> list[str]:
     @cache
     def as_library(root: str) -> _Source | None:
         spec = spec_of(root)
-        return spec and _library(spec, own=root.partition(".")[0] == own_package)
+        return _library(spec, own=root.partition(".")[0] == own_package) if spec else None
 
     keys, libraries = [], set()
     waiting, seen = [module], {module}
@@ -64,18 +65,21 @@ def code_behind(module: str, own_package: str = "") -> list[str]:
 
 
 def source_spec(name: str) -> ModuleSpec | None:
-    """Where the Python source of a module is, found without importing anything."""
-    parent = name.rpartition(".")[0]
-    if name in sys.modules:
-        spec = getattr(sys.modules[name], "__spec__", None)
-    elif not parent:
-        spec = PathFinder.find_spec(name) if name else None
-    elif (above := source_spec(parent)) and above.submodule_search_locations:
-        spec = PathFinder.find_spec(name, above.submodule_search_locations)
-    else:
-        return None
+    """Where the Python source of a module is, if it has any."""
+    spec = _spec(name)
     is_source = spec and str(spec.origin).endswith(".py") and Path(str(spec.origin)).is_file()
     return spec if is_source and name != "__main__" else None
+
+
+def _spec(name: str) -> ModuleSpec | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    if not (parent := name.rpartition(".")[0]):
+        return PathFinder.find_spec(name) if name else None
+    # Not by `PathFinder`, which fails on a folder without __init__.py until its parent is imported.
+    folders = getattr(_spec(parent), "submodule_search_locations", None) or ()
+    specs = (finder.find_spec(name) for finder in map(get_importer, folders) if finder)
+    return next(filter(None, specs), None)
 
 
 def _library(root: ModuleSpec, *, own: bool) -> _Source | None:
