@@ -13,6 +13,7 @@ QUICK = {
     "residual-svd": {},
     "residual-mixture": {},
     "logistic": {},
+    "nearest-neighbour": {},
     "autoencoder": {"autoencoder.epochs": 1, "autoencoder.sizes": [2]},
 }
 
@@ -76,7 +77,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("name", ["residual-svd", "residual-mixture", "logistic"])
+@pytest.mark.parametrize("name", ["residual-svd", "residual-mixture", "nearest-neighbour"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_manifest_that_disagrees_with_its_arrays_is_refused(models, name, change):
     refusal(models[name], CHANGES[change])

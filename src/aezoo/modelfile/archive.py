@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from aezoo.data import preparation_from_json
@@ -27,6 +28,7 @@ from aezoo.training.weights import Weights, load_weights, save_weights, under_pr
 FORMAT = 2
 
 _MANIFEST, _WEIGHTS, _CALIBRATION = "manifest.json", "weights", "calibration"
+_SIZES = "sizes"
 _SAFE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 _MOST_EXPANSION = 100
 """Members are stored as they are, so a file that unpacks to far more than its size is not ours."""
@@ -63,7 +65,7 @@ class _Manifest(BaseModel):
 def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
     """Write the file whole; until then, any earlier file at `path` stays as it was."""
     chain = fitted.chain
-    weights: Weights = {}
+    weights: Weights = {_SIZES: _sizes(chain)}
     for position, stage in enumerate(chain.stages.values()):
         weights |= with_prefix(position, stage.weights)
     if fitted.calibration:
@@ -111,12 +113,14 @@ def load(path: Path, plugins: Plugins) -> Fitted:
             stage.name: Stage(recipe, stage.spec, under_prefix(position, weights))
             for position, (stage, recipe) in enumerate(zip(manifest.stages, recipes, strict=True))
         }
+        chain = Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier)
+        sizes = weights.pop(_SIZES, None)  # format 1 has none
         calibrating = under_prefix(_CALIBRATION, weights)
         if len(calibrating) + sum(len(stage.weights) for stage in stages.values()) < len(weights):
             raise ValueError("it holds arrays that belong to none of its stages")
         fitted = Fitted(
             manifest.combination,
-            Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier),
+            chain,
             preparation_from_json(manifest.preparation),
             manifest.classes,
             manifest.seed,
@@ -125,11 +129,19 @@ def load(path: Path, plugins: Plugins) -> Fitted:
             label_values=manifest.label_values,
         )
         check_consistency(fitted)
+        if sizes is not None and not np.array_equal(sizes, _sizes(chain)):
+            raise ValueError("its arrays were fitted to other numbers of classes or features")
     except _Refused:
         raise
     except _DAMAGE as error:
         raise AezooError(f"{path} is damaged or is not a model file: {_cause(error)}.") from None
     return fitted
+
+
+def _sizes(chain: Chain) -> np.ndarray:
+    """Kept with the arrays, whose shapes need not show them: stored rows may be of any class."""
+    specs = (stage.spec for stage in chain.stages.values())
+    return np.array([size for spec in specs for size in (spec.classes, *spec.input_shape)])
 
 
 class _Refused(AezooError):
