@@ -92,7 +92,7 @@ class _ZooEstimator(BaseEstimator):
         # Read without asking whether the labels look like classes: those of an estimator are.
         dataset = read_dataset((samples, labels))
         fitted = fit_dataset(dataset, chosen, names, self.settings, seed=check_seed(int(seed)))
-        given = dict(zip(_class_names(classes).tolist(), classes.tolist(), strict=True))
+        given = dict(zip(_class_names(classes).tolist(), classes, strict=True))
         values = tuple(value_of(given[name], str(given[name])) for name in fitted.classes)
         self.model_ = Model(replace(fitted, label_values=values), names)
         return classes

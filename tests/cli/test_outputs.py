@@ -78,6 +78,7 @@ def contents():
         ("predict p.aezoo listed -o listed/labels.csv", "the input"),
         ("reconstruct m.aezoo birds -o t.csv", "the input"),
         ("reconstruct p.aezoo pictures -o pictures/a/0.png", "the input"),
+        ("reconstruct p.aezoo listed/labels.csv -o listed/images/0.png", "the input"),
         ("explain m.aezoo one -o one/birds.csv", "the input"),
         ("explain p.aezoo parts -o parts/train/b/1.png", "the input"),
         ("embed pca.aezoo two -o two/test.csv", "the input"),

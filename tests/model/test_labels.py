@@ -1,10 +1,12 @@
 """Labels, indexes and ids come back as they were given."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import aezoo
 
@@ -60,6 +62,16 @@ def test_a_files_labels_are_numbers_only_if_they_print_as_written(blobs, frame, 
     model = fit("t.csv")
     assert list(map(repr, model.predict("t.csv")["prediction"][:3])) == list(map(repr, expected))
     assert set(model.classes) == set(written)
+
+
+def test_digits_stay_text_as_parquet_strings_and_as_folder_names(blobs, frame):
+    for labels, expected in [(blobs[1], [0, 1, 2]), (blobs[1].astype(str), ["0", "1", "2"])]:
+        frame.assign(label=labels).to_parquet("t.parquet")
+        assert fit("t.parquet").predict(frame[:3])["prediction"].tolist() == expected
+    for label in (0, 1):
+        Path(f"pictures/{label}").mkdir(parents=True)
+        Image.new("L", (2, 2), 200 * label).save(f"pictures/{label}/a.png")
+    assert fit("pictures").predict("pictures")["prediction"].tolist() == ["0", "1"]
 
 
 def test_labels_keep_their_type_as_classes_come_and_go(blobs):

@@ -22,9 +22,8 @@ def label_values(
     """
     given = _given_labels(data, samples)
     if given is None or samples.labels is None:
-        if isinstance(samples, PictureSamples) and not earlier:
-            return tuple(classes)  # the names of folders
-        return parsed(classes, earlier)
+        is_text = not earlier and classes and _stored_as_text(samples)
+        return tuple(classes) if is_text else parsed(classes, earlier)
     texts, first = np.unique(samples.labels, return_index=True)
     found = dict(zip(texts.tolist(), given[samples.rows[first] - 1], strict=True))
     return tuple(value_of(found[name], name) for name in classes)
@@ -60,6 +59,19 @@ def label_array(values: Sequence[Label]) -> np.ndarray:
     return np.asarray(series.infer_objects() if len(set(map(type, values))) == 1 else series)
 
 
+def _stored_as_text(samples: Samples) -> bool:
+    """Whether the labels are names of folders, or a Parquet column of strings."""
+    if isinstance(samples, PictureSamples) and samples.labels is not None:
+        return samples.labels[0] in samples.paths[0].parts
+    if not samples.origin.lower().endswith((".parquet", ".pq")):
+        return False
+    import pyarrow.parquet as pq
+
+    name = getattr(samples, "label_column", None)
+    fields = pq.read_schema(samples.origin)
+    return any(field.name.strip() == name and "string" in str(field.type) for field in fields)
+
+
 def _given_labels(data: Any, samples: Samples) -> np.ndarray | None:
     """(n,) the caller's own labels, if they came in memory and one to a sample."""
     x, y = data if isinstance(data, tuple) else (data, None)
@@ -68,6 +80,7 @@ def _given_labels(data: Any, samples: Samples) -> np.ndarray | None:
         y = next((x[column] for column in x.columns if str(column).strip() == name), None)
     if y is None:
         return None
-    # Through pandas, integers with gaps stay integers.
-    labels = y.to_numpy(dtype=object) if hasattr(y, "iloc") else np.asarray(y, dtype=object)
+    if hasattr(y, "iloc"):
+        y = y.to_numpy(dtype=object)  # so that integers with gaps stay integers
+    labels = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
     return labels.reshape(-1) if labels.size == len(labels) else None
