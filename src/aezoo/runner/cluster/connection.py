@@ -58,7 +58,7 @@ def _dask_changes_undone() -> Iterator[None]:
     scheduler also appends to a list in Dask's configuration.
     """
     configured = dask.config.get("distributed.nanny.pre-spawn-environ")
-    names = [*configured, "PYTHONHASHSEED", "__DASK_PARENT_PID"]
+    names = [*configured, "PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT"]
     before = {name: os.environ.get(name) for name in names}
     routes = "distributed.scheduler.http.routes"
     try:
