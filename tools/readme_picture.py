@@ -35,7 +35,7 @@ def main():
     arguments = parser.parse_args()
     store = Store(arguments.store)
     # Later boards are noisier, so the reconstructions that stay are the denoised ones.
-    by_kind = {plate.kind: plate for *_, plate in plates(store, Leaderboard.of(store))}
+    by_kind = {plate.kind: plate for *_, plate in plates(Leaderboard.of(store))}
     kinds = ("positions", "by-class", "reconstructions")
     if missing := [kind for kind in kinds if kind not in by_kind]:
         parser.error(f"the store's runs give no {' and no '.join(missing)} figure")

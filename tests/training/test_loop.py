@@ -45,6 +45,14 @@ def rows(*values):
     return Batch(x, None, x)
 
 
+def test_a_resumed_training_keeps_the_compile_time_of_its_first_part(tmp_path, monkeypatch):
+    monkeypatch.setenv("AEZOO_CHECKPOINT_SECONDS", "0")
+    for epochs, clock in [(1, lambda: 30), (2, lambda: 4)]:
+        loop = Loop("mean", (0,), checkpoints=tmp_path / "saved", compile_clock=clock)
+        history = loop.train(Mean(), rows(1, 2), SGD, epochs=epochs, batch_size=2)
+    assert history.compile_seconds == 34
+
+
 def test_one_step_is_the_gradient_step_worked_by_hand():
     model = Mean()
     history = Loop("m", (0,)).train(model, rows(1, 2, 6), SGD, epochs=1, batch_size=100)

@@ -148,6 +148,7 @@ class FitContext:
         if place := self.fitter.place:
             loop = replace(loop, run_epoch=partial(place[0].train_epoch, place[1]))
         with self._uncounted() as watch:
+            loop = replace(loop, compile_clock=lambda: watch.elapsed().compile_seconds)
             history = loop.train(
                 model,
                 data,
@@ -157,7 +158,7 @@ class FitContext:
                 schedule=schedule,
                 patience=patience,
             )
-        self.correction += Duration(history.seconds, watch.elapsed().compile_seconds)
+        self.correction += Duration(history.seconds, history.compile_seconds)
         name = "" if self._trainings == 1 else f" ({self._trainings})"
         self.curves.append(
             {"name": name, "loss": history.loss, "validation_loss": history.validation_loss}

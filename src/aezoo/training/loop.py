@@ -36,6 +36,7 @@ class History:
     validation_loss: list[float] = field(default_factory=list)
     first_loss: float = 0.0
     seconds: float = 0.0
+    compile_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Loop:
     uniform: bool = False
     """Whether to feed rows in shapes that trainings of any size share."""
     run_epoch: Callable[..., Any] = field(default_factory=lambda: train_epoch)
+    compile_clock: Callable[[], float] = field(default_factory=lambda: float)
+    """The seconds spent compiling since this training began."""
 
     def train(
         self,
@@ -81,6 +84,7 @@ class Loop:
         judging = held_out and program._replace(graph=nnx.graphdef(model), layout=held_out.layout)
         history, state, best = self._resume(state, _copy(state) if patience else None)
         started -= history.seconds
+        compiled_before = history.compile_seconds
         key = jax.random.key(np.random.SeedSequence(self.seed).generate_state(1)[0])
         interval, saved = float(os.environ.get("AEZOO_CHECKPOINT_SECONDS", 10)), time.perf_counter()
 
@@ -102,6 +106,7 @@ class Loop:
                     if patience and np.argmin(history.validation_loss) == epoch:
                         best = _copy(state)
                 history.seconds = time.perf_counter() - started
+                history.compile_seconds = compiled_before + self.compile_clock()
                 advance(note=f"loss {history.loss[-1]:.4g}")
                 if time.perf_counter() - saved >= interval:
                     self._checkpoint(history, state, best)
