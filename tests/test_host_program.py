@@ -36,7 +36,7 @@ def state():
 
 if __name__ == "__main__":
     # What a library does as it is imported is its own affair.
-    import dask, distributed, flax.nnx, orbax.checkpoint, pandas, sklearn.metrics
+    import dask, distributed, flax.nnx, pandas, sklearn.metrics
     import aezoo
 
     y = np.arange(60) % 3
@@ -67,6 +67,7 @@ HOST_SETTINGS = {
     jax.enable_x64: True,
     jax.numpy_dtype_promotion: "strict",
     jax.threefry_partitionable: False,
+    jax.default_prng_impl: "rbg",
     jax.debug_nans: True,
 }
 
@@ -75,7 +76,7 @@ def answers(combination, x, y):
     settings = {f"{combination}.epochs": 2} if combination in ("mlp", "vae") else {}
     aezoo.fit((x, y), combination, settings=settings).save("model.aezoo")
     model = aezoo.load("model.aezoo")
-    return model.reconstruct(x) if combination == "vae" else model.class_scores(x)
+    return model.sample(3) if combination == "vae" else model.class_scores(x)
 
 
 @pytest.mark.parametrize("combination", ["mlp", "vae", "residual-gradients"])

@@ -1,12 +1,46 @@
+from collections import Counter
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from aezoo.splits import (
     row_groups,
     row_identities,
     stratified_folds,
     stratified_split,
+    stratified_subset,
 )
+
+LABELS = np.repeat(["a", "b", "c"], [60, 30, 10])
+
+
+@pytest.mark.parametrize("held_out", [0.2, 20])
+def test_each_class_gives_its_share(held_out):
+    _, held = stratified_split(LABELS, 100, held_out, seed=0)
+    assert Counter(LABELS[held].tolist()) == {"a": 12, "b": 6, "c": 2}
+
+
+def test_the_seed_decides():
+    first, again, other = (stratified_split(None, 100, 0.2, seed)[1] for seed in (1, 1, 2))
+    assert first.tolist() == again.tolist() != other.tolist()
+
+
+def test_a_smaller_subset_lies_within_a_larger():
+    small, large = (stratified_subset(LABELS, 100, size, 0) for size in (10, 50))
+    assert Counter(LABELS[small].tolist()) == {"a": 6, "b": 3, "c": 1}
+    assert set(small) < set(large)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from("abcdef"), min_size=1), st.integers(0, 30), st.integers(0, 9))
+def test_a_split_is_a_sorted_partition_that_keeps_every_class(labels, held_out, seed):
+    kept, held = stratified_split(np.array(labels), len(labels), held_out, seed)
+    assert sorted([*kept, *held]) == list(range(len(labels)))
+    assert [*kept, *held] == sorted(kept) + sorted(held)
+    assert {labels[i] for i in kept} == set(labels)
+    assert len(held) == min(held_out, len(labels) - len(set(labels)))
 
 
 def subjects(seed, count=40, classes=3):

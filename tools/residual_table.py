@@ -106,7 +106,7 @@ def growth(bench: Bench) -> Rows:
         for pair in pairs[1:]:
             model = model.add_class(pair)
         predicted = model.predict(mnist, false_reject_rate=0.05)
-        accuracies.append(np.mean(predicted.prediction == mnist.test.labels))
+        accuracies.append(np.mean(predicted.prediction.astype(str) == mnist.test.labels))
         rates.append(predicted.rejected.mean())
     text = f"{np.mean(accuracies):.4f}; {np.mean(rates):.1%} false rejections at 0.05"
     yield "`residual-gradients`, mnist two digits at a time", text

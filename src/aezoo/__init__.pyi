@@ -14,9 +14,13 @@ from aezoo.protocols import Classifier as Classifier
 from aezoo.protocols import ClassReconstructor as ClassReconstructor
 from aezoo.protocols import Context as Context
 from aezoo.protocols import Decoder as Decoder
+from aezoo.protocols import Discloser as Discloser
 from aezoo.protocols import Encoder as Encoder
 from aezoo.protocols import Growable as Growable
+from aezoo.protocols import Marginaliser as Marginaliser
+from aezoo.protocols import NoveltyRefitter as NoveltyRefitter
 from aezoo.protocols import NoveltyScorer as NoveltyScorer
+from aezoo.protocols import PriorWeighted as PriorWeighted
 from aezoo.protocols import Probabilistic as Probabilistic
 from aezoo.protocols import Recipe as Recipe
 from aezoo.protocols import Refitter as Refitter

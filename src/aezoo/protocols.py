@@ -11,9 +11,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 if TYPE_CHECKING:
+    import numpy as np
     import optax
     from flax import nnx
     from jax import Array
@@ -82,6 +84,36 @@ class Growable(Protocol):
 
 
 @runtime_checkable
+class Marginaliser(Protocol):
+    """A classifier that reads a table's empty cells as unknown, and needs nothing filled in.
+
+    Where it is a combination's only stage, `x` has NaN on every feature of an empty cell or a new
+    category, in `fit` too.
+    """
+
+    def for_gaps(self, missing: np.ndarray) -> Self:
+        """This model, with methods that take rows that have NaN where `missing` is true.
+
+        `missing` is (n, features). It is not traced, so it can set the size of the computation.
+        """
+
+    def impute(self, x: Array) -> Array:
+        """(n, features) -> (n, features): each NaN's expected value, given the rest of its row."""
+
+
+@runtime_checkable
+class PriorWeighted(Protocol):
+    def class_log_priors(self) -> np.ndarray:
+        """(classes,) the term of `class_scores` that comes from the classes' sizes. Not traced."""
+
+
+@runtime_checkable
+class Discloser(Protocol):
+    def disclosures(self, classes: Sequence[str]) -> list[str]:
+        """Sentences that warn of training rows which this model's arrays give away."""
+
+
+@runtime_checkable
 class Sampler(Protocol):
     def sample(self, n: int, *, key: Array) -> Array:
         """(n, *sample) new samples."""
@@ -120,6 +152,8 @@ class Spec:
     """Whether the target lies in [0, 1], as pictures do."""
     units: tuple[float, ...] = ()
     """For a table's features: the original size of one prepared unit, or 0 for a category."""
+    column_widths: tuple[int, ...] = ()
+    """For a table: how many features each column has. A number has one, a category its one-hot."""
 
     @property
     def features(self) -> int:
@@ -128,6 +162,17 @@ class Spec:
     @property
     def target_features(self) -> int:
         return math.prod(self.target_shape)
+
+    @property
+    def column_starts(self) -> list[int]:
+        """For a table: each column's first feature."""
+        return [0, *accumulate(self.column_widths)][:-1]
+
+    @property
+    def category_columns(self) -> list[slice]:
+        """For a table: the features of each category column."""
+        columns = zip(self.column_starts, self.column_widths, strict=True)
+        return [slice(start, start + width) for start, width in columns if not self.units[start]]
 
     def of_codes(self, shape: Sequence[int]) -> Spec:
         """The spec of a model that reads codes of this shape."""
@@ -150,6 +195,7 @@ class Recipe(Protocol):
             `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
         decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
+        from_format_1: A method from the arrays in a file of 0.1.0, and the spec, to today's arrays.
         loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
             change to their contents causes a new fit, as it does for a setting of type `Path`.
     """
@@ -173,6 +219,14 @@ class Refitter(Protocol):
 
         That is its scaling and its tuned settings. A class may have as few as one row.
         """
+
+
+@runtime_checkable
+class NoveltyRefitter(Protocol):
+    """A `Refitter` with a shortcut for calibration, which needs only novelty from a refit."""
+
+    def refitted_novelty(self, model: Any, data: Batch, rows: Batch, *, seed: int) -> np.ndarray:
+        """(n,) the novelty of each of `rows` under its own class, once refitted on `data`."""
 
 
 class Context(Protocol):
@@ -216,3 +270,17 @@ class Context(Protocol):
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
         """Fit a label-free recipe to each class's rows, several at a time."""
+
+    def folds(self, data: Batch, count: int) -> np.ndarray:
+        """(n,) each row's fold for cross-validation, from 0 to `count` - 1.
+
+        The folds are stratified, and keep a subject's rows and a row's copies together. Rows whose
+        class could not do without them are in fold -1.
+        """
+
+    def report_held_out(self, rows: np.ndarray, scores: np.ndarray) -> None:
+        """Offer (n, classes) scores for these positions in `data`, to save aezoo from refitting.
+
+        Each row's scores must come from a model that was neither fitted nor tuned on its fold.
+        A recipe that reports them promises that the softmax of its scores is calibrated.
+        """

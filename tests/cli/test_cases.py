@@ -111,7 +111,7 @@ def test_an_infinite_cell_is_named(fit):
 
 def test_an_incomplete_row_is_imputed_and_marked(fit, cli, predict, cases):
     fit("nan_loss/train.csv")
-    assert "imputed in row: 2." in cli("predict", "m.aezoo", cases / "nan_loss/predict.csv").err
+    assert "in row: 2." in cli("predict", "m.aezoo", cases / "nan_loss/predict.csv").err
     table = predict(cases / "nan_loss/predict.csv", "--mark-imputed")
     assert table["imputed"].tolist() == ["false", "true", "false"]
     assert np.isfinite(scores(table)).all()

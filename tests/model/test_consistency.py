@@ -4,7 +4,6 @@ import json
 import zipfile
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import aezoo
@@ -102,7 +101,11 @@ def test_a_stage_must_take_the_codes_of_the_one_before(models):
 
 @pytest.mark.parametrize(
     ("field", "change"),
-    [("labels", lambda labels: labels + 1), ("novelty", lambda n: n[1:]), ("rivals", np.ravel)],
+    [
+        ("labels", lambda labels: labels + 1),
+        ("novelty", lambda n: n[1:]),
+        ("temperature", lambda _: -1.0),
+    ],
 )
 def test_calibration_arrays_must_fit_each_other_and_the_classes(models, field, change):
     fitted = models["residual-svd"].fitted

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from aezoo import AezooError
-from aezoo.pipeline.calibration import Calibration, softmax
+from aezoo.pipeline.calibration import Calibration, HeldOutScores, new_category_rate
 
 
-def calibration(*novelties):
+def calibration(*novelties, **others):
     labels = np.repeat(np.arange(len(novelties)), [len(each) for each in novelties])
-    scores = np.eye(len(novelties))[labels]
-    return Calibration.of(labels, scores, np.concatenate(novelties), np.bincount(labels))
+    return Calibration(labels, np.concatenate(novelties), **others)
 
 
 def test_a_threshold_is_the_conformal_order_statistic():
@@ -36,12 +36,27 @@ def test_a_rate_must_be_a_share(rate):
 def test_the_temperature_undoes_a_known_sharpening():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(8000, 4))
-    labels = (softmax(logits).cumsum(axis=1) < rng.random((8000, 1))).sum(axis=1)
-    rows = Calibration.of(labels, 37 * logits, np.zeros(8000), np.bincount(labels))
-    assert rows.temperature() == pytest.approx(37, rel=0.1)
-    assert rows.accuracy == pytest.approx(np.mean(logits.argmax(axis=1) == labels))
+    labels = (softmax(logits, axis=1).cumsum(axis=1) < rng.random((8000, 1))).sum(axis=1)
+    rows = HeldOutScores(np.arange(8000), labels, 37 * logits)
+    assert rows.temperature(np.bincount(labels)) == pytest.approx(37, rel=0.1)
 
 
 def test_dropping_a_class_keeps_the_others_thresholds():
     rows = calibration(np.arange(40.0), np.arange(40.0) * 2, np.arange(40.0) * 3)
     assert rows.without(1).thresholds(0.05, 2).tolist() == [38, 114]
+
+
+def test_new_categories_reject_only_where_good_rows_seldom_bring_them():
+    columns = {
+        "category_features": np.array([0, 3, 9]),
+        "new_category_rates": np.array([0.02, 0.3, 0]),
+    }
+    rejection = calibration(np.arange(1.0, 100), **columns).rejection(0.05, 1)
+    assert sorted(rejection.closed_features) == [0, 9]
+    assert rejection.thresholds.tolist() == [97]  # 2% go to new categories, so 3% to novelty
+
+
+def test_a_category_that_one_subject_has_to_itself_counts_as_new():
+    one_hot = np.eye(4)[[0, 0, 0, 0, 0, 1, 1, 2, 2, 3]]
+    assert new_category_rate(one_hot, None) == 0.1
+    assert new_category_rate(one_hot, np.array([0, 1, 2, 3, 4, 5, 5, 6, 7, 7])) == 0.3

@@ -5,7 +5,7 @@ import pytest
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.pipeline import Prepared, classwise, prepared
+from aezoo.pipeline import Prepared, cross_fitting, prepared
 from aezoo.training import epoch, lockstep
 from aezoo.training.pixels import Pixels
 
@@ -76,14 +76,10 @@ def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class
     y = np.repeat(np.arange(6), [20, 20, 20, 20, 40, 1])
     data = rng.normal(size=(len(y), 6)) + 3 * np.eye(6)[y], y
     whole = aezoo.fit(data, "residual-svd").fitted.calibration
-    monkeypatch.setattr(classwise, "_CLASSES_AT_ONCE", 2)
-    monkeypatch.setattr(classwise, "_MOST_COMPARED", 20)
+    monkeypatch.setattr(cross_fitting, "_CLASSES_AT_ONCE", 2)
     sparing = aezoo.fit(data, "residual-svd").fitted.calibration
     np.testing.assert_allclose(sparing.novelty, whole.novelty, atol=1e-4)
-    compared = sparing.weights > 0
-    assert np.bincount(sparing.labels[compared]).tolist() == [4] * 5
-    assert np.bincount(sparing.labels, sparing.weights).tolist() == [20, 20, 20, 20, 40]
-    np.testing.assert_allclose(sparing.rivals[compared], whole.rivals[compared], atol=1e-4)
+    assert np.bincount(sparing.labels).tolist() == [20, 20, 20, 20, 40]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import typer
 
 STORE = Path("aezoo-runs")
 
-StoreOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the runs.")]
 RegistryOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Read this in place of ./registry.toml.")
 ]

@@ -21,6 +21,8 @@ def own_process() -> Iterator[None]:
     # more on the way out, would take a quarter of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Pillow's warnings are about odd metadata, or about size, which the reader checks.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

@@ -5,7 +5,6 @@ from aezoo.data.learning import learn_preparation, preparation_from_json
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Dataset, Samples
 from aezoo.data.sources import read_dataset, stream
-from aezoo.data.splits import stratified_split, stratified_subset
 from aezoo.data.writers import check_output, write_samples
 
 __all__ = [
@@ -19,8 +18,6 @@ __all__ = [
     "read_dataset",
     "sorted_classes",
     "spelling_among",
-    "stratified_split",
-    "stratified_subset",
     "stream",
     "write_samples",
 ]

@@ -98,7 +98,12 @@ def check_classes(labels: Iterable[str], *, by_folder: bool = False) -> None:
     way_out = "Name a column of classes with --label-column, or group the values into classes."
     fractions = any(not number.is_integer() for number in numbers.values())
     rare = len(classes) > len(texts) / 5
-    measured = fractions and (len(classes) > 50 or (rare and len(classes) > 10))
+    # Class codes recur, however scattered they are. Whole grams have a tail of values seen once.
+    lone = np.sum(np.unique_counts(texts).counts == 1) > len(classes) / 5
+    many = len(classes) > 50
+    measured = (
+        (many or (rare and len(classes) > 10)) if fractions else numbers and many and lone and rare
+    )
     if measured and not by_folder:
         raise AezooError(f"there are {found}: they look like a measurement. {way_out}")
     if len(classes) > 20 and len(classes) > 0.75 * len(texts) and not by_folder:

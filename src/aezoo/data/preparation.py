@@ -46,6 +46,11 @@ class Preparation(Stored, ABC):
         """For a table, the original units in one prepared unit. None for a category's feature."""
         return []
 
+    @property
+    def column_widths(self) -> list[int]:
+        """For a table, how many features each column has."""
+        return []
+
     @abstractmethod
     def transform(self, samples: Samples) -> np.ndarray:
         """Finite float32, (n, *shape). A row's values don't depend on the other rows."""

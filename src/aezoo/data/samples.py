@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,9 @@ from aezoo.table_options import TableOptions
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Samples(ABC):
     """Rows of a table, rows of an array, or picture files."""
+
+    labelled_by_folder: ClassVar[bool] = False
+    """Folders are classes on purpose, whatever their names look like."""
 
     origin: str
     """What messages call the place they came from."""

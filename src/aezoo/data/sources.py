@@ -46,7 +46,7 @@ def read_dataset(
     if need_labels and train.labels is None:
         raise AezooError(_no_labels(train))
     if need_labels and train.labels is not None:
-        check_classes(train.labels.tolist(), by_folder=isinstance(train, PictureSamples))
+        check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
     train = _grouped(train, notes)
     test = None
     if parts.test:
@@ -111,7 +111,10 @@ def _respelled(samples: Samples, classes: Sequence[str], *, merge: bool = True) 
 
 def _no_labels(samples: Samples) -> str:
     if isinstance(samples, PictureSamples):
-        return f"{samples.origin} has no labels. Put each class's pictures in a folder of its own."
+        return (
+            f"{samples.origin} has no labels. Put each class's pictures in a folder of its own, or "
+            "add a table with the columns file and label."
+        )
     if isinstance(samples, ArraySamples):
         return f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX."
     from aezoo.data.tables.samples import TableSamples

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.data import Dataset, Samples, read_dataset, stratified_split, stratified_subset
+from aezoo.data import Dataset, Samples, read_dataset
 from aezoo.datasets import locate
+from aezoo.model.description import disclosures
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import warn_of_rare_classes
@@ -16,6 +17,7 @@ from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
 from aezoo.registry import Combination, Registry
+from aezoo.splits import stratified_split, stratified_subset
 from aezoo.table_options import ColumnNames, TableOptions
 
 DEFAULTS = {"table": "residual-mixture", "pictures": "residual-gradients"}
@@ -89,6 +91,8 @@ def fit_dataset(
     fitted = fit_combination(chosen, train, seed, calibrate=True)
     if fitted.calibration:
         warn_of_rare_classes(fitted, _USUAL_RATE)
+    for sentence in disclosures(fitted):
+        log.warning("%s", sentence)
     if score:
         _say_score(fitted, chosen, dataset)
     return fitted
@@ -99,8 +103,8 @@ def _say_what_was_read(dataset: Dataset, train: Prepared) -> None:
     log.info("read %s %s from %s", f"{len(dataset.train):,}", noun, dataset.train.origin)
     for line in (*dataset.notes, *train.preparation.describe()):
         log.info("  %s", line)
-    if imputed := int(train.preparation.incomplete(dataset.train).sum()):
-        log.info("  empty cells were imputed in %s rows", f"{imputed:,}")
+    if train.gaps is not None:
+        log.info("  %s rows have empty cells", f"{train.gaps.any(axis=1).sum():,}")
     if train.classes:
         counts = dict(zip(train.classes, np.bincount(train.data.y).tolist(), strict=True))
         listed = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:30])
@@ -116,9 +120,10 @@ def _say_what_was_read(dataset: Dataset, train: Prepared) -> None:
 def _say_score(fitted: Fitted, combination: Combination, dataset: Dataset) -> None:
     if dataset.test is not None:
         _say_test_score(fitted, dataset.test, "the test part")
-    elif fitted.calibration and len(fitted.calibration.labels) and len(fitted.classes) > 1:
-        rows = np.count_nonzero(fitted.calibration.weights)
-        log.info("held-out accuracy %.4f, on %d training rows", fitted.calibration.accuracy, rows)
+    elif (held := fitted.held_out) and len(fitted.classes) > 1:
+        right = held.scores.argmax(axis=1) == held.labels
+        accuracy = np.average(right, weights=held.weights(np.array(fitted.class_counts)))
+        log.info("held-out accuracy %.4f, on %d training rows", accuracy, len(right))
     elif len(fitted.classes) != 1 or not combination.classifier:
         # The saved model has seen every row, so the score comes from a smaller twin.
         pool = dataset.train

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.classwise import grows
 from aezoo.progress import printable
-from aezoo.protocols import ClassReconstructor, Sampler
+from aezoo.protocols import ClassReconstructor, Discloser, Sampler
 from aezoo.registry import Plugins
 from aezoo.settings import nested
 
@@ -35,9 +35,17 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     yield f"can: {', '.join(_abilities(fitted))}"
     if fitted.calibration:
         yield f"rejection: calibrated on {len(fitted.calibration.labels):,} held-out rows"
+    yield from disclosures(fitted)
+
+
+def disclosures(fitted: Fitted) -> Iterator[str]:
+    """What the model's file gives away of its training rows."""
+    chain = fitted.chain
     recipes = (inner for stage in chain.stages.values() for inner in nested(stage.recipe))
     if any(getattr(recipe, "keeps_training_rows", False) for recipe in recipes):
         yield "This model keeps its training rows: whoever has the file has the data."
+    elif chain.classifier and isinstance(model := chain.stages[chain.classifier].model, Discloser):
+        yield from model.disclosures(fitted.classes)
 
 
 def _abilities(fitted: Fitted) -> Iterator[str]:
@@ -48,6 +56,7 @@ def _abilities(fitted: Fitted) -> Iterator[str]:
         "predict": last,
         "explain": draws_classes,
         "add-class, drop-class": last and grows(last.recipe),
+        "impute": chain.marginalises,
         "embed": chain.encoders,
         "reconstruct": chain.decoder or draws_classes,
         "sample": isinstance(next(iter(chain.stages.values())).model, Sampler),

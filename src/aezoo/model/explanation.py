@@ -138,7 +138,7 @@ def explain(fitted: Fitted, parts: Iterable[Samples], wanted: Sequence[str]) -> 
         raise AezooError(
             f"{len(wanted)} samples are too many to explain; the limit is {MOST_SAMPLES}."
         )
-    chunks = list(prepared(fitted.preparation, _picked(parts, wanted)))
+    chunks = list(prepared(fitted, _picked(parts, wanted)))
     x = np.concatenate([chunk.x for chunk in chunks])
     scores = np.concatenate([chunk.finite(fitted.chain.class_scores(chunk.x)) for chunk in chunks])
     best = np.argsort(-scores, axis=1, kind="stable")[:, :MOST_CLASSES]

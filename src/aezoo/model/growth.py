@@ -1,5 +1,6 @@
 """Adding and dropping classes, without the old data and without moving the other classes."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -9,11 +10,13 @@ from aezoo.data import limits, sorted_classes
 from aezoo.errors import AezooError, suggestion
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted, Stage, StageCache
-from aezoo.pipeline.classwise import cross_fitted, grows, refit, supervised, with_model
+from aezoo.pipeline.classwise import grows, refit, supervised
 from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
 from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.protocols import Batch
+from aezoo.splits import row_groups
 
 
 def _classifier(fitted: Fitted) -> Stage:
@@ -28,7 +31,7 @@ def _classifier(fitted: Fitted) -> Stage:
 
 def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fitted:
     stage, chain = _classifier(fitted), fitted.chain
-    inputs, seen, labels = [], [], []
+    inputs, seen, labels, subjects = [], [], [], []
     for chunk in chunks:
         given = chunk.samples.labels if name is None else np.full(len(chunk.x), name, object)
         if given is None or (given == "").any():
@@ -37,9 +40,11 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
                 "To take all of it as one class, give --name."
             )
         # Behind a decoder, the classifier is fitted on samples and applied to reconstructions.
-        seen.append(chunk.finite(chain.through(chain.to_classifier, chunk.x)))
+        codes = chain.through(chain.to_classifier, chunk.x)
+        seen.append(chunk.finite(codes) if chain.to_classifier else codes)
         inputs.append(chunk.x if chain.decoder else seen[-1])
         labels.append(given)
+        subjects += [] if chunk.samples.groups is None else [chunk.samples.groups]
     new = tuple(sorted_classes(np.concatenate(labels)))
     if known := [label for label in new if label in fitted.classes]:
         raise AezooError(
@@ -50,14 +55,23 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
     if len(classes) > limits.CLASSES:
         raise AezooError(f"that makes {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
     x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
-    fitter = Fitter(StageCache(), fitted.seed, classes)
-    added = refit(stage, Batch(x, y, x), new, fitter)
-    chain = with_model(chain, stage.model.extend(added.model), len(classes))
-    calibration = fitted.calibration
+    data, earlier = Batch(x, y, x), len(fitted.classes)
+    groups = row_groups(x, np.concatenate(subjects) if subjects else None)
+    fitter = Fitter(StageCache(), fitted.seed, new, groups)
+
+    def grown(kept: np.ndarray | slice) -> Stage:
+        added = refit(stage, data.take(kept), new, fitter)
+        return stage.with_model(stage.model.extend(added.model), len(classes))
+
+    counts, calibration = tuple(np.bincount(y).tolist()), fitted.calibration
     if calibration:
-        rows = Batch(x, y + len(fitted.classes), x)
-        grown, asked = chain.stages[str(chain.classifier)], np.concatenate(seen)
-        calibration = calibration.joined(cross_fitted(grown, rows, fitter, asked))
+        asked, folds = np.concatenate(seen), calibration_folds(data, fitter)
+        scored, novelty = held_out_novelty(stage, data, asked, folds, fitter)
+        calibration = calibration.with_rows(scored + earlier, novelty)
+        if math.isnan(calibration.temperature):  # one class alone could not set it
+            scores = held_out_scores(grown, y + earlier, asked, folds, fitted.seed)
+            found = scores.temperature(np.array((0,) * earlier + counts)) if scores else math.nan
+            calibration = replace(calibration, temperature=found)
     for encoder in chain.encoders:
         if supervised(chain.stages[encoder].recipe):
             log.warning(
@@ -65,8 +79,15 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
                 "A fresh fit on all classes may do better.",
                 encoder,
             )
-    size = fitted.train_size + len(x)
-    return replace(fitted, chain=chain, classes=classes, calibration=calibration, train_size=size)
+    return replace(
+        fitted,
+        chain=chain.with_classifier(grown(slice(None))),
+        classes=classes,
+        calibration=calibration,
+        train_size=fitted.train_size + len(x),
+        class_counts=fitted.class_counts and fitted.class_counts + counts,
+        held_out=None,
+    )
 
 
 def drop_class(fitted: Fitted, name: str) -> Fitted:
@@ -79,7 +100,9 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
     kept = [index for index in range(len(fitted.classes)) if index != dropped]
     return replace(
         fitted,
-        chain=with_model(fitted.chain, stage.model.select(kept), len(kept)),
+        chain=fitted.chain.with_classifier(stage.with_model(stage.model.select(kept), len(kept))),
+        class_counts=fitted.class_counts[:dropped] + fitted.class_counts[dropped + 1 :],
+        held_out=None,
         classes=tuple(fitted.classes[index] for index in kept),
         label_values=fitted.label_values[:dropped] + fitted.label_values[dropped + 1 :],
         calibration=fitted.calibration and fitted.calibration.without(dropped),

@@ -28,6 +28,7 @@ from aezoo.progress import log
 from aezoo.protocols import Sampler
 from aezoo.registry import Registry
 from aezoo.table_options import NO_OPTIONS, TableOptions
+from aezoo.training.inference import standard_settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -144,11 +145,14 @@ class Model:
             )
         if not 1 <= count <= MOST_SAMPLES:
             raise AezooError(f"the number of samples must be from 1 to {MOST_SAMPLES:,}.")
-        key = jax.random.key(check_seed(seed))
-        return (
-            np.asarray(first.sample(min(256, count - start), key=jax.random.fold_in(key, start)))
-            for start in range(0, count, 256)
-        )
+        check_seed(seed)
+
+        @standard_settings()
+        def batch(start: int) -> np.ndarray:
+            key = jax.random.fold_in(jax.random.key(seed), start)
+            return np.asarray(first.sample(min(256, count - start), key=key))
+
+        return map(batch, range(0, count, 256))
 
     def explain(
         self, data: Any, samples: Sequence[object] = (), *, encoding: str | None = None
@@ -180,8 +184,8 @@ class Model:
         for note in dataset.notes:
             log.info("%s", note)
         if text is None and dataset.train.labels is not None:
-            check_classes(dataset.train.labels.tolist(), by_folder=preparation.bounded)
-        grown = add_classes(self.fitted, prepared(preparation, [dataset.train]), text)
+            check_classes(dataset.train.labels.tolist(), by_folder=dataset.train.labelled_by_folder)
+        grown = add_classes(self.fitted, prepared(self.fitted, [dataset.train]), text)
         new = grown.classes[len(earlier) :]
         if text is None:
             values = label_values(located.source, dataset.train, new, earlier)
@@ -215,7 +219,7 @@ class Model:
 
     def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Chunk]:
         """`data` in prepared units, a bounded number of rows at a time."""
-        return prepared(self.fitted.preparation, self.read(data, options))
+        return prepared(self.fitted, self.read(data, options))
 
 
 def _frame(data: Any) -> Any:

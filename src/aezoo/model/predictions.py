@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
+from aezoo.data.preparation import NEW_CATEGORY
 from aezoo.errors import AezooError
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.calibration import rows_needed, softmax
+from aezoo.pipeline.calibration import Rejection, rows_needed
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
 
@@ -64,10 +66,10 @@ class Predictor:
             )
         self.fitted, self.stage = fitted, fitted.chain.stages[fitted.chain.classifier]
         self.probabilities, self.mark_imputed = probabilities, mark_imputed
-        self.thresholds = None if false_reject_rate is None else self._limits(false_reject_rate)
+        self.rejection = None if false_reject_rate is None else self._rejection(false_reject_rate)
         self.temperature = None
         if probabilities and fitted.calibration:
-            self.temperature = fitted.calibration.temperature()
+            self.temperature = np.nan_to_num(fitted.calibration.temperature, nan=1.0)
         elif probabilities and not isinstance(self.stage.model, Probabilistic):
             raise self._uncalibrated("give probabilities")
 
@@ -76,25 +78,28 @@ class Predictor:
             return AezooError(f"this model is not calibrated to {ability}. `aezoo fit` does that.")
         return AezooError(f"{self.fitted.combination} cannot {ability}. A residual classifier can.")
 
-    def _limits(self, rate: float) -> np.ndarray:
+    def _rejection(self, rate: float) -> Rejection:
         if not self.fitted.calibration:
             raise self._uncalibrated("reject samples")
-        thresholds = self.fitted.calibration.thresholds(rate, len(self.fitted.classes))
+        rejection = self.fitted.calibration.rejection(rate, len(self.fitted.classes))
         warn_of_rare_classes(self.fitted, rate)
-        return thresholds
+        return rejection
 
     def __call__(self, chunk: Chunk) -> Predictions:
         chain = self.fitted.chain
         x = chain.through(chain.to_classifier, chunk.x)
         scores = chunk.finite(self.stage.apply("class_scores", x))
         rejected = np.zeros(len(x), bool)
-        if self.thresholds is not None:
+        if self.rejection:
             best = scores.argmax(axis=1)
             novelty = self.stage.apply("class_novelty", x)[np.arange(len(x)), best]
-            rejected = ~(novelty <= self.thresholds[best])
+            rejected = ~(novelty <= self.rejection.thresholds[best])
+            if chunk.gaps is not None:
+                closed = chunk.gaps[:, self.rejection.closed_features]
+                rejected |= (closed == NEW_CATEGORY).any(axis=1)
         chances = None
         if self.temperature:
-            chances = softmax(scores.astype(float) / self.temperature)
+            chances = softmax(scores.astype(float) / self.temperature, axis=1)
         elif self.probabilities:
             chances = np.maximum(self.stage.apply("class_probabilities", x).astype(float), 1e-300)
             chances /= chances.sum(axis=1, keepdims=True)

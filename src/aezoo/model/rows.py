@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aezoo.data import Preparation, Samples
+from aezoo.data import Samples
 from aezoo.errors import AezooError
+from aezoo.pipeline import Fitted
 from aezoo.progress import bar, log
 
 _NAMED = 10
@@ -15,8 +16,16 @@ _NAMED = 10
 @dataclass(frozen=True)
 class Chunk:
     samples: Samples
+    filled: np.ndarray
+    """The prepared rows, with something in every gap."""
+    gaps: np.ndarray | None
+    """See `Preparation.gaps`."""
     x: np.ndarray
-    incomplete: np.ndarray
+    """The rows as the model takes them: `filled`, or with NaN in the gaps if it marginalises."""
+
+    @property
+    def incomplete(self) -> np.ndarray:
+        return np.zeros(len(self.x), bool) if self.gaps is None else self.gaps.max(axis=1) > 0
 
     def finite(self, answers: np.ndarray) -> np.ndarray:
         """`answers`, unless some are not numbers: no class may come from comparing NaNs."""
@@ -30,13 +39,14 @@ class Chunk:
         return answers
 
 
-def prepared(preparation: Preparation, parts: Iterable[Samples]) -> Iterator[Chunk]:
-    """Prepare each part. At the end, say which rows had something filled in."""
+def prepared(fitted: Fitted, parts: Iterable[Samples]) -> Iterator[Chunk]:
+    """Prepare each part. At the end, say which rows had gaps."""
     named: list[str] = []
     count = total = 0
     with bar("samples", None) as advance:
         for samples in filter(len, parts):
-            chunk = Chunk(samples, preparation.transform(samples), preparation.incomplete(samples))
+            filled, gaps = fitted.preparation.transform_with_gaps(samples)
+            chunk = Chunk(samples, filled, gaps, fitted.chain.model_input(filled, gaps))
             count, total = count + int(chunk.incomplete.sum()), total + len(samples)
             if len(named) < _NAMED and chunk.incomplete.any():
                 named += samples.take(chunk.incomplete).names[: _NAMED - len(named)]
@@ -46,8 +56,9 @@ def prepared(preparation: Preparation, parts: Iterable[Samples]) -> Iterator[Chu
         raise AezooError("the data has no samples.")
     if count:
         log.warning(
-            "Empty cells or unseen categories were imputed in %s: %s%s.",
+            "Empty cells or unseen categories were %s in %s: %s%s.",
             *(
+                "read as unknown, not imputed," if fitted.chain.marginalises else "imputed",
                 "row" if count == 1 else f"{count:,} rows",
                 ", ".join(named),
                 ", ..." * (count > _NAMED),

@@ -11,12 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from aezoo.data import preparation_from_json
 from aezoo.errors import AezooError
 from aezoo.files import folder_hashes, replacing, writing
 from aezoo.modelfile.consistency import check_consistency
+from aezoo.modelfile.migration import (
+    calibration_from_format_1,
+    class_counts_from_format_1,
+    stage_from_format_1,
+)
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.calibration import Calibration
@@ -54,6 +59,7 @@ class _Manifest(BaseModel):
     stages: list[_Stage]
     classes: tuple[str, ...]
     label_values: tuple[bool | int | float | str, ...] = ()
+    class_counts: tuple[PositiveInt, ...] = ()
     preparation: dict[str, Any]
     seed: int
     train_size: int
@@ -84,6 +90,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
             ],
             classes=fitted.classes,
             label_values=fitted.label_values,
+            class_counts=fitted.class_counts,
             preparation=fitted.preparation.to_json(),
             seed=fitted.seed,
             train_size=fitted.train_size,
@@ -109,27 +116,10 @@ def load(path: Path, plugins: Plugins) -> Fitted:
             recipes = [_recipe(stage, plugins, path) for stage in manifest.stages]
             _unpack(archive, manifest, Path(temporary))
             weights = load_weights(Path(temporary) / _WEIGHTS)
-        stages = {
-            stage.name: Stage(recipe, stage.spec, under_prefix(position, weights))
-            for position, (stage, recipe) in enumerate(zip(manifest.stages, recipes, strict=True))
-        }
-        chain = Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier)
         sizes = weights.pop(_SIZES, None)  # format 1 has none
-        calibrating = under_prefix(_CALIBRATION, weights)
-        if len(calibrating) + sum(len(stage.weights) for stage in stages.values()) < len(weights):
-            raise ValueError("it holds arrays that belong to none of its stages")
-        fitted = Fitted(
-            manifest.combination,
-            chain,
-            preparation_from_json(manifest.preparation),
-            manifest.classes,
-            manifest.seed,
-            manifest.train_size,
-            calibration=Calibration(**calibrating) if calibrating else None,
-            label_values=manifest.label_values,
-        )
+        fitted = _assembled(manifest, recipes, weights)
         check_consistency(fitted)
-        if sizes is not None and not np.array_equal(sizes, _sizes(chain)):
+        if sizes is not None and not np.array_equal(sizes, _sizes(fitted.chain)):
             raise ValueError("its arrays were fitted to other numbers of classes or features")
     except _Refused:
         raise
@@ -144,12 +134,42 @@ def _sizes(chain: Chain) -> np.ndarray:
     return np.array([size for spec in specs for size in (spec.classes, *spec.input_shape)])
 
 
+def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fitted:
+    preparation, counts = preparation_from_json(manifest.preparation), manifest.class_counts
+    stages = {
+        stage.name: Stage(recipe, stage.spec, under_prefix(position, weights))
+        for position, (stage, recipe) in enumerate(zip(manifest.stages, recipes, strict=True))
+    }
+    calibrating = under_prefix(_CALIBRATION, weights)
+    if len(calibrating) + sum(len(stage.weights) for stage in stages.values()) < len(weights):
+        raise ValueError("it holds arrays that belong to none of its stages")
+    if manifest.format == 1:
+        stages = {name: stage_from_format_1(each, preparation) for name, each in stages.items()}
+    chain = Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier)
+    if manifest.format == 1 and calibrating:
+        counts = class_counts_from_format_1(calibrating, len(manifest.classes))
+        calibrating = calibration_from_format_1(
+            calibrating, preparation, manifest.train_size, chain.marginalises
+        ).arrays()
+    return Fitted(
+        manifest.combination,
+        chain,
+        preparation,
+        manifest.classes,
+        manifest.seed,
+        manifest.train_size,
+        calibration=Calibration.from_arrays(calibrating) if calibrating else None,
+        label_values=manifest.label_values,
+        class_counts=counts,
+    )
+
+
 class _Refused(AezooError):
     """The file is sound, but cannot be used here."""
 
 
 _DAMAGE = (
-    *(OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, OverflowError),
+    *(OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, OverflowError),
     *(zipfile.BadZipFile, zlib.error),
 )
 

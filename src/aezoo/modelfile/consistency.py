@@ -38,21 +38,25 @@ def check_consistency(fitted: Fitted) -> None:
         raise ValueError(f"it has {count:,} classes, and the limit is {limits.CLASSES:,}")
     if len(set(fitted.classes) - {""}) < count or len(fitted.label_values) not in (0, count):
         raise ValueError("its classes do not have one label each")
+    if len(fitted.class_counts) not in (0, count):
+        raise ValueError("its classes do not have one count of rows each")
     check_seed(fitted.seed)
     if fitted.calibration:
-        _check_calibration(fitted.calibration, count)
+        _check_calibration(fitted.calibration, count, math.prod(fitted.preparation.shape))
     _check_chain(fitted)
 
 
-def _check_calibration(calibration: Calibration, classes: int) -> None:
-    labels, rivals = calibration.labels, calibration.rivals
+def _check_calibration(calibration: Calibration, classes: int, features: int) -> None:
+    labels, starts = calibration.labels, calibration.category_features
     if not (
-        labels.shape == calibration.novelty.shape == calibration.weights.shape == rivals.shape[:-1]
-        and labels.ndim == 1
-        and labels.dtype.kind == "i"
-        and rivals.shape[1]
+        labels.shape == calibration.novelty.shape == (labels.size,) and labels.dtype.kind == "i"
     ):
         raise ValueError("its calibration arrays do not have one entry for each held-out row")
+    paired = starts.shape == calibration.new_category_rates.shape == (starts.size,)
+    if not paired or starts.dtype.kind != "i" or ((starts < 0) | (starts >= features)).any():
+        raise ValueError("its calibration is not of its columns")
+    if calibration.temperature <= 0:
+        raise ValueError("its calibration has no positive temperature")
     if not classes or ((labels < 0) | (labels >= classes)).any():
         raise ValueError("its calibration rows are not of its classes")
 
@@ -92,10 +96,13 @@ def _check_spec(name: str, stored: Spec, needed: Spec, classifies: bool) -> None
     classes = needed.classes if classifies else min(max(stored.classes, 0), limits.CLASSES)
     if stored.classes != classes:
         raise ValueError(f'its labels are not those of the stage "{name}"')
-    if replace(stored, units=()) != replace(needed, classes=classes):
+    if replace(stored, units=(), column_widths=()) != replace(needed, classes=classes):
         raise ValueError(f'the stage "{name}" was not made for the samples or codes that reach it')
     if len(stored.units) not in (0, stored.features):
         raise ValueError(f'the stage "{name}" does not have one unit for each feature')
+    widths = stored.column_widths
+    if widths and (min(widths) < 1 or sum(widths) != len(stored.units)):
+        raise ValueError(f'the columns of the stage "{name}" do not add up to its features')
 
 
 def _traced(stage: Stage, method: str, rows: Rows) -> Rows:

@@ -18,7 +18,7 @@ from aezoo.records import Store
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.settings import is_recipe, map_paths, settings_of
 from aezoo.training.snapshots import Snapshots
-from aezoo.training.weights import Weights
+from aezoo.training.weights import Weights, under_prefix, with_prefix
 
 
 def _save(folder: Path, weights: Weights) -> None:
@@ -43,6 +43,8 @@ class Fit:
     """The original time of this stage and each stage within it, by key."""
     curves: list[dict[str, Any]]
     """Named relative to this stage, since a key holds no names."""
+    held_out: Weights = field(default_factory=dict)
+    """The `rows` and `scores` that the recipe reported, if it did."""
 
 
 @dataclass
@@ -93,14 +95,16 @@ class StageCache:
             return None
         weights, notes = snapshot
         durations = {stage: Duration(*taken) for stage, taken in notes["durations"].items()}
-        return Fit(weights, durations, notes["curves"])
+        own, held_out = under_prefix("weights", weights), under_prefix("held_out", weights)
+        return Fit(own, durations, notes["curves"], held_out)
 
     def keep(self, key: str, fit: Fit) -> None:
         """The caller holds the key's lock."""
         assert self.store
         durations = {stage: astuple(taken) for stage, taken in fit.durations.items()}
         notes = {"durations": durations, "curves": fit.curves}
-        _STAGES.write(self.store.stage(key), fit.weights, notes)
+        arrays = with_prefix("weights", fit.weights) | with_prefix("held_out", fit.held_out)
+        _STAGES.write(self.store.stage(key), arrays, notes)
         discard(self.store.checkpoints(key))
         self.fitted.add(key)
 
@@ -121,5 +125,5 @@ def library_versions() -> dict[str, str]:
 
 def stage_key(*inputs: Any) -> str:
     """The key of a fit that depends on `inputs`, and on the core's numerical code."""
-    core = core_digest("protocols.py", "settings.py", "training/*.py", "pipeline/*.py")
+    core = core_digest("protocols.py", "settings.py", "splits.py", "training/*.py", "pipeline/*.py")
     return digest(inputs, core, library_versions(), jax.default_backend())

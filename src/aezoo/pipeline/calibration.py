@@ -1,9 +1,10 @@
-"""Scores of rows that the model had not seen, from which come thresholds and probabilities."""
+"""What rows that a model had not seen say of it: its reject thresholds and its temperature."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from aezoo.errors import AezooError
 
@@ -16,60 +17,107 @@ def rows_needed(rate: float) -> int:
 
 
 @dataclass(frozen=True)
+class HeldOutScores:
+    """Class scores of training rows, each from a model that was not fitted or tuned on it."""
+
+    rows: np.ndarray
+    """(n,) positions among the training rows."""
+    labels: np.ndarray
+    scores: np.ndarray
+    """(n, classes)"""
+
+    def weights(self, class_counts: np.ndarray) -> np.ndarray:
+        """(n,) how many training rows each stands for, since rare classes are sampled more."""
+        return class_counts[self.labels] / np.bincount(self.labels)[self.labels]
+
+    def temperature(self, class_counts: np.ndarray) -> float:
+        rows = np.arange(len(self.labels))
+        margins = self.scores - self.scores[rows, self.labels][:, None]
+        margins[rows, self.labels] = -np.inf
+        return fit_temperature(np.sort(margins, axis=1)[:, -_RIVALS:], self.weights(class_counts))
+
+
+def fit_temperature(margins: np.ndarray, weights: np.ndarray) -> float:
+    """The divisor of the scores whose softmax has the least Brier score; NaN if no row shows it.
+
+    `margins` is (rows, rivals): the other classes' scores less the row's own, in rising order.
+    """
+    contested = np.isfinite(margins).any(axis=1)
+    if not contested.any():
+        return math.nan
+    margins, weights = margins[contested].astype(float), weights[contested]
+    typical = np.median(np.abs(margins.max(axis=1))) or 1.0
+    # As in Platt scaling, smoothed labels keep flawless rows from asking for certainty.
+    smoothing = 1 / (len(margins) + 2)
+
+    def brier(temperature: float) -> float:
+        chances = softmax(np.pad(margins, ((0, 0), (1, 0))) / temperature, axis=1)
+        own, best_rival = chances[:, 0], chances[:, -1]
+        errors = (chances**2).sum(axis=1) - 2 * ((1 - smoothing) * own + smoothing * best_rival)
+        return float(np.average(errors, weights=weights))
+
+    return float(min(typical * np.logspace(-3, 1, 97), key=brier))
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The rule that rejects a given share of good rows."""
+
+    thresholds: np.ndarray
+    """(classes,) on a row's novelty under its best class."""
+    closed_features: np.ndarray
+    """The first feature of each column in which a new category is enough to reject a row."""
+
+
+@dataclass(frozen=True)
 class Calibration:
-    """One entry for each held-out row. It holds no feature of any row."""
+    """It holds no feature of any row."""
 
     labels: np.ndarray
+    """(held-out rows,)"""
     novelty: np.ndarray
-    """Under the row's own class."""
-    rivals: np.ndarray
-    """(rows, 8) the best other classes' scores less its own class's; -inf where there are fewer."""
-    weights: np.ndarray
-    """How many training rows each stands for; 0 if it was not compared with other classes."""
-
-    @classmethod
-    def of(
-        cls,
-        labels: np.ndarray,
-        scores: np.ndarray,
-        novelty: np.ndarray,
-        counts: np.ndarray,
-        compared: np.ndarray | slice = slice(None),
-    ) -> "Calibration":
-        """`novelty` is (rows,), `scores` is (compared rows, classes), and `counts` is by class."""
-        rows, own = np.arange(len(scores)), labels[compared]
-        gaps = scores - scores[rows, own][:, None]
-        gaps[rows, own] = -np.inf
-        gaps = np.pad(gaps, ((0, 0), (0, _RIVALS)), constant_values=-np.inf)
-        rivals, weights = (
-            np.full((len(labels), _RIVALS), -np.inf, gaps.dtype),
-            np.zeros(len(labels)),
-        )
-        rivals[compared] = np.sort(gaps, axis=1)[:, -_RIVALS:]
-        weights[compared] = counts[own] / np.bincount(own, minlength=1)[own]
-        return cls(labels, novelty, rivals, weights)
+    """(held-out rows,) under each row's own class."""
+    temperature: float = math.nan
+    """Probabilities are the softmax of the scores over this. NaN until there are two classes."""
+    category_features: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    """The first feature of each category column, for a model that marginalises new categories."""
+    new_category_rates: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """For each of those columns, the share of good new rows that will bring a new category."""
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
 
-    def joined(self, other: "Calibration") -> "Calibration":
-        theirs = other.arrays()
-        return Calibration(**{k: np.concatenate([v, theirs[k]]) for k, v in self.arrays().items()})
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Calibration":
+        others = {name: array for name, array in arrays.items() if name != "temperature"}
+        return cls(temperature=float(arrays["temperature"]), **others)
+
+    def with_rows(self, labels: np.ndarray, novelty: np.ndarray) -> "Calibration":
+        return replace(
+            self, labels=np.append(self.labels, labels), novelty=np.append(self.novelty, novelty)
+        )
 
     def without(self, label: int) -> "Calibration":
-        kept = Calibration(**{k: v[self.labels != label] for k, v in self.arrays().items()})
-        return replace(kept, labels=kept.labels - (kept.labels > label))
-
-    @property
-    def accuracy(self) -> float:
-        return float(np.average(self.rivals.max(axis=1) < 0, weights=self.weights))
+        kept = self.labels != label
+        labels = self.labels[kept]
+        return replace(self, labels=labels - (labels > label), novelty=self.novelty[kept])
 
     def too_rare(self, rate: float, classes: int) -> np.ndarray:
         """The classes that have too few rows for a threshold of their own."""
         return np.flatnonzero(np.bincount(self.labels, minlength=classes) < rows_needed(rate))
 
-    def thresholds(self, rate: float, classes: int) -> np.ndarray:
-        """(classes,) novelty that a new row of each class exceeds with probability `rate` or less.
+    def rejection(self, rate: float, classes: int) -> Rejection:
+        """Up to half of `rate` goes to rows with new categories, and the rest to novelty.
+
+        In a column where good rows bring new categories more often than that, they are not strange.
+        """
+        order = np.argsort(self.new_category_rates, kind="stable")
+        closed = order[np.cumsum(self.new_category_rates[order]) <= rate / 2]
+        spent = float(self.new_category_rates[closed].sum())
+        return Rejection(self.thresholds(rate, classes, spent), self.category_features[closed])
+
+    def thresholds(self, rate: float, classes: int, spent: float = 0.0) -> np.ndarray:
+        """(classes,) novelty that a new row of each class exceeds with probability `rate - spent`.
 
         This is the split-conformal bound. A class too rare for its own takes that of all rows
         together, raised if need be to clear each of its own rows.
@@ -84,32 +132,17 @@ class Calibration:
             )
 
         def bound(novelty: np.ndarray) -> float:
-            return float(np.sort(novelty)[-math.floor(rate * (len(novelty) + 1) + 1e-9)])
+            rank = math.floor((rate - spent) * (len(novelty) + 1) + 1e-9)
+            return float(np.sort(novelty)[-max(rank, 1)])
 
         pooled = bound(self.novelty)
         by_class = (self.novelty[self.labels == label] for label in range(classes))
         enough = rows_needed(rate)
         return np.array([bound(n) if len(n) >= enough else n.max(initial=pooled) for n in by_class])
 
-    def temperature(self) -> float:
-        """The divisor of the scores whose softmax has the least Brier score on these rows."""
-        contested = np.isfinite(self.rivals).any(axis=1)
-        if not contested.any():
-            return 1.0
-        rivals, weights = self.rivals[contested].astype(float), self.weights[contested]
-        typical = np.median(np.abs(rivals.max(axis=1))) or 1.0
-        # As in Platt scaling, a little doubt keeps flawless rows from asking for certainty.
-        doubt = 1 / (len(rivals) + 2)
 
-        def brier(temperature: float) -> float:
-            chances = softmax(np.pad(rivals, ((0, 0), (1, 0))) / temperature)
-            own, best_rival = chances[:, 0], chances[:, -1]
-            errors = (chances**2).sum(axis=1) - 2 * ((1 - doubt) * own + doubt * best_rival)
-            return float(np.average(errors, weights=weights))
-
-        return float(min(typical * np.logspace(-3, 1, 97), key=brier))
-
-
-def softmax(scores: np.ndarray) -> np.ndarray:
-    raised = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return raised / raised.sum(axis=1, keepdims=True)
+def new_category_rate(one_hot: np.ndarray, groups: np.ndarray | None) -> float:
+    """Good and Turing's estimate: the share of rows whose category no other group has."""
+    rows, categories = np.nonzero(one_hot == 1)
+    owners = np.unique([categories, rows if groups is None else groups[rows]], axis=1)[0]
+    return float(np.sum(np.bincount(owners)[categories] == 1) / len(one_hot))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,11 @@ from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
-from aezoo.protocols import NoveltyScorer, Recipe, Spec
-from aezoo.training.inference import batched
-from aezoo.training.weights import Weights
+from aezoo.protocols import Marginaliser, NoveltyScorer, Recipe, Spec
+from aezoo.training.inference import apply, batched, standard_settings
+from aezoo.training.weights import Weights, weights_of
+
+_GAP_TIERS = (0, 4, 16, 64)
 
 Step = tuple[str, str]
 """A stage's name, and the method to call on its model."""
@@ -39,9 +41,34 @@ class Stage:
         return {}
 
     def apply(self, method: str, x: Any) -> np.ndarray:
+        """The model's `method` on any number of rows, which may have NaN if it marginalises."""
+        if self.marginalises and (missing := np.isnan(x)).any():
+            return self._apply_with_gaps(method, x, missing)
         if method not in self._methods:
             self._methods[method] = batched(getattr(self.model, method))
         return self._methods[method](x)
+
+    @cached_property
+    def marginalises(self) -> bool:
+        return bool(self.spec.column_widths) and issubclass(self.recipe.model, Marginaliser)
+
+    def _apply_with_gaps(self, method: str, x: np.ndarray, missing: np.ndarray) -> np.ndarray:
+        """Rows with about as many gaps go together, so that none pays for another's."""
+        counts = missing[:, self.spec.column_starts].sum(axis=1)
+        tiers = np.searchsorted(_GAP_TIERS, counts)
+        answers = [
+            self.apply(method, x[tiers == 0])
+            if tier == 0
+            else apply(
+                getattr(self.model.for_gaps(missing[tiers == tier]), method), x[tiers == tier]
+            )
+            for tier in np.unique(tiers)
+        ]
+        return np.concatenate(answers)[np.argsort(np.argsort(tiers, kind="stable"))]
+
+    def with_model(self, model: Any, classes: int) -> "Stage":
+        """This stage with another fitted model, of this many classes."""
+        return Stage(self.recipe, replace(self.spec, classes=classes), weights_of(model))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stage, (self.recipe, self.spec, self.weights)
@@ -68,6 +95,18 @@ class Chain:
         if self.decoder:
             return self.to_reconstruction
         return self.to_code[:-1] if self.classifier in self.encoders else self.to_code
+
+    @property
+    def marginalises(self) -> bool:
+        """Whether the chain takes NaN for a table's gaps. Other chains need them filled in."""
+        return not self.encoders and any(stage.marginalises for stage in self.stages.values())
+
+    def model_input(self, x: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+        """Prepared rows as this chain takes them."""
+        return with_nan(x, gaps) if self.marginalises else x
+
+    def with_classifier(self, stage: Stage) -> "Chain":
+        return replace(self, stages=self.stages | {str(self.classifier): stage})
 
     def through(self, steps: list[Step], x: np.ndarray) -> np.ndarray:
         for name, method in steps:
@@ -109,6 +148,12 @@ class Chain:
         )
 
 
+def with_nan(x: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
+    """Prepared rows with NaN in place of what was filled in. See `Preparation.gaps`."""
+    return x if gaps is None else np.where(gaps > 0, np.float32(np.nan), x)
+
+
+@standard_settings()
 def _used_values(stage: Stage, methods: set[str]) -> int:
     """Counts leave out parts that only training needs, such as a greedy layer's own classifier."""
     graph, state = nnx.split(stage.model)

@@ -22,8 +22,9 @@ from aezoo.progress import bar
 from aezoo.protocols import Batch, Module, Recipe, Spec
 from aezoo.registry.sources import digest
 from aezoo.settings import uses_labels
+from aezoo.splits import row_groups, stratified_folds
 from aezoo.training import lockstep
-from aezoo.training.inference import full_precision, usable_cores
+from aezoo.training.inference import standard_settings, usable_cores
 from aezoo.training.lockstep import Lockstep
 from aezoo.training.loop import Loop
 from aezoo.training.pixels import as_floats, stored
@@ -37,12 +38,20 @@ class Fitter:
     cache: StageCache
     seed: int
     classes: tuple[str, ...] = ()
+    groups: np.ndarray | None = None
+    """Of the rows that the combination's stages are fitted on. See `aezoo.splits`."""
     in_bank: bool = False
     concurrency: int = 1
     """How many fits share the clock with this one."""
     place: tuple[Lockstep, int] | None = None
     """Its place among members that train as one computation."""
     blueprints: dict[tuple[int, str], Blueprint] = field(default_factory=dict)
+
+    def folds(self, data: Batch, count: int) -> np.ndarray:
+        """Rows that a recipe has picked out for itself can only be grouped by their copies."""
+        known = self.groups is not None and len(self.groups) == len(data.x)
+        groups = self.groups if known else row_groups(stored(data.x))
+        return stratified_folds(data.y, len(data.x), count, self.seed, groups)
 
     def fit(
         self,
@@ -69,6 +78,7 @@ class Fitter:
                     f"{name}: `fit` must return a {recipe.model.__name__}, "
                     f"not {type(model).__name__}."
                 )
+            model.eval()  # as a restored model is
             weights = weights_of(model)
             _refuse_unsaved_changes(name, model, blueprint.restore(weights))
             return weights
@@ -85,17 +95,18 @@ class Fitter:
         fit: Callable[["FitContext"], Weights],
     ) -> Fit:
         """Run `fit` unless it has been run on the same `inputs`, rows and seed."""
-        rows = _batch_digest(data), _batch_digest(validation)
+        groups = None if self.groups is None else digest(self.groups)
+        rows = _batch_digest(data), _batch_digest(validation), groups
         key = stage_key(inputs, rows, self.seed, self.in_bank)
 
         def timed(checkpoints: Path | None) -> Fit:
-            ctx = FitContext(spec, nnx.Rngs(self.seed), validation, self, name, checkpoints)
-            with Stopwatch() as watch, full_precision():
+            with Stopwatch() as watch, standard_settings():
+                ctx = FitContext(spec, nnx.Rngs(self.seed), validation, self, name, checkpoints)
                 weights = fit(ctx)
             if any(np.isnan(array).any() for array in weights.values()):
                 raise Diverged(f"{name} diverged: some of its fitted values are NaN.")
             own = (watch.elapsed() + ctx.correction).share(self.concurrency)
-            return Fit(weights, ctx.durations | {key: own}, ctx.curves)
+            return Fit(weights, ctx.durations | {key: own}, ctx.curves, ctx.held_out)
 
         waiting = self.place and partial(self.place[0].leave, self.place[1])
         return self.cache.fetch_or_fit(key, timed, waiting)
@@ -113,6 +124,7 @@ class FitContext:
     checkpoints: Path | None
     durations: dict[str, Duration] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
+    held_out: Weights = field(default_factory=dict)
     correction: Duration = field(default_factory=Duration)
     """Time to add to this fit's own clock: less inner fits, plus work done before resuming."""
     _trainings: int = 0
@@ -216,6 +228,14 @@ class FitContext:
             self.correction -= total(taken for key, taken in fit.durations.items() if key in fresh)
         return [made.restore(fit.weights) for made, fit in map(results.__getitem__, classes)]
 
+    def folds(self, data: Batch, count: int) -> np.ndarray:
+        return self.fitter.folds(data, count)
+
+    def report_held_out(self, rows: np.ndarray, scores: np.ndarray) -> None:
+        if np.shape(scores) != (len(rows), self.spec.classes):
+            raise AezooError(f"{self.name}: held-out scores must have shape (rows, classes).")
+        self.held_out = {"rows": np.asarray(rows), "scores": np.asarray(scores, np.float32)}
+
     def _include(self, part: str, fit: Fit) -> None:
         self.durations |= fit.durations
         self.curves += [curve | {"name": f"/{part}{curve['name']}"} for curve in fit.curves]
@@ -238,7 +258,9 @@ def _side_by_side(
     def in_thread(member: int, workers: int, step: Lockstep | None) -> tuple[Blueprint, Fit]:
         try:
             place = None if step is None else (step, member)
-            return fit(member, replace(fitter, in_bank=True, concurrency=workers, place=place))
+            return fit(
+                member, replace(fitter, groups=None, in_bank=True, concurrency=workers, place=place)
+            )
         finally:
             if step:
                 step.leave(member)

@@ -1,27 +1,28 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
+import math
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
-from aezoo.data import (
-    Preparation,
-    stratified_split,
-)
+from aezoo.data import Preparation
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
-from aezoo.pipeline.calibration import Calibration
-from aezoo.pipeline.chain import Chain, Stage
-from aezoo.pipeline.classwise import can_cross_fit, cross_fitted, held_out, scores_novelty
+from aezoo.pipeline.calibration import Calibration, HeldOutScores, new_category_rate
+from aezoo.pipeline.chain import Chain, Stage, with_nan
+from aezoo.pipeline.classwise import can_cross_fit, marginalises, scores_novelty
 from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
 from aezoo.pipeline.fine_tuning import fine_tune
-from aezoo.pipeline.prepared import Prepared
+from aezoo.pipeline.prepared import Prepared, spec_of
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.protocols import Batch, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
+from aezoo.settings import needs_validation
+from aezoo.splits import stratified_split
 
 MOST_SEED = 2**31 - 1
 _LEAST_CALIBRATION_ROWS = 200
@@ -45,6 +46,10 @@ class Fitted:
     """Spent turning the rows into the codes that later stages were fitted on."""
     label_values: tuple[bool | int | float | str, ...] = ()
     """Each class's label in the type that it was given in. If empty, the labels are text."""
+    class_counts: tuple[int, ...] = ()
+    """Each class's training rows. Empty where a file from 0.1.0 does not say."""
+    held_out: HeldOutScores | None = None
+    """Known only just after fitting, and never saved."""
 
     @property
     def duration(self) -> Duration:
@@ -86,20 +91,23 @@ def fit_combination(
     """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
-    fitter = Fitter(cache or StageCache(), seed, train.classes)
     share = combination.calibration
     calibrate = scores_novelty(combination) and (calibrate or share > 0)
     if calibrate and not share and not can_cross_fit(combination):
         share = 0.1
-    data, calibrating = train.data, None
+    samples, whole = spec_of(train.preparation, len(train.classes)), train.data
+    if marginalises(combination):
+        x = with_nan(whole.x, train.gaps)
+        whole = Batch(x, whole.y, x)
+    rows, calibrating = np.arange(len(whole.x)), np.zeros(0, int)
     if calibrate and share:
-        wanted = max(share * len(data.x), min(_LEAST_CALIBRATION_ROWS, len(data.x) / 5))
-        data, calibrating = _hold_out(data, wanted / len(data.x), seed)
-    data, validation = _hold_out(data, combination.validation, seed)
-    validation = validation or (data if combination.validation else None)
-    shape = tuple(train.preparation.shape)
-    units = tuple(float(unit or 0) for unit in train.preparation.feature_units)
-    samples = Spec(shape, shape, len(train.classes), train.preparation.bounded, units)
+        wanted = max(share * len(rows), min(_LEAST_CALIBRATION_ROWS, len(rows) / 5))
+        rows, calibrating = _hold_out(train, rows, wanted / len(rows), seed)
+    rows, watched = _hold_out(train, rows, combination.validation, seed)
+    data = whole if len(rows) == len(whole.x) else whole.take(rows)
+    validation = whole.take(watched) if len(watched) else data if combination.validation else None
+    groups = None if train.groups is None else train.groups[rows]
+    fitter = Fitter(cache or StageCache(), seed, train.classes, groups)
     chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
     fits: list[tuple[str, Fit]] = []
 
@@ -134,12 +142,22 @@ def fit_combination(
             data, validation = data._replace(y=None), validation and validation._replace(y=None)
         chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
         fits.append(("fine-tune", fit))
-    _try_out(chain, data.x[:64], len(train.classes))
-    calibration = None
-    if calibrating:
-        calibration = held_out(chain, calibrating, np.bincount(train.data.y))
-    elif calibrate and not share:
-        calibration = cross_fitted(chain.stages[str(chain.classifier)], codes, fitter, codes.x)
+    _try_out(chain, train.data.x[:64], len(train.classes))
+    counts = np.zeros(0, int) if whole.y is None else np.bincount(whole.y)
+    calibration, held_out = None, None
+    if calibrate:
+        held_out = None if share else _reported(fits, chain, rows, whole.y)
+        temperature = 1.0 if held_out else math.nan
+        if share:
+            labels, novelty, held_out = _scored(chain, whole, calibrating)
+        else:
+            labels, novelty, held_out = _cross_fitted(chain, codes, rows, held_out, fitter)
+        if held_out and math.isnan(temperature):
+            temperature = held_out.temperature(counts)
+        columns = samples.category_columns if chain.marginalises else []
+        rates = [new_category_rate(whole.x[:, column], train.groups) for column in columns]
+        starts = np.array([column.start for column in columns], int)
+        calibration = Calibration(labels, novelty, temperature, starts, np.array(rates))
 
     curves = (
         Curve.model_validate(curve | {"name": name + _with_labels(curve["name"], train.classes)})
@@ -147,15 +165,76 @@ def fit_combination(
         for curve in fit.curves
     )
     durations = {key: taken for _, fit in fits for key, taken in fit.durations.items()}
-    origin = (train.preparation, train.classes, seed, len(train.data.x))
-    return Fitted(combination.name, chain, *origin, durations, tuple(curves), calibration, encoding)
+    return Fitted(
+        combination.name,
+        chain,
+        train.preparation,
+        train.classes,
+        seed,
+        len(whole.x),
+        durations,
+        tuple(curves),
+        calibration,
+        encoding,
+        class_counts=tuple(counts.tolist()),
+        held_out=held_out,
+    )
 
 
-def _hold_out(data: Batch, share: float, seed: int) -> tuple[Batch, Batch | None]:
+def _hold_out(
+    train: Prepared, rows: np.ndarray, share: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`rows`, which are positions in `train`, cut into those kept and a share held out."""
     if not share:
-        return data, None
-    kept, held = stratified_split(data.y, len(data.x), share, seed)
-    return data.take(kept), data.take(held) if len(held) else None
+        return rows, rows[:0]
+    labels, groups = (None if each is None else each[rows] for each in (train.data.y, train.groups))
+    kept, held = stratified_split(labels, len(rows), share, seed, groups)
+    return rows[kept], rows[held]
+
+
+def _reported(
+    fits: list[tuple[str, Fit]], chain: Chain, rows: np.ndarray, labels: np.ndarray
+) -> HeldOutScores | None:
+    """The held-out scores that the classifier's recipe reported, if nothing was fitted later."""
+    name, fit = fits[-1]
+    if name != chain.classifier or not fit.held_out:
+        return None
+    scored = rows[fit.held_out["rows"]]
+    return HeldOutScores(scored, labels[scored], fit.held_out["scores"])
+
+
+def _scored(
+    chain: Chain, data: Batch, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
+    """The labels, novelty and scores of rows that were kept from every stage."""
+    labels = data.y[rows]
+    if not len(rows):
+        return labels, np.zeros(0, np.float32), None
+    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_classifier, data.x[rows])
+    novelty = stage.apply("class_novelty", x)[np.arange(len(x)), labels]
+    return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
+
+
+def _cross_fitted(
+    chain: Chain, data: Batch, rows: np.ndarray, reported: HeldOutScores | None, fitter: Fitter
+) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
+    """The same by cross-fitting on `data`, which is the training rows at the positions `rows`."""
+    name = str(chain.classifier)
+    stage, folds = chain.stages[name], calibration_folds(data, fitter)
+    labels, novelty = held_out_novelty(stage, data, data.x, folds, fitter)
+    if reported or stage.spec.classes < 2:
+        return labels, novelty, reported
+
+    def fit(kept: np.ndarray) -> Stage:
+        # Not `refit`, which keeps what the classes share, and that was learned from every label.
+        groups = None if fitter.groups is None else fitter.groups[kept]
+        rest = data.take(kept)
+        watched = rest if needs_validation(stage.recipe) else None
+        _, found = replace(fitter, groups=groups).fit(name, stage.recipe, stage.spec, rest, watched)
+        return replace(stage, weights=found.weights)
+
+    scores = held_out_scores(fit, data.y, data.x, folds, fitter.seed)
+    return labels, novelty, scores and replace(scores, rows=rows[scores.rows])
 
 
 def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:

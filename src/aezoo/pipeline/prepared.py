@@ -10,8 +10,9 @@ import numpy as np
 
 from aezoo.data import Preparation, Samples, learn_preparation, sorted_classes
 from aezoo.files import writing
-from aezoo.protocols import Batch
-from aezoo.training.pixels import Pixels
+from aezoo.protocols import Batch, Spec
+from aezoo.splits import row_groups
+from aezoo.training.pixels import Pixels, stored
 
 _CHUNK_VALUES = 2**21
 _MOST_BYTES_IN_MEMORY = 2**28
@@ -24,15 +25,28 @@ class Prepared:
     preparation: Preparation
     classes: tuple[str, ...]
     data: Batch
+    gaps: np.ndarray | None = None
+    """What was filled in. See `Preparation.gaps`."""
+    groups: np.ndarray | None = None
+    """Subjects and copies, which every cut keeps whole. See `aezoo.splits`."""
 
     @classmethod
     def of(cls, train: Samples) -> "Prepared":
         preparation = learn_preparation(train)
-        x = _pictures(preparation, train) if preparation.bounded else preparation.transform(train)
-        if train.labels is None:
-            return cls(preparation, (), Batch(x, None, x))
-        classes = tuple(sorted_classes(train.labels))
-        return cls(preparation, classes, Batch(x, class_indices(train.labels, classes), x))
+        if preparation.bounded:
+            x, gaps = _pictures(preparation, train), None
+        else:
+            x, gaps = preparation.transform_with_gaps(train)
+        classes = () if train.labels is None else tuple(sorted_classes(train.labels))
+        y = None if train.labels is None else class_indices(train.labels, classes)
+        return cls(preparation, classes, Batch(x, y, x), gaps, row_groups(stored(x), train.groups))
+
+
+def spec_of(preparation: Preparation, classes: int) -> Spec:
+    """The spec of a model that reads prepared samples."""
+    units = tuple(float(unit or 0) for unit in preparation.feature_units)
+    shape, widths = tuple(preparation.shape), tuple(preparation.column_widths)
+    return Spec(shape, shape, classes, preparation.bounded, units, widths)
 
 
 def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:

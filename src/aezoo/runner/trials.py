@@ -11,10 +11,7 @@ from aezoo.data import (
     check_classes,
     read_dataset,
     sorted_classes,
-    stratified_split,
-    stratified_subset,
 )
-from aezoo.data.pictures.folders import PictureSamples
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Prepared
@@ -22,7 +19,7 @@ from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.protocols import Batch
 from aezoo.registry.sources import digest
-from aezoo.splits import row_identities
+from aezoo.splits import row_identities, stratified_split, stratified_subset
 from aezoo.table_options import TableOptions
 from aezoo.training.pixels import Pixels
 
@@ -62,7 +59,7 @@ class Benchmark:
         for note in dataset.notes:
             log.info("%s: %s", name, note)
         if train.labels is not None and not need_labels:  # they still split and measure the rows
-            check_classes(train.labels.tolist(), by_folder=isinstance(train, PictureSamples))
+            check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
         if test is None:
             # Not the run's seed: repeats and rivals can only be paired on the same test rows.
             kept, held_out = stratified_split(train.labels, len(train), located.test_fraction, 0)

@@ -16,7 +16,7 @@ from aezoo.settings import is_recipe, setting_fields, takes_recipe
 from aezoo.testing import abilities, basics
 from aezoo.testing.subject import Subject
 from aezoo.testing.verdicts import Blocked, CheckFailed, described
-from aezoo.training.inference import full_precision
+from aezoo.training.inference import standard_settings
 
 _FOR_ALL = (
     basics.roles_and_shapes,
@@ -51,7 +51,7 @@ class Check:
 
     def __call__(self) -> None:
         try:
-            with _quiet(), full_precision():
+            with _quiet(), standard_settings():
                 self._run()
         except (CheckFailed, Blocked):
             raise

@@ -65,7 +65,7 @@ def batched(method: Any) -> Callable[[Any], np.ndarray]:
             pad_rows(np.asarray(x[start : start + rows]), rows)
             for start in range(0, max(len(x), 1), rows)
         )
-        with full_precision():
+        with standard_settings():
             for index, answer in enumerate(compiled.answers(leaves, batches)):
                 if index == 0:
                     result = np.empty((len(x), *answer.shape[1:]), answer.dtype)
@@ -111,7 +111,7 @@ def encoded(model: Encoder, data: Batch) -> Batch:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
+def standard_settings() -> Iterator[None]:
     """The JAX settings that models are written for, in this block and this thread alone.
 
     A seed then gives one model whatever the host program has set. Its checks for NaN and for rank

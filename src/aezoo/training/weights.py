@@ -1,11 +1,13 @@
 """A model's arrays by name, and those arrays as an Orbax checkpoint."""
 
 import errno
+import logging
 import os
 import re
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError
+from aezoo.training.inference import standard_settings
 
 Weights = dict[str, np.ndarray]
 
@@ -51,6 +54,7 @@ def weights_of(model: nnx.Module) -> Weights:
     return {name: to_host(leaf) for name, leaf in _named_leaves(nnx.state(model)).items()}
 
 
+@standard_settings()
 def rebuilder(build: Callable[[], nnx.Module]) -> Callable[[Weights], Any]:
     """Makes the model that `build` describes from arrays, whose shapes may differ from its own."""
     abstract = nnx.eval_shape(build)
@@ -58,6 +62,7 @@ def rebuilder(build: Callable[[], nnx.Module]) -> Callable[[Weights], Any]:
     graph, state = nnx.split(abstract)
     slots, structure = _named_leaves(state), jax.tree.structure(state)
 
+    @standard_settings()
     def rebuild(weights: Weights) -> Any:
         if different := sorted(slots.keys() ^ weights.keys()):
             raise AezooError(
@@ -78,7 +83,7 @@ def save_weights(folder: Path, weights: Weights) -> None:
             tree[name] = array
         else:
             tree[f"{name}{_EMPTY}{array.dtype.name}"] = np.array(array.shape)
-    with _orbax:
+    with _using_orbax():
         # Orbax meets a full disk in background threads, which print pages of tracebacks.
         needed = sum(array.nbytes + _OVERHEAD // 16 for array in tree.values()) + _OVERHEAD
         if shutil.disk_usage(folder.parent).free < needed:
@@ -96,7 +101,7 @@ def save_weights(folder: Path, weights: Weights) -> None:
 
 
 def load_weights(folder: Path) -> Weights:
-    with _orbax:
+    with _using_orbax():
         tree = _checkpointer().restore(folder.absolute())
     weights = {}
     for stored, array in tree.items():
@@ -116,6 +121,19 @@ def with_prefix(prefix: object, weights: Weights) -> Weights:
 def under_prefix(prefix: object, weights: Weights) -> Weights:
     start = f"{prefix}."
     return {name[len(start) :]: array for name, array in weights.items() if name.startswith(start)}
+
+
+@contextmanager
+def _using_orbax() -> Iterator[None]:
+    # Orbax logs through absl, which configures a root logger that has no handler. The host
+    # program's own `logging.basicConfig` would then do nothing.
+    placeholder = logging.NullHandler()
+    with _orbax:
+        logging.root.addHandler(placeholder)
+        try:
+            yield
+        finally:
+            logging.root.removeHandler(placeholder)
 
 
 def _checkpointer() -> Any:

@@ -30,6 +30,8 @@ _ABOUT_THE_FILE = ("width", "height", "fold")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ListedPictures(PictureSamples):
+    labelled_by_folder = False
+
     def with_options(self, options: TableOptions) -> Self:
         return self  # they were applied to the table
 

@@ -24,6 +24,8 @@ _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+fo
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PictureSamples(Samples):
+    labelled_by_folder = True
+
     paths: Sequence[Path]
     decoded: Sequence[decoding.Picture] | None = None
     """The pictures at the kept size, where they will be needed more than once."""

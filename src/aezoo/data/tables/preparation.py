@@ -63,6 +63,10 @@ class TablePreparation(Preparation):
             for _ in column.features
         ]
 
+    @property
+    def column_widths(self) -> list[int]:
+        return np.diff(self._starts).tolist()
+
     def transform(self, samples: Samples) -> np.ndarray:
         return self._features(samples, self._read(samples))
 

@@ -1,0 +1,103 @@
+"""Novelty and class scores of training rows, each from a model that was fitted without the row."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from aezoo.pipeline.calibration import HeldOutScores
+from aezoo.pipeline.chain import Stage
+from aezoo.pipeline.classwise import refit
+from aezoo.pipeline.context import Fitter
+from aezoo.progress import bar
+from aezoo.protocols import Batch, NoveltyRefitter
+from aezoo.training.inference import standard_settings
+
+_WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
+_CLASSES_AT_ONCE = 16
+
+
+def calibration_folds(data: Batch, fitter: Fitter) -> np.ndarray:
+    """Small classes can least spare rows, and are the cheapest to refit, so they get more folds."""
+    return fitter.folds(data, 10 if np.bincount(data.y).max() < _WANTED_OF_A_CLASS else 5)
+
+
+def held_out_novelty(
+    stage: Stage, data: Batch, asked: np.ndarray, fold_of: np.ndarray, fitter: Fitter
+) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of some of the rows, and their novelty under their own class, refitted.
+
+    `data` is what the stage is fitted on; `asked` is the same rows as they reach it in predicting.
+    A class takes part in folds until it has enough rows scored.
+    """
+    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // len(np.unique(data.y)))
+    rng = np.random.default_rng((fitter.seed, 2))
+    labels, novelty = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
+    with bar("calibrating", int(fold_of.max()) + 1) as advance:
+        for fold in range(fold_of.max() + 1):
+            scored = np.bincount(np.concatenate(labels), minlength=data.y.max() + 1)
+            here = (fold_of == fold) & (scored < wanted)[data.y]
+            if len(rows := _at_most_each(np.flatnonzero(here), data.y, _WANTED_IN_ALL, rng)):
+                present, own = np.unique(data.y[rows], return_inverse=True)
+                rest = data.take(np.isin(data.y, present) & (fold_of != fold))
+                rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
+                names = tuple(fitter.classes[index] for index in present)
+                novelty.append(_own_novelty(stage, rest, asked[rows], own, names, fitter))
+                labels.append(data.y[rows])
+            advance()
+    return np.concatenate(labels), np.concatenate(novelty)
+
+
+def held_out_scores(
+    fit: Callable[[np.ndarray], Stage],
+    labels: np.ndarray,
+    asked: np.ndarray,
+    fold_of: np.ndarray,
+    seed: int,
+) -> HeldOutScores | None:
+    """Each fold's scores, until there are enough. `fit` is given a mask of the other rows."""
+    rng, rows, scores = np.random.default_rng((seed, 3)), [], []
+    # Few rows of each class, or the time would go as the square of the classes.
+    each = max(2, 2 * _WANTED_IN_ALL // len(np.unique(labels)))
+    for fold in np.unique(fold_of[fold_of >= 0]):
+        rows.append(_at_most_each(np.flatnonzero(fold_of == fold), labels, each, rng))
+        scores.append(fit(fold_of != fold).apply("class_scores", asked[rows[-1]]))
+        if sum(map(len, rows)) >= _WANTED_IN_ALL // 2:
+            break
+    if not rows:
+        return None
+    scored = np.concatenate(rows)
+    return HeldOutScores(scored, labels[scored], np.concatenate(scores))
+
+
+def _at_most_each(
+    rows: np.ndarray, labels: np.ndarray, most: int, rng: np.random.Generator
+) -> np.ndarray:
+    """At most `most` of `rows` from each class, drawn at random."""
+    rows = rng.permutation(rows)
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    rank = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    return np.sort(rows[rank < most])
+
+
+def _own_novelty(
+    stage: Stage,
+    rest: Batch,
+    x: np.ndarray,
+    labels: np.ndarray,
+    classes: tuple[str, ...],
+    fitter: Fitter,
+) -> np.ndarray:
+    """(n,) under each row's own class, refitted on `rest`. Not every row meets every class."""
+    if isinstance(stage.recipe, NoveltyRefitter):
+        with standard_settings():
+            rows = Batch(np.asarray(x), labels, None)
+            return stage.recipe.refitted_novelty(stage.model, rest, rows, seed=fitter.seed)
+    refitted, novelty = refit(stage, rest, classes, fitter), np.zeros(len(labels), np.float32)
+    blocks = math.ceil(len(classes) / _CLASSES_AT_ONCE)
+    for block in np.array_split(np.arange(len(classes)), blocks):
+        chosen = np.flatnonzero(np.isin(labels, block))
+        part = refitted.with_model(refitted.model.select(block.tolist()), len(block))
+        found = part.apply("class_novelty", x[chosen])
+        novelty[chosen] = found[np.arange(len(chosen)), labels[chosen] - block[0]]
+    return novelty
