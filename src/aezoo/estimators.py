@@ -31,6 +31,7 @@ from aezoo.model import Model
 from aezoo.model.creation import fit_dataset, resolve
 from aezoo.model.label_values import value_of
 from aezoo.model.predictions import Predictor
+from aezoo.model.priors import with_equal_priors
 from aezoo.pipeline.classwise import scores_novelty
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
 from aezoo.protocols import Probabilistic
@@ -112,8 +113,9 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         settings: dict[str, Any] | None = None,
         random_state: Any = 0,
         registry: str | Path | None = None,
+        balanced: bool = False,
     ) -> None:
-        self.combination, self.settings = combination, settings
+        self.combination, self.settings, self.balanced = combination, settings, balanced
         self.random_state, self.registry = random_state, registry
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -122,6 +124,8 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         if self.combination and not self._resolved().classifier:
             raise AezooError(f'"{self.combination}" has no classifier. Use ZooTransformer.')
         self.classes_ = self._fit(X, y)
+        if self.balanced:
+            self.model_.fitted = with_equal_priors(self.model_.fitted)
         return self
 
     def _answer(self, X: Any, field: str) -> np.ndarray:

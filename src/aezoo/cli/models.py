@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from aezoo.cli.options import (
+    BalancedOption,
     CategoryColumnOption,
     EncodingOption,
     GroupColumnOption,
@@ -114,8 +115,10 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a probability for each class.")
     ] = False,
+    balanced: BalancedOption = False,
     mark_imputed: Annotated[
-        bool, typer.Option("--mark-imputed", help="Add a column: was anything filled in?")
+        bool,
+        typer.Option("--mark-imputed", help="Add a column: was a cell empty, or a category new?"),
     ] = False,
     id_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="Carry this column into the output.")
@@ -127,6 +130,7 @@ def predict(
     """Classify each sample, as CSV in the order of the input."""
     from aezoo.datasets import locate
     from aezoo.model.predictions import Predictor, Tally
+    from aezoo.model.priors import with_equal_priors
     from aezoo.model.writers import CSV_SUFFIXES, write_csv
 
     loaded = _open(model, registry)
@@ -135,8 +139,9 @@ def predict(
     )
     if output:
         check_destination(output, CSV_SUFFIXES, _inputs(model, registry, loaded, output, located))
-    predictor = Predictor(loaded.fitted, false_reject_rate, probabilities, mark_imputed)
-    tally, chunks = Tally(), loaded.chunks(located.source, located.options)
+    fitted = with_equal_priors(loaded.fitted) if balanced else loaded.fitted
+    predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
+    tally, chunks = Tally(loaded.classes), loaded.chunks(located.source, located.options)
     write_csv(output, (tally.count(predictor(chunk)).columns(id_column) for chunk in chunks))
     tally.report(rejecting=false_reject_rate is not None)
 
@@ -205,7 +210,7 @@ def reconstruct(
     loaded = _open(model, registry)
     located = locate(data, loaded.registry, TableOptions(encoding=encoding))
     draw, chunks = (
-        reconstructor(loaded.fitted.chain),
+        reconstructor(loaded.fitted),
         loaded.chunks(located.source, located.options),
     )
     drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in chunks)

@@ -31,6 +31,9 @@ GroupColumnOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Hold out rows that share a value in this column together."),
 ]
+BalancedOption = Annotated[
+    bool, typer.Option("--balanced", help="Take all classes as equally common, to find rare ones.")
+]
 SeedOption = Annotated[int, typer.Option(metavar="S", help="The random seed.")]
 SetOption = Annotated[
     list[str] | None,

@@ -23,6 +23,8 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     if classes:
         more = ", ..." if len(classes) > _LISTED_CLASSES else ""
         yield f"{len(classes):,} classes: {', '.join(classes[:_LISTED_CLASSES])}{more}"
+    if fitted.balanced:
+        yield "class priors: equal (--balanced)"
     yield "expects:"
     yield from (f"  {line}" for line in fitted.preparation.describe())
     yield "stages:"

@@ -16,6 +16,7 @@ from aezoo.datasets import Located
 from aezoo.errors import AezooError
 from aezoo.files import check_destination
 from aezoo.model.inputs import data_files
+from aezoo.model.priors import class_scores
 from aezoo.model.reconstruction import by_class
 from aezoo.model.rows import prepared
 from aezoo.model.writers import FIGURES, TABLES, text_output, write_csv, write_figure
@@ -140,7 +141,7 @@ def explain(fitted: Fitted, parts: Iterable[Samples], wanted: Sequence[str]) -> 
         )
     chunks = list(prepared(fitted, _picked(parts, wanted)))
     x = np.concatenate([chunk.x for chunk in chunks])
-    scores = np.concatenate([chunk.finite(fitted.chain.class_scores(chunk.x)) for chunk in chunks])
+    scores = np.concatenate([chunk.finite(class_scores(fitted, chunk.x)) for chunk in chunks])
     best = np.argsort(-scores, axis=1, kind="stable")[:, :MOST_CLASSES]
     return Explanation(
         fitted.preparation,

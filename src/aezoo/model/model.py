@@ -20,6 +20,7 @@ from aezoo.model.explanation import Explanation, explain
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, label_array, label_values, parsed, value_of
 from aezoo.model.predictions import Predictor
+from aezoo.model.priors import class_scores, with_equal_priors
 from aezoo.model.reconstruction import reconstructor
 from aezoo.model.rows import Chunk, prepared
 from aezoo.pipeline import Fitted
@@ -77,6 +78,7 @@ class Model:
         *,
         false_reject_rate: float | None = None,
         probabilities: bool = False,
+        balanced: bool = False,
         mark_imputed: bool = False,
         id_column: str | None = None,
         encoding: str | None = None,
@@ -89,13 +91,15 @@ class Model:
             data: The samples.
             false_reject_rate: Reject what fits no class, and this share of good samples.
             probabilities: Add a column `probability:<class>` for each class.
-            mark_imputed: Add the column `imputed`: whether anything was filled in.
+            balanced: Take all classes as equally common, whatever their share of the training rows.
+            mark_imputed: Add the column `imputed`: whether a cell was empty or a category new.
             id_column: A column of `data` to carry into the answer, after `sample`.
             encoding: Of a text table that is not UTF-8.
         """
         import pandas as pd
 
-        predictor = Predictor(self.fitted, false_reject_rate, probabilities, mark_imputed)
+        fitted = self._with_priors(balanced)
+        predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
         labels = label_array(self._label_values)
         chunks = self.chunks(data, TableOptions(encoding=encoding, id_column=id_column))
         parts = [
@@ -107,14 +111,19 @@ class Model:
             answers[answers.columns[1]] = frame[id_column].array  # in the caller's own type
         return _indexed_as(data, answers)
 
-    def class_scores(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+    def class_scores(
+        self, data: Any, *, balanced: bool = False, encoding: str | None = None
+    ) -> np.ndarray:
         """(samples, classes) scores, of which the highest wins. The quickest way to ask."""
-        chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
-        return np.concatenate([each.finite(chain.class_scores(each.x)) for each in chunks])
+        fitted = self._with_priors(balanced)
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([each.finite(class_scores(fitted, each.x)) for each in chunks])
 
-    def predict_proba(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+    def predict_proba(
+        self, data: Any, *, balanced: bool = False, encoding: str | None = None
+    ) -> np.ndarray:
         """(samples, classes) probabilities."""
-        predictor = Predictor(self.fitted, probabilities=True)
+        predictor = Predictor(self._with_priors(balanced), probabilities=True)
         chunks = self.chunks(data, TableOptions(encoding=encoding))
         chances: list[Any] = [predictor(chunk).probabilities for chunk in chunks]
         return np.concatenate(chances)
@@ -126,7 +135,7 @@ class Model:
 
     def reconstruct(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
         """The samples as the decoder, or else the winning class, draws them, in their own units."""
-        draw = reconstructor(self.fitted.chain)
+        draw = reconstructor(self.fitted)
         chunks = self.chunks(data, TableOptions(encoding=encoding))
         drawn = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
         restored = self.fitted.preparation.restore(drawn)
@@ -196,6 +205,9 @@ class Model:
     def drop_class(self, name: object) -> "Model":
         """A model without the class `name`."""
         return Model(drop_class(self.fitted, self._class_named(name)), self._registry)
+
+    def _with_priors(self, balanced: bool) -> Fitted:
+        return with_equal_priors(self.fitted) if balanced else self.fitted
 
     @property
     def _label_values(self) -> tuple[Label, ...]:

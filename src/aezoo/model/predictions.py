@@ -1,6 +1,7 @@
 """Classes, rejections and probabilities for new samples."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ from scipy.special import softmax
 
 from aezoo.data.preparation import NEW_CATEGORY
 from aezoo.errors import AezooError
+from aezoo.model import priors
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.calibration import Rejection, rows_needed
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
+
+_LISTED_CLASSES = 12
 
 
 @dataclass(frozen=True)
@@ -60,17 +64,12 @@ class Predictor:
         probabilities: bool = False,
         mark_imputed: bool = False,
     ) -> None:
-        if not fitted.chain.classifier:
-            raise AezooError(
-                f"{fitted.combination} has no classifier. Try `aezoo reconstruct` or `aezoo embed`."
-            )
-        self.fitted, self.stage = fitted, fitted.chain.stages[fitted.chain.classifier]
+        self.fitted, self.stage = fitted, priors.classifier_of(fitted)
         self.probabilities, self.mark_imputed = probabilities, mark_imputed
         self.rejection = None if false_reject_rate is None else self._rejection(false_reject_rate)
-        self.temperature = None
-        if probabilities and fitted.calibration:
-            self.temperature = np.nan_to_num(fitted.calibration.temperature, nan=1.0)
-        elif probabilities and not isinstance(self.stage.model, Probabilistic):
+        if probabilities and not (
+            fitted.calibration or isinstance(self.stage.model, Probabilistic)
+        ):
             raise self._uncalibrated("give probabilities")
 
     def _uncalibrated(self, ability: str) -> AezooError:
@@ -88,7 +87,7 @@ class Predictor:
     def __call__(self, chunk: Chunk) -> Predictions:
         chain = self.fitted.chain
         x = chain.through(chain.to_classifier, chunk.x)
-        scores = chunk.finite(self.stage.apply("class_scores", x))
+        scores = chunk.finite(priors.own_scores(self.fitted, x))
         rejected = np.zeros(len(x), bool)
         if self.rejection:
             best = scores.argmax(axis=1)
@@ -98,11 +97,10 @@ class Predictor:
                 closed = chunk.gaps[:, self.rejection.closed_features]
                 rejected |= (closed == NEW_CATEGORY).any(axis=1)
         chances = None
-        if self.temperature:
-            chances = softmax(scores.astype(float) / self.temperature, axis=1)
+        if self.probabilities and (self.fitted.calibration or self.fitted.balanced):
+            chances = softmax(scores.astype(float) / priors.temperature(self.fitted), axis=1)
         elif self.probabilities:
-            chances = np.maximum(self.stage.apply("class_probabilities", x).astype(float), 1e-300)
-            chances /= chances.sum(axis=1, keepdims=True)
+            chances = priors.own_probabilities(self.stage, x)
         return Predictions(chunk, self.fitted.classes, scores, rejected, chances, self.mark_imputed)
 
 
@@ -122,28 +120,39 @@ def warn_of_rare_classes(fitted: Fitted, rate: float) -> None:
 class Tally:
     """How the predictions compare with whatever labels came with the samples."""
 
+    classes: tuple[str, ...]
     samples: int = 0
     rejected: int = 0
-    labelled: int = 0
-    right: int = 0
-    strange: int = 0
-    """Labels that are none of the model's classes."""
+    labelled: Counter[str] = field(default_factory=Counter)
+    """The samples that have each label."""
+    right: Counter[str] = field(default_factory=Counter)
 
     def count(self, predictions: Predictions) -> Predictions:
         self.samples += len(predictions.scores)
         self.rejected += int(predictions.rejected.sum())
         if (labels := predictions.chunk.samples.labels) is not None:
-            known = {"", *predictions.classes}
-            self.labelled += int((labels != "").sum())
-            self.right += int((labels == predictions.labels).sum())
-            self.strange += sum(label not in known for label in labels.tolist())
+            self.labelled.update(labels[labels != ""].tolist())
+            self.right.update(labels[labels == predictions.labels].tolist())
         return predictions
 
     def report(self, rejecting: bool) -> None:
-        if self.labelled:
-            share = self.right / self.labelled
-            log.info("accuracy %.4f (%d of %d labelled samples)", share, self.right, self.labelled)
-        if self.strange:
-            log.warning("%d samples have a label that is none of the model's.", self.strange)
+        if total := self.labelled.total():
+            right, majority = self.right.total(), max(self.labelled.values())
+            log.info("accuracy %.4f (%d of %d labelled samples)", right / total, right, total)
+            log.info("  the commonest label alone would score %.4f", majority / total)
+            self._report_recalls()
+            log.info("  `aezoo evaluate` gives more metrics, with intervals.")
+        if strange := total - sum(self.labelled[name] for name in self.classes):
+            log.warning("%d samples have a label that is none of the model's.", strange)
         if rejecting:
             log.info("rejected %d of %d samples", self.rejected, self.samples)
+
+    def _report_recalls(self) -> None:
+        present = (name for name in self.classes if self.labelled[name])
+        recalls = {name: self.right[name] / self.labelled[name] for name in present}
+        lowest = sorted(recalls, key=recalls.__getitem__)[:_LISTED_CLASSES]
+        listed = ", ".join(
+            f"{name} {recall:.4f}" for name, recall in recalls.items() if name in lowest
+        )
+        if listed:
+            log.info("  %srecall: %s", "lowest " * (len(lowest) < len(recalls)), listed)

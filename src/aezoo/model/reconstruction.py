@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from aezoo.errors import AezooError
-from aezoo.pipeline import Chain
+from aezoo.model.priors import class_scores
+from aezoo.pipeline import Chain, Fitted
 from aezoo.protocols import ClassReconstructor, Decoder
 
 _VALUES = 2**23
@@ -36,8 +37,9 @@ def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     return draw
 
 
-def reconstructor(chain: Chain) -> Callable[[np.ndarray], np.ndarray]:
+def reconstructor(fitted: Fitted) -> Callable[[np.ndarray], np.ndarray]:
     """The decoder's reconstruction; or, for a residual classifier, the winning class's."""
+    chain = fitted.chain
     if chain.decoder:
         return chain.reconstruct
     if not (
@@ -45,4 +47,4 @@ def reconstructor(chain: Chain) -> Callable[[np.ndarray], np.ndarray]:
     ):
         raise AezooError("this model has no decoder. Fit one with --combination autoencoder.")
     draw = by_class(chain)
-    return lambda x: draw(x, chain.class_scores(x).argmax(axis=1)[:, None])[:, 0]
+    return lambda x: draw(x, class_scores(fitted, x).argmax(axis=1)[:, None])[:, 0]

@@ -60,6 +60,7 @@ class _Manifest(BaseModel):
     classes: tuple[str, ...]
     label_values: tuple[bool | int | float | str, ...] = ()
     class_counts: tuple[PositiveInt, ...] = ()
+    balanced: bool = False
     preparation: dict[str, Any]
     seed: int
     train_size: int
@@ -91,6 +92,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
             classes=fitted.classes,
             label_values=fitted.label_values,
             class_counts=fitted.class_counts,
+            balanced=fitted.balanced,
             preparation=fitted.preparation.to_json(),
             seed=fitted.seed,
             train_size=fitted.train_size,
@@ -161,6 +163,7 @@ def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fit
         calibration=Calibration.from_arrays(calibrating) if calibrating else None,
         label_values=manifest.label_values,
         class_counts=counts,
+        balanced=manifest.balanced,
     )
 
 

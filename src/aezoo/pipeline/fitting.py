@@ -50,6 +50,8 @@ class Fitted:
     """Each class's training rows. Empty where a file from 0.1.0 does not say."""
     held_out: HeldOutScores | None = None
     """Known only just after fitting, and never saved."""
+    balanced: bool = False
+    """Whether it answers as if all classes were equally common."""
 
     @property
     def duration(self) -> Duration:

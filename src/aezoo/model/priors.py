@@ -1,0 +1,81 @@
+"""Equal class priors in place of the training rows', and the scores that follow from them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aezoo.errors import AezooError
+from aezoo.pipeline import Fitted, Stage
+from aezoo.progress import log
+from aezoo.protocols import PriorWeighted, Probabilistic
+
+_LEAST_PROBABILITY = 1e-300
+
+
+def with_equal_priors(fitted: Fitted) -> Fitted:
+    """The same model, answering as if all classes were equally common."""
+    stage = classifier_of(fitted)
+    if fitted.balanced:
+        return fitted
+    if not isinstance(stage.model, PriorWeighted | Probabilistic):
+        log.warning("%s has no class priors, so --balanced changes nothing.", fitted.combination)
+    held_out, log_priors = fitted.held_out, _log_priors(fitted)
+    if held_out:
+        held_out = replace(held_out, scores=held_out.scores - log_priors)
+    return replace(fitted, balanced=True, held_out=held_out)
+
+
+def classifier_of(fitted: Fitted) -> Stage:
+    if not fitted.chain.classifier:
+        raise AezooError(
+            f"{fitted.combination} has no classifier. Try `aezoo reconstruct` or `aezoo embed`."
+        )
+    return fitted.chain.stages[fitted.chain.classifier]
+
+
+def class_scores(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """(n, classes) scores of prepared samples, under the priors that `fitted` asks for."""
+    return own_scores(fitted, fitted.chain.through(fitted.chain.to_classifier, x))
+
+
+def own_scores(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """`class_scores` of the classifier's own input."""
+    stage = classifier_of(fitted)
+    if not fitted.balanced:
+        return stage.apply("class_scores", x)
+    if isinstance(stage.model, Probabilistic) and not _scores_are_logits(fitted):
+        scores = np.log(own_probabilities(stage, x))
+    else:
+        scores = stage.apply("class_scores", x)
+    return (scores - _log_priors(fitted)).astype(np.float32)
+
+
+def own_probabilities(stage: Stage, x: np.ndarray) -> np.ndarray:
+    """(n, classes) a `Probabilistic` model's own probabilities: positive, and summing to 1."""
+    chances = np.maximum(stage.apply("class_probabilities", x).astype(float), _LEAST_PROBABILITY)
+    return chances / chances.sum(axis=1, keepdims=True)
+
+
+def temperature(fitted: Fitted) -> float:
+    """What divides the scores before their softmax gives probabilities."""
+    return float(np.nan_to_num(fitted.calibration.temperature, nan=1)) if fitted.calibration else 1
+
+
+def _scores_are_logits(fitted: Fitted) -> bool:
+    """Other scores may be logits of one class against the rest, which priors do not just shift."""
+    return bool(fitted.calibration) or isinstance(classifier_of(fitted).model, PriorWeighted)
+
+
+def _log_priors(fitted: Fitted) -> np.ndarray:
+    """(classes,) what the classes' sizes add to the scores."""
+    model = classifier_of(fitted).model
+    if isinstance(model, PriorWeighted):
+        return np.asarray(model.class_log_priors())
+    if not isinstance(model, Probabilistic):
+        return np.zeros(len(fitted.classes), np.float32)
+    if not fitted.class_counts:
+        raise AezooError(
+            "--balanced needs the size of each class, which this model file from aezoo 0.1.0 "
+            "does not hold. Fit the model again."
+        )
+    return temperature(fitted) * np.log(np.array(fitted.class_counts) / sum(fitted.class_counts))
