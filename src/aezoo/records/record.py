@@ -51,6 +51,8 @@ class Curve(_Stored):
     name: str
     loss: list[float]
     validation_loss: list[float] = []
+    parts: dict[str, list[float]] = {}
+    """The same for each part of a loss that has named parts."""
 
 
 class Record(_Stored):
