@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 
 from aezoo.datasets import locate
 from aezoo.registry import Registry
-from aezoo.runner.trials import Benchmark
+from aezoo.runner.benchmark import Benchmark
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     print("| Dataset | RBF SVM, C = 10 | Boosting |\n|---|---|---|")
     for data in parser.parse_args().data:
         benchmark = Benchmark.read(locate(data, registry), (), need_labels=True)
-        trial, cells = benchmark.trial(None, 0), [benchmark.name]
+        trial, cells = benchmark.split(None, 0), [benchmark.name]
         train, test = trial.train.data, trial.test
         x, test_x = (np.asarray(rows.x).reshape(len(rows.x), -1) for rows in (train, test))
         for model in (SVC(C=10), HistGradientBoostingClassifier(random_state=0)):

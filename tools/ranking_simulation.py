@@ -4,17 +4,17 @@
 
 A trial draws a new test set and new fits. Rows differ in difficulty, which all fits share; fits
 differ in skill by `wobble`, in standard errors of one run's score. The truth is the mean score over
-all trials. The scores are computed here, apart from aezoo's code.
+all trials.
 """
 
 import argparse
 from functools import partial
 
 import numpy as np
-from scipy.special import comb, ndtri
-from scipy.stats import rankdata
+from scipy.special import ndtri
 
-from aezoo.ranking.influence import influence
+from aezoo.metrics import Score, classification, embedding, reconstruction
+from aezoo.metrics.score import NON_NEGATIVE
 from aezoo.ranking.statistics import Estimate, beats, difference
 
 SHARED = 0.7  # of a row's variance, between fits
@@ -35,11 +35,11 @@ CLASS_SHARES = np.array([0.4, 0.25, 0.2, 0.1, 0.05])
 def classifier(labels, difficulty, skill, accuracy=0.9):
     wrong = difficulty - skill > ndtri(accuracy)
     predictions = (labels + wrong) % len(CLASS_SHARES)
-    return {"row:accuracy": ~wrong, "labels": labels, "predictions": predictions}
+    return {"labels": labels, "predictions": predictions}
 
 
 def reconstructor(labels, difficulty, skill):
-    return {"row:reconstruction_mse": 0.02 * np.exp(0.7 * (difficulty - skill))}
+    return {"errors": 0.02 * np.exp(0.7 * (difficulty - skill))}
 
 
 def embedder(labels, difficulty, skill):
@@ -54,55 +54,18 @@ def detector(labels, difficulty, skill):
     return {"labels": labels, "class_scores": scores, "novel": own[:, 2], "novelty": scores[:, 2]}
 
 
-def confusion(samples, guess="predictions"):
-    size = len(CLASS_SHARES)
-    return np.bincount(samples["labels"] * size + samples[guess], minlength=size**2).reshape(
-        size, -1
-    )
-
-
-def balanced_accuracy(samples):
-    table = confusion(samples)
-    present = table.sum(1) > 0
-    return np.mean(np.diag(table)[present] / table.sum(1)[present])
-
-
-def macro_f1(samples):
-    table = confusion(samples)
-    mentions = table.sum(0) + table.sum(1)
-    return np.mean(2 * np.diag(table)[mentions > 0] / mentions[mentions > 0])
-
-
-def cluster_ari(samples):
-    table = confusion(samples, "clusters")
-    a, b, both = (comb(counts, 2).sum() for counts in (table.sum(0), table.sum(1), table))
-    chance = a * b / comb(table.sum(), 2)
-    return (both - chance) / ((a + b) / 2 - chance)
-
-
-def uniformity(samples):
-    shares = np.unique(samples["cells"], return_counts=True)[1] / len(samples["cells"])
-    return -shares @ np.log(shares) / np.log(100)
-
-
-def auroc(positive, scores):
-    count = positive.sum(axis=0)
-    ranks = (rankdata(scores, axis=0) * positive).sum(axis=0)
-    return np.mean((ranks - count * (count + 1) / 2) / (count * (len(scores) - count)))
-
-
 SCORES = {
-    "accuracy": lambda samples: samples["row:accuracy"].mean(),
-    "balanced_accuracy": balanced_accuracy,
-    "macro_f1": macro_f1,
-    "reconstruction_mse": lambda samples: samples["row:reconstruction_mse"].mean(),
-    "psnr": lambda samples: -10 * np.log10(samples["row:reconstruction_mse"].mean()),
-    "uniformity": uniformity,
-    "cluster_ari": cluster_ari,
-    "one_class_auroc": lambda samples: auroc(
-        samples["labels"][:, None] == np.arange(len(CLASS_SHARES)), samples["class_scores"]
+    "accuracy": lambda fit: classification.accuracy(fit["labels"], fit["predictions"]),
+    "balanced_accuracy": lambda fit: classification.balanced_accuracy(
+        fit["labels"], fit["predictions"]
     ),
-    "open_set_auroc": lambda samples: auroc(samples["novel"], samples["novelty"]),
+    "macro_f1": lambda fit: classification.macro_f1(fit["labels"], fit["predictions"]),
+    "reconstruction_mse": lambda fit: Score.mean(fit["errors"], False, NON_NEGATIVE),
+    "psnr": lambda fit: reconstruction.psnr(fit["errors"]),
+    "uniformity": lambda fit: embedding.uniformity(fit["cells"]),
+    "cluster_ari": lambda fit: embedding.adjusted_rand_index(fit["labels"], fit["clusters"]),
+    "one_class_auroc": lambda fit: classification.macro_auroc(fit["labels"], fit["class_scores"]),
+    "open_set_auroc": lambda fit: classification.auroc(fit["novel"], fit["novelty"]),
 }
 
 CASES = [  # (what the table says, metric, model, test rows)
@@ -132,8 +95,7 @@ def trial(rng, metric, model, n, repeats, skills):
             model(labels, shared + np.sqrt(1 - SHARED) * rng.normal(size=n), skill)
             for skill in rng.normal(mean, spread, repeats)
         ]
-        values = [float(SCORES[metric](fit)) for fit in fits]
-        estimates.append(Estimate.of(values, [influence(metric, fit) for fit in fits]))
+        estimates.append(Estimate.of([SCORES[metric](fit) for fit in fits]))
     return estimates
 
 

@@ -12,16 +12,17 @@ from PIL import Image
 
 from aezoo.files import replacing
 from aezoo.ranking import Leaderboard
-from aezoo.ranking.drawing import Plate, plates
 from aezoo.records import Store
+from aezoo.report.canvas import FigureSpec
+from aezoo.report.gallery import figure_specs
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "report.png"
 
 
-def picture(plate):
-    """The plate's first panel, which is that of the best-ranked combination."""
-    figure = Plate(plate.kind, "", "", plate.panels[:1]).figure()
-    title = f"{plate.title}: {plate.panels[0].title}"
+def picture(spec):
+    """The spec's first panel, which is that of the best-ranked combination."""
+    figure = FigureSpec(spec.kind, "", "", spec.panels[:1]).figure()
+    title = f"{spec.title}: {spec.panels[0].title}"
     figure.axes[0].set_title(title, loc="left", size=10, weight="bold", parse_math=False)
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=170, bbox_inches="tight", pad_inches=0.12)
@@ -35,7 +36,7 @@ def main():
     arguments = parser.parse_args()
     store = Store(arguments.store)
     # Later boards are noisier, so the reconstructions that stay are the denoised ones.
-    by_kind = {plate.kind: plate for *_, plate in plates(Leaderboard.of(store))}
+    by_kind = {spec.kind: spec for *_, spec in figure_specs(Leaderboard.of(store))}
     kinds = ("positions", "by-class", "reconstructions")
     if missing := [kind for kind in kinds if kind not in by_kind]:
         parser.error(f"the store's runs give no {' and no '.join(missing)} figure")

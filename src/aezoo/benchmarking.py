@@ -38,10 +38,32 @@ def run(
 ) -> "pd.DataFrame":
     """Run combinations or suites, as `aezoo run` does, and return their leaderboard.
 
-    `data` may also be an array, a pair `(x, y)` or a DataFrame. `settings` is like `--set`. A run
-    that fails is logged and left off the board.
+    A run that fails is logged and left off the board.
 
-    >>> aezoo.run("mlp", "residual-svd", settings={"mlp.epochs": 5})  # doctest: +SKIP
+    Args:
+        *names: Combinations or suites. The default is the suite "quick".
+        data: A path, a dataset's name, an array, a pair `(x, y)` or a DataFrame.
+        label_column: A table's column of classes, if it is not "label".
+        encoding: Of a text table that is not UTF-8.
+        ignore_column: Columns to leave out.
+        keep_column: Columns to use even if they look like ids.
+        category_column: Columns to read as categories.
+        group_column: Rows that share a value in this column are held out together.
+        seed: The first seed.
+        repeats: How many seeds to fit with.
+        test_noise: Levels of Gaussian noise on the test samples.
+        train_size: Numbers of training rows to use.
+        unknown: Classes to leave out of the fit, to test rejection.
+        settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
+        store: The folder that holds the runs.
+        registry: A file to read in place of ./registry.toml.
+        force: Refit what is already stored.
+        workers: Run the jobs in this many local processes.
+        scheduler: Run the jobs on the Dask cluster at this address.
+
+    >>> board = run("nearest-neighbour", data="digits")
+    >>> bool(board["accuracy"][0] > 0.95)
+    True
     """
     request = Request(
         names=[name for each in names for name in _listed(each)],

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 
+from aezoo.metrics import Score
 from aezoo.records import Curve, Measurement, Record, Store
 
 _TASKS = {
@@ -46,12 +47,15 @@ class Runs:
             "test_size": max(map(len, rows.values()), default=0),
             "requested_at": self.clock,
             "tasks": tasks,
+            "ranked_by": {t: [m for m in _TASKS if _TASKS[m][0] == t] for t, _ in _TASKS.values()},
             "metrics": metrics | (extra or {}),
         } | fields
         decisive = ("combination", "variant", "data_hash", "test_noise", "train_limit", "unknown")
         fields.setdefault("configuration", repr([fields.get(name) for name in decisive]))
         record = Record(id=f"run{self.clock:04}", **fields)
-        samples = {f"row:{name}": values for name, values in rows.items()} | (arrays or {})
+        samples = dict(arrays or {})
+        for name, values in rows.items():
+            samples |= Score.mean(values).arrays(name)
         return self.store.add(record, samples)
 
     def classifier(self, combination, wrong, *, n=200, classes="abcd", rows=None, **fields):

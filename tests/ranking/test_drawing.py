@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aezoo.ranking import figures
+from aezoo import figures
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

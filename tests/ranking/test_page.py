@@ -4,8 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from aezoo import write_report
 from aezoo.errors import AezooError
-from aezoo.ranking import write_report
 
 AWKWARD = '<img src=x onerror="document.title=1">'
 OFFLINE = [

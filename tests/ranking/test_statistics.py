@@ -2,15 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from aezoo.ranking.influence import influence
+from aezoo.metrics import Score
 from aezoo.ranking.statistics import Estimate, beats, difference, holm
 
 
-def estimate(*repeats, metric="accuracy"):
-    rows = [np.asarray(one, float) for one in repeats]
-    return Estimate.of(
-        [one.mean() for one in rows], [influence(metric, {f"row:{metric}": one}) for one in rows]
-    )
+def estimate(*repeats):
+    return Estimate.of([Score.mean(rows) for rows in repeats])
 
 
 def fits(rng, accuracy, n, repeats, wobble, models=1):
@@ -31,8 +28,8 @@ def test_one_runs_accuracy_gets_wilsons_interval(right, n):
 def test_repeats_alone_give_students_interval():
     values = [3.0, 4.5, 4.0]
     expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert Estimate.of(values, [None] * 3).interval == pytest.approx(expected)
-    assert Estimate.of([3.0], [None]).interval is None
+    assert Estimate.of([*map(Score, values)]).interval == pytest.approx(expected)
+    assert Estimate.of([Score(3.0)]).interval is None
 
 
 def test_identical_repeats_add_no_false_certainty():
@@ -40,12 +37,28 @@ def test_identical_repeats_add_no_false_certainty():
     assert estimate(rows, rows, rows).interval == pytest.approx(estimate(rows).interval)
 
 
+def test_copies_of_rows_add_no_certainty():
+    rows, groups = np.arange(100) < 80, np.arange(400) // 4
+    expected = stats.binomtest(80, 100).proportion_ci(method="wilson")
+    assert Estimate.of([Score.mean(rows[groups])], groups).interval == pytest.approx(expected)
+
+
+def test_intervals_cover_about_95_percent_where_subjects_differ_in_difficulty_and_size():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(600):
+        groups = np.repeat(np.arange(30), rng.integers(2, 25, 30))
+        right = rng.random(len(groups)) < rng.beta(2, 0.5, 30)[groups]  # whose mean is 0.8
+        low, high = Estimate.of([Score.mean(right)], groups).interval
+        covered.append(low <= 0.8 <= high)
+    assert 0.92 <= np.mean(covered) <= 0.99
+
+
 def test_a_difference_matches_the_paired_bootstrap():
     rng = np.random.default_rng(0)
     a = rng.gamma(2, 1, 2000)
     b = a + rng.normal(0.01, 0.1, 2000)
     resampled = (a - b)[rng.integers(2000, size=(2000, 2000))].mean(axis=1)
-    found = difference(estimate(a, metric="loss"), estimate(b, metric="loss"))
+    found = difference(estimate(a), estimate(b))
     assert found.interval == pytest.approx(np.quantile(resampled, [0.025, 0.975]), abs=4e-4)
 
 

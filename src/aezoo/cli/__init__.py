@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from aezoo.cli import authoring, boards, catalogue, models, running
+from aezoo.cli import authoring, boards, catalogue, evaluating, models, running
 from aezoo.cli.compiled_code import keep_compiled_code
 from aezoo.cli.process import checked_stdout, host_process, own_process
 from aezoo.errors import AezooError
@@ -20,13 +20,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+_MODEL_COMMANDS = [*models.COMMANDS, evaluating.evaluate]
 _COMMANDS: list[Callable[..., None]] = [
     running.run,
     boards.leaderboard,
     boards.compare,
     boards.report,
     running.clean,
-    *models.COMMANDS,
+    *_MODEL_COMMANDS,
 ]
 for command in _COMMANDS:
     app.command()(command)
@@ -51,7 +52,7 @@ def _options(
     ),
 ) -> None:
     # `run` does without the cache, to time its fits fairly.
-    uses_models = {command.__name__.replace("_", "-") for command in models.COMMANDS}
+    uses_models = {command.__name__.replace("_", "-") for command in _MODEL_COMMANDS}
     if context.obj is own_process and context.invoked_subcommand in uses_models:
         keep_compiled_code()
 

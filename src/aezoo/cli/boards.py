@@ -96,10 +96,10 @@ def report(
     ] = FigureFormat.png,
 ) -> None:
     """Write one HTML page with the boards and figures. It works offline."""
-    from aezoo import ranking
     from aezoo.progress import printable
+    from aezoo.report import write_report
 
-    written = ranking.write_report(
+    written = write_report(
         store or STORE,
         output,
         metric=metric,

@@ -25,7 +25,7 @@ def list_names(
     ] = ListFormat.table,
     registry: RegistryOption = None,
 ) -> None:
-    """List plugins, recipes and their settings, models, combinations, data, suites and metrics."""
+    """List plugins, recipes and settings, models, combinations, data, suites, tasks and metrics."""
     from aezoo.registry import Registry
     from aezoo.registry.catalogue import catalogue
 
@@ -64,12 +64,12 @@ def _lines(found: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
         yield from _recipe(recipe)
     yield "Training settings, which many recipes share"
     yield from map(_setting, found["training_settings"])
-    for section in ("models", "combinations", "datasets", "suites"):
+    for section in ("models", "combinations", "datasets", "suites", "tasks"):
         yield f"\n{section.capitalize()}"
         for entry in found[section]:
             about = f": {entry['description']}" if entry["description"] else ""
             yield wrapped(_named(entry) + about, 2, 4)
-            if entry["fields"]:
+            if entry.get("fields"):
                 yield wrapped(assignments(entry["fields"]), 6, 2)
     yield "\nMetrics"
     yield wrapped(", ".join(map(_named, found["metrics"])), 2)

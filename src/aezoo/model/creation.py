@@ -7,24 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.data import Dataset, Samples, read_dataset
+from aezoo.data import Dataset, read_dataset
 from aezoo.datasets import locate
+from aezoo.errors import AezooError
 from aezoo.model.description import disclosures
+from aezoo.model.held_out import say_score
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import warn_of_rare_classes
+from aezoo.model.priors import with_equal_priors
 from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
 from aezoo.registry import Combination, Registry
-from aezoo.splits import stratified_split, stratified_subset
 from aezoo.table_options import ColumnNames, TableOptions
 
 DEFAULTS = {"table": "residual-mixture", "pictures": "residual-gradients"}
 
 _USUAL_RATE = 0.05
 _FEW_ROWS = 5
-_MOST_TRIAL_ROWS = 10_000
 
 
 def fit(
@@ -41,13 +42,29 @@ def fit(
     settings: Mapping[str, Any] | None = None,
     registry: str | Path | None = None,
     score: bool = False,
+    balanced: bool = False,
 ) -> Model:
     """Fit a combination: by default, the residual classifier that suits the kind of data.
 
-    `data` is a path, a dataset's name, an array, a pair `(x, y)` or a DataFrame. If it has a test
-    part, only its training part is fitted. With `score`, a held-out score is logged.
+    Args:
+        data: A path, a dataset's name, an array, a pair `(x, y)` or a DataFrame. If it has a test
+            part, only its training part is fitted.
+        combination: The name of what to fit.
+        label_column: A table's column of classes, if it is not "label".
+        encoding: Of a text table that is not UTF-8.
+        ignore_column: Columns to leave out.
+        keep_column: Columns to use even if they look like ids.
+        category_column: Columns to read as categories.
+        group_column: Rows that share a value in this column are held out together.
+        seed: The random seed.
+        settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
+        registry: A file to read in place of ./registry.toml.
+        score: Log a held-out score.
+        balanced: Give every class the same prior, in place of its share of the training rows.
 
-    >>> aezoo.fit("train.csv").save("model.aezoo")  # doctest: +SKIP
+    >>> rows = np.array([[0.0], [0.1], [5.0], [5.1]])
+    >>> fit((rows, ["a", "a", "b", "b"]), "nearest-neighbour").classes
+    ('a', 'b')
     """
     check_seed(seed)
     names = Registry.load(registry)
@@ -63,7 +80,9 @@ def fit(
     located = locate(data, names, options)
     need_labels = chosen is None or chosen.uses_labels
     dataset = read_dataset(located.source, located.options, need_labels=need_labels)
-    fitted = fit_dataset(dataset, chosen, names, settings, seed=seed, score=score)
+    fitted = fit_dataset(
+        dataset, chosen, names, settings, seed=seed, score=score, balanced=balanced
+    )
     values = label_values(located.source, dataset.train, fitted.classes)
     return Model(replace(fitted, label_values=values), names)
 
@@ -80,21 +99,26 @@ def fit_dataset(
     *,
     seed: int,
     score: bool = False,
+    balanced: bool = False,
 ) -> Fitted:
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     if chosen and not chosen.uses_labels:
         dataset = replace(dataset, train=replace(dataset.train, labels=None))
     train = Prepared.of(dataset.train)
     chosen = chosen or resolve(DEFAULTS[train.preparation.kind], names, settings)
+    if balanced and not chosen.classifier:
+        raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
     _say_what_was_read(dataset, train)
     log.info("fitting %s", chosen.name)
     fitted = fit_combination(chosen, train, seed, calibrate=True)
+    if balanced:
+        fitted = with_equal_priors(fitted)
     if fitted.calibration:
         warn_of_rare_classes(fitted, _USUAL_RATE)
     for sentence in disclosures(fitted):
         log.warning("%s", sentence)
     if score:
-        _say_score(fitted, chosen, dataset)
+        say_score(fitted, chosen, dataset, train.groups)
     return fitted
 
 
@@ -115,43 +139,3 @@ def _say_what_was_read(dataset: Dataset, train: Prepared) -> None:
                 "dimensions that its rows span, and will be crude.",
                 *(_FEW_ROWS, noun, ", ".join(few[:10]), ", ..." * (len(few) > 10)),
             )
-
-
-def _say_score(fitted: Fitted, combination: Combination, dataset: Dataset) -> None:
-    if dataset.test is not None:
-        _say_test_score(fitted, dataset.test, "the test part")
-    elif (held := fitted.held_out) and len(fitted.classes) > 1:
-        right = held.scores.argmax(axis=1) == held.labels
-        accuracy = np.average(right, weights=held.weights(np.array(fitted.class_counts)))
-        log.info("held-out accuracy %.4f, on %d training rows", accuracy, len(right))
-    elif len(fitted.classes) != 1 or not combination.classifier:
-        # The saved model has seen every row, so the score comes from a smaller twin.
-        pool = dataset.train
-        if len(pool) > _MOST_TRIAL_ROWS:
-            pool = pool.take(stratified_subset(pool.labels, len(pool), _MOST_TRIAL_ROWS, 0))
-        kept, held_out = stratified_split(pool.labels, len(pool), 0.2, fitted.seed)
-        if not len(held_out):
-            log.info("There are too few rows for a held-out score.")
-            return
-        twin = Prepared.of(pool.take(kept))
-        trial = fit_combination(combination, twin, fitted.seed)
-        _say_test_score(trial, pool.take(held_out), f"a trial fit to {len(kept):,} others")
-
-
-def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
-    chain, x = fitted.chain, fitted.preparation.transform(test)
-    if chain.classifier:
-        predicted = np.array(fitted.classes, object)[chain.class_scores(x).argmax(axis=1)]
-        name, value = "accuracy", np.mean(predicted == test.labels)
-    elif chain.decoder:
-        name, value = "reconstruction_mse", np.mean((chain.reconstruct(x) - x) ** 2)
-    else:
-        from aezoo.runner import metrics
-
-        x = x[:_MOST_TRIAL_ROWS]
-        if len(x) <= 2 * metrics.NEIGHBOURS:
-            log.info("There are too few rows for a held-out score.")
-            return
-        codes = chain.encode(x).reshape(len(x), -1)
-        name, value = "trustworthiness", metrics.trustworthiness(x, codes).mean()
-    log.info("held-out %s %.4f, on %s samples (%s)", name, value, f"{len(x):,}", where)

@@ -1,4 +1,4 @@
-"""The Python face of ranking: plain paths and names in, DataFrames, figures and files out."""
+"""The Python face of ranking: plain paths and names in, DataFrames and comparisons out."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,24 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aezoo.errors import AezooError
-from aezoo.files import check_destination, replacing, writing
 from aezoo.ranking.comparison import Comparison
 from aezoo.ranking.standings import Leaderboard
-from aezoo.ranking.tables import require_format
 from aezoo.records import DEFAULT_STORE, Store
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
-
-    from aezoo.ranking.drawing import Plate
-    from aezoo.ranking.entries import Arena
 
 Names = str | Iterable[str] | None
 Stores = str | Path | Store | Sequence[str | Path | Store]
-
-FIGURE_FORMATS = ("png", "svg")
-_DOCTYPE = b"<!doctype html>"
 
 
 def leaderboard(
@@ -42,6 +33,11 @@ def leaderboard(
         metric: The metric to rank by, in place of each task's usual one.
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
+
+    >>> import aezoo
+    >>> _ = aezoo.run("nearest-neighbour", data="digits", store="digit-runs")
+    >>> aezoo.leaderboard("digit-runs")[["combination", "rank"]].values.tolist()
+    [['nearest-neighbour', 1]]
     """
     return ranked_runs(store, metric, dataset, combination).frame()
 
@@ -57,8 +53,15 @@ def compare(
 ) -> Comparison:
     """`a` against `b`, wherever both ran: `compare("mlp", "pca")`, or with a store first.
 
-    A name is a combination, followed by enough of its variant to pick one. Print the result, or
-    take its `objects()`.
+    Print the result, or take its `objects()`.
+
+    Args:
+        store: The folder that holds the runs, or a list of such folders.
+        a: A combination, followed by enough of its variant to pick one.
+        b: The one to subtract from it.
+        metric: The metric that decides the verdict, in place of their first shared task's.
+        dataset: Keep only the dataset, or datasets, of this name.
+        test_noise: Keep only this level of test noise.
     """
     if b is None and a is not None and isinstance(store, str):
         a, b = store, a
@@ -68,93 +71,6 @@ def compare(
     return Comparison.of(
         _open(store), a, b, metric=metric, datasets=_listed(dataset), test_noise=test_noise
     )
-
-
-def figures(
-    store: Stores = DEFAULT_STORE,
-    *,
-    metric: str | None = None,
-    dataset: Names = None,
-    combination: Names = None,
-    folder: str | Path | None = None,
-    format: str = "png",
-) -> dict[str, "Figure"]:
-    """The report's figures by name, such as "mnist-confusion". `folder` also gets them as files."""
-    from aezoo.ranking import drawing
-
-    require_format(format, FIGURE_FORMATS)
-    ranked = ranked_runs(store, metric, dataset, combination)
-    plates = list(drawing.plates(ranked))
-    _check_figure_files(plates, folder, format, _inputs(ranked))
-    return {name: _figure(arena, name, plate, folder, format) for arena, name, plate in plates}
-
-
-def write_report(
-    store: Stores = DEFAULT_STORE,
-    path: str | Path = "aezoo-report.html",
-    *,
-    metric: str | None = None,
-    dataset: Names = None,
-    combination: Names = None,
-    figures: str | Path | None = None,
-    figure_format: str = "png",
-) -> Path:
-    """Write one HTML page that works offline. The folder `figures` also gets each as a file."""
-    require_format(figure_format, FIGURE_FORMATS)
-    if (path := Path(path)).is_dir():
-        raise AezooError(f"{path} is a folder. Name the page, as in {path / 'report.html'}.")
-    ranked = ranked_runs(store, metric, dataset, combination)
-    inputs = _inputs(ranked)
-    check_destination(path, _page_suffixes(path), inputs)
-
-    from aezoo.ranking import drawing, page
-
-    plates = list(drawing.plates(ranked))
-    _check_figure_files(plates, figures, figure_format, inputs)
-    with replacing(path) as scratch:
-        scratch.write_text(page.render(ranked, plates), encoding="utf-8")
-    if figures is not None:
-        for arena, name, plate in plates:
-            _figure(arena, name, plate, figures, figure_format)
-    return path
-
-
-def _inputs(ranked: Leaderboard) -> set[Path]:
-    """What the board was made from: the stores' runs, and the data files that those name."""
-    runs = [run for entry in ranked.entries for run in entry.runs]
-    sources = {Path(run.record.source) for run in runs}
-    return {run.store.root / "runs" for run in runs} | set(filter(os.path.isfile, sources))
-
-
-def _page_suffixes(path: Path) -> tuple[str, ...]:
-    """A name that promises no format will do, unless a file that is no page already has it."""
-    if path.is_file():
-        with writing(path), path.open("rb") as file:
-            if file.read(len(_DOCTYPE)) not in (b"", _DOCTYPE):
-                return ".html", ".htm"
-    return ".html", ".htm", ""
-
-
-def _check_figure_files(
-    plates: Sequence[tuple["Arena", str, "Plate"]],
-    folder: str | Path | None,
-    format: str,
-    inputs: set[Path],
-) -> None:
-    if folder is not None:
-        for _, name, _ in plates:
-            check_destination(Path(folder) / f"{name}.{format}", [f".{format}"], inputs)
-
-
-def _figure(
-    arena: "Arena", name: str, plate: "Plate", folder: str | Path | None, format: str
-) -> "Figure":
-    from aezoo.ranking import drawing
-
-    figure = plate.figure(f"{plate.title}: {arena.title}")
-    if folder is not None:
-        drawing.save(figure, Path(folder) / f"{name}.{format}")
-    return figure
 
 
 def ranked_runs(

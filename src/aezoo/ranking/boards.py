@@ -1,25 +1,16 @@
-"""Boards: the entries of one arena and task, in order, and their standing across datasets."""
+"""Boards: the entries of one condition and task, in order, and their standing across datasets."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import get_args
 
 import numpy as np
 
-from aezoo.ranking.entries import Arena, Entry
+from aezoo.ranking.entries import Condition, Entry
 from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import beats
-from aezoo.records import Task, overlap_note
-
-TASKS: tuple[Task, ...] = get_args(Task)
-
-_PREFERRED = {
-    "classify": ["accuracy"],
-    "reconstruct": ["reconstruction_mse"],
-    "embed": ["knn_accuracy", "trustworthiness"],
-}
+from aezoo.records import overlap_note
 
 
 @dataclass(frozen=True)
@@ -36,15 +27,15 @@ class Standing:
 
 @dataclass(frozen=True, eq=False)
 class Board:
-    arena: Arena
-    task: Task
+    condition: Condition
+    task: str
     metric: str
     higher_is_better: bool
     standings: list[Standing]
 
     @property
     def title(self) -> str:
-        return f"{self.arena.title}: {self.task}"
+        return f"{self.condition.title}: {self.task}"
 
     @property
     def entries(self) -> list[Entry]:
@@ -72,10 +63,17 @@ class Overall:
     @property
     def title(self) -> str:
         first = self.boards[0]
-        return f"{', '.join(['overall', *first.arena.condition])}: {first.task}"
+        return f"{', '.join(['overall', *first.condition.qualifiers])}: {first.task}"
 
 
-def default_metric(task: Task, entries: Sequence[Entry]) -> str | None:
+def tasks_of(entries: Sequence[Entry]) -> list[str]:
+    """The tasks that any of these did, in the order of their boards."""
+    done = dict.fromkeys(task for entry in entries for task in entry.record.tasks)
+    offered = (task for entry in entries for task in entry.record.ranked_by if task in done)
+    return list(dict.fromkeys([*offered, *done]))
+
+
+def default_metric(task: str, entries: Sequence[Entry]) -> str | None:
     """The task's usual metric, or failing that the one of its metrics that most entries have."""
     counts = Counter(
         metric
@@ -83,14 +81,15 @@ def default_metric(task: Task, entries: Sequence[Entry]) -> str | None:
         for metric in entry.estimates
         if entry.record.metrics[metric].task == task
     )
-    candidates = [metric for metric in _PREFERRED[task] if metric in counts] or sorted(counts)
+    usual = (metric for entry in entries for metric in entry.record.ranked_by.get(task, ()))
+    candidates = [metric for metric in usual if metric in counts] or sorted(counts)
     return max(candidates, key=lambda metric: counts[metric], default=None)
 
 
 def make_boards(entries: Sequence[Entry], metric: str | None) -> list[Board]:
     boards = []
-    for arena, rivals in grouped(entries, lambda entry: entry.arena).items():
-        for task in TASKS:
+    for condition, rivals in grouped(entries, lambda entry: entry.condition).items():
+        for task in tasks_of(rivals):
             able = [entry for entry in rivals if task in entry.record.tasks]
             if (ranked_by := metric or default_metric(task, able)) is None:
                 continue
@@ -101,11 +100,11 @@ def make_boards(entries: Sequence[Entry], metric: str | None) -> list[Board]:
                 and entry.record.metrics[ranked_by].task in (task, None)
             ]
             if measured:
-                boards.append(_board(arena, task, ranked_by, measured))
+                boards.append(_board(condition, task, ranked_by, measured))
     return boards
 
 
-def _board(arena: Arena, task: Task, metric: str, entries: Sequence[Entry]) -> Board:
+def _board(condition: Condition, task: str, metric: str, entries: Sequence[Entry]) -> Board:
     higher = entries[0].record.metrics[metric].higher_is_better
     estimates = [entry.estimates[metric] for entry in entries]
     # The seeds that survive are a flattering sample, so whatever never failed goes first.
@@ -122,13 +121,13 @@ def _board(arena: Arena, task: Task, metric: str, entries: Sequence[Entry]) -> B
         for j, entry in enumerate(entries)
     ]
     order = sorted(range(len(entries)), key=lambda j: (standings[j].rank, -quality[j], seconds[j]))
-    return Board(arena, task, metric, higher, [standings[j] for j in order])
+    return Board(condition, task, metric, higher, [standings[j] for j in order])
 
 
 def make_overall(boards: Sequence[Board]) -> list[Overall]:
     """Mean ranks, for each task and condition that was contested on several datasets."""
     contested = [board for board in boards if len(board.standings) > 1]
-    alike = grouped(contested, lambda board: (board.task, tuple(board.arena.condition)))
+    alike = grouped(contested, lambda board: (board.task, tuple(board.condition.qualifiers)))
     overall = [_overall(group) for group in alike.values() if len(group) > 1]
     return [one for one in overall if sum(row.rank is not None for row in one.standings) > 1]
 
@@ -138,7 +137,7 @@ def _overall(boards: list[Board]) -> Overall:
         (standing for board in boards for standing in board.standings),
         lambda standing: standing.entry.name,
     )
-    datasets = {name: len({one.entry.arena for one in rows}) for name, rows in by_name.items()}
+    datasets = {name: len({one.entry.condition for one in rows}) for name, rows in by_name.items()}
     everywhere = {name for name, count in datasets.items() if count == len(boards)}
     means = {
         name: 1

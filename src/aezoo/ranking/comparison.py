@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from aezoo.errors import AezooError
+from aezoo.metrics.score import PREFIXES, Score
 from aezoo.ranking import tables
-from aezoo.ranking.boards import TASKS, default_metric
+from aezoo.ranking.boards import default_metric, tasks_of
 from aezoo.ranking.entries import Entry, pool, warn_of_outdated
-from aezoo.ranking.influence import Samples, influence
-from aezoo.ranking.runs import Run, grouped, require, select, stored_runs
+from aezoo.ranking.runs import Run, Samples, grouped, require, select, stored_runs
 from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
-from aezoo.ranking.tables import NOTHING, Notes, Table, plural
-from aezoo.records import Store, overlap_note
+from aezoo.ranking.tables import NOTHING, Notes, Table
+from aezoo.records import COSTS, Store, overlap_note
+from aezoo.wording import counted
 
 FORMATS = ("table", "json", "markdown")
 
@@ -97,11 +98,11 @@ class HeadToHead:
 
     def parts(self) -> list[Table | Notes]:
         sides = [
-            f"{letter}: {entry.name}, {plural(len(entry.records), 'run')}"
+            f"{letter}: {entry.name}, {counted(len(entry.records), 'run')}"
             + (f" and {entry.failures} that failed" if entry.failures else "")
             for letter, entry in zip("AB", (self.a, self.b), strict=True)
         ]
-        title = f"{self.a.arena.title}: {plural(self.a.record.test_size, 'test row')}"
+        title = f"{self.a.condition.title}: {counted(self.a.record.test_size, 'test row')}"
         overlap = overlap_note([*self.a.records, *self.b.records])
         parts: list[Table | Notes] = [
             Notes(title, [*sides, self._verdict(), *filter(None, [overlap])])
@@ -163,10 +164,10 @@ class Comparison:
             for run in select(runs, datasets, ())
             if run.name in (a, b) and test_noise in (None, run.record.test_noise)
         ]
-        entries, absences = pool(chosen)
-        warn_of_outdated(absences)
-        arenas = grouped(entries, lambda entry: entry.arena).values()
-        named = [{entry.name: entry for entry in rivals} for rivals in arenas]
+        entries, unranked = pool(chosen)
+        warn_of_outdated(unranked)
+        conditions = grouped(entries, lambda entry: entry.condition).values()
+        named = [{entry.name: entry for entry in rivals} for rivals in conditions]
         pairs = [(sides[a], sides[b]) for sides in named if len(sides) == 2]
         if not pairs:
             raise AezooError(
@@ -184,7 +185,7 @@ class Comparison:
         if not results:
             raise AezooError(
                 f'"{a}" and "{b}" do not both have {metric or "a score on any one task"}. '
-                "Give a --metric that they share, such as fit_seconds."
+                f"Give a --metric that they share, such as {COSTS[0]}."
             )
         return cls(results)
 
@@ -226,7 +227,8 @@ def _resolve(name: str, runs: Sequence[Run]) -> str:
 
 
 def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:
-    candidates = [wanted] if wanted else [default_metric(task, [a, b]) for task in TASKS]
+    usual = (default_metric(task, [a, b]) for task in tasks_of([a, b]))
+    candidates = [wanted] if wanted else usual
     return next((name for name in candidates if name in a.estimates and name in b.estimates), None)
 
 
@@ -248,10 +250,13 @@ def _head_to_head(a: Entry, b: Entry, metric: str) -> HeadToHead:
     by_class = []
     task = a.record.metrics[metric].task
     alike = (name for name in shared if task in (None, a.record.metrics[name].task))
-    if class_metric := next((name for name in alike if f"row:{name}" in arrays), None):
+    whole = (name for name in alike if f"row:{name}" in arrays)
+    if class_metric := next((m for m in whole if len(runs_a[0][f"row:{m}"]) == len(labels)), None):
+        scores = [_row_means(class_metric, runs) for runs in (runs_a, runs_b)]
         for label in np.unique(labels):
             rows = np.flatnonzero(labels == label)
-            sides = (_within(class_metric, runs, rows) for runs in (runs_a, runs_b))
+            groups = None if a.groups is None else a.groups[rows]
+            sides = (Estimate.of([one.of_rows(rows) for one in side], groups) for side in scores)
             by_class.append(Gap.of(classes[label], len(rows), *sides))
 
     disagreements = None
@@ -265,15 +270,11 @@ def _head_to_head(a: Entry, b: Entry, metric: str) -> HeadToHead:
 
 
 def _is_compared(array: str) -> bool:
-    return array.startswith("row:") or array in ("labels", "predictions")
+    return array.startswith(PREFIXES) or array in ("labels", "predictions")
 
 
-def _within(metric: str, runs: Sequence[Samples], rows: np.ndarray) -> Estimate:
-    values = [run[f"row:{metric}"][rows] for run in runs]
-    return Estimate.of(
-        [float(one.mean(dtype=float)) for one in values],
-        [influence(metric, {f"row:{metric}": one, "labels": runs[0]["labels"]}) for one in values],
-    )
+def _row_means(metric: str, runs: Sequence[Samples]) -> list[Score]:
+    return [Score.stored(metric, run[f"row:{metric}"].mean(dtype=float), run) for run in runs]
 
 
 def _majority(runs: Sequence[Samples]) -> np.ndarray:
@@ -309,4 +310,4 @@ def _disagreement_notes(disagreements: Sequence[Disagreement]) -> Notes:
     ]
     if len(disagreements) > _ROWS_SHOWN:
         lines.append("--format json lists them all.")
-    return Notes(f"They disagree on {plural(len(disagreements), 'test row')}", lines)
+    return Notes(f"They disagree on {counted(len(disagreements), 'test row')}", lines)

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from aezoo.metrics.score import PREFIXES, Score
 from aezoo.progress import log
-from aezoo.ranking.influence import influence, is_needed
-from aezoo.ranking.runs import Run, grouped
+from aezoo.ranking.runs import Run, Samples, grouped
 from aezoo.ranking.statistics import Estimate
-from aezoo.records import DamagedRun, Record
+from aezoo.records import Curve, DamagedRun, Record
 
 OUTDATED = "outdated"
 _WHY_OUTDATED = (
@@ -17,8 +19,8 @@ _WHY_OUTDATED = (
 
 
 @dataclass(frozen=True)
-class Arena:
-    """A dataset under one condition. Only entries of one arena are ranked or paired."""
+class Condition:
+    """A dataset, with its train size, unknown classes and noise. Only its entries are paired."""
 
     dataset: str
     data_hash: str
@@ -33,7 +35,7 @@ class Arena:
         return f"{self.dataset} ({self.origin})" if self.origin else self.dataset
 
     @property
-    def condition(self) -> list[str]:
+    def qualifiers(self) -> list[str]:
         phrases = [
             self.train_limit is not None and f"train size {self.train_limit:,}",
             self.unknown and f"unknown {', '.join(self.unknown)}",
@@ -43,7 +45,7 @@ class Arena:
 
     @property
     def title(self) -> str:
-        return ", ".join([self.data, *self.condition])
+        return ", ".join([self.data, *self.qualifiers])
 
     @property
     def order(self) -> tuple:
@@ -52,11 +54,13 @@ class Arena:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    arena: Arena
+    condition: Condition
     runs: tuple[Run, ...]
     """The finished repeats, by seed."""
     failures: int
     estimates: dict[str, Estimate]
+    groups: np.ndarray | None
+    """The subjects and copies among the test rows, if there are any."""
 
     @property
     def records(self) -> list[Record]:
@@ -82,33 +86,38 @@ class Entry:
         counts = (record.test_rows_in_train for record in self.records)
         return max((count for count in counts if count is not None), default=None)
 
-    def mean(self, metric: str) -> float | None:
-        return self.estimates[metric].mean if metric in self.estimates else None
-
     @property
     def net_fit_seconds(self) -> float | None:
-        """The mean fit time less compiling, which falls on whichever run happens to come first."""
-        if (seconds := self.mean("fit_seconds")) is None:
-            return None
-        return seconds - (self.mean("compile_seconds") or 0.0)
+        return _mean([record.net_fit_seconds for record in self.records])
+
+    @property
+    def parameter_count(self) -> float | None:
+        return _mean([record.parameter_count for record in self.records])
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 @dataclass(frozen=True)
-class Absence:
+class UnrankedRun:
     """Runs that are not ranked, and why."""
 
-    arena: Arena
+    condition: Condition
     name: str
     status: str
     reason: str
     seeds: tuple[int, ...] = ()
+    curves: Sequence[Curve] = ()
+    """What the first of those seeds had trained before it failed."""
 
 
-def absence_lines(absences: Sequence[Absence]) -> list[str]:
+def unranked_lines(unranked: Sequence[UnrankedRun]) -> list[str]:
     lines = []
-    alike = grouped(absences, lambda one: (one.name, one.status, one.reason))
+    alike = grouped(unranked, lambda one: (one.name, one.status, one.reason))
     for (name, status, reason), group in alike.items():
-        places = "; ".join(dict.fromkeys(one.arena.title for one in group))
+        places = "; ".join(dict.fromkeys(one.condition.title for one in group))
         seeds = sorted({seed for one in group for seed in one.seeds})
         if status in ("failed", "damaged"):
             status += f" (seed {', '.join(map(str, seeds))})"
@@ -116,59 +125,83 @@ def absence_lines(absences: Sequence[Absence]) -> list[str]:
     return lines
 
 
-def warn_of_outdated(absences: Sequence[Absence]) -> None:
+def warn_of_outdated(unranked: Sequence[UnrankedRun]) -> None:
     """For output that has no place of its own for the runs that it leaves out."""
-    for line in absence_lines([one for one in absences if one.status == OUTDATED]):
+    for line in unranked_lines([one for one in unranked if one.status == OUTDATED]):
         log.warning("%s", line)
 
 
-def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[Absence]]:
+def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
     """An entry for each configuration with a finished repeat, and an account of the other runs."""
     origins = _origins([run.record for run in runs])
 
-    def identity(run: Run) -> tuple[Arena, str, str]:
+    def identity(run: Run) -> tuple[Condition, str, str]:
         record = run.record
         data = (record.dataset, record.data_hash)
         unknown = tuple(sorted(record.unknown))
-        arena = Arena(*data, record.train_limit, unknown, record.test_noise, origins[data])
-        return arena, run.name, record.configuration
+        condition = Condition(*data, record.train_limit, unknown, record.test_noise, origins[data])
+        return condition, run.name, record.configuration
 
     def precedence(run: Run) -> tuple[int, bool, bool, float]:
         """Of the same run in several stores, the last in this order counts."""
         record = run.record
         return record.seed, not run.outdated, record.status == "finished", record.requested_at
 
-    entries, absences = [], []
-    groups = grouped(sorted(runs, key=precedence), identity)
-    for key in sorted(groups, key=lambda key: (key[0].order, *key[1:])):
-        arena, name, _ = key
-        readable, lost = [], defaultdict(list)
-        for seed, run in {run.record.seed: run for run in groups[key]}.items():
-            if run.outdated:
-                lost[OUTDATED, _WHY_OUTDATED].append(seed)
-            elif run.record.status != "finished":
-                lost[run.record.status, run.record.reason].append(seed)
-            else:
-                try:
-                    readable.append((run, run.samples(is_needed)))
-                except DamagedRun as error:
-                    log.warning("%s", error)
-                    lost["damaged", "its samples cannot be read; run it again"].append(seed)
-        absences += [Absence(arena, name, *why, tuple(seeds)) for why, seeds in lost.items()]
-        if not readable:
-            continue
-        finished = [run.record for run, _ in readable]
-        estimates = {
-            metric: Estimate.of(
-                [record.metrics[metric].value for record in finished],
-                [influence(metric, samples) for _, samples in readable],
-            )
-            for metric in finished[0].metrics
-            if all(metric in record.metrics for record in finished)
-        }
-        failures = sum(len(seeds) for (status, _), seeds in lost.items() if status == "failed")
-        entries.append(Entry(arena, tuple(run for run, _ in readable), failures, estimates))
-    return entries, absences
+    entries: list[Entry] = []
+    unranked: list[UnrankedRun] = []
+    alike = grouped(sorted(runs, key=precedence), identity)
+    keys = sorted(alike, key=lambda key: (key[0].order, *key[1:]))
+    for condition, rivals in grouped(keys, lambda key: key[0]).items():
+        read = [_read(condition, alike[key], unranked) for key in rivals]
+        # Rows are paired, so the groups that any run knows of hold for all of them.
+        arrays = (samples for finished, _ in read for _, samples in finished)
+        groups = next((samples["groups"] for samples in arrays if "groups" in samples), None)
+        entries += [_entry(condition, *each, groups) for each in read if each[0]]
+    return entries, unranked
+
+
+def _read(
+    condition: Condition, repeats: Sequence[Run], unranked: list[UnrankedRun]
+) -> tuple[list[tuple[Run, Samples]], int]:
+    """The finished repeats with their scores' arrays, and how many failed. Adds to `unranked`."""
+    finished: list[tuple[Run, Samples]] = []
+    lost = defaultdict(list)
+    for run in {run.record.seed: run for run in repeats}.values():
+        if run.outdated:
+            lost[OUTDATED, _WHY_OUTDATED].append(run.record)
+        elif run.record.status != "finished":
+            lost[run.record.status, run.record.reason].append(run.record)
+        else:
+            try:
+                finished.append((run, run.samples(lambda k: k.startswith((*PREFIXES, "groups")))))
+            except DamagedRun as error:
+                log.warning("%s", error)
+                lost["damaged", "its samples cannot be read; run it again"].append(run.record)
+    failures = 0
+    for (status, reason), records in lost.items():
+        seeds, failed = tuple(record.seed for record in records), status == "failed"
+        curves = records[0].curves if failed else ()
+        unranked.append(UnrankedRun(condition, repeats[0].name, status, reason, seeds, curves))
+        failures += len(records) * failed
+    return finished, failures
+
+
+def _entry(
+    condition: Condition,
+    finished: Sequence[tuple[Run, Samples]],
+    failures: int,
+    groups: np.ndarray | None,
+) -> Entry:
+    runs = tuple(run for run, _ in finished)
+    estimates = {
+        name: Estimate.of(
+            [Score.stored(name, run.record.metrics[name].value, kept) for run, kept in finished],
+            groups,
+        )
+        for name in runs[0].record.metrics
+        if all(name in run.record.metrics for run in runs)
+    }
+    return Entry(condition, runs, failures, estimates, groups)
 
 
 def _origins(records: Sequence[Record]) -> dict[tuple[str, str], str]:

@@ -1,7 +1,7 @@
 """The runs of one store or of several, under the names that their rows go by."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -14,6 +14,9 @@ _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 
 FORMAT_1_ORIGIN = "0.1.0"
+
+Samples = Mapping[str, np.ndarray]
+"""A run's stored arrays. See `aezoo.records.record`."""
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from aezoo.ranking import tables
 from aezoo.ranking.boards import Board, Overall, Standing, make_boards, make_overall
-from aezoo.ranking.entries import Absence, Entry, absence_lines, pool, warn_of_outdated
+from aezoo.ranking.entries import Entry, UnrankedRun, pool, unranked_lines, warn_of_outdated
 from aezoo.ranking.runs import FORMAT_1_ORIGIN, require, runs_of, select, stored_runs
-from aezoo.ranking.tables import NOTHING, Notes, Table, plural
+from aezoo.ranking.tables import NOTHING, Notes, Table
 from aezoo.records import Record, Store
+from aezoo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ _FIRST_COLUMNS = ("combination", "variant", "dataset", "test_noise", "rank", "ra
 class Leaderboard:
     boards: list[Board]
     overall: list[Overall]
-    absences: list[Absence]
+    unranked: list[UnrankedRun]
 
     @classmethod
     def of(
@@ -43,17 +44,17 @@ class Leaderboard:
         else:
             assert isinstance(store, Store)
             runs = runs_of(store, records)
-        entries, absences = pool(select(runs, datasets, combinations))
+        entries, unranked = pool(select(runs, datasets, combinations))
         if metric is not None and entries:
             require("metric", [metric], {name for entry in entries for name in entry.estimates})
         boards = make_boards(entries, metric)
         ranked = {entry for board in boards for entry in board.entries}
-        absences += [
-            Absence(entry.arena, entry.name, "not measured", f"it has no {metric or 'score'}")
+        unranked += [
+            UnrankedRun(entry.condition, entry.name, "not measured", _why_unmeasured(entry, metric))
             for entry in entries
             if entry not in ranked
         ]
-        return cls(boards, make_overall(boards), absences)
+        return cls(boards, make_overall(boards), unranked)
 
     @property
     def entries(self) -> list[Entry]:
@@ -61,7 +62,7 @@ class Leaderboard:
 
     def objects(self) -> list[dict[str, Any]]:
         """The JSON list: each entry once, with its rank on the board of its first task."""
-        warn_of_outdated(self.absences)
+        warn_of_outdated(self.unranked)
         overall = {
             (board, standing.name): standing.rank
             for one in self.overall
@@ -94,8 +95,8 @@ class Leaderboard:
             if note := board.overlap_note:
                 parts.append(Notes("", [note]))
         parts += map(overall_table, self.overall)
-        if self.absences:
-            parts.append(Notes("Not ranked", absence_lines(self.absences)))
+        if self.unranked:
+            parts.append(Notes("Not ranked", unranked_lines(self.unranked)))
         parts.append(Notes("", self.legend()))
         return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
 
@@ -109,6 +110,8 @@ class Leaderboard:
             "Rank: 1 + the rows that are significantly better. Close rows share a rank.",
             "Fit: the time less compiling. *: no other row is both quicker and better.",
         ]
+        if any(entry.record.code_width for entry in self.entries):
+            lines.append("Code: the code's width. A wider code keeps more of a sample.")
         if any(len(entry.records) == 1 for entry in self.entries):
             lines.append("One run cannot show how a score varies with the seed: add --repeats 3.")
         if any(entry.failures for entry in self.entries):
@@ -123,7 +126,7 @@ class Leaderboard:
     def _flat(self) -> tuple[list[str], list[dict[str, Any]]]:
         rows = []
         for fields in self.objects():
-            metrics = fields.pop("metrics")
+            metrics, _ = fields.pop("metrics"), fields.pop("not_measured")
             for metric, parts in metrics.items():
                 # A plugin's metric may go by the name of one of our own columns.
                 column = f"metric_{metric}" if metric in fields else metric
@@ -133,13 +136,17 @@ class Leaderboard:
         return list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)])), rows
 
 
+def _why_unmeasured(entry: Entry, metric: str | None) -> str:
+    why = entry.record.not_measured.get(metric or "")
+    return f"it has no {metric or 'score'}" + (f" ({why})" if why else "")
+
+
 def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[str, Any]:
     entry, record = standing.entry, standing.entry.record
-    metrics = {}
-    for name, estimate in entry.estimates.items():
-        metrics[name] = {"mean": estimate.mean}
-        if record.metrics[name].task and estimate.interval:
-            metrics[name] |= {"low": estimate.interval[0], "high": estimate.interval[1]}
+    metrics = {
+        name: estimate.fields() if record.metrics[name].task else {"mean": estimate.mean}
+        for name, estimate in entry.estimates.items()
+    }
     return {
         "combination": record.combination,
         "variant": record.variant,
@@ -158,8 +165,10 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
         "overall_rank": overall_rank,
         "pareto": standing.pareto,
         "uses_labels": record.uses_labels,
+        "code_width": record.code_width,
         "data_hash": record.data_hash,
         "metrics": metrics,
+        "not_measured": record.not_measured,
     }
 
 
@@ -169,8 +178,10 @@ def board_table(board: Board) -> Table:
     record = board.entries[0].record
     caption = (
         f"{board.metric}, {'higher' if board.higher_is_better else 'lower'} is better; "
-        f"{record.train_size:,} training and {plural(record.test_size, 'test row')}"
+        f"{record.train_size:,} training and {counted(record.test_size, 'test row')}"
     )
+    if (groups := board.entries[0].groups) is not None:
+        caption += f" in {counted(len(set(groups[: record.test_size].tolist())), 'group')}"
     if any(estimate.influence is None for estimate in estimates):
         caption += "; intervals from repeats alone, and single runs in plain order"
     rows = []
@@ -184,16 +195,19 @@ def board_table(board: Board) -> Table:
                 tables.span(estimate.interval, format),
                 f"{runs}/{runs + entry.failures}" if entry.failures else str(runs),
                 tables.duration(entry.net_fit_seconds) + ("*" if standing.pareto else " "),
-                tables.count(entry.mean("parameters")),
+                tables.count(entry.parameter_count),
                 "yes" if entry.record.uses_labels else "no",
+                str(entry.record.code_width or NOTHING),
             ]
         )
     header = ["Rank", "Combination", "Mean", "95% interval", "Runs", "Fit ", "Params", "Labels"]
+    header += ["Code"] * any(entry.record.code_width for entry in board.entries)
+    rows = [row[: len(header)] for row in rows]
     return Table(board.title, caption, header, rows, name_column=1)
 
 
 def overall_table(overall: Overall) -> Table:
-    datasets = [board.arena.data for board in overall.boards]
+    datasets = [board.condition.data for board in overall.boards]
     rows = [
         [
             str(standing.rank or NOTHING),

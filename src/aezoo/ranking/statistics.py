@@ -1,8 +1,8 @@
 """Intervals, differences and ranks that count both the test rows and the repeats.
 
 A score varies with the test rows drawn and with the seed. The first share of the variance is the
-paired bootstrap's (see `influence`). The second is the spread of the repeats, less the part of it
-that the rows already explain.
+paired bootstrap's (see `aezoo.metrics.score`). The second is the spread of the repeats, less the
+part of it that the rows already explain.
 """
 
 import math
@@ -13,14 +13,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaincinv, stdtr, stdtrit
 
-from aezoo.ranking.influence import Influence
+from aezoo.metrics.score import RATE, UNBOUNDED, Score
 
 ALPHA = 0.05
 
-# A few repeats can agree by chance, so this share of their luck is always treated as unsure, and
-# more of it in the far tails that Holm's correction reaches. Both were set by simulation: at zero,
-# three repeats split one board in ten of six equal models.
-_DOUBT, _DOUBT_UNDER_HOLM = 1 / 3, 2 / 3
+# A few repeats can agree by chance, so at least this share of their seed-by-row variance gets only
+# their few degrees of freedom, and more of it in the far tails that Holm's correction reaches. Both
+# were set by simulation: at zero, three repeats split one board in ten of six equal models.
+_FLOOR, _FLOOR_UNDER_HOLM = 1 / 3, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -31,37 +31,46 @@ class Estimate:
     repeats: int
     seed_variance: float
     """What the choice of seeds adds to the variance of `mean`."""
-    luck_variance: float
-    """How far equally good fits would differ on these test rows, over the number of repeats."""
-    influence: Influence | None
+    interaction_variance: float = 0.0
+    """Seed by row: how far equally good fits differ on these rows, over the number of repeats."""
+    influence: np.ndarray | None = None
+    """Of each test row or group of rows, as a mean over the repeats. The rest is as in `Score`."""
+    limits: tuple[float, float] = UNBOUNDED
+    grain: float = 0.0
 
     @classmethod
-    def of(cls, values: Sequence[float], influences: Sequence[Influence | None]) -> "Estimate":
-        repeats = len(values)
+    def of(cls, scores: Sequence[Score], groups: np.ndarray | None = None) -> "Estimate":
+        """From each repeat's score on the same test rows, which may come in `groups`."""
+        values, repeats = [score.value for score in scores], len(scores)
         spread = float(np.var(values, ddof=1)) if len(set(values)) > 1 else 0.0
         mean = math.fsum(values) / repeats if spread else values[0]
+        influences = (score.by_group(groups).influence for score in scores)
         known = [one for one in influences if one is not None]
-        if len(known) < repeats:
-            return cls(mean, repeats, spread / repeats, 0.0, None)
-        rows = np.stack([one.rows for one in known])
+        if len(known) < repeats or len(set(map(len, known))) > 1:
+            return cls(mean, repeats, spread / repeats)
+        rows = np.stack(known)
         shared, n = rows.mean(axis=0), rows.shape[1]
         # Equally good fits still differ on a finite test set, and `shared` has counted that.
-        luck = float(np.sum((rows - shared) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
-        least = min(known, key=lambda one: one.grain)
-        pooled = Influence(shared, least.grain, least.limits)
-        return cls(mean, repeats, max(0.0, spread - luck) / repeats, luck / repeats, pooled)
+        interaction = float(np.sum((rows - shared) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
+        seeds, least = max(0.0, spread - interaction), min(scores, key=lambda score: score.grain)
+        variances = seeds / repeats, interaction / repeats
+        return cls(mean, repeats, *variances, shared, least.limits, least.grain)
 
-    def shaky_variance(self, doubt: float = _DOUBT) -> float:
+    def repeat_variance(self, floor: float = _FLOOR) -> float:
         """The part of the variance that has only the repeats' few degrees of freedom."""
-        return max(self.seed_variance, doubt * self.luck_variance)
+        return max(self.seed_variance, floor * self.interaction_variance)
 
     @property
     def is_rate(self) -> bool:
-        return self.influence is not None and self.influence.limits == (0, 1)
+        return self.limits == RATE
+
+    def fields(self) -> dict[str, float]:
+        """As JSON has it: the mean, with low and high where there is an interval."""
+        return {"mean": self.mean} | dict(zip(("low", "high"), self.interval or (), strict=False))
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval: Wilson's for one run's accuracy, Student's for repeats alone."""
+        """The 95% interval: Wilson's for one run's rate, Student's for repeats alone."""
         if self.influence is None:
             if self.repeats == 1:
                 return None
@@ -70,9 +79,9 @@ class Estimate:
         low, high = (self._bound(self.influence, side) for side in (-1, 1))
         return min(low, self.mean), max(high, self.mean)
 
-    def _bound(self, influence: Influence, side: int) -> float:
+    def _bound(self, rows: np.ndarray, side: int) -> float:
         """The furthest value on one `side` that a score test would not reject."""
-        rows, grain = influence.rows, influence.grain
+        grain = self.grain
         n: float = len(rows)
         squares = rows * rows
         spread = float(squares.mean())
@@ -82,7 +91,7 @@ class Estimate:
             slope = max(slope, side * grain * (1 - 2 * self.mean))
         variance = spread / (n if grain else max(n - 1, 1)) + self.seed_variance
         freedom = _freedom(
-            variance, self.shaky_variance(), self.repeats - 1, math.inf if grain else n - 1
+            variance, self.repeat_variance(), self.repeats - 1, math.inf if grain else n - 1
         )
         z2 = _critical(float(freedom)) ** 2
         if grain and 0 < self.mean < 1 and variance:
@@ -91,12 +100,12 @@ class Estimate:
         # reach² = z² (variance + (slope reach - reach²) / n), with the last term for rates only.
         a, b = 1 + (z2 / n if grain else 0), z2 * slope / n
         reach = (b + math.sqrt(b * b + 4 * a * z2 * variance)) / (2 * a)
-        room = side * (influence.limits[side > 0] - self.mean)
+        room = side * (self.limits[side > 0] - self.mean)
         if grain and variance and room > 0:
             # After a handful of mistakes the score test is too bold; Poisson's bound is not.
             mistakes = room**2 / variance
             reach = max(reach, room * (1 - float(gammaincinv(mistakes, ALPHA)) / mistakes))
-        return influence.limits[side > 0] if reach >= room else self.mean + side * reach
+        return self.limits[side > 0] if reach >= room else self.mean + side * reach
 
 
 @dataclass(frozen=True)
@@ -113,7 +122,7 @@ def difference(a: Estimate, b: Estimate) -> Difference:
     pairs = _Pairs([a, b])
     gap, freedom = float(pairs.gap[0, 1]), pairs.freedom(pooled=False)
     reach = _critical(freedom[0, 1]) * math.sqrt(pairs.variance[0, 1])
-    low, high = a.influence.limits if a.influence else (-math.inf, math.inf)
+    low, high = a.limits
     interval = max(gap - reach, low - high), min(gap + reach, high - low)
     return Difference(gap, interval, float(pairs.p_values(freedom)[0, 1]))
 
@@ -131,7 +140,7 @@ def beats(estimates: Sequence[Estimate], higher_is_better: bool) -> np.ndarray:
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's step-down adjustment of a family of p-values."""
+    """Holm's step-down adjustment of a family of p-values, which SciPy does not have."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
@@ -149,15 +158,15 @@ class _Pairs:
         self._spare = np.array([one.repeats - 1 for one in estimates])
         self._row_freedom = math.inf
         self.variance = seeds[:, None] + seeds
-        if known := [one.influence for one in estimates if one.influence]:
-            blank = Influence(np.zeros(n := len(known[0].rows)))
-            influences = [one.influence or blank for one in estimates]
-            rows = np.stack([one.rows for one in influences])
+        known = [one.influence for one in estimates if one.influence is not None]
+        if len(set(map(len, known))) == 1:
+            blank = np.zeros(n := len(known[0]))
+            rows = np.stack([blank if e.influence is None else e.influence for e in estimates])
             products = rows @ rows.T
             own = np.diag(products)
             squares = np.maximum(own[:, None] + own - 2 * products, 0)
-            # Bonett and Price's one more disagreement each way: four lucky rows prove nothing.
-            grains = np.array([one.grain for one in influences]) ** 2
+            # Bonett and Price's smoothing, one more disagreement each way: four rows prove nothing.
+            grains = np.array([one.grain for one in estimates]) ** 2
             squares += grains[:, None] + grains
             self.variance = self.variance + squares / (n * max(n - 1, 1))
             self._row_freedom = n - 1
@@ -165,13 +174,13 @@ class _Pairs:
     def freedom(self, *, pooled: bool) -> np.ndarray:
         """Degrees of freedom, with the two sets of repeats pooled (Student) or not (Welch)."""
         spare = self._spare[:, None] + self._spare
-        doubt = _DOUBT_UNDER_HOLM if pooled else _DOUBT
-        own = np.array([one.shaky_variance(doubt) for one in self._estimates])
-        shaky = own[:, None] + own
+        floor = _FLOOR_UNDER_HOLM if pooled else _FLOOR
+        own = np.array([one.repeat_variance(floor) for one in self._estimates])
+        both = own[:, None] + own
         if not pooled:
             each = own**2 / np.maximum(self._spare, 1)
-            spare = _ratio(shaky**2, each[:, None] + each)
-        return _freedom(self.variance, shaky, spare, self._row_freedom)
+            spare = _ratio(both**2, each[:, None] + each)
+        return _freedom(self.variance, both, spare, self._row_freedom)
 
     def p_values(self, freedom: np.ndarray) -> np.ndarray:
         t = _ratio(np.abs(self.gap), np.sqrt(self.variance), np.inf)
@@ -180,7 +189,7 @@ class _Pairs:
 
 def _freedom(
     variance: np.ndarray | float,
-    shaky_variance: np.ndarray | float,
+    repeat_variance: np.ndarray | float,
     repeat_freedom: np.ndarray | float,
     row_freedom: float,
 ) -> np.ndarray:
@@ -188,9 +197,9 @@ def _freedom(
 
     Satterthwaite squares the shares, which trusts three repeats too much.
     """
-    share = np.minimum(_ratio(shaky_variance, variance), 1)
-    doubt = _ratio(share, repeat_freedom) + (1 - share) / max(row_freedom, 1)
-    return 1 / np.maximum(doubt, 1e-9)
+    share = np.minimum(_ratio(repeat_variance, variance), 1)
+    inverse = _ratio(share, repeat_freedom) + (1 - share) / max(row_freedom, 1)
+    return 1 / np.maximum(inverse, 1e-9)
 
 
 def _critical(freedom: float) -> float:

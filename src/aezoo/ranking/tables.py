@@ -61,13 +61,14 @@ def as_text(parts: Iterable[Table | Notes], width: int) -> str:
 
 
 def _grid(table: Table, width: int) -> list[str]:
+    """Not rich's Table, which cuts or folds a name that is wider than its column."""
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     named = table.name_column
     room = width - sum(widths) + widths[named] - len(_GAP) * (len(widths) - 1)
-    # The last few gaps give up a space each if that keeps every name on the line of its numbers.
+    # The last gaps give up a space each if that keeps every name on the line of its numbers.
     lacking = widths[named] - room
-    narrowed = lacking if 0 < lacking <= len(widths) // 2 else 0
+    narrowed = lacking if 0 < lacking < len(widths) else 0
     gaps = [""] + [_GAP] * (len(widths) - 1 - narrowed) + [" "] * narrowed
     room += narrowed
 
@@ -152,7 +153,3 @@ def count(number: float | None) -> str:
         if number >= size * 0.9995:
             return f"{number / size:.3g}{suffix}"
     return f"{number:.0f}"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -3,15 +3,14 @@
 Beside the record lies `samples.npz`, from which intervals and figures are made. With n test rows,
 c classes and k examples, it holds whichever of these the combination's roles allow:
 
-    row:<metric>           (n,) values whose mean is that metric: accuracy, binary_accuracy,
-                           reconstruction_mse, reconstruction_bce, knn_accuracy, trustworthiness,
-                           and plugins' metrics that give a value for each row
+    row:<metric>           (n,) values whose mean is that metric
+    influence:<metric>     each row's influence on a metric that is no such mean
+    scale:<metric>         the metric's limits and grain; see `aezoo.Score`
+    groups                 each row's subject or set of copies, if any has several rows; the rows
+                           of the unknown classes follow the n others
     labels, predictions    (n,) indices into `classes + unseen_classes`
     class_residuals        (n, c) L2 distance from each class's reconstruction, over the row's norm
-    class_scores           (n, c) behind one_class_auroc
-    novelty, novel         behind open_set_auroc: the n rows, and then those of the unknown classes
     positions              (n, 2) the code, where it has two dimensions
-    cells, clusters        (n,) the 10 by 10 cell behind uniformity; the cluster behind cluster_ari
     example_rows           (k,) test rows kept as examples, the classes taking turns
     example_clean          (k, *sample) those rows, in prepared units
     example_input          (k, *sample) the same as the model saw them, with any test noise
@@ -27,11 +26,11 @@ import json
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 FORMAT = 2
 
-Task = Literal["classify", "reconstruct", "embed"]
+COSTS = ("fit_seconds", "compile_seconds", "predict_seconds", "parameters")
 
 
 class _Stored(BaseModel):
@@ -41,8 +40,40 @@ class _Stored(BaseModel):
 class Measurement(_Stored):
     value: float
     higher_is_better: bool
-    task: Task | None = None
-    """None for a cost: fit_seconds, compile_seconds, predict_seconds, parameters."""
+    task: str | None = None
+    """None for one of the `COSTS`."""
+
+
+class Plot(_Stored):
+    """A task's figure, as plain data. It is stored with the run, so the report needs no plugin.
+
+    Attributes:
+        title: The figure's heading.
+        series: By name, the x values and the y values of each line, as lists or arrays.
+        x_label: The horizontal axis's label.
+        y_label: The vertical axis's label.
+        caption: A sentence on how to read it.
+        style: Whether the points are joined.
+
+    >>> Plot(title="Errors", series={"test": (range(2), (0.5, 0.25))}).series
+    {'test': ([0.0, 1.0], [0.5, 0.25])}
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    title: str
+    series: dict[str, tuple[list[float], list[float]]]
+    x_label: str = ""
+    y_label: str = ""
+    caption: str = ""
+    style: Literal["lines", "points"] = "lines"
+
+    @field_validator("series")
+    @classmethod
+    def _paired(cls, series: dict[str, Any]) -> dict[str, Any]:
+        if not series or not all(0 < len(x) == len(y) for x, y in series.values()):
+            raise ValueError("a plot needs a series, and each needs as many x values as y values")
+        return series
 
 
 class Curve(_Stored):
@@ -81,9 +112,15 @@ class Record(_Stored):
 
     status: Literal["finished", "failed", "skipped"] = "finished"
     reason: str = ""
-    tasks: list[Task] = []
-    """In the order classify, reconstruct, embed."""
+    tasks: list[str] = []
+    """Those that applied."""
+    ranked_by: dict[str, list[str]] = {}
+    """The metrics that may rank each task's board, best first. Boards come in this order."""
     metrics: dict[str, Measurement] = {}
+    not_measured: dict[str, str] = {}
+    """The reason for each task and metric that did not apply."""
+    code_width: int | None = None
+    plots: dict[str, Plot] = {}
     curves: list[Curve] = []
 
     data_hash: str
@@ -112,6 +149,16 @@ class Record(_Stored):
     @property
     def name(self) -> str:
         return f"{self.combination} {self.variant}".strip()
+
+    @property
+    def net_fit_seconds(self) -> float | None:
+        """The fit time less compiling, which falls on whichever run happens to come first."""
+        whole, compiling = map(self.metrics.get, ("fit_seconds", "compile_seconds"))
+        return None if whole is None else whole.value - (compiling.value if compiling else 0.0)
+
+    @property
+    def parameter_count(self) -> float | None:
+        return self.metrics["parameters"].value if "parameters" in self.metrics else None
 
     @property
     def version(self) -> str:

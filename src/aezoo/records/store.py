@@ -15,6 +15,7 @@ import numpy as np
 from aezoo.errors import AezooError
 from aezoo.files import PARTIAL, discard, folder_hashes, replacing, sha256, writing
 from aezoo.progress import log
+from aezoo.records.migration import record_fields, score_arrays
 from aezoo.records.record import FORMAT, Record
 
 if TYPE_CHECKING:
@@ -94,6 +95,8 @@ class Store:
             fields = json.loads(path.read_bytes())
             if fields["format"] > FORMAT:
                 raise NewerRun(f"{path} has format {fields['format']}; upgrade aezoo to read it.")
+            if fields["format"] == 1:
+                fields = record_fields(fields)
             record = Record.model_validate(fields)
             if record.id != run_id:
                 raise ValueError("it belongs to another run")
@@ -116,7 +119,10 @@ class Store:
         """The run's per-sample arrays whose names are `wanted`. See `aezoo.records.record`."""
         path = self.folder(record.id) / _SAMPLES
         with _reading(path), path.open("rb") as handle, np.load(handle) as arrays:
-            return {name: arrays[name] for name in arrays.files if wanted(name)}
+            found = {name: arrays[name] for name in arrays.files if wanted(name)}
+            if record.format == 1 and any(name.startswith("row:") for name in found):
+                found |= score_arrays(arrays)
+            return found
 
     def intact(self, run_id: str) -> Record | None:
         """The run's record, if the run is there with every file as it was written."""

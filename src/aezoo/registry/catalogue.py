@@ -57,6 +57,10 @@ def catalogue(registry: Registry) -> dict[str, list[Entry]]:
         "combinations": list(_written("combinations", registry)),
         "datasets": list(_written("datasets", registry)),
         "suites": list(_written("suites", registry)),
+        "tasks": [
+            {"name": name, **_origin(plugins.owner("tasks", name)), "description": _summary(task)}
+            for name, task in plugins.offered("tasks").items()
+        ],
         "metrics": [{"name": name, **_BUILT_IN} for name in BUILT_IN_METRICS],
     }
     for name, read in plugins.offered("datasets").items():

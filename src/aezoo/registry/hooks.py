@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
-import numpy as np
 import pluggy
 
 hookspec = pluggy.HookspecMarker("aezoo")
@@ -12,26 +11,21 @@ hookimpl = pluggy.HookimplMarker("aezoo")
 
 
 @dataclass(frozen=True)
-class Outputs:
-    """What a combination made of the n test rows. A field is None where its role is missing."""
-
-    clean: np.ndarray
-    """(n, *sample) the rows in prepared units, before any test noise."""
-    labels: np.ndarray | None
-    """(n,) class indices."""
-    class_scores: np.ndarray | None
-    predictions: np.ndarray | None
-    reconstructions: np.ndarray | None
-    codes: np.ndarray | None
-
-
-@dataclass(frozen=True)
 class Metric:
-    """A measure that the runner takes of every combination that does `task`."""
+    """A further measure of every combination that does a task.
 
-    task: Literal["classify", "reconstruct", "embed"]
-    compute: Callable[[Outputs], Any]
-    """Gives one number; or one for each row, whose mean then gets an interval over rows."""
+    Attributes:
+        task: The name of a built-in task, or of a plugin's.
+        compute: From `aezoo.Outputs` for all the test rows to one number; or to one for each row,
+            whose mean then gets an interval over rows.
+        higher_is_better: Which way a board is sorted.
+
+    >>> Metric("classify", lambda outputs: outputs.class_scores.max(axis=1)).task
+    'classify'
+    """
+
+    task: str
+    compute: Callable[[Any], Any]
     higher_is_better: bool = True
 
 
@@ -55,3 +49,7 @@ class Hooks(Protocol):
     @hookspec
     def aezoo_metrics(self) -> dict[str, Metric]:
         """Further metrics."""
+
+    @hookspec
+    def aezoo_tasks(self) -> dict[str, Any]:
+        """Kinds of experiment, each an `aezoo.Task` with its own metrics and board."""

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial
-from importlib.metadata import entry_points
+from importlib import import_module
+from importlib.metadata import entry_points, version
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 import pluggy
 
@@ -19,9 +20,9 @@ from aezoo.registry.hooks import Hooks, Metric, hookimpl
 from aezoo.registry.sources import digest, source_digest
 from aezoo.settings import is_recipe, setting_types, settings_of
 
-KINDS = ("recipes", "models", "combinations", "datasets", "metrics")
+KINDS = ("recipes", "models", "combinations", "datasets", "metrics", "tasks")
 
-_TASKS = get_args(get_type_hints(Metric)["task"])
+_BUILT_IN_TASKS = "aezoo.tasks"
 _REGISTERED = "aezoo.register"
 _from_python: dict[str, object] = {}
 
@@ -47,11 +48,13 @@ class Plugins:
 
     @classmethod
     def discover(cls, files: Iterable[Path], reserved: Mapping[str, Iterable[str]]) -> "Plugins":
-        """Load installed plugins, `files`, and those given to `register`, in that order.
+        """Load the built-in tasks, installed plugins, `files`, and those given to `register`.
 
         `reserved` holds, by kind, the names that the packaged registry takes.
         """
         plugins = cls()
+        own = f"aezoo {version('aezoo')}"
+        plugins._add(_BUILT_IN_TASKS, own, partial(import_module, _BUILT_IN_TASKS), {})
         installed = [
             (point.dist.name if point.dist else "", point) for point in entry_points(group="aezoo")
         ]
@@ -93,6 +96,11 @@ class Plugins:
                 raise AezooError(f"a plugin from {self.loaded[name].origin} has the same name.")
             plugin = Plugin(name, origin, _offers(load()))
             self._refuse_taken_names(plugin, reserved)
+            tasks = [*self.offered("tasks"), *plugin.offers["tasks"]]
+            for key, metric in plugin.offers["metrics"].items():
+                if metric.task not in tasks or not callable(metric.compute):
+                    wanted = f"a task ({', '.join(tasks)}), then a function"
+                    raise AezooError(f'metric "{key}" needs {wanted}.')
         except (Exception, SystemExit) as error:
             # These two name their own place; their traceback ends in the import machinery.
             placed = isinstance(error, ImportError | SyntaxError)
@@ -193,7 +201,8 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
 
 
 def _check_offer(kind: str, name: str, offer: Any) -> None:
-    expected: Any = {"datasets": Callable, "metrics": Metric, "recipes": type}.get(kind, dict)
+    types = {"datasets": Callable, "metrics": Metric, "recipes": type, "tasks": object}
+    expected: Any = types.get(kind, dict)
     if not isinstance(offer, expected):
         raise AezooError(f'{kind[:-1]} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
     if kind == "recipes":
@@ -203,11 +212,15 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
             if not hasattr(offer, part):
                 raise AezooError(f'recipe "{name}" has no `{part}`.')
         setting_types(offer)
-    if kind == "metrics" and (offer.task not in _TASKS or not callable(offer.compute)):
-        raise AezooError(f'metric "{name}" needs a task ({", ".join(_TASKS)}), then a function.')
-    if kind in ("recipes", "metrics"):
+    if kind == "tasks":
+        if isinstance(offer, type):
+            raise AezooError(f'task "{name}" must be an object, as in {offer.__name__}().')
+        for part in ("ranked_by", "per_row", "scores"):
+            if not hasattr(offer, part):
+                raise AezooError(f'task "{name}" has no `{part}`.')
+    if kind in ("recipes", "metrics", "tasks"):
         # Read the source now, while it is still the source of the code that was loaded.
-        source_digest(offer if kind == "recipes" else offer.compute)
+        source_digest(offer.compute if kind == "metrics" else offer)
 
 
 def _run_file(path: Path) -> object:

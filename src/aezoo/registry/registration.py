@@ -9,9 +9,13 @@ from aezoo.registry.resolve import Registry
 def register(plugin: object = None, **offers: dict[str, Any]) -> None:
     """Add a plugin for the rest of this process, as in a notebook.
 
-    Give a module or an object with hooks; or what its hooks would return, by keyword: `recipes`,
-    `models`, `combinations`, `datasets`, `metrics`. Registering a name again replaces it.
+    Registering a name again replaces it.
 
-    >>> aezoo.register(recipes={"mine": Mine}, combinations={"mine": {"classifier": "mine"}})
+    Args:
+        plugin: A module or an object with hooks.
+        **offers: What its hooks would return: `recipes`, `models`, `combinations`, `datasets`,
+            `metrics` and `tasks`.
+
+    >>> register(combinations={"one-subspace": {"encoder": "subspace", "decoder": "subspace"}})
     """
     add_from_python(plugin, offers, lambda: Registry.load(validate=False).plugins)

@@ -23,13 +23,15 @@ from aezoo.registry.overrides import Overrides, flatten, grid, spell
 from aezoo.registry.plugins import Plugins
 from aezoo.settings import checked, map_paths, needs_validation, roles, setting_fields, takes_recipe
 
-BUILT_IN_METRICS = (
+_RESERVED_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
     *("reconstruction_mse", "reconstruction_bce", "psnr"),
     *("knn_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
     *("one_class_auroc", "open_set_auroc"),
     *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
 )
+BUILT_IN_METRICS = (*_RESERVED_METRICS, "roc_auc", "log_loss", "linear_accuracy")
+"""A plugin written for 0.1.0 may have a metric named as one of the last, and its own then wins."""
 
 
 def _packaged() -> Path:
@@ -55,7 +57,7 @@ class Registry:
         taken = {section: list(names) for section, names in packaged.sections.items()}
         taken["combinations"] += taken["suites"]
         plugins = Plugins.discover(
-            own.plugins if own else [], taken | {"metrics": BUILT_IN_METRICS}
+            own.plugins if own else [], taken | {"metrics": _RESERVED_METRICS}
         )
         entries = packaged.sections
         for plugin in plugins.loaded.values():

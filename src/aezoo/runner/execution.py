@@ -9,11 +9,11 @@ from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
 from aezoo.progress import bar, log
 from aezoo.records import Record, Store, overlap_note
-from aezoo.registry import Registry
+from aezoo.registry import Plugins, Registry
+from aezoo.runner.benchmark import Benchmark, Split
 from aezoo.runner.ledger import Ledger
-from aezoo.runner.measuring import measure
+from aezoo.runner.measuring import Measures, measure
 from aezoo.runner.planning import Job, Request, plan
-from aezoo.runner.trials import Benchmark, Trial
 
 
 @dataclass(frozen=True)
@@ -41,26 +41,40 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     combinations = [job.combination for _, jobs in work for job in jobs]
     ledger, cache = Ledger(store, registry.plugins, force), StageCache(store, force)
 
-    def owed() -> Iterator[tuple[Job, list[Record], Trial]]:
+    def pending() -> Iterator[tuple[Job, list[Record], Split]]:
         while work:  # popped, so that each dataset's arrays are freed in turn
             benchmark, jobs = work.pop(0)
             for job in jobs:
-                if blanks := ledger.owed(job, benchmark):
+                if blanks := ledger.pending(job, benchmark):
                     advance(0, note=job.title)
-                    yield job, blanks, benchmark.trial(job.train_limit, job.seed)
+                    yield job, blanks, benchmark.split(job.train_limit, job.seed)
                 advance()
 
     with store.in_use(), bar("runs", len(combinations)) as advance:
         if on_cluster:
             from aezoo.runner.cluster import dispatch
 
-            dispatch(owed(), combinations, request, ledger, cache)
+            dispatch(pending(), combinations, request, ledger, cache)
         else:
-            metrics = registry.plugins.offered("metrics")
-            for job, blanks, trial in owed():
-                ledger.enter(job, measure(job, blanks, trial, metrics, cache))
+            measures = Measures.of(registry.plugins)
+            for job, blanks, split in pending():
+                ledger.enter(job, measure(job, blanks, split, measures, cache))
     _warn_of_test_rows_in_train(ledger.records)
+    _say_what_did_not_apply(ledger.records, registry.plugins)
     return Outcome(ledger.records, len(cache.fitted))
+
+
+def _say_what_did_not_apply(records: list[Record], plugins: Plugins) -> None:
+    """Of what the user added or asked for. Each record also has the reasons for the rest."""
+    added = [plugin.offers for plugin in plugins.loaded.values() if not plugin.built_in]
+    names = [name for offers in added for name in (*offers["tasks"], *offers["metrics"])]
+    for record in {record.subject: record for record in records if record.tasks}.values():
+        subject = f"{record.name} on {record.dataset}"
+        for name in filter(record.not_measured.__contains__, names):
+            log.warning("%s: %s is not measured: %s.", subject, name, record.not_measured[name])
+        if record.unknown and not record.settings["classifier"]:
+            why = "with no classifier, it has no open_set_auroc"
+            log.warning("%s: --unknown only leaves those classes out: %s.", subject, why)
 
 
 def _warn_of_test_rows_in_train(records: list[Record]) -> None:

@@ -13,12 +13,12 @@ from aezoo.progress import log
 from aezoo.records import Record, Store
 from aezoo.registry import Combination, Plugins
 from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.measuring import Result
 from aezoo.runner.planning import Job
-from aezoo.runner.trials import Benchmark
 from aezoo.settings import nested
 
-_MEASURING = ("evaluation", "examples", "metrics", "trials")
+_MEASURING = ("metrics/*.py", "tasks/*.py", "runner/benchmark.py", "runner/measuring.py")
 _OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients")
 """The fields of a record that can differ between two requests for the same run."""
 
@@ -31,7 +31,7 @@ class Ledger:
     records: list[Record] = field(default_factory=list)
     """Every run that this request has asked for so far, stored earlier or just now."""
 
-    def owed(self, job: Job, benchmark: Benchmark) -> list[Record]:
+    def pending(self, job: Job, benchmark: Benchmark) -> list[Record]:
         """Blank records for those of the job's noise levels that the store lacks."""
         blanks = []
         for noise in job.test_noise:
@@ -63,7 +63,8 @@ class Ledger:
             names,
             combination_key(combination),
             (benchmark.digest, benchmark.unknown, job.train_limit, noise),
-            core_digest(*(f"runner/{name}.py" for name in _MEASURING)),
+            core_digest(*_MEASURING),
+            {name: source_digest(task) for name, task in plugins.offered("tasks").items()},
             {
                 name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
                 for name, metric in plugins.offered("metrics").items()

@@ -127,6 +127,7 @@ def _versions(plugins: Plugins) -> dict[str, str]:
     for name, plugin in plugins.loaded.items():
         code = [
             *plugin.offers["recipes"].values(),
+            *plugin.offers["tasks"].values(),
             *(m.compute for m in plugin.offers["metrics"].values()),
         ]
         found[f'plugin "{name}"'] = (
@@ -141,7 +142,8 @@ def requirements(combinations: Iterable[Combination], plugins: Plugins) -> dict[
         r for each in combinations for recipe in each.recipes.values() for r in nested(recipe)
     )
     used = {plugins.describe(recipe)["plugin"] for recipe in recipes}
-    used |= {name for name, plugin in plugins.loaded.items() if plugin.offers["metrics"]}
+    for kind in ("metrics", "tasks"):
+        used |= {name for name, plugin in plugins.loaded.items() if plugin.offers[kind]}
     installed = Plugins.discover([], {}).loaded
     needed = {
         name: plugin

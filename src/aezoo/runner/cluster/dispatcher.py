@@ -16,21 +16,21 @@ from aezoo.pipeline import StageCache
 from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.records import Record
 from aezoo.registry import Combination
+from aezoo.runner.benchmark import Split
 from aezoo.runner.cluster import connection
 from aezoo.runner.cluster.worker import BUSY, CLAIM, FIT, do_job
 from aezoo.runner.ledger import Ledger
-from aezoo.runner.measuring import given_up
+from aezoo.runner.measuring import Measures, given_up
 from aezoo.runner.planning import Job, Request
-from aezoo.runner.trials import Trial
 
 _MOST_RESUBMISSIONS = 5
 
 
 @dataclass
-class _Task:
+class _Submitted:
     job: Job
     blanks: list[Record]
-    trial: Trial
+    split: Split
     future: Any = None
     awaits: str | None = None
     """The stage that another job is fitting, while this one is set aside."""
@@ -38,19 +38,19 @@ class _Task:
 
 
 def dispatch(
-    owed: Iterator[tuple[Job, list[Record], Trial]],
+    pending: Iterator[tuple[Job, list[Record], Split]],
     combinations: list[Combination],
     request: Request,
     ledger: Ledger,
     cache: StageCache,
 ) -> None:
-    if (first := next(owed, None)) is None:
+    if (first := next(pending, None)) is None:
         return
     required = connection.requirements(combinations, ledger.plugins)
-    code = connection.pack((combinations, ledger.plugins.offered("metrics")))
+    code = connection.pack((combinations, Measures.of(ledger.plugins)))
     with connection.connect(request.workers, request.scheduler) as client:
         connection.check_workers(client, required, code)
-        _Dispatcher(client, ledger, cache, required).run(chain([first], owed))
+        _Dispatcher(client, ledger, cache, required).run(chain([first], pending))
 
 
 @dataclass
@@ -59,12 +59,12 @@ class _Dispatcher:
     ledger: Ledger
     cache: StageCache
     required: dict[str, str]
-    tasks: dict[int, _Task] = field(default_factory=dict)
+    tasks: dict[int, _Submitted] = field(default_factory=dict)
     owners: dict[str, int] = field(default_factory=dict)
     """The job that is fitting each stage. A job rerun after its worker died is still the owner."""
-    scattered: dict[int, tuple[Trial, Any]] = field(default_factory=dict)
+    scattered: dict[int, tuple[Split, Any]] = field(default_factory=dict)
 
-    def run(self, owed: Iterator[tuple[Job, list[Record], Trial]]) -> None:
+    def run(self, pending: Iterator[tuple[Job, list[Record], Split]]) -> None:
         inbox, numbers, more = Queue(uuid.uuid4().hex, self.client), count(), True
         while more or self.tasks:
             if self.client.status != "running":
@@ -74,8 +74,8 @@ class _Dispatcher:
             # Jobs are drawn as they are needed, so that only their data is held.
             running = sum(task.future is not None for task in self.tasks.values())
             if more and running < 2 * threads:
-                if drawn := next(owed, None):
-                    self.tasks[next(numbers)] = _Task(*drawn)
+                if drawn := next(pending, None):
+                    self.tasks[next(numbers)] = _Submitted(*drawn)
                 more = drawn is not None
             elif not self._answer(inbox):
                 time.sleep(0.02)
@@ -88,17 +88,16 @@ class _Dispatcher:
                 if task.future is None and task.awaits not in self.owners:
                     self._submit(number, task, inbox.name)
 
-    def _submit(self, number: int, task: _Task, inbox: str) -> None:
-        _, data = self.scattered.get(id(task.trial), (None, None))
+    def _submit(self, number: int, task: _Submitted, inbox: str) -> None:
+        _, data = self.scattered.get(id(task.split), (None, None))
         if data is None or data.status != "finished":
             # The newest data is kept even when idle, since the next job most likely needs it.
-            in_use = {id(each.trial) for each in self.tasks.values()}
+            in_use = {id(each.split) for each in self.tasks.values()}
             self.scattered = {key: kept for key, kept in self.scattered.items() if key in in_use}
-            [data] = self.client.scatter([task.trial], broadcast=True, hash=False)
-            self.scattered[id(task.trial)] = task.trial, data
+            [data] = self.client.scatter([task.split], broadcast=True, hash=False)
+            self.scattered[id(task.split)] = task.split, data
         files = {name: file_hashes(recipe) for name, recipe in task.job.combination.recipes.items()}
-        metrics = self.ledger.plugins.offered("metrics")
-        packed = connection.pack((task.job, task.blanks, metrics, files))
+        packed = connection.pack((task.job, task.blanks, Measures.of(self.ledger.plugins), files))
         arguments = (number, packed, data, inbox, self.required)
         task.future = self.client.submit(do_job, *arguments, pure=False, priority=-number)
 

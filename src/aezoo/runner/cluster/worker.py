@@ -12,9 +12,9 @@ from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
 from aezoo.pipeline.cache import Fit
 from aezoo.pipeline.recipe_files import file_hashes
+from aezoo.runner.benchmark import Split
 from aezoo.runner.cluster.connection import differences
 from aezoo.runner.measuring import Result, given_up, measure
-from aezoo.runner.trials import Trial
 
 CLAIM, DONE, FIT, BUSY = "claim", "done", "fit", "busy"
 
@@ -54,12 +54,12 @@ class _RemoteCache(StageCache):
 
 
 def do_job(
-    number: int, packed: bytes, trial: Trial, inbox: str, required: dict[str, str]
+    number: int, packed: bytes, split: Split, inbox: str, required: dict[str, str]
 ) -> list[Result] | str:
     """The job's results; or the key of a stage that it must wait for, without holding a worker."""
     if faults := differences(required):  # a worker may have joined since all were checked
         raise AezooError(f"a worker that joined late {'; '.join(faults)}.")
-    job, blanks, metrics, files = pickle.loads(packed)
+    job, blanks, measures, files = pickle.loads(packed)
     for name, recipe in job.combination.recipes.items():
         here = file_hashes(recipe)
         if any(file not in here for file in files[name]):
@@ -70,7 +70,7 @@ def do_job(
         # The user's process has the recipes; only their fitted arrays go back.
         nothing = dict.fromkeys(job.combination.recipes)
         return [
-            result.with_recipes(nothing) for result in measure(job, blanks, trial, metrics, cache)
+            result.with_recipes(nothing) for result in measure(job, blanks, split, measures, cache)
         ]
     except _Busy as busy:
         return str(busy)

@@ -8,10 +8,11 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from aezoo.ranking.boards import Board
-from aezoo.ranking.drawing.canvas import BLUE, GREY, Panel, colour, name_at_right
 from aezoo.ranking.entries import Entry
-from aezoo.ranking.runs import grouped
+from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.statistics import Estimate
+from aezoo.records import Curve
+from aezoo.report.canvas import BLUE, GREY, Panel, colour, name_at_right, plain
 
 MOST_NAMES = 20
 _RATE_TICKS = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
@@ -71,18 +72,37 @@ def against_condition(
     return Panel(boards[0].task, max(3.2, 0.9 + 0.19 * len(lines)), draw)
 
 
-def training(entry: Entry) -> Panel | None:
-    curves = [curve for curve in entry.record.curves if curve.loss]
+def plot(key: str, entry: Entry, _: Samples) -> list[Panel]:
+    """The `aezoo.Plot` that a task stored under `key`, if it did."""
+    if (stored := entry.record.plots.get(key)) is None:
+        return []
+
+    def draw(axes: Axes) -> None:
+        marks, style = [], "-" if stored.style == "lines" else "."
+        for index, (name, (x, y)) in enumerate(stored.series.items()):
+            axes.plot(x, y, style, color=colour(index), rasterized=len(x) > 1000)
+            marks.append((name, x[-1], y[-1], colour(index)))
+        axes.set(xlabel=plain(stored.x_label, 60), ylabel=plain(stored.y_label, 40))
+        axes.grid(axis="y")
+        if len(marks) > 1:
+            name_at_right(axes, marks[:MOST_NAMES])
+
+    return [Panel(entry.name, 3.2, draw)]
+
+
+def training(title: str, curves: Sequence[Curve]) -> list[Panel]:
+    curves = [curve for curve in curves if curve.loss]
     # "bank/3" is one member of "bank".
     families = grouped(curves, lambda curve: curve.name.rpartition("/")[0] or curve.name)
     if not families:
-        return None
+        return []
 
     def draw(axes: Axes) -> None:
         marks = []
         for index, (name, members) in enumerate(families.items()):
             for curve in members[:50]:
-                for losses, dashes in ((curve.loss, "-"), (curve.validation_loss, ":")):
+                parts = [(losses, "--") for losses in curve.parts.values()]
+                for losses, dashes in ((curve.loss, "-"), (curve.validation_loss, ":"), *parts):
                     axes.plot(
                         range(1, len(losses) + 1),
                         losses,
@@ -91,10 +111,11 @@ def training(entry: Entry) -> Panel | None:
                         lw=1.6 if len(members) == 1 else 0.8,
                         marker="o" if len(losses) == 1 else "",
                     )
-            last = sorted(members, key=lambda curve: curve.loss[-1])[len(members) // 2].loss
+            median = sorted(members, key=lambda curve: curve.loss[-1])[len(members) // 2]
             named = name if len(members) == 1 else f"{name} ({len(members)})"
-            marks.append((named, len(last), last[-1], colour(index)))
-        losses = [loss for curve in curves for loss in (*curve.loss, *curve.validation_loss)]
+            for label, last in [(named, median.loss), *median.parts.items()]:
+                marks += [(label, len(last), last[-1], colour(index))] if last else []
+        losses = [loss for line in axes.lines for loss in np.asarray(line.get_ydata()).tolist()]
         if min(losses) > 0 and max(losses) > 5 * min(losses):
             axes.set_yscale("log")
             _plain_log(axes.yaxis, max(losses) / min(losses))
@@ -103,7 +124,7 @@ def training(entry: Entry) -> Panel | None:
         axes.grid(axis="y")
         name_at_right(axes, marks[-MOST_NAMES:])
 
-    return Panel(entry.name, 2.6, draw)
+    return [Panel(title, 2.6, draw)]
 
 
 def _points(

@@ -11,10 +11,12 @@ from jinja2 import Environment, StrictUndefined
 from aezoo.progress import bar, printable
 from aezoo.ranking import tables
 from aezoo.ranking.boards import Board
-from aezoo.ranking.drawing import Plate, canvas, inline_svg
-from aezoo.ranking.entries import Arena, absence_lines
+from aezoo.ranking.entries import Condition, unranked_lines
 from aezoo.ranking.runs import grouped
 from aezoo.ranking.standings import Leaderboard, board_table, overall_table
+from aezoo.report import canvas
+from aezoo.report.canvas import FigureSpec, inline_svg
+from aezoo.wording import counted
 
 
 @dataclass(frozen=True)
@@ -35,21 +37,21 @@ class Sheet:
     rows: Sequence[Sequence[Cell]]
 
 
-def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]]) -> str:
+def render(leaderboard: Leaderboard, specs: Sequence[tuple[Condition, str, FigureSpec]]) -> str:
     drawings: dict[str, list[str]] = {}
-    with bar("drawing", sum(len(plate.panels) for *_, plate in plates)) as advance:
-        for _, name, plate in plates:
+    with bar("drawing", sum(len(spec.panels) for *_, spec in specs)) as advance:
+        for _, name, spec in specs:
             drawings[name] = []
-            for place, panel in enumerate(plate.panels):
+            for place, panel in enumerate(spec.panels):
                 drawings[name].append(inline_svg(panel, f"{name}/{place}"))
                 advance()
     sections = [
         {
-            "title": arena.title,
+            "title": condition.title,
             "overlap": next(filter(None, (board.overlap_note for board in boards)), ""),
             "leaders": [_leader(board) for board in boards],
             "sheets": [_board_sheet(board) for board in boards],
-            "plates": [(name, plate) for home, name, plate in plates if home == arena],
+            "specs": [(name, spec) for home, name, spec in specs if home == condition],
             "settings": {
                 entry.name: json.dumps(entry.record.settings, ensure_ascii=False)
                 for board in boards
@@ -57,14 +59,15 @@ def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]])
                 if entry.record.settings
             },
         }
-        for arena, boards in grouped(leaderboard.boards, lambda board: board.arena).items()
+        for condition, boards in grouped(leaderboard.boards, lambda board: board.condition).items()
     ]
+    with_boards = {board.condition for board in leaderboard.boards}
     records = [record for entry in leaderboard.entries for record in entry.records]
     facts = sorted({fact for one in records for fact in (one.versions | one.hardware).items()})
     counts = [
-        tables.plural(len({entry.name for entry in leaderboard.entries}), "combination"),
-        tables.plural(len({board.arena.data for board in leaderboard.boards}), "dataset"),
-        tables.plural(len(records), "run"),
+        counted(len({entry.name for entry in leaderboard.entries}), "combination"),
+        counted(len({board.condition.data for board in leaderboard.boards}), "dataset"),
+        counted(len(records), "run"),
     ]
 
     environment = Environment(
@@ -75,7 +78,7 @@ def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]])
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     assets = {
-        suffix: (files("aezoo.ranking") / "assets" / f"report.{suffix}").read_text("utf-8")
+        suffix: (files("aezoo.report") / "assets" / f"report.{suffix}").read_text("utf-8")
         for suffix in ("html", "css", "js")
     }
     return environment.from_string(assets["html"]).render(
@@ -85,7 +88,8 @@ def render(leaderboard: Leaderboard, plates: Sequence[tuple[Arena, str, Plate]])
         overall=[_overall_sheet(overall_table(one)) for one in leaderboard.overall],
         sections=sections,
         drawings=drawings,
-        absences=absence_lines(leaderboard.absences),
+        unranked_specs=[(name, spec) for home, name, spec in specs if home not in with_boards],
+        unranked=unranked_lines(leaderboard.unranked),
         legend=leaderboard.legend(),
         facts=grouped(facts, lambda fact: fact[0]),
     )
@@ -130,7 +134,7 @@ def _board_sheet(board: Board) -> Sheet:
         board.standings, table.rows, estimates, bounds, zip(*columns, strict=True), strict=True
     ):
         entry = standing.entry
-        rank, name, _, _, runs, fit, parameters, labels = texts
+        rank, name, _, _, runs, fit, parameters, labels, *code = texts
         whisker = (percent(low), percent(estimate.mean), percent(high))
         rows.append(
             [
@@ -139,15 +143,18 @@ def _board_sheet(board: Board) -> Sheet:
                 main,
                 Cell("", estimate.mean, whisker=whisker),
                 Cell(fit, entry.net_fit_seconds),
-                Cell(parameters, entry.mean("parameters")),
+                Cell(parameters, entry.parameter_count),
                 Cell(runs, len(entry.records)),
                 Cell(labels, labels),
+                *(Cell(width, entry.record.code_width) for width in code),
                 *rest,
             ]
         )
     interval = "95% interval, logit\N{NO-BREAK SPACE}scale" if logit else "95% interval"
     header = ["Rank", "Combination", board.metric, interval, "Fit", "Params", "Runs"]
-    return Sheet(board.task.capitalize(), table.caption, [*header, "Labels", *others], rows)
+    return Sheet(
+        board.task.capitalize(), table.caption, [*header, *table.header[7:], *others], rows
+    )
 
 
 def _metric_cells(board: Board, metric: str) -> list[Cell]:

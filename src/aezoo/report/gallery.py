@@ -3,17 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
+from aezoo.metrics.score import PREFIXES
 from aezoo.progress import log
 from aezoo.ranking.boards import Board
-from aezoo.ranking.drawing import classes, examples, scores
-from aezoo.ranking.drawing.canvas import Panel, Plate
-from aezoo.ranking.entries import Arena, Entry
-from aezoo.ranking.influence import Samples
-from aezoo.ranking.runs import grouped
+from aezoo.ranking.entries import Condition, Entry
+from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.standings import Leaderboard
 from aezoo.records import DamagedRun
+from aezoo.report import classes, examples, scores
+from aezoo.report.canvas import FigureSpec, Panel
 
 
 @dataclass(frozen=True)
@@ -73,57 +73,87 @@ _SUBJECTS = (
     _Subject(
         "training",
         "Training curves",
-        "The mean loss in each epoch of each stage; dotted on validation rows.",
-        lambda entry, _: [panel] if (panel := scores.training(entry)) else [],
+        "The mean loss in each epoch of each stage; dotted on validation rows, and dashed "
+        "for a named part of the loss.",
+        lambda entry, _: scores.training(entry.name, entry.record.curves),
         most=15,
     ),
 )
 
 
-def plates(leaderboard: Leaderboard) -> Iterator[tuple[Arena, str, Plate]]:
-    """Each plate, with the arena that it belongs to and a name that is safe for a file."""
+def figure_specs(leaderboard: Leaderboard) -> Iterator[tuple[Condition, str, FigureSpec]]:
+    """Each figure, with the condition that it belongs to and a name that is safe for a file."""
     taken: set[str] = set()
-    for arena, boards in grouped(leaderboard.boards, lambda board: board.arena).items():
-        found = [*_trends(arena, boards, leaderboard.boards)]
+    for condition, spec in _all_figures(leaderboard):
+        stem, kind = _file_safe(condition.title) or "data", _file_safe(spec.kind)
+        name, copy = f"{stem}-{kind}", 1
+        while name in taken:
+            name = f"{stem}-{(copy := copy + 1)}-{kind}"
+        taken.add(name)
+        yield condition, name, spec
+
+
+def _file_safe(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", text).strip("-").lower()[:60]
+
+
+def _all_figures(leaderboard: Leaderboard) -> Iterator[tuple[Condition, FigureSpec]]:
+    for condition, boards in grouped(leaderboard.boards, lambda board: board.condition).items():
+        found = [*_trends(condition, boards, leaderboard.boards)]
         # A sweep of noise gets samples from its two ends, or the page would grow without need.
-        noises = [board.arena.test_noise for board in _along_noise(arena, leaderboard.boards)]
-        if arena.test_noise in (min(noises), max(noises)):
-            found += _samples(boards, noisy=arena.test_noise > min(noises))
-        for plate in found:
-            stem = re.sub(r"[\W_]+", "-", arena.title).strip("-").lower()[:60] or "data"
-            name, copy = f"{stem}-{plate.kind}", 1
-            while name in taken:
-                name = f"{stem}-{(copy := copy + 1)}-{plate.kind}"
-            taken.add(name)
-            yield arena, name, plate
+        noises = [one.condition.test_noise for one in _along_noise(condition, leaderboard.boards)]
+        if condition.test_noise in (min(noises), max(noises)):
+            found += _samples(boards, noisy=condition.test_noise > min(noises))
+        yield from ((condition, spec) for spec in found)
+    for condition, runs in grouped(leaderboard.unranked, lambda run: run.condition).items():
+        if panels := [panel for run in runs for panel in scores.training(run.name, run.curves)]:
+            caption = f"The loss of each run that failed on {condition.title}, until it did."
+            yield condition, FigureSpec("diverged", "Runs that diverged", caption, panels[:15])
 
 
-def _along_noise(arena: Arena, boards: Sequence[Board]) -> list[Board]:
-    return [one for one in boards if replace(one.arena, test_noise=arena.test_noise) == arena]
+def _plots(entries: Sequence[Entry]) -> Iterator[_Subject]:
+    """The figures that tasks stored as plain data."""
+    for key, plot in {k: v for one in entries for k, v in one.record.plots.items()}.items():
+        panels = partial(scores.plot, key)
+        yield _Subject(key, plot.title, plot.caption, panels, most=12, with_noise=True)
 
 
-def _trends(arena: Arena, boards: Sequence[Board], everything: Sequence[Board]) -> Iterator[Plate]:
+def _along_noise(condition: Condition, boards: Sequence[Board]) -> list[Board]:
+    return [
+        one
+        for one in boards
+        if replace(one.condition, test_noise=condition.test_noise) == condition
+    ]
+
+
+def _trends(
+    condition: Condition, boards: Sequence[Board], everything: Sequence[Board]
+) -> Iterator[FigureSpec]:
     intervals = "Bars are 95% intervals."
     if any(len(board.standings) > scores.MOST_NAMES for board in boards):
         intervals += f" The best {scores.MOST_NAMES} are drawn."
     contested = [board for board in boards if len(board.standings) > 1] or boards
     if panels := [panel for board in contested if (panel := scores.against_time(board))]:
         caption = f"Nothing beats a blue diamond on both time and quality. {intervals}"
-        yield Plate("time", "Quality against fit time", caption, panels)
+        yield FigureSpec("time", "Quality against fit time", caption, panels)
 
     along_size = [
         board
         for board in everything
-        if replace(board.arena, train_limit=arena.train_limit) == arena
+        if replace(board.condition, train_limit=condition.train_limit) == condition
     ]
     along_size.sort(key=lambda board: -board.entries[0].record.train_size)
     sweeps: list[tuple[str, list[Board], Callable[[Entry], float]]] = [
-        ("test noise", _along_noise(arena, everything), lambda entry: entry.arena.test_noise),
+        (
+            "test noise",
+            _along_noise(condition, everything),
+            lambda entry: entry.condition.test_noise,
+        ),
         ("train size", along_size, lambda entry: entry.record.train_size),
     ]
     for label, sweep, level in sweeps:
         # A sweep is drawn once, with its kindest condition.
-        if sweep[0].arena != arena:
+        if sweep[0].condition != condition:
             continue
         panels = [
             panel
@@ -131,10 +161,10 @@ def _trends(arena: Arena, boards: Sequence[Board], everything: Sequence[Board]) 
             if (panel := scores.against_condition(alike, label, level, log=label == "train size"))
         ]
         if panels:
-            yield Plate(label.split()[1], f"Quality against {label}", intervals, panels)
+            yield FigureSpec(label.split()[1], f"Quality against {label}", intervals, panels)
 
 
-def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[Plate]:
+def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[FigureSpec]:
     @cache
     def samples(entry: Entry) -> Samples:
         try:
@@ -144,7 +174,7 @@ def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[Plate]:
             return {}
 
     entries = list(dict.fromkeys(entry for board in boards for entry in board.entries))
-    for subject in _SUBJECTS:
+    for subject in (*_SUBJECTS, *_plots(entries)):
         if noisy and not subject.with_noise:
             continue
         drawn = [panels for entry in entries if (panels := subject.panels(entry, samples(entry)))]
@@ -156,8 +186,8 @@ def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[Plate]:
         if len(drawn) > subject.most:
             caption += f" The first {subject.most} of {len(drawn)}; --combination picks others."
         panels = [panel for panels in drawn[: subject.most] for panel in panels]
-        yield Plate(subject.kind, subject.title, caption, panels)
+        yield FigureSpec(subject.kind, subject.title, caption, panels)
 
 
 def _is_drawn(array: str) -> bool:
-    return not array.startswith("row:") and array != "class_scores"
+    return not array.startswith(PREFIXES) and array != "class_scores"

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from aezoo.ranking.drawing import canvas
-from aezoo.ranking.drawing.canvas import Panel, plain
 from aezoo.ranking.entries import Entry
-from aezoo.ranking.influence import Samples
+from aezoo.ranking.runs import Samples
+from aezoo.report import canvas
+from aezoo.report.canvas import Panel, plain
 
 _ACROSS, _MOST_COLUMNS, _TILE_PIXELS = 10, 12, 64
 
@@ -20,7 +20,7 @@ def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
     if not {"example_clean", "example_reconstructed"} <= samples.keys():
         return []
     rows = {"original": samples["example_clean"], "rebuilt": samples["example_reconstructed"]}
-    if entry.arena.test_noise and "example_input" in samples:
+    if entry.condition.test_noise and "example_input" in samples:
         clean, rebuilt = rows.values()
         rows = {"clean": clean, "noisy": samples["example_input"], "rebuilt": rebuilt}
     if entry.record.sample_kind == "table":

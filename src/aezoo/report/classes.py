@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
-from aezoo.ranking.drawing import canvas
-from aezoo.ranking.drawing.canvas import Panel, plain
 from aezoo.ranking.entries import Entry
-from aezoo.ranking.influence import Samples
+from aezoo.ranking.runs import Samples
+from aezoo.report import canvas
+from aezoo.report.canvas import Panel, plain
 
 _MOST_CLASSES, _MOST_COUNTED, _MOST_LINES = 26, 12, 2000
 

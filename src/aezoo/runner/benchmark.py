@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from aezoo.data import (
-    Samples,
-    check_classes,
-    read_dataset,
-    sorted_classes,
-)
+from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Prepared
@@ -21,19 +17,24 @@ from aezoo.protocols import Batch
 from aezoo.registry.sources import digest
 from aezoo.splits import row_identities, stratified_split, stratified_subset
 from aezoo.table_options import TableOptions
+from aezoo.tasks.grouping import Grouping
 from aezoo.training.pixels import Pixels
 
 
 @dataclass(frozen=True)
-class Trial:
+class Split:
     """Prepared rows for one train size and seed."""
 
     train: Prepared
     test: Batch
+    """With something in every gap."""
+    gaps: np.ndarray | None
+    groups: np.ndarray | None
+    """Subjects and copies among the test rows, followed by those among `novel`."""
     test_rows_in_train: int
     unseen_classes: tuple[str, ...] = ()
-    novel: np.ndarray | None = None
-    """Test samples of the classes that were left out on purpose."""
+    novel: tuple[np.ndarray, np.ndarray | None] | None = None
+    """Test samples of the classes that were left out on purpose, and their gaps."""
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Benchmark:
     table_options: str
     unknown: tuple[str, ...] = ()
     novel: Samples | None = None
-    _last: tuple[object, Trial] | None = field(default=None, repr=False)
+    _last: tuple[object, Split] | None = field(default=None, repr=False)
 
     @classmethod
     def read(cls, located: Located, unknown: Sequence[str], *, need_labels: bool) -> "Benchmark":
@@ -62,9 +63,10 @@ class Benchmark:
             check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
         if test is None:
             # Not the run's seed: repeats and rivals can only be paired on the same test rows.
-            kept, held_out = stratified_split(train.labels, len(train), located.test_fraction, 0)
+            share, groups = located.test_fraction, Prepared.of(train).groups
+            kept, held_out = stratified_split(train.labels, len(train), share, 0, groups)
             if not len(held_out):
-                raise AezooError(f"{name} has too few rows to hold any out for testing.")
+                raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")
             train, test = train.take(kept), train.take(held_out)
         # The label column and the encoding already show in the rows.
         reading = _spelled(replace(located.options, label_column=None))
@@ -98,23 +100,28 @@ class Benchmark:
             raise AezooError(f"the train size is {limit}, but {self.name} has {classes} classes.")
         return limit or len(self.train)
 
-    def trial(self, limit: int | None, seed: int) -> Trial:
-        """Jobs come in order of size and seed, so only the latest trial is kept."""
+    def split(self, limit: int | None, seed: int) -> Split:
+        """Jobs come in order of size and seed, so only the latest split is kept."""
         key = limit and (limit, seed)
         if self._last is None or self._last[0] != key:
             self._last = None
             self._last = key, self._prepare(limit, seed)
         return self._last[1]
 
-    def _prepare(self, limit: int | None, seed: int) -> Trial:
+    @cached_property
+    def _train_groups(self) -> np.ndarray | None:
+        return Prepared.of(self.train).groups
+
+    def _prepare(self, limit: int | None, seed: int) -> Split:
         rows = self.train
         if limit:
-            rows = rows.take(stratified_subset(rows.labels, len(rows), limit, seed))
+            chosen = stratified_subset(rows.labels, len(rows), limit, seed, self._train_groups)
+            rows = rows.take(chosen)
         train = Prepared.of(rows)
-        x = train.preparation.transform(self.test)
-        repeated = _rows_in_train(x, train.data.x)
+        x, gaps = train.preparation.transform_with_gaps(self.test)
+        groups, repeated = _groups(train, self.test, x), _rows_in_train(x, train.data.x)
         if self.test.labels is None or train.data.y is None:
-            return Trial(train, Batch(x, None, x), repeated)
+            return Split(train, Batch(x, None, x), gaps, groups, repeated)
         unseen = tuple(sorted(set(map(str, self.test.labels)) - set(train.classes)))
         if unseen:
             log.warning(
@@ -122,8 +129,21 @@ class Benchmark:
                 *(self.name, ", ".join(unseen[:5])),
             )
         labels = class_indices(self.test.labels, train.classes + unseen)
-        novel = None if self.novel is None else train.preparation.transform(self.novel)
-        return Trial(train, Batch(x, labels, x), repeated, unseen, novel)
+        novel = None
+        if self.novel is not None:
+            novel = train.preparation.transform_with_gaps(self.novel)
+            others = _groups(train, self.novel, novel[0])
+            if groups is not None or others is not None:
+                own = np.arange(len(x)) if groups is None else groups
+                others = np.arange(len(self.novel)) if others is None else others
+                groups = np.concatenate([own, own.max() + 1 + others])
+        return Split(train, Batch(x, labels, x), gaps, groups, repeated, unseen, novel)
+
+
+def _groups(train: Prepared, test: Samples, x: np.ndarray) -> np.ndarray | None:
+    grouping = Grouping(train.preparation)
+    grouping.add(test, x)
+    return grouping.groups()
 
 
 def _rows_in_train(test: np.ndarray, train: Any) -> int:

@@ -67,7 +67,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Plate:
+class FigureSpec:
     """Panels that belong side by side: one figure in Python, and a grid that wraps on a page."""
 
     kind: str
@@ -109,7 +109,7 @@ def inline_svg(panel: Panel, salt: str) -> str:
     with _style(), mpl.rc_context({"svg.hashsalt": salt}), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Plate("", "", "", [panel]).figure()
+        figure = FigureSpec("", "", "", [panel]).figure()
         # The page gives the title in full.
         figure.axes[0].set_title("")
         blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])

@@ -1,0 +1,108 @@
+"""Metrics of classes. `labels` and `predictions` are (n,) class indices.
+
+A label may lie past the last column of the scores, for a class that the model lacks.
+"""
+
+import numpy as np
+
+from aezoo.metrics.score import NON_NEGATIVE, RATE, Score
+
+_PSEUDO_ROWS = 3.84
+"""A 95% score interval reaches as far as this many more wrong rows would move a rate."""
+
+
+def accuracy(
+    labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None = None
+) -> Score:
+    right = labels == predictions
+    if weights is None:
+        return Score.mean(right)
+    value = float(np.average(right, weights=weights))
+    return Score(value, True, weights / weights.mean() * (right - value), RATE, 1.0)
+
+
+def balanced_accuracy(labels: np.ndarray, predictions: np.ndarray) -> Score:
+    """The mean recall of the classes that have rows."""
+    right, counts = labels == predictions, np.bincount(labels)
+    recall = np.bincount(labels, right) / np.maximum(counts, 1)
+    weight = len(labels) / (np.count_nonzero(counts) * counts[labels])
+    influence = weight * (right - recall[labels])
+    return Score(float(recall[counts > 0].mean()), True, influence, RATE, _leverage(counts))
+
+
+def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Score:
+    """The mean of 2 right / (rows + predicted rows), over the classes that have either."""
+    right, classes = labels == predictions, int(max(labels.max(), predictions.max())) + 1
+    counts = np.bincount(labels, minlength=classes)
+    mentions = counts + np.bincount(predictions, minlength=classes)
+    f1 = 2 * np.bincount(labels, right, minlength=classes) / np.maximum(mentions, 1)
+    slope = sum((right - f1[each]) / mentions[each] for each in (labels, predictions))
+    influence = np.asarray(slope) * len(labels) / np.count_nonzero(mentions)
+    return Score(float(f1[mentions > 0].mean()), True, influence, RATE, _leverage(counts))
+
+
+def outputs_right(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """(n,) share of a row's outputs that are on the right side of one half."""
+    wanted = labels[:, None] == np.arange(probabilities.shape[1])
+    return ((probabilities > 0.5) == wanted).mean(axis=1)
+
+
+def binary_accuracy(labels: np.ndarray, outputs_right: np.ndarray) -> Score:
+    # A wrong answer gets two of the outputs wrong.
+    return Score.mean(outputs_right, True, RATE, 2 / max(int(labels.max()) + 1, 2))
+
+
+def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> Score:
+    """The mean of -ln p(label), with p kept above float64's epsilon as in scikit-learn."""
+    own = np.where(labels[:, None] == np.arange(probabilities.shape[1]), probabilities, 0)
+    return Score.mean(-np.log(own.sum(axis=1).clip(np.finfo(float).eps, 1)), False, NON_NEGATIVE)
+
+
+def auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> Score:
+    """The chance that a positive row outscores a negative one, with ties counting half.
+
+    The influence is DeLong's: from the share of the other side that each row outranks.
+    """
+    weights = np.ones(len(scores)) if weights is None else weights
+    level = np.unique(scores, return_inverse=True)[1]
+    ups, downs = (np.bincount(level, weights * side) for side in (positive, ~positive))
+    below = (np.cumsum(downs) - downs / 2) / downs.sum()
+    above = 1 - (np.cumsum(ups) - ups / 2) / ups.sum()
+    area = min(float(ups @ below / ups.sum()), 1.0)
+    slope = np.where(
+        positive, (below - area)[level] / ups.sum(), (above - area)[level] / downs.sum()
+    )
+    return Score(area, True, len(scores) * weights * slope, RATE, _leverage(np.bincount(positive)))
+
+
+def macro_auroc(
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
+) -> Score | None:
+    """The mean AUROC of each column of `scores` for its class against the rest.
+
+    Only classes that have rows count. It is None if no class can be set against another.
+    """
+    counts = np.bincount(labels, minlength=scores.shape[1])[: scores.shape[1]]
+    if not len(scored := np.flatnonzero((counts > 0) & (counts < len(labels)))):
+        return None
+    area, influence = 0.0, np.zeros(len(labels))
+    for label in scored:
+        own = auroc(labels == label, scores[:, label], weights)
+        area, influence = area + own.value, influence + np.asarray(own.influence)
+    return Score(area / len(scored), True, influence / len(scored), RATE, _leverage(counts) / 2)
+
+
+def roc_auc(
+    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None
+) -> Score | None:
+    """For two classes, the AUROC of the second's probability; for more, `macro_auroc`."""
+    if probabilities.shape[1] == 2 and np.unique(labels).tolist() == [0, 1]:
+        return auroc(labels == 1, probabilities[:, 1], weights)
+    return macro_auroc(labels, probabilities, weights) if probabilities.shape[1] > 1 else None
+
+
+def _leverage(counts: np.ndarray) -> float:
+    """How much more a row of the rarest class weighs in a mean over classes than over rows."""
+    counts = counts[counts > 0]
+    even = (counts.sum() + _PSEUDO_ROWS) / len(counts)
+    return max(1.0, float(even / (counts.min() + _PSEUDO_ROWS)))

@@ -1,0 +1,99 @@
+"""A metric's value, with how much each test row moves it.
+
+A row's influence is the slope of a metric in that row's weight. Resampling the n test rows moves
+the metric by the mean influence of the rows drawn, so the bootstrap's variance is the influence's
+variance over n: exactly for a mean, and to first order for the rest. That needs no random numbers,
+and the paired bootstrap of two models is the difference of their influences.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+RATE, NON_NEGATIVE, UNBOUNDED = (0.0, 1.0), (0.0, math.inf), (-math.inf, math.inf)
+PREFIXES = ("row:", "influence:", "scale:")
+"""Of the names under which a score's arrays are stored."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """One metric of one fit. For a mean over the test rows, use `Score.mean`.
+
+    Attributes:
+        value: The metric.
+        higher_is_better: Which way a board is sorted.
+        influence: (n,) with mean zero: n times the slope of `value` in each test row's weight.
+            Without it, an interval comes from the repeats alone.
+        limits: The least and the greatest possible value.
+        grain: n times what one wrong answer costs. It keeps a perfect rate from looking certain.
+        is_mean: Whether `value + influence` are the rows' own values.
+
+    >>> score = Score.mean([1, 1, 1, 0])
+    >>> score.value, score.influence.tolist()
+    (0.75, [0.25, 0.25, 0.25, -0.75])
+    """
+
+    value: float
+    higher_is_better: bool = True
+    influence: np.ndarray | None = None
+    limits: tuple[float, float] = UNBOUNDED
+    grain: float = 0.0
+    is_mean: bool = False
+
+    @classmethod
+    def mean(
+        cls,
+        values: ArrayLike,
+        higher_is_better: bool = True,
+        limits: tuple[float, float] | None = None,
+        grain: float = 0.0,
+    ) -> "Score":
+        """The mean of (n,) `values`, one for each test row. The rest are as for `Score`.
+
+        Without `limits`, values that are all 0 or 1 are taken for a rate.
+        """
+        rows = np.asarray(values, float)
+        if limits is None:
+            limits, grain = (RATE, 1.0) if ((rows == 0) | (rows == 1)).all() else (UNBOUNDED, 0.0)
+        mean = float(rows.mean())
+        return cls(mean, higher_is_better, rows - mean, limits, grain, is_mean=True)
+
+    def of_rows(self, rows: np.ndarray) -> "Score":
+        """This mean, over the test rows at the positions `rows` alone."""
+        assert self.is_mean and self.influence is not None
+        values = self.value + self.influence[rows]
+        return Score.mean(values, self.higher_is_better, self.limits, self.grain)
+
+    def by_group(self, groups: np.ndarray | None) -> "Score":
+        """With one influence for each of `groups`, since the rows of one are not independent.
+
+        A score of only the leading rows uses the leading entries of `groups`.
+        """
+        if groups is None or self.influence is None:
+            return self
+        rows = len(self.influence)
+        sums = np.bincount(np.unique(groups[:rows], return_inverse=True)[1], self.influence)
+        influence = sums * len(sums) / rows if len(sums) > 1 else None
+        return replace(self, influence=influence, is_mean=False)
+
+    def arrays(self, name: str) -> dict[str, np.ndarray]:
+        """What a run stores of the metric `name`, beside its value."""
+        if self.influence is None:
+            return {}
+        kind, offset = ("row", self.value) if self.is_mean else ("influence", 0.0)
+        rows = (offset + np.asarray(self.influence)).astype(np.float32)
+        return {f"{kind}:{name}": rows, f"scale:{name}": np.array([*self.limits, self.grain])}
+
+    @classmethod
+    def stored(cls, name: str, value: float, arrays: Mapping[str, np.ndarray]) -> "Score":
+        """The score of this `value` whose `arrays` were stored under `name`."""
+        is_mean = f"row:{name}" in arrays
+        rows = arrays.get(f"row:{name}" if is_mean else f"influence:{name}")
+        if rows is None or not np.isfinite(rows).all():
+            return cls(value)
+        low, high, grain = arrays[f"scale:{name}"].tolist()
+        influence = rows - rows.mean(dtype=float)
+        return cls(value, True, influence, (low, high), grain, is_mean)

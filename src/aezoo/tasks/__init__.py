@@ -1,0 +1,13 @@
+"""The built-in tasks, one file each. The registry loads this module as it does any plugin."""
+
+from aezoo.registry import hookimpl
+from aezoo.tasks.classify import Classify
+from aezoo.tasks.embed import Embed
+from aezoo.tasks.experiment import Task
+from aezoo.tasks.reconstruct import Reconstruct
+
+
+@hookimpl
+def aezoo_tasks() -> dict[str, Task]:
+    # A run's rank in JSON is that of the first task that applies to it.
+    return {"classify": Classify(), "reconstruct": Reconstruct(), "embed": Embed()}

@@ -1,0 +1,175 @@
+"""What a task is, and what it is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.special import softmax
+
+from aezoo.errors import Diverged
+from aezoo.metrics import Score
+from aezoo.pipeline import Chain, Fitted
+from aezoo.protocols import Batch, Probabilistic
+
+Arrays = dict[str, Any]
+"""NumPy arrays by name."""
+
+EXAMPLES = 24
+
+
+class NotFinite(Diverged):
+    row = 0
+    """The first such row of the batch."""
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    if not (finite := np.isfinite(values).reshape(len(values), -1).all(axis=1)).all():
+        error = NotFinite("its output on the test rows is not finite.")
+        error.row = int(finite.argmin())
+        raise error
+    return values
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A fitted combination, and what a task may use of the split besides its test rows.
+
+    Attributes:
+        fitted: The combination, with its `classes`, `preparation` and `seed`.
+        train: The training rows in prepared units. None for a saved model, which has none.
+        novel: The test rows of the classes that `--unknown` left out, and their gaps.
+        score_classes: From the classifier's input to its scores, where other priors are asked for.
+    """
+
+    fitted: Fitted
+    train: Batch | None = None
+    novel: tuple[np.ndarray, np.ndarray | None] | None = None
+    score_classes: Callable[[np.ndarray], np.ndarray] | None = None
+
+    @property
+    def chain(self) -> Chain:
+        """The fitted models, with the methods `encode`, `reconstruct` and `class_scores`."""
+        return self.fitted.chain
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """n test rows, and what a combination makes of them. Each output is computed when first read.
+
+    An output is None where the combination lacks its role.
+
+    Attributes:
+        experiment: The combination and its training rows.
+        clean: (n, *sample) the rows in prepared units, before any test noise, with gaps filled in.
+        noisy: The same with any test noise.
+        labels: (n,) class indices, or None. A class that the model lacks comes after its own.
+        gaps: For a table, where its cells are empty or hold a new category.
+        start: How many test rows came before these.
+    """
+
+    experiment: Experiment
+    clean: np.ndarray
+    noisy: np.ndarray
+    labels: np.ndarray | None = None
+    gaps: np.ndarray | None = None
+    start: int = 0
+    _reached: dict[tuple, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        """`noisy` as the chain takes it: with NaN in the gaps, if it marginalises them."""
+        return self.experiment.chain.model_input(self.noisy, self.gaps)
+
+    @cached_property
+    def codes(self) -> Any:
+        """(n, width) the last encoder's codes."""
+        steps = self.experiment.chain.to_code
+        return _finite(self._through(steps)).reshape(len(self.x), -1) if steps else None
+
+    @cached_property
+    def reconstructions(self) -> Any:
+        """(n, *sample)"""
+        steps = self.experiment.chain.to_reconstruction
+        return _finite(self._through(steps)) if steps else None
+
+    @property
+    def classifier_input(self) -> np.ndarray:
+        """(n, ...) the samples, codes or reconstructions that the classifier reads."""
+        return self._through(self.experiment.chain.to_classifier)
+
+    @cached_property
+    def class_scores(self) -> Any:
+        """(n, classes), of which the highest wins."""
+        chain, own = self.experiment.chain, self.experiment.score_classes
+        if not chain.classifier:
+            return None
+        steps = [*chain.to_classifier, (chain.classifier, "class_scores")]
+        return _finite(own(self.classifier_input) if own else self._through(steps))
+
+    @cached_property
+    def predictions(self) -> Any:
+        """(n,) class indices."""
+        return None if self.class_scores is None else self.class_scores.argmax(axis=1)
+
+    @cached_property
+    def own_probabilities(self) -> np.ndarray | None:
+        """(n, classes) from a `Probabilistic` model. They need not sum to 1."""
+        chain = self.experiment.chain
+        if chain.classifier and isinstance(chain.stages[chain.classifier].model, Probabilistic):
+            steps = [*chain.to_classifier, (chain.classifier, "class_probabilities")]
+            return _finite(self._through(steps))
+        return None
+
+    @cached_property
+    def probabilities(self) -> np.ndarray | None:
+        """(n, classes) as `predict` gives them, for a calibrated or `Probabilistic` model."""
+        if calibration := self.experiment.fitted.calibration:
+            temperature = np.nan_to_num(calibration.temperature, nan=1.0)
+            return softmax(self.class_scores.astype(float) / temperature, axis=1)
+        if self.own_probabilities is None:
+            return None
+        if self.experiment.score_classes:
+            return softmax(self.class_scores.astype(float), axis=1)
+        chances = np.maximum(self.own_probabilities.astype(float), 1e-300)
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def example_rows(self) -> np.ndarray:
+        """A few rows to draw: each class's first, then each class's second, and so on."""
+        labels = np.zeros(len(self.clean), int) if self.labels is None else self.labels
+        order = np.argsort(labels, kind="stable")
+        turn = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+        return order[np.argsort(turn, kind="stable")][:EXAMPLES]
+
+    def _through(self, steps: Sequence[tuple[str, str]]) -> np.ndarray:
+        """Outputs share their first steps, and each step is taken once."""
+        if steps and tuple(steps) not in self._reached:
+            earlier = self._through(steps[:-1])
+            self._reached[tuple(steps)] = self.experiment.chain.through([steps[-1]], earlier)
+        return self._reached[tuple(steps)] if steps else self.x
+
+
+class Task(Protocol):
+    """A kind of experiment, with its own metrics and board. A task inherits nothing.
+
+    Either method may raise `aezoo.Unsuitable`, with the reason that the task does not apply.
+
+    A task may also have `figures(outputs, rows)`, which `run` calls with all the test rows and
+    with `per_row`'s arrays. It returns an `aezoo.Plot` by name for each of its figures, and any
+    arrays to store with the run.
+    """
+
+    @property
+    def ranked_by(self) -> str | Sequence[str]:
+        """The metric that ranks the board. Of several, the first that the most rows have."""
+
+    def per_row(self, outputs: Outputs) -> Arrays:
+        """All that `scores` needs of a batch of test rows, with a row each on the first axis."""
+
+    def scores(self, experiment: Experiment, rows: Arrays) -> Mapping[str, Score | str]:
+        """Each metric by name, or the reason that it has no value.
+
+        `rows` has `per_row`'s arrays, joined over the batches.
+        """

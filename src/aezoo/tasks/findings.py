@@ -1,0 +1,110 @@
+"""Putting test rows through every task. `run`, `evaluate` and `fit`'s own score all come here."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from aezoo.errors import Diverged, Unsuitable, explain
+from aezoo.metrics import Score
+from aezoo.progress import log
+from aezoo.records import COSTS, Plot
+from aezoo.registry import Metric
+from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
+
+
+@dataclass
+class Findings:
+    """Give it each batch of test rows with `add`, and then call `score`."""
+
+    experiment: Experiment
+    tasks: Mapping[str, Task]
+    count: int = 0
+    """The test rows so far."""
+    rows: dict[str, Arrays] = field(default_factory=dict)
+    """What was kept of them, by each task that applies."""
+    scores: dict[str, Score] = field(default_factory=dict)
+    task_of: dict[str, str] = field(default_factory=dict)
+    not_measured: dict[str, str] = field(default_factory=dict)
+    """The reason for each task and metric that does not apply."""
+    _batches: dict[str, dict[str, list]] = field(default_factory=dict)
+
+    def add(self, outputs: Outputs) -> None:
+        self.count += len(outputs.clean)
+        for name in [name for name in self.tasks if name not in self.not_measured]:
+            with self._attempt("task", name):
+                for key, values in self.tasks[name].per_row(outputs).items():
+                    self._batches.setdefault(name, defaultdict(list))[key].append(values)
+
+    def score(self) -> None:
+        for name in [name for name in self.tasks if name not in self.not_measured]:
+            with self._attempt("task", name):
+                batches = self._batches.pop(name, {})
+                rows = {key: np.concatenate(parts) for key, parts in batches.items()}
+                found = self.tasks[name].scores(self.experiment, rows)
+                for metric, score in found.items():
+                    self._check(metric, score, taken=self.scores)
+                self.rows[name] = rows
+                for metric, score in found.items():
+                    if isinstance(score, str):
+                        self.not_measured[metric] = score
+                    else:
+                        self.scores[metric], self.task_of[metric] = score, name
+
+    def score_metrics(self, metrics: Mapping[str, Metric], whole: Outputs) -> None:
+        """Add plugins' further metrics, which read all the test rows at once."""
+        for name, metric in metrics.items():
+            if self.scores.pop(name, None) or self.not_measured.pop(name, None):
+                log.info("A plugin's metric \"%s\" takes the place of the task's own.", name)
+            with self._attempt("metric", name):
+                if why := self.not_measured.get(metric.task):
+                    raise Unsuitable(f"it is a metric of {metric.task}, and {why}")
+                values = np.asarray(metric.compute(whole), float)
+                if values.shape not in ((), (self.count,)) or not np.isfinite(values).all():
+                    raise ValueError("it must give one finite number, or one for each test row")
+                higher = metric.higher_is_better
+                score = Score.mean(values, higher) if values.ndim else Score(float(values), higher)
+                self.scores[name], self.task_of[name] = score, metric.task
+
+    def figures(self, whole: Outputs) -> tuple[dict[str, Plot], Arrays]:
+        """The tasks' plots, and the arrays from which the report draws its own figures."""
+        plots, arrays = {}, {}
+        for name, rows in self.rows.items():
+            with self._attempt("figures", f"{name}.figures"):
+                draw: Any = getattr(self.tasks[name], "figures", lambda *_: {})
+                for key, figure in draw(whole, rows).items():
+                    if isinstance(figure, Plot):
+                        plots[key] = figure
+                    elif isinstance(figure, np.ndarray) and figure.dtype != object:
+                        arrays[key] = figure
+                    else:
+                        raise ValueError(f'"{key}" must be an aezoo.Plot or an array')
+        return plots, arrays
+
+    def _check(self, name: str, score: Score | str, taken: Mapping[str, Score]) -> None:
+        if name in taken or name in COSTS or name in self.tasks:
+            raise ValueError(f'the name "{name}" is taken, so give the metric another')
+        if isinstance(score, str):
+            return
+        if not isinstance(score, Score) or not np.isfinite(score.value):
+            raise ValueError(f'"{name}" must be a finite aezoo.Score, not {score!r:.60}')
+        most = self.count + (len(self.experiment.novel[0]) if self.experiment.novel else 0)
+        rows = score.influence
+        if rows is not None and (np.ndim(rows) != 1 or not 0 < len(rows) <= most):
+            raise ValueError(f'"{name}" must have one value for each test row')
+
+    @contextmanager
+    def _attempt(self, kind: str, name: str) -> Iterator[None]:
+        """A fault in one task or metric costs no other. One in the model's output costs all."""
+        try:
+            yield
+        except Unsuitable as reason:
+            self.not_measured[name] = str(reason).rstrip(".") or "it does not apply"
+        except (Diverged, MemoryError):
+            raise
+        except Exception as error:
+            self.not_measured[name] = explain(error)
+            log.warning('%s "%s" is left out: %s', kind, name, self.not_measured[name])
