@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from aezoo import figures
+from aezoo import Diverged, figures, write_report
+from aezoo.runner.measuring import given_up
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -59,6 +60,16 @@ def test_a_sweep_is_drawn_as_a_line(runs, conditions, name, line):
     for wrong, condition in zip((20, 80), conditions, strict=True):
         runs.classifier("a", range(wrong), **condition)
     assert figures(runs.store)[name].axes[0].lines[0].get_xydata().tolist() == line
+
+
+def test_a_diverged_run_shows_its_loss_and_its_parts_while_they_were_finite(runs):
+    error = Diverged("it diverged.")
+    error.curves = [{"name": "vae", "loss": [3, 9, np.nan], "parts": {"kl": [1, np.inf, 2]}}]
+    [result] = given_up([runs.add("wild")], error)
+    runs.store.add(result.record)
+    (axes,) = figures(runs.store)["toy-diverged"].axes
+    assert [list(line.get_ydata()) for line in axes.lines] == [[3, 9], [], [1]]
+    assert 'id="toy-diverged"' in write_report(runs.store).read_text("utf-8")
 
 
 def test_names_are_neither_mathematics_nor_paths(runs, tmp_path):

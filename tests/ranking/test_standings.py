@@ -41,6 +41,13 @@ def test_pairing_splits_rows_whose_intervals_overlap(runs):
     assert (a["rank"], b["rank"]) == (1, 2)
 
 
+def test_a_lead_on_one_subjects_rows_splits_no_rank_even_from_a_run_that_knows_no_groups(runs):
+    runs.classifier("a", range(40), arrays={"groups": np.arange(200) // 10})
+    runs.classifier("b", range(50))
+    assert column(runs, "rank") == {"a": 1, "b": 1}
+    assert "200 test rows in 20 groups" in text(runs)
+
+
 def test_json_pools_the_repeats_of_a_configuration(runs):
     for seed, (wrong, seconds) in enumerate([(10, 1), (20, 2), (30, 6)]):
         runs.classifier("a", range(wrong), seed=seed, seconds=seconds)
@@ -200,12 +207,12 @@ def test_a_table_fits_80_columns_and_cuts_nothing(runs):
     assert f"a-combination-with-a-very-long-name {variant} 1.0000" in text(runs)
 
 
-@pytest.mark.parametrize("length", range(14, 26))
+@pytest.mark.parametrize("length", range(14, 29))
 def test_no_length_of_name_pushes_a_table_past_80_columns(runs, length):
     runs.classifier("x" * length, [])
     lines = Leaderboard.of(runs.store).render().splitlines()
     assert max(map(len, lines)) <= 80
-    assert any("x" * length in line and "1.0000" in line for line in lines) == (length <= 22)
+    assert any("x" * length in line and "1.0000" in line for line in lines) == (length <= 25)
 
 
 def test_names_stay_text_in_every_format(runs):

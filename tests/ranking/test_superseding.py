@@ -11,7 +11,7 @@ from aezoo.ranking import Leaderboard
 
 def rows(*stores):
     board = Leaderboard.of([each.store for each in stores])
-    return {(entry.name, entry.arena.title): len(entry.records) for entry in board.entries}
+    return {(entry.name, entry.condition.title): len(entry.records) for entry in board.entries}
 
 
 def add(runs, name, code, **fields):

@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_MODEL_COMMANDS = [*models.COMMANDS, evaluating.evaluate]
+_MODEL_COMMANDS: list[Callable[..., None]] = [*models.COMMANDS, evaluating.evaluate]
 _COMMANDS: list[Callable[..., None]] = [
     running.run,
     boards.leaderboard,
