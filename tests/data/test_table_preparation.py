@@ -273,12 +273,12 @@ def test_gaps_mark_all_the_features_of_an_empty_cell_or_a_new_category(write, pr
     assert gaps.dtype == np.int8
     assert gaps.tolist() == preparation.gaps(new).tolist() == [[0, 0, 0], [1, 1, 1], [0, 2, 2]]
     assert x.tolist() == [[-0.5, 1, 0], [0, 0.5, 0.5], [1, 0, 0]]
-    assert preparation.cells(new) == {"a": ["1.50", "", "$3"], "b": ["X", "", "z"]}
-    assert preparation.source_names(new) == {"a": "A", "b": "B"}
+    assert preparation.cells(new)[0].T.tolist() == [["1.50", "", "$3"], ["X", "", "z"]]
+    assert preparation.source_names(new) == ["A", "B"]
 
 
 def test_an_array_has_gaps_and_cells_too(prepare):
     train, preparation, _ = prepare(np.array([[0.1, 2], [np.nan, 3]], np.float32))
     assert preparation.gaps(train).dtype == np.int8
     assert preparation.gaps(train).tolist() == [[0, 0], [1, 0]]
-    assert preparation.cells(train) == {"x0": ["0.1", ""], "x1": ["2.0", "3.0"]}
+    assert preparation.cells(train)[0].T.tolist() == [["0.1", ""], ["2.0", "3.0"]]

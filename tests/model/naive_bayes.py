@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+import aezoo
+
 
 class NaiveBayesModel(nnx.Module):
     def __init__(self, means, log_priors):
         self.means = nnx.Variable(jnp.asarray(means, jnp.float32))
         self.log_priors = nnx.Variable(jnp.asarray(log_priors, jnp.float32))
 
-    def class_novelty(self, x):
-        return jnp.nansum((x[:, None] - self.means[...][None]) ** 2, axis=2) / 2
-
     def class_scores(self, x):
-        return self.log_priors[...][None] - self.class_novelty(x)
+        squares = jnp.nansum((x[:, None] - self.means[...][None]) ** 2, axis=2)
+        return self.log_priors[...][None] - squares / 2
 
     def class_probabilities(self, x):
         return jax.nn.softmax(self.class_scores(x))
@@ -45,3 +45,13 @@ class NaiveBayes:
     def fit(self, data, ctx):
         means = [np.nanmean(data.x[data.y == label], axis=0) for label in range(ctx.spec.classes)]
         return NaiveBayesModel(means, np.log(np.bincount(data.y) / len(data.y)))
+
+
+@aezoo.hookimpl
+def aezoo_recipes():
+    return {"naive-bayes": NaiveBayes}
+
+
+@aezoo.hookimpl
+def aezoo_combinations():
+    return {"naive-bayes": {"classifier": "naive-bayes"}}

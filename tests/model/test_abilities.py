@@ -119,7 +119,6 @@ def test_an_ordinary_classifier_says_what_it_cannot_do(blobs):
     for attempt in (
         lambda: model.predict(blobs[0], false_reject_rate=0.05),
         lambda: model.drop_class(0),
-        lambda: model.explain(blobs[0]),
     ):
         with pytest.raises(aezoo.AezooError, match="residual classifier"):
             attempt()

@@ -1,6 +1,7 @@
 """The commands that make and use model files."""
 
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,6 +35,11 @@ DataArgument = Annotated[
 ModelOutput = Annotated[
     Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
 ]
+
+
+class ExplanationFormat(StrEnum):
+    text = "text"
+    json = "json"
 
 
 def _output(help: str) -> typer.models.OptionInfo:
@@ -150,28 +156,38 @@ def explain(
     model: ModelArgument,
     data: DataArgument,
     output: Annotated[
-        Path | None, _output("A .png, .svg, .pdf or .html file; for tables, also .csv or none.")
+        Path | None,
+        _output("A .png, .svg, .pdf or .html file; for tables, also .csv, .json or none."),
     ] = None,
     sample: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A row number from 1, or a file's path. Repeatable."),
     ] = None,
+    format: Annotated[
+        ExplanationFormat,
+        typer.Option(case_sensitive=False, help="For a table. JSON lists every contribution."),
+    ] = ExplanationFormat.text,
+    balanced: BalancedOption = False,
     encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Show samples beside each class's reconstruction, and where they differ."""
+    """Show why samples got their classes: which columns decided, or where pictures differ."""
     from aezoo.datasets import locate
     from aezoo.model.explanation import SUFFIXES
+    from aezoo.model.writers import text_output
 
-    loaded = _open(model, registry)
+    loaded, as_json = _open(model, registry), format is ExplanationFormat.json
     if output:
         located = locate(data, loaded.registry, TableOptions(encoding=encoding))
-        check_destination(output, SUFFIXES, _inputs(model, registry, loaded, output, located))
-    explained = loaded.explain(data, sample or (), encoding=encoding)
-    if output:
+        inputs = _inputs(model, registry, loaded, output, located)
+        check_destination(output, (".json", ".txt", "") if as_json else SUFFIXES, inputs)
+    explained = loaded.explain(data, sample or (), balanced=balanced, encoding=encoding)
+    if output and not as_json:
         explained.save(output)
-    else:
-        typer.echo(explained.text(), nl=False)
+        return
+    text = explained.json() if as_json else explained.text()
+    with text_output(output) as stream:
+        stream.write(text)
 
 
 def embed(

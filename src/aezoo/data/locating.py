@@ -27,7 +27,8 @@ _KINDS = (
 )
 
 
-def locate(source: Any, notes: list[str]) -> Parts:
+def find_parts(source: Any, notes: list[str]) -> Parts:
+    """The readers of a source's training and test parts. Adds to `notes` what it leaves unread."""
     if isinstance(source, Dataset):
         notes += source.notes
         test = None if source.test is None else HeldPart(source.test)

@@ -9,7 +9,7 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.labels import check_classes, lookalikes, spelling_among
-from aezoo.data.locating import locate
+from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.preparation import Preparation
@@ -40,7 +40,7 @@ def read_dataset(
         classes: A fitted model's classes. A label with the value of one is spelled as it is.
     """
     notes: list[str] = []
-    parts = locate(source, notes)
+    parts = find_parts(source, notes)
     train = parts.train.read(ReadRequest(options), notes).with_options(options)
     train = _respelled(_labelled(train, notes), classes, merge=False)
     if need_labels and train.labels is None:
@@ -147,7 +147,7 @@ def stream(
         rows: The longest chunk. Wide samples come in shorter ones.
     """
     notes: list[str] = []
-    parts, request = locate(source, notes), ReadRequest(options)
+    parts, request = find_parts(source, notes), ReadRequest(options)
     if isinstance(preparation, TablePreparation):
         taken = {folded(column.name) for column in preparation.columns}
         taken |= set(map(folded, preparation.left_out))

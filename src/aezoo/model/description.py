@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from aezoo.model.reconstruction import draws_classes
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.classwise import grows
 from aezoo.progress import printable
-from aezoo.protocols import ClassReconstructor, Discloser, Sampler
+from aezoo.protocols import Discloser, Sampler
 from aezoo.registry import Plugins
 from aezoo.settings import nested
 
@@ -53,14 +54,13 @@ def disclosures(fitted: Fitted) -> Iterator[str]:
 def _abilities(fitted: Fitted) -> Iterator[str]:
     chain = fitted.chain
     last = chain.stages[chain.classifier] if chain.classifier else None
-    draws_classes = last is not None and isinstance(last.model, ClassReconstructor)
     abilities = {
         "predict": last,
-        "explain": draws_classes,
+        "explain": draws_classes(chain) or (last and fitted.preparation.kind == "table"),
         "add-class, drop-class": last and grows(last.recipe),
-        "impute": chain.marginalises,
+        "impute": chain.marginalises or (chain.decoder and fitted.preparation.kind == "table"),
         "embed": chain.encoders,
-        "reconstruct": chain.decoder or draws_classes,
+        "reconstruct": chain.decoder or draws_classes(chain),
         "sample": isinstance(next(iter(chain.stages.values())).model, Sampler),
     }
     return (name for name, present in abilities.items() if present)

@@ -1,30 +1,21 @@
 """Figures of a model's answers. Text from users is never read as mathematics."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from aezoo.progress import printable
+from aezoo.model.panels import Panel, shortened
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_COLUMNS_SHOWN = 12
 _PLAIN: Any = {"parse_math": False}
 # Okabe and Ito's colours stay apart for the colour-blind; markers take over when they run out.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 _MARKERS = "o^sDv"
-
-
-def _short(text: object, most: int = 18) -> str:
-    text = printable(str(text))
-    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
-
-
-def number(value: Any) -> str:
-    return _short(value) if isinstance(value, str) else f"{value:.5g}"
+_FOR, _AGAINST, _NEUTRAL = _COLOURS[0], _COLOURS[5], _COLOURS[6]
+_TEXT_COLUMNS = ((0.01, 26), (0.3, 18), (0.5, 24), (0.76, 24))
+"""Where each of a panel's texts begins, and how many characters it has room for."""
 
 
 def picture_explanation(
@@ -44,9 +35,9 @@ def picture_explanation(
     for i, sample in enumerate(samples):
         drawn = np.clip(reconstructions[i], 0, 1)
         gaps = np.linalg.norm(drawn - sample, axis=-1)
-        titles = [f"sample\n{_short(names[i])}"]
+        titles = [f"sample\n{shortened(names[i])}"]
         for label, score in zip(classes[i], scores[i], strict=True):
-            titles.append(f"{_short(label, 14)}\n{score:.4g}")
+            titles.append(f"{shortened(label, 14)}\n{score:.4g}")
         for j, picture in enumerate([sample, *drawn]):
             shown = picture[..., :3] if picture.shape[-1] in (3, 4) else picture.mean(axis=-1)
             grid[2 * i, j].imshow(shown, cmap="gray", vmin=0, vmax=1)
@@ -56,41 +47,35 @@ def picture_explanation(
     return figure
 
 
-def table_explanation(
-    names: list[str],
-    samples: np.ndarray,
-    classes: np.ndarray,
-    scores: np.ndarray,
-    reconstructions: np.ndarray,
-    frame: "pd.DataFrame",
-) -> Figure:
-    """For each sample, what each class expects in the columns that tell the classes apart most."""
-    n, k = classes.shape
-    cells = {name: frame[name].to_numpy().reshape(n, k, -1) for name in frame}
-    squares = ((reconstructions - samples[:, None]) ** 2).sum(axis=2)
-    sizes = np.sqrt(cells["share"].astype(float) * squares[..., None])
-    shown = min(sizes.shape[2], _COLUMNS_SHOWN)
-    size = (max(3.4 + 1.05 * k, 6.5), n * (1.1 + 0.3 * shown) + 0.3)
-    figure = Figure(figsize=size, layout="constrained")
-    figure.suptitle("What each class expects, best class first", size=10)
-    for i, axes in enumerate(figure.subplots(n, squeeze=False)[:, 0]):
-        columns = np.argsort(-sizes[i, :2].max(axis=0), kind="stable")[:shown]
-        gaps = sizes[i][:, columns].T
-        image = axes.imshow(gaps, cmap="Oranges", vmin=0, vmax=max(3, gaps.max()), aspect="auto")
-        for (row, j), gap in np.ndenumerate(gaps):
-            colour = "white" if image.norm(gap) > 0.6 else "black"
-            text = number(cells["expected"][i, j, columns[row]])
-            axes.text(j, row, text, ha="center", va="center", size=8, color=colour, **_PLAIN)
-        rows = (
-            f"{_short(cells['column'][i, 0, c], 24)} = {number(cells['value'][i, 0, c])}"
-            for c in columns
-        )
-        pairs = zip(classes[i], scores[i], strict=True)
-        axes.set_yticks(range(shown), list(rows), size=8, **_PLAIN)
-        axes.set_xticks(range(k), [f"{_short(c, 14)}\n{s:.4g}" for c, s in pairs], size=8, **_PLAIN)
-        axes.tick_params(length=0, labeltop=True, labelbottom=False)
-        axes.set_title(f"sample {_short(names[i])}", size=9, loc="left", **_PLAIN)
-        figure.colorbar(image, ax=axes).set_label("difference (s.d.)", size=8)
+def bar_panels(panels: Sequence[Panel]) -> Figure:
+    """A chart for each panel: its values as bars, with its texts in columns beside them."""
+    heights = [len(panel.bars) + 1 for panel in panels]
+    figure = Figure(figsize=(10, 0.24 * sum(heights) + 0.65 * len(panels)), layout="constrained")
+    grid = figure.subplots(
+        len(panels), 2, squeeze=False, height_ratios=heights, width_ratios=(2, 3)
+    )
+    for (chart, table), panel in zip(grid, panels, strict=True):
+        values = [bar.value for bar in panel.bars]
+        colours = [_FOR if value > 0 else _AGAINST for value in values]
+        bars = chart.barh(range(len(values)), values, color=colours if panel.signed else _NEUTRAL)
+        chart.bar_label(bars, panel.values(), padding=3, size=8)
+        chart.axvline(0, color="black", linewidth=0.6)
+        low, high = min(0, *values), max(0, *values)
+        room = 0.25 * (high - low) or 1
+        chart.set_xlim(low - room * (low < 0), high + room)
+        chart.text(0, -1, f" {panel.header[0]}", va="center", size=8, weight="bold")
+        title = f"{shortened(panel.title, 50)} ({shortened(panel.subtitle, 80)})"
+        chart.set_title(title, size=10, loc="left", **_PLAIN)
+        for row, texts in enumerate([panel.header[1:], *(bar.texts for bar in panel.bars)], -1):
+            style = {"va": "center", "size": 8, "weight": "bold" if row < 0 else None, **_PLAIN}
+            for (left, most), text in zip(_TEXT_COLUMNS, texts, strict=False):
+                table.text(left, row, shortened(text, most), **style)
+            if row % 2 == 0:
+                for axes in (chart, table):
+                    axes.axhspan(row - 0.5, row + 0.5, color="#F2F2F2", linewidth=0, zorder=0)
+        for axes in (chart, table):
+            axes.set_ylim(len(values) - 0.5, -1.5)
+            axes.set_axis_off()
     return figure
 
 
@@ -122,6 +107,6 @@ def scatter(positions: np.ndarray, labels: np.ndarray | None) -> Figure:
         for i, label in enumerate(groups)
     ]
     with matplotlib.rc_context({"text.parse_math": False}):
-        names = [_short(label or "(no label)", 30) for label in groups]
+        names = [shortened(label or "(no label)", 30) for label in groups]
         figure.legend(handles, names, loc="outside right upper", markerscale=(36 / size) ** 0.5)
     return figure

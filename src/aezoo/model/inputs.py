@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from aezoo.data.arrays import is_idx
-from aezoo.data.locating import locate
+from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures.folders import PictureSamples, is_picture
 from aezoo.data.samples import ArraySamples
@@ -14,7 +14,9 @@ from aezoo.datasets import Located
 from aezoo.errors import AezooError
 
 _NEVER_DATA = (".html", ".htm", ".svg", ".pdf")
-_ANSWERS = re.compile(rb"sample( \d+: |([,\t])((.*\2)?prediction\2rejected|x\2y$|code:1|class\2))")
+_ANSWERS = re.compile(
+    rb'\[{"sample": |sample( \d+: |([,\t])((.*\2)?prediction\2rejected|x\2y$|code:1|class\2))'
+)
 """How the output of `predict`, `embed` and `explain` begins."""
 
 
@@ -43,7 +45,7 @@ def _sample_files(source: Path, data: Located) -> Generator[Path, None, bool]:
     """Each table or picture that samples come from. Returns whether all were tables."""
     only_tables = True
     try:
-        parts = locate(source, [])
+        parts = find_parts(source, [])
         for part in filter(None, (parts.test, parts.train)):
             for samples in part.chunks(ReadRequest(data.options), [], 256):
                 only_tables &= not isinstance(samples, PictureSamples | ArraySamples)

@@ -16,7 +16,8 @@ from aezoo.errors import AezooError
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.description import describe
 from aezoo.model.embedding import codes
-from aezoo.model.explanation import Explanation, explain
+from aezoo.model.explaining import explain
+from aezoo.model.explanation import Explanation
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, label_array, label_values, parsed, value_of
 from aezoo.model.predictions import Predictor
@@ -164,7 +165,12 @@ class Model:
         return map(batch, range(0, count, 256))
 
     def explain(
-        self, data: Any, samples: Sequence[object] = (), *, encoding: str | None = None
+        self,
+        data: Any,
+        samples: Sequence[object] = (),
+        *,
+        balanced: bool = False,
+        encoding: str | None = None,
     ) -> Explanation:
         """Why these samples, or else the first few, got their classes.
 
@@ -172,8 +178,7 @@ class Model:
         """
         located = locate(data, self.registry, TableOptions(encoding=encoding))
         parts = self.read(located.source, located.options)
-        explained = explain(self.fitted, parts, [str(name) for name in samples])
-        return replace(explained, data=located)
+        return explain(self._with_priors(balanced), located, parts, [str(name) for name in samples])
 
     def add_class(
         self,

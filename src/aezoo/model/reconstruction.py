@@ -12,6 +12,18 @@ from aezoo.protocols import ClassReconstructor, Decoder
 _VALUES = 2**23
 
 
+def draws_classes(chain: Chain) -> bool:
+    """Whether each class can draw a sample, all the way back through any encoders."""
+    if not chain.classifier:
+        return False
+    decodes = (isinstance(chain.stages[name].model, Decoder) for name, _ in _way_back(chain))
+    return isinstance(chain.stages[chain.classifier].model, ClassReconstructor) and all(decodes)
+
+
+def _way_back(chain: Chain) -> list[tuple[str, str]]:
+    return [] if chain.decoder else [(name, "decode") for name, _ in chain.to_classifier[::-1]]
+
+
 def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """A function from (n, *sample) samples and (n, k) classes to (n, k, *sample) drawings."""
     stage = chain.stages[chain.classifier] if chain.classifier else None
@@ -19,7 +31,7 @@ def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         raise AezooError(
             "this model has no reconstruction for each class. A residual classifier has."
         )
-    back = [] if chain.decoder else [(name, "decode") for name, _ in chain.to_classifier[::-1]]
+    back = _way_back(chain)
     for name, _ in back:
         if not isinstance(chain.stages[name].model, Decoder):
             raise AezooError(f'the classes reconstruct the codes of "{name}", which cannot decode.')

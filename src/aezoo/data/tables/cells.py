@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 Line = tuple[int, list[str]]
@@ -49,6 +49,8 @@ _DURATION = re.compile(
     r"(?:(?P<days>\d{1,6}) days?,? )?(?:(?P<hours>\d{1,6}):(?=[0-5]\d:))?"
     r"(?P<minutes>\d{1,6}):(?P<seconds>[0-5]\d(?:[.,]\d+)?)"
 )
+_FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
+"""The years 1 to 9999, in days since 1970."""
 
 
 def tidy(text: str) -> str:
@@ -86,6 +88,34 @@ def days(cell: str) -> float | None:
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+
+
+def time_text(seconds: float) -> str:
+    """The reverse of `seconds`. There is no time below zero."""
+    minutes, second = divmod(Decimal(f"{max(seconds, 0):.6f}"), 60)
+    hours, minute = divmod(int(minutes), 60)
+    start = f"{hours}:{minute:02}" if hours else str(minute)
+    return f"{start}:{'0' * (second < 10)}{second.normalize():f}"
+
+
+def date_text(days: float) -> str:
+    """The reverse of `days`, to the second, and within the years that a date can have."""
+    seconds = round(min(max(days, _FIRST_DAY), _LAST_DAY) * 86_400)
+    moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    return moment.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def number_text(value: float, sign: str, like: Iterable[str], decimal: str) -> str:
+    """A number with a unit or a percent or currency `sign`, placed as in the cells `like`."""
+    number = Decimal(f"{value:.15g}").scaleb(2 * (sign == "%")).normalize()
+    form = "f" if abs(number.adjusted()) < 16 else "e"
+    minus, digits = "-" * (number < 0), format(abs(number), form).replace(".", decimal)
+    if not sign:
+        return minus + digits
+    usual = f"{sign}1" if re.fullmatch(_CURRENCY, sign) else "1%" if sign == "%" else f"1 {sign}"
+    example = next((cell.strip("+-()") for cell in like if sign in cell), usual)
+    space = " " * (example.replace(sign, "") != example.replace(sign, "").strip())
+    return minus + (sign + space + digits if example.startswith(sign) else digits + space + sign)
 
 
 def symbol(cell: str) -> str:

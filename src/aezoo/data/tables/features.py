@@ -1,8 +1,9 @@
 """What a model stores about each column that it uses, and how that column becomes features."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -32,6 +33,10 @@ class NumberColumn(Stored):
     """The percent or currency sign of its cells, or "" for none. None if that is not known."""
     notation: Literal["number", "time", "date"] = "number"
     """Times are read as seconds, and dates as days since 1970."""
+    whole: bool = False
+    """Whether its training cells were all written as whole numbers."""
+
+    width: ClassVar[int] = 1
 
     @property
     def features(self) -> list[str]:
@@ -54,6 +59,19 @@ class NumberColumn(Stored):
     def gaps(self, values: np.ndarray) -> np.ndarray:
         return np.isnan(values) * EMPTY_CELL
 
+    def decode(self, features: np.ndarray, figures: int) -> np.ndarray:
+        """(..., 1) -> (...) numbers, rounded to these significant figures of the column's scale."""
+        values = features[..., 0].astype(float) * self.scale + self.mean
+        if not 1e-15 < self.scale < 1e15:  # where rounding would overflow
+            return values
+        return values.round(figures - 1 - math.floor(math.log10(self.scale))) + 0.0
+
+    def written(self, value: float, like: Sequence[str] = (), decimal: str = ".") -> str:
+        """`value` as a cell, with the column's unit or sign placed as in the cells `like`."""
+        if self.notation != "number":
+            return cells.time_text(value) if self.notation == "time" else cells.date_text(value)
+        return cells.number_text(value, self.unit or self.symbol or "", like, decimal)
+
 
 class CategoryColumn(Stored):
     kind: Literal["category"] = "category"
@@ -71,6 +89,10 @@ class CategoryColumn(Stored):
     @property
     def features(self) -> list[str]:
         return [f"{self.name}={category}" for category in self.categories]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
 
     @cached_property
     def _codes(self) -> dict[str, int]:
@@ -97,6 +119,14 @@ class CategoryColumn(Stored):
 
     def gaps(self, codes: np.ndarray) -> np.ndarray:
         return (codes == _EMPTY) * EMPTY_CELL + (codes == _UNSEEN) * NEW_CATEGORY
+
+    def decode(self, features: np.ndarray, figures: int) -> np.ndarray:
+        """(..., categories) -> (...) the name of the likeliest category."""
+        return np.array(self.categories, object)[features.argmax(axis=-1)]
+
+    def written(self, value: str, like: Sequence[str] = (), decimal: str = ".") -> str:
+        """A category as a cell: spelled as in the cells `like`, if any of them holds it."""
+        return next((text for text in like if self._code(text) == self._codes[value]), value)
 
 
 Column = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]

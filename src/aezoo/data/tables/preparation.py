@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Literal, Self, TypeGuard
 
 import numpy as np
@@ -49,7 +49,12 @@ class TablePreparation(Preparation):
 
     @cached_property
     def _starts(self) -> list[int]:
-        return np.cumsum([0, *(len(column.features) for column in self.columns)]).tolist()
+        return np.cumsum([0, *(column.width for column in self.columns)]).tolist()
+
+    @cached_property
+    def column_starts(self) -> list[int]:
+        """Each column's first feature."""
+        return self._starts[:-1]
 
     @property
     def feature_names(self) -> list[str]:
@@ -79,27 +84,35 @@ class TablePreparation(Preparation):
         read = list(self._read(samples))
         return self._features(samples, read), self._gaps(samples, read)
 
-    def source_names(self, samples: Samples) -> dict[str, str]:
-        """What `samples` calls each column that the model uses, by the model's name for it."""
-        names = [column.name for column in self.columns]
+    def source_names(self, samples: Samples) -> list[str]:
+        """What `samples` calls each column that the model uses."""
         if self._is_plain_array(samples):
-            return dict(zip(names, names, strict=True))
-        return dict(zip(names, self._present_names(self._as_table(samples)), strict=True))
+            return [column.name for column in self.columns]
+        return self._present_names(self._as_table(samples))
 
-    def cells(self, samples: Samples) -> dict[str, list[str]]:
-        """The cells of each column that the model uses, as written, with "" for an empty one."""
-        names = self.source_names(samples)
-        if isinstance(samples, ArraySamples):
-            values = self._array(samples) if self._is_plain_array(samples) else samples.values
-            texts = np.where(np.isnan(values), "", values.astype(str))
-            return {name: texts[:, int(x[1:])].tolist() for name, x in names.items()}
+    def cells(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+        """The used columns' cells as written, and their numbers, both (n, columns).
+
+        An empty cell is "". Its number is NaN, and so is a category's.
+        """
+        if self._is_plain_array(samples):
+            values = self._array(samples)
+            texts = np.where(np.isnan(values), "", values.astype(str)).astype(object)
+            return texts, values.astype(float)
         table = self._as_table(samples)
-        return {
-            column.name: np.where(
-                column.gaps(values) == EMPTY_CELL, "", table.cells(names[column.name])
-            ).tolist()
-            for column, values in self._read(table)
-        }
+        texts = np.empty((len(samples), len(self.columns)), object)
+        numbers = np.full(texts.shape, np.nan)
+        read = zip(self._read(table), self._present_names(table), strict=True)
+        for position, ((column, values), name) in enumerate(read):
+            texts[:, position] = np.where(column.gaps(values) == EMPTY_CELL, "", table.cells(name))
+            if isinstance(column, NumberColumn):
+                numbers[:, position] = values
+        return texts, numbers
+
+    def empty_row(self) -> np.ndarray:
+        """(features,) what a row of empty cells is filled with."""
+        fillings = (c.shares if isinstance(c, CategoryColumn) else (0,) for c in self.columns)
+        return np.fromiter(chain.from_iterable(fillings), np.float32)
 
     def _is_plain_array(self, samples: Samples) -> TypeGuard[ArraySamples]:
         return isinstance(samples, ArraySamples) and not self.named

@@ -1,0 +1,164 @@
+"""The explanation of a table's rows, led by each column's contribution."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
+from aezoo.data.samples import counted
+from aezoo.data.tables.features import NumberColumn
+from aezoo.data.tables.preparation import TablePreparation
+from aezoo.model.contributions import Contributions, importance
+from aezoo.model.explanation import MOST_DRAWN, Explanation
+from aezoo.model.panels import Bar, Panel
+from aezoo.progress import log
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_COLUMNS_SHOWN = 10
+_FIGURES_SHOWN = 3
+"""Significant figures of a column's standard deviation, to which its expectations are rounded."""
+
+
+@dataclass(frozen=True)
+class TableExplanation(Explanation):
+    preparation: TablePreparation
+    cells: np.ndarray
+    """(n, columns) text as written, with "" for an empty cell."""
+    numbers: np.ndarray
+    """(n, columns) with NaN for a category or an empty cell."""
+    gaps: np.ndarray
+    """(n, columns) See `Preparation.gaps`."""
+    contributions: Sequence[Contributions]
+    survey: Sequence[Contributions]
+    """Those of rows spread over the whole data. Empty if samples were named."""
+
+    def records(self) -> list[dict[str, Any]]:
+        names, overall = [column.name for column in self.preparation.columns], {}
+        if self.survey:
+            means = importance(self.survey)
+            overall["importance"] = {names[c]: float(means[c]) for c in self._important(means)}
+        return [
+            {
+                "sample": name,
+                "prediction": classes[0],
+                "contributions": {names[c]: float(parts.columns[c]) for c in parts.ranked},
+                "runner_up": classes[1] if len(classes) > 1 else None,
+                "margin": parts.margin,
+                "baseline": parts.baseline,
+                "other_columns": parts.pooled,
+                **overall,
+            }
+            for name, classes, parts in zip(
+                self.names, self.classes, self.contributions, strict=True
+            )
+        ]
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        columns = self.preparation.columns
+        shape = (*self.classes.shape, len(columns))
+        is_number = np.array([isinstance(column, NumberColumn) for column in columns])
+        expected = self._expected()
+        values = np.where(is_number | (self.cells == ""), self.numbers, self.cells)
+        squares = (self.reconstructions - self.samples[:, None]).astype(float) ** 2
+        parts = np.add.reduceat(squares, self.preparation.column_starts, axis=2)
+        parts[np.broadcast_to(self.gaps[:, None] == EMPTY_CELL, shape)] = 0
+        contributions = np.full(shape, np.nan)
+        contributions[:, 0] = [each.columns for each in self.contributions]
+        table = {
+            "sample": np.array(self.names, object)[:, None, None],
+            "class": self.classes[..., None],
+            "score": self.scores[..., None],
+            "column": np.array([column.name for column in columns], object),
+            "value": values[:, None],
+            "expected": expected,
+            "difference": self.numbers[:, None]
+            - np.where(is_number, expected, np.nan).astype(float),
+            "share": parts / np.maximum(parts.sum(axis=2, keepdims=True), 1e-300),
+            "contribution": contributions,
+            "cell": self.cells[:, None],
+        } | ({"importance": importance(self.survey)} if self.survey else {})
+        flat = {name: np.broadcast_to(cells, shape).ravel() for name, cells in table.items()}
+        return pd.DataFrame(flat).infer_objects()
+
+    def text(self) -> str:
+        return "\n".join(panel.text() for panel in self._panels(len(self.names)))
+
+    def figure(self) -> "Figure":
+        from aezoo.model.drawing import bar_panels
+
+        if len(self.names) > MOST_DRAWN:
+            log.warning("The figure shows the first %d samples. A .csv holds all.", MOST_DRAWN)
+        return bar_panels(list(self._panels(min(len(self.names), MOST_DRAWN))))
+
+    def _caption(self) -> str:
+        return self.text()
+
+    def _expected(self) -> np.ndarray:
+        """(n, k, columns) rounded numbers and the names of categories, or NaN."""
+        columns, starts = self.preparation.columns, self.preparation.column_starts
+        expected = np.full((*self.classes.shape, len(columns)), np.nan, object)
+        if self._draws_classes:
+            for position, (column, start) in enumerate(zip(columns, starts, strict=True)):
+                drawn = self.reconstructions[..., start : start + column.width]
+                expected[..., position] = column.decode(drawn, _FIGURES_SHOWN)
+        return expected
+
+    @property
+    def _draws_classes(self) -> bool:
+        return not math.isnan(self.reconstructions.flat[0])
+
+    def _panels(self, samples: int) -> Iterator[Panel]:
+        yield from map(self._sample_panel, range(samples))
+        if self.survey:
+            means, columns = importance(self.survey), self.preparation.columns
+            yield Panel(
+                "overall importance",
+                f"the mean absolute contribution, over {counted(len(self.survey), 'row')}",
+                ("importance", "column"),
+                [
+                    Bar(means[c], (columns[c].name,))
+                    for c in self._important(means)[:_COLUMNS_SHOWN]
+                ],
+                signed=False,
+            )
+
+    def _important(self, means: np.ndarray) -> np.ndarray:
+        """The columns that some surveyed row did not pool, most important first."""
+        known = np.unique(np.concatenate([row.ranked for row in self.survey]))
+        return known[np.argsort(-means[known], kind="stable")]
+
+    def _sample_panel(self, i: int) -> Panel:
+        parts, rivals = self.contributions[i], self.classes[i, :2]
+        shown = parts.ranked[:_COLUMNS_SHOWN]
+        bars = [Bar(parts.columns[c], self._column_texts(i, c)) for c in shown]
+        if others := len(parts.columns) - len(shown):
+            rest = parts.margin - parts.baseline - parts.columns[shown].sum()
+            bars.append(Bar(rest, (f"({counted(others, 'other column')})",)))
+        bars.append(Bar(parts.baseline, ("(baseline)",)))
+        if len(rivals) > 1:
+            meaning = (
+                f"margin {parts.margin:.2f} over class {rivals[1]}; positive favours {rivals[0]}"
+            )
+        else:
+            meaning = f"novelty {parts.margin:.2f}; positive favours the alarm"
+        expecting = [f"expected if {label}" for label in rivals] if self._draws_classes else []
+        header = ("contribution", "column", "cell", *expecting)
+        return Panel(f"sample {self.names[i]}: {rivals[0]}", meaning, header, bars, signed=True)
+
+    def _column_texts(self, i: int, position: int) -> tuple[str, ...]:
+        column, cell = self.preparation.columns[position], self.cells[i, position]
+        marked = {EMPTY_CELL: "(empty)", NEW_CATEGORY: f"{cell} (new)"}
+        texts = column.name, marked.get(self.gaps[i, position], cell)
+        if not self._draws_classes:
+            return texts
+        start = self.preparation.column_starts[position]
+        drawn = self.reconstructions[i, :2, start : start + column.width]
+        return *texts, *map(column.written, column.decode(drawn, _FIGURES_SHOWN))
