@@ -9,10 +9,10 @@ from aezoo.data import (
     learn_preparation,
     preparation_from_json,
     read_dataset,
-    stratified_subset,
     stream,
 )
 from aezoo.errors import AezooError
+from aezoo.splits import stratified_subset
 
 N = 120
 RNG = np.random.default_rng(0)

@@ -103,10 +103,12 @@ def decided_by_one_column(rows, columns, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("kind", "columns"), [("logistic", 12), ("logistic", 1500), ("residual-mixture", 12)]
+    ("kind", "columns"), [("logistic", 12), ("naive-bayes", 1500), ("residual-mixture", 12)]
 )
-def test_the_deciding_column_leads_and_the_parts_add_up_whatever_the_company(kind, columns):
-    model = aezoo.fit(decided_by_one_column(200, columns), kind)
+def test_the_deciding_column_leads_and_the_parts_add_up_whatever_the_company(
+    kind, columns, naive_bayes
+):
+    model = aezoo.fit(decided_by_one_column(max(200, columns), columns), kind)
     x, _ = decided_by_one_column(4, columns, seed=1)
     rows = model.explain(x, [1, 2, 3, 4]).records()
     for row, scores in zip(rows, model.class_scores(x), strict=True):

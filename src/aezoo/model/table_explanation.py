@@ -66,7 +66,8 @@ class TableExplanation(Explanation):
         shape = (*self.classes.shape, len(columns))
         is_number = np.array([isinstance(column, NumberColumn) for column in columns])
         expected = self._expected()
-        values = np.where(is_number | (self.cells == ""), self.numbers, self.cells)
+        values = np.where(is_number, self.numbers, self.cells)
+        values[self.cells == ""] = None
         squares = (self.reconstructions - self.samples[:, None]).astype(float) ** 2
         parts = np.add.reduceat(squares, self.preparation.column_starts, axis=2)
         parts[np.broadcast_to(self.gaps[:, None] == EMPTY_CELL, shape)] = 0
@@ -102,9 +103,9 @@ class TableExplanation(Explanation):
         return self.text()
 
     def _expected(self) -> np.ndarray:
-        """(n, k, columns) rounded numbers and the names of categories, or NaN."""
+        """(n, k, columns) rounded numbers and the names of categories, or None."""
         columns, starts = self.preparation.columns, self.preparation.column_starts
-        expected = np.full((*self.classes.shape, len(columns)), np.nan, object)
+        expected = np.full((*self.classes.shape, len(columns)), None, object)
         if self._draws_classes:
             for position, (column, start) in enumerate(zip(columns, starts, strict=True)):
                 drawn = self.reconstructions[..., start : start + column.width]
