@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 _LIBRARIES = {"aezoo", "concurrent", "contextlib", "flax", "jax", "jaxlib", "numpy", "optax"}
 
@@ -17,7 +18,15 @@ class Unsuitable(AezooError):
 
 
 class Diverged(AezooError):
-    """A fit produced numbers that are not finite."""
+    """A fit's loss blew up, or it produced numbers that are not finite.
+
+    Attributes:
+        curves: The losses up to then, in the form of a record's curves.
+    """
+
+    def __init__(self, *message: object) -> None:
+        super().__init__(*message)
+        self.curves: list[dict[str, Any]] = []
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -44,7 +53,7 @@ def _place(error: BaseException) -> str:
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         module = frame.f_globals.get("__name__", "")
-        if module == "aezoo.training.loop":
+        if module == "aezoo.training.together":
             place = " (in training)"
         elif module.partition(".")[0] not in _LIBRARIES:
             place = f" ({Path(frame.f_code.co_filename).name}, line {line})"

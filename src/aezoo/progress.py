@@ -11,16 +11,31 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 log = logging.getLogger("aezoo")
 
-_SHOW_AFTER_SECONDS = 0.5
+_SHOW_AFTER_SECONDS, _REFRESH_SECONDS = 0.5, 0.25
 _lock = threading.Lock()
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+class EpochReport(NamedTuple):
+    """One finished epoch of a stage's training, with its mean losses. `epoch` counts from 1."""
+
+    stage: str
+    epoch: int
+    epochs: int
+    loss: float
+    parts: dict[str, float]
+    validation_loss: float | None
+
+
+EpochListener = Callable[[EpochReport], None]
 
 
 def printable(text: str) -> str:
@@ -44,9 +59,31 @@ def _bars() -> "Progress":
         console=console,
         transient=True,
         redirect_stdout=False,
-        refresh_per_second=4,
-        disable=not (console.is_terminal or console.is_jupyter),
+        refresh_per_second=1 / _REFRESH_SECONDS,
+        disable=console.is_jupyter or not console.is_terminal,
     )
+
+
+class _NotebookOutput:
+    """The bars as a cell's output. Rich's own live display needs ipywidgets, and warns without."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._drawn = 0.0
+
+    def refresh(self, bars: "Progress") -> None:
+        display = import_module("IPython.display").display
+        if not bars.tasks:
+            self._handle.update({"text/plain": ""}, raw=True)
+            self._handle = None
+        elif self._handle is None:
+            self._handle = display(bars, display_id=True)
+        elif time.monotonic() - self._drawn > _REFRESH_SECONDS:
+            self._handle.update(bars)
+            self._drawn = time.monotonic()
+
+
+_notebook = _NotebookOutput()
 
 
 @contextmanager
@@ -63,6 +100,8 @@ def bar(description: str, total: int | None) -> Iterator[Callable[..., None]]:
                 _bars().start()
             if task is not None:
                 _bars().update(task, completed=done, note=note)
+                if _bars().console.is_jupyter:
+                    _notebook.refresh(_bars())
 
     try:
         yield advance
@@ -70,5 +109,21 @@ def bar(description: str, total: int | None) -> Iterator[Callable[..., None]]:
         if task is not None:
             with _lock:
                 _bars().remove_task(task)
-                if not _bars().tasks and not _bars().disable:
+                if _bars().console.is_jupyter:
+                    _notebook.refresh(_bars())
+                elif not _bars().tasks and not _bars().disable:
                     _bars().stop()
+
+
+@contextmanager
+def epoch_bar(description: str, epochs: int) -> Iterator[EpochListener]:
+    """Yield a listener that shows a training's epochs as a bar."""
+    with bar(description, epochs) as advance:
+        shown = 0
+
+        def show(report: EpochReport) -> None:
+            nonlocal shown
+            advance(report.epoch - shown, f"loss {report.loss:.4g}")
+            shown = report.epoch
+
+        yield show

@@ -9,58 +9,117 @@ Every method takes a batch of rows, is traced by `jax.jit`, and treats each row 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    runtime_checkable,
+)
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import numpy as np
     import optax
     from flax import nnx
     from jax import Array
 
 Module = TypeVar("Module", bound="nnx.Module")
+Loss: TypeAlias = "Array | dict[str, Array]"
+"""One loss a row, of shape (n,); or its parts by name, each of that shape."""
 
 
 @runtime_checkable
 class Encoder(Protocol):
+    """A model that maps samples to codes."""
+
     def encode(self, x: Array) -> Array:
         """(n, *sample) -> (n, *code)"""
 
 
 @runtime_checkable
 class Decoder(Protocol):
+    """A model that maps codes to samples."""
+
     def decode(self, z: Array) -> Array:
         """(n, *code) -> (n, *sample), in the samples' own range."""
 
 
 @runtime_checkable
 class Classifier(Protocol):
+    """A model that scores each class."""
+
     def class_scores(self, x: Array) -> Array:
         """(n, *own input) -> (n, classes). The highest score wins."""
 
 
 @runtime_checkable
 class Trainable(Protocol):
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
-        """(n,) losses, one a row. `rngs` is fresh at each step, and has a stream of any name."""
+    """A model that the training loop can train."""
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Loss:
+        """(n,) losses, one a row; or a dict of such parts, which are summed and each get a curve.
+
+        `rngs` is fresh at each step, and has a stream of any name.
+        """
+
+
+class Objective(NamedTuple):
+    """Some parts of a model's loss, which train some of its parameters with their own optimiser.
+
+    Attributes:
+        parts: The name of a part of `loss`, or several names. Their sum is lowered.
+        trains: A submodule or `nnx.Param` of the model, or a list of them.
+        optimizer: If None, it is the main objective's, with a state of its own. The training's
+            schedule applies to either.
+        shared: Whether the main objective moves these parameters too.
+    """
+
+    parts: str | Sequence[str]
+    trains: Any
+    optimizer: optax.GradientTransformation | None = None
+    shared: bool = False
+
+
+@runtime_checkable
+class MultiObjective(Protocol):
+    """A `Trainable` model with more than one objective, such as an adversarial autoencoder."""
+
+    def objectives(self) -> Sequence[Objective]:
+        """The objectives beside the main one, which keeps all other parts and parameters.
+
+        On each batch the main objective takes a step, and then each of these in turn. Early
+        stopping watches the main one. It is not traced, and depends on the settings alone.
+        """
 
 
 @runtime_checkable
 class Probabilistic(Protocol):
+    """A classifier that gives probabilities."""
+
     def class_probabilities(self, x: Array) -> Array:
         """(n, *own input) -> (n, classes), each in [0, 1]."""
 
 
 @runtime_checkable
 class ClassReconstructor(Protocol):
+    """A classifier that can show why a class won."""
+
     def reconstruct_by_class(self, x: Array) -> Array:
         """(n, *own input) -> (n, classes, *own input): the row as each class would draw it."""
 
 
 @runtime_checkable
 class NoveltyScorer(Protocol):
+    """A classifier that can reject rows of no known class."""
+
     def class_novelty(self, x: Array) -> Array:
         """(n, *own input) -> (n, classes): how unlike each class the row is, on one scale for all.
 
@@ -103,20 +162,26 @@ class Marginaliser(Protocol):
 
 @runtime_checkable
 class PriorWeighted(Protocol):
+    """A classifier whose scores include class priors, which the user may then replace."""
+
     def class_log_priors(self) -> np.ndarray:
         """(classes,) the term of `class_scores` that comes from the classes' sizes. Not traced."""
 
 
 @runtime_checkable
 class Discloser(Protocol):
+    """A model that knows when saving it would reveal training rows."""
+
     def disclosures(self, classes: Sequence[str]) -> list[str]:
         """Sentences that warn of training rows which this model's arrays give away."""
 
 
 @runtime_checkable
 class Sampler(Protocol):
+    """A generative model."""
+
     def sample(self, n: int, *, key: Array) -> Array:
-        """(n, *sample) new samples."""
+        """(n, *sample) new samples, whose randomness all comes from `key`."""
 
 
 class Batch(NamedTuple):
@@ -157,10 +222,12 @@ class Spec:
 
     @property
     def features(self) -> int:
+        """The number of values in one input."""
         return math.prod(self.input_shape)
 
     @property
     def target_features(self) -> int:
+        """The number of values in one target."""
         return math.prod(self.target_shape)
 
     @property
@@ -184,20 +251,10 @@ class Spec:
 
 
 class Recipe(Protocol):
-    """A frozen dataclass of settings, and the way to fit a model with them.
+    """A frozen dataclass of settings that builds a model. It may also have `RecipeOptions`.
 
-    Optional attributes:
-        uses_labels: Whether `fit` is given labels. By default it is if the model is a classifier,
-            or if a recipe among the settings uses labels.
-        supervised: False where the labels only pick a setting, and nothing is fitted to them.
-        needs_validation: Asks for validation rows.
-        reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
-            `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
-        decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
-        keeps_training_rows: Lets users know that the model holds their data.
-        from_format_1: A method from the arrays in a file of 0.1.0, and the spec, to today's arrays.
-        loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
-            change to their contents causes a new fit, as it does for a setting of type `Path`.
+    A method `fit(data: Batch, ctx: Context)` returns the fitted model. Without one, the model is
+    built and then trained, with those of `Training`'s settings that the recipe has.
     """
 
     @property
@@ -207,7 +264,41 @@ class Recipe(Protocol):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
         """The model's structure, unfitted. Loading builds it, then fills in the saved arrays."""
 
-    def fit(self, data: Batch, ctx: Context) -> nnx.Module: ...
+
+@dataclass(frozen=True)
+class RecipeOptions:
+    """The optional attributes of a recipe, with their defaults. A recipe just declares its own.
+
+    Attributes:
+        uses_labels: Whether `fit` is given labels. By default it is if the model is a classifier,
+            or if a recipe among the settings uses labels.
+        supervised: False where the labels only pick a setting, and nothing is fitted to them.
+        needs_validation: Asks for validation rows.
+        reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
+            `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
+        decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
+        keeps_training_rows: Lets users know that the model holds their data.
+        loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
+            change to their contents causes a new fit, as it does for a setting of type `Path`.
+        initial_model: For a recipe without `fit`, a method from the rows and the context to the
+            model that training starts from. By default that is what `build` makes.
+        from_format_1: A method from the arrays in a file of 0.1.0, and the spec, to today's arrays.
+    """
+
+    uses_labels: bool | None = None
+    supervised: bool | None = None
+    needs_validation: bool = False
+    reads_in_batches: bool = False
+    decodes_roughly: bool = False
+    keeps_training_rows: bool = False
+    loaded_files: Iterable[str | Path] = ()
+    initial_model: Callable[[Batch, Context], nnx.Module] | None = None
+    from_format_1: Callable[[dict[str, np.ndarray], Spec], dict[str, np.ndarray]] | None = None
+
+    @classmethod
+    def of(cls, recipe: object) -> Self:
+        """The options that `recipe` declares, and the defaults of the rest."""
+        return cls(*(getattr(recipe, field.name, field.default) for field in fields(cls)))
 
 
 @runtime_checkable
@@ -251,8 +342,15 @@ class Context(Protocol):
     ) -> Module:
         """Lower the mean of `model.loss` by moving its `nnx.Param`s in place, and return it.
 
-        `schedule` maps progress, from 0 to 1, to a factor on the learning rate. With `patience`,
-        training stops after that many epochs without a better validation loss, and keeps the best.
+        Args:
+            model: A `Trainable` model, which may have several objectives.
+            data: The rows, which are shuffled for each epoch.
+            optimizer: That of the main objective. Passing the same object again saves compiling.
+            epochs: Passes over the rows.
+            batch_size: Rows in a step.
+            schedule: Maps progress, from 0 to 1, to a factor on the learning rate.
+            patience: Stop after this many epochs without a better validation loss, and keep the
+                best.
         """
 
     def fit(

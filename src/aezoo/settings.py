@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from aezoo.errors import AezooError, suggestion
-from aezoo.protocols import Classifier, Decoder, Encoder, Recipe, Trainable
+from aezoo.protocols import Classifier, Decoder, Encoder, Recipe, RecipeOptions, Trainable
 
 Count = Annotated[int, Ge(1), Le(10_000_000)]
 Positive = Annotated[float, Gt(0)]
@@ -31,7 +31,7 @@ _METHODS: dict[type, str] = {
 
 
 def model_named(name: str) -> Recipe:
-    """The default of a setting of type `Recipe`: the registry's model of that name."""
+    """The default of a setting of type `Recipe`: the registry's model called `name`."""
     return cast(Recipe, name)
 
 
@@ -59,18 +59,19 @@ def nested(recipe: Recipe) -> Iterator[Recipe]:
 
 
 def uses_labels(recipe: Recipe) -> bool:
-    if hasattr(recipe, "uses_labels"):
-        return bool(recipe.uses_labels)
+    """Whether `recipe` is given labels. See `RecipeOptions.uses_labels`."""
+    if (declared := RecipeOptions.of(recipe).uses_labels) is not None:
+        return bool(declared)
     inner = (value for value in settings_of(recipe).values() if is_recipe(value))
     return issubclass(recipe.model, Classifier) or any(map(uses_labels, inner))
 
 
 def needs_validation(recipe: Any) -> bool:
-    return any(getattr(part, "needs_validation", False) for part in nested(recipe))
+    return any(RecipeOptions.of(part).needs_validation for part in nested(recipe))
 
 
 def is_recipe(value: object) -> bool:
-    return is_dataclass(value) and hasattr(value, "build") and hasattr(value, "fit")
+    return is_dataclass(value) and hasattr(value, "build")
 
 
 def settings_of(settings: Any) -> dict[str, Any]:

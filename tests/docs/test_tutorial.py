@@ -4,8 +4,10 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import aezoo
 from aezoo.cli import main
 from aezoo.registry import plugins
 from aezoo.testing import conformance
@@ -13,7 +15,7 @@ from aezoo.testing import conformance
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"(?ms)^```\w+\n(.*?)^```$", PAGE)
-PACKAGE_COMMANDS, PLUGIN, REGISTRY, COMMANDS, NOTEBOOK, TEST = BLOCKS
+PACKAGE_COMMANDS, PLUGIN, REGISTRY, COMMANDS, NOTEBOOK, ADVERSARIAL, TEST = BLOCKS
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +43,48 @@ def test_the_notebook_measures_its_metric_on_its_dataset():
     exec(NOTEBOOK, cell := {"__name__": "__main__"})
     # The ramps lie on one line, which a subspace holds exactly.
     assert cell["board"]["worst_pixel"].item() < 1e-4
+
+
+WRAPPED = """
+plugins = ["adversarial.py"]
+models.adversarial.epochs = 2
+models.bank = { recipe = "residual-bank", member = "adversarial" }
+models.denoiser = { base = "adversarial", epochs = 2 }
+models.softmax.epochs = 2
+combinations.bank.classifier = "bank"
+combinations.denoising = { encoder = "denoiser", decoder = "denoiser" }
+combinations.plain.encoder = "adversarial"
+combinations.tuned = { encoder = "adversarial", fine_tune = { epochs = 2, learning_rate = 1e-30 } }
+combinations.head = { encoder = "adversarial", classifier = "softmax", fine_tune = { epochs = 2 } }
+"""
+
+
+@pytest.fixture
+def adversarial():
+    Path("adversarial.py").write_text(ADVERSARIAL)
+    Path("registry.toml").write_text(WRAPPED)
+
+
+def test_the_adversarial_autoencoder_passes_its_checks(adversarial, cli):
+    Path("registry.toml").write_text(WRAPPED.replace("models.adversarial.epochs = 2", ""))
+    assert "9 passed" in cli("check", "adversarial").out
+
+
+@pytest.mark.parametrize("name", ["bank", "denoising", "tuned"])
+def test_the_critic_stays_an_objective_of_its_own_within_other_models(adversarial, blobs, name):
+    curve = aezoo.fit(blobs, name).fitted.curves[-1]
+    assert set(curve.parts) == {"reconstruction", "fooling", "critic"}
+    main = np.add(curve.parts["reconstruction"], curve.parts["fooling"])
+    np.testing.assert_allclose(curve.loss, main, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "moved"), [("tuned", "critic"), ("head", "encoder")])
+def test_fine_tuning_uses_the_objectives_of_the_last_stage_alone(adversarial, blobs, name, moved):
+    before, after = (
+        aezoo.fit(blobs, each).fitted.chain.stages["adversarial"].weights
+        for each in ("plain", name)
+    )
+    assert {k.split(".")[0] for k in before if not np.allclose(before[k], after[k])} == {moved}
 
 
 def test_the_pytest_example_is_given_the_checks():

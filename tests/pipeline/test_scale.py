@@ -6,7 +6,7 @@ import pytest
 import aezoo
 from aezoo.data import read_dataset
 from aezoo.pipeline import Prepared, cross_fitting, prepared
-from aezoo.training import epoch, lockstep
+from aezoo.training import epoch
 from aezoo.training.pixels import Pixels
 
 SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
@@ -22,27 +22,6 @@ def uneven():
     """Three classes of three or four batches of 16, and one far smaller."""
     y = np.repeat(np.arange(4), [40, 50, 60, 1])
     return np.random.default_rng(0).integers(0, 256, (len(y), 4, 4), dtype=np.uint8), y
-
-
-def test_members_batched_into_one_computation_learn_what_they_would_alone(uneven, monkeypatch):
-    alone = scores(uneven, **{"class-autoencoder.batch_size": 16})
-    together, sizes = lockstep._train_together, []
-    monkeypatch.setattr(
-        lockstep,
-        "_train_together",
-        lambda p, members: sizes.append(len(members)) or together(p, members),
-    )
-    monkeypatch.setenv("AEZOO_BATCH_CLASSES", "1")
-    np.testing.assert_allclose(
-        scores(uneven, **{"class-autoencoder.batch_size": 16}), alone, rtol=1e-4
-    )
-    assert sorted(sizes[:10]) == [1] * 5 + [3] * 5
-
-
-def test_a_batched_member_that_diverges_hangs_nobody(uneven, monkeypatch):
-    monkeypatch.setenv("AEZOO_BATCH_CLASSES", "1")
-    with pytest.raises(aezoo.Diverged):
-        scores(uneven, **{"class-autoencoder.learning_rate": 1e30})
 
 
 def test_classes_of_any_size_and_all_seeds_share_one_compilation():

@@ -9,7 +9,7 @@ from aezoo import Batch, Spec, Unsuitable, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.context import Fitter
 from aezoo_plugins.baselines.mirror import Mirror
-from aezoo_plugins.convolutional import grids, winograd
+from aezoo_plugins.convolutional import resolution, winograd
 from aezoo_plugins.convolutional.autoencoder import ConvAutoencoder
 from aezoo_plugins.convolutional.convolution import convolve
 from aezoo_plugins.convolutional.encoder import ConvEncoder, within_class_whitening
@@ -68,9 +68,9 @@ def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, output
         layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
 
-    def under_grad(function, x, kernel, slope):
+    def under_grad(function, x, kernel, cotangent):
         value, pull_back = jax.vjp(function, x, kernel)
-        return value, *pull_back(slope)
+        return value, *pull_back(cotangent)
 
     # The results are whole numbers, which plain sums give exactly. Only Winograd's form rounds.
     shapes = shape, (3, 3, shape[-1], outputs), (*shape[:3], outputs)
@@ -95,16 +95,16 @@ def test_max_pooling_and_its_gradient_match_flaxs(size, window):
     def outcome(pool):
         return jax.jit(jax.value_and_grad(lambda x: (pool(x) ** 3).sum()))(normal(2, *size, 3))
 
-    ours, theirs = outcome(grids.max_pool), outcome(lambda x: nnx.max_pool(x, window, window))
+    ours, theirs = outcome(resolution.max_pool), outcome(lambda x: nnx.max_pool(x, window, window))
     for found, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_folding_gathers_squares_and_unfolding_restores_an_odd_size():
     x = np.arange(15.0).reshape(1, 3, 5, 1)
-    folded = grids.fold(x, 2)
+    folded = resolution.fold(x, 2)
     np.testing.assert_array_equal(folded[0, 0], [[0, 1, 5, 6], [2, 3, 7, 8], [4, 4, 9, 9]])
-    np.testing.assert_array_equal(grids.unfold(folded, 2, 3, 5), x)
+    np.testing.assert_array_equal(resolution.unfold(folded, 2, 3, 5), x)
 
 
 def test_a_warp_of_no_strength_moves_a_picture_by_whole_pixels_and_a_full_one_blurs_it():

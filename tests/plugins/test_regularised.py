@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.context import Fitter
+from aezoo.training import total_loss
 from aezoo_plugins.regularised.contractive import ContractiveAe
 from aezoo_plugins.regularised.sparse import SparseAe, keep_largest
 
@@ -31,7 +32,9 @@ def squared_jacobians(model, x):
 def test_the_contractive_penalty_is_the_squared_norm_of_the_jacobian():
     x, recipe = DIGITS[:6], ContractiveAe(width=7, penalty=3.0)
     penalised, free = (r.build(SPEC, nnx.Rngs(0)) for r in (recipe, replace(recipe, penalty=0.0)))
-    with_it, without = (model.loss(Batch(x, None, x), nnx.Rngs(0)) for model in (penalised, free))
+    with_it, without = (
+        total_loss(model.loss(Batch(x, None, x), nnx.Rngs(0))) for model in (penalised, free)
+    )
     np.testing.assert_allclose((with_it - without) * 64, 3 * squared_jacobians(free, x), rtol=1e-3)
 
 

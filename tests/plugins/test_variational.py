@@ -39,7 +39,7 @@ def bound(model, rows, draws=DRAWS):
     """In nats a row, averaged over rows and draws."""
     x = np.repeat(np.atleast_2d(rows), draws, axis=0).astype(np.float32)
     losses = jax.jit(lambda model, x: model.loss(Batch(x, None, x), nnx.Rngs(0)))(model, x)
-    return -np.asarray(losses, float).mean() * x.shape[1]
+    return -np.asarray(losses["reconstruction"] + losses["kl"], float).mean() * x.shape[1]
 
 
 def test_the_bound_at_the_exact_posterior_is_the_log_marginal_likelihood():

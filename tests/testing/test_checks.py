@@ -10,6 +10,7 @@ from flax import nnx
 
 import aezoo
 from aezoo.testing import checks_of
+from aezoo.training import Objective
 
 
 def flat(x):
@@ -340,3 +341,63 @@ def test_a_fixed_encoder_need_only_keep_information():
 def test_a_recipe_that_needs_many_rows_to_learn_is_given_them():
     recipe = fitted_to(lambda data: data if len(data.x) > 1000 else data._replace(x=0 * data.x))
     assert not failures(recipe)
+
+
+def message_of(name, recipe):
+    return next(check for check in checks_of(recipe) if check.name == name).result().message
+
+
+def skipping_gaps(self, x):
+    return -jnp.nansum((flat(x)[:, None] - flat(self.centres[...])[None]) ** 2, axis=2)
+
+
+MARGINALISING = {
+    "class_scores": skipping_gaps,
+    "for_gaps": lambda self, missing: self,
+    "impute": lambda self, x: jnp.nan_to_num(x),
+}
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"class_scores": Centres.class_scores}, "not finite for rows with NaN"),
+        ({"for_gaps": lambda self, _: type(self)(2 * self.centres[...])}, "rows without gaps"),
+        ({"impute": lambda self, x: jnp.zeros_like(x)}, "change nothing else"),
+        ({"impute": lambda self, x: x}, "fill every NaN"),
+    ],
+)
+def test_a_marginaliser_must_touch_only_the_gaps(fault, words):
+    assert words in message_of("gaps-are-marginalised", variant(**MARGINALISING | fault))
+
+
+def test_a_part_of_a_loss_must_have_a_finite_value_for_each_row():
+    def with_part(part):
+        return variant(loss=lambda self, batch, rngs: {"gap": part(self.gaps(batch.x))})
+
+    assert "gave shape () for 'gap'" in message_of("roles-and-shapes", with_part(jnp.mean))
+    infinite = with_part(lambda gaps: gaps[:, 0] / 0)
+    assert '"gap" of `loss` is not finite' in message_of("roles-and-shapes", infinite)
+
+
+def test_an_objective_must_move_its_parameters():
+    def __init__(self, spec, rngs):
+        Blank.__init__(self, spec, rngs)
+        self.idle = nnx.Param(jnp.zeros(()))
+
+    def loss(self, batch, rngs):
+        return dict.fromkeys(["main", "side"], project(self, batch.x)[:, 0] ** 2)
+
+    recipe = variant(
+        {
+            "fit": lambda self, *given: aezoo.Training(epochs=1).train(
+                Untrained.fit(self, *given), *given
+            )
+        },
+        Untrained,
+        __init__=__init__,
+        encode=project,
+        loss=loss,
+        objectives=lambda self: [Objective("side", self.idle)],
+    )
+    assert "objective of side never moved" in message_of("objectives-are-trained", recipe)

@@ -12,11 +12,21 @@ from flax import nnx
 import aezoo
 from aezoo import AezooError, Batch, Diverged
 from aezoo.errors import explain
+from aezoo.training import Objective, loop, together
 from aezoo.training.epoch import train_epoch
-from aezoo.training.loop import Loop
+from aezoo.training.execution import Execution
 from aezoo.training.weights import weights_of
 
 SGD, ADAM, STILL = optax.sgd(0.25), optax.adam(0.05), optax.set_to_zero()
+
+
+EVERY_EPOCH = Execution(checkpoint_seconds=0)
+
+
+class Loop(loop.Loop):
+    def train(self, *arguments, **settings):
+        together.run_trainings([self.training(*arguments, **settings)])
+        return self.history
 
 
 class Mean(nnx.Module):
@@ -45,10 +55,11 @@ def rows(*values):
     return Batch(x, None, x)
 
 
-def test_a_resumed_training_keeps_the_compile_time_of_its_first_part(tmp_path, monkeypatch):
-    monkeypatch.setenv("AEZOO_CHECKPOINT_SECONDS", "0")
+def test_a_resumed_training_keeps_the_compile_time_of_its_first_part(tmp_path):
     for epochs, clock in [(1, lambda: 30), (2, lambda: 4)]:
-        loop = Loop("mean", (0,), checkpoints=tmp_path / "saved", compile_clock=clock)
+        loop = Loop(
+            "mean", (0,), None, tmp_path / "saved", execution=EVERY_EPOCH, compile_clock=clock
+        )
         history = loop.train(Mean(), rows(1, 2), SGD, epochs=epochs, batch_size=2)
     assert history.compile_seconds == 34
 
@@ -69,18 +80,19 @@ def test_an_epoch_counts_every_row_once_whatever_the_last_batch_holds(count, uni
 
 
 @pytest.mark.parametrize("count", [3, 5000])
-def test_uniform_shapes_change_nothing_and_take_only_the_steps_that_the_rows_need(count):
+def test_uniform_shapes_change_nothing_and_take_only_the_steps_that_the_rows_need(
+    count, monkeypatch
+):
     data, steps = rows(*np.random.default_rng(0).normal(size=count)), []
 
-    def counted(program, state, arrays, order, key):
-        steps.append(order.steps)
-        return train_epoch(program, state, arrays, order, key)
+    def counted(program, state, arrays, indices, key):
+        steps.append(indices.steps)
+        return train_epoch(program, state, arrays, indices, key)
 
     plain, uniform = Mean(), Mean()
     Loop("m", (0,)).train(plain, data, ADAM, epochs=2, batch_size=16)
-    Loop("m", (0,), uniform=True, run_epoch=counted).train(
-        uniform, data, ADAM, epochs=2, batch_size=16
-    )
+    monkeypatch.setattr(together, "train_epoch", counted)
+    Loop("m", (0,), uniform=True).train(uniform, data, ADAM, epochs=2, batch_size=16)
     np.testing.assert_allclose(uniform.value[...], plain.value[...], rtol=1e-5)
     assert sum(steps) == 2 * math.ceil(count / 16)
 
@@ -194,11 +206,10 @@ def noisy_weights(loop):
 
 
 @pytest.mark.parametrize("damaged", [False, True])
-def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path, monkeypatch, damaged):
-    monkeypatch.setenv("AEZOO_CHECKPOINT_SECONDS", "0")
+def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path, damaged):
     same = ("m", (3,), rows(1, 5))
     with pytest.raises(KeyboardInterrupt):
-        noisy_weights(Loop(*same, tmp_path / "c", StopAfter(4)))
+        noisy_weights(Loop(*same, tmp_path / "c", StopAfter(4), execution=EVERY_EPOCH))
     assert [path.name for path in (tmp_path / "c").iterdir()] == ["4"]
     if damaged:
         shutil.rmtree(tmp_path / "c/4/weights/d")
@@ -206,9 +217,77 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path, monkeypatch, 
     np.testing.assert_equal(resumed, noisy_weights(Loop(*same)))
 
 
-def test_training_in_chunks_is_training_on_the_device(monkeypatch):
+def test_training_in_chunks_is_training_on_the_device():
     resident = noisy_weights(Loop("m", (3,), rows(*range(19))))
-    monkeypatch.setenv("AEZOO_DEVICE_BYTES", "40")
-    chunked = noisy_weights(Loop("m", (3,), rows(*range(19))))
+    chunked = noisy_weights(Loop("m", (3,), rows(*range(19)), execution=Execution(device_bytes=40)))
     np.testing.assert_equal(chunked[0], resident[0])
     np.testing.assert_allclose(chunked[1], resident[1], rtol=1e-6)
+
+
+class TwoParts(Mean):
+    def loss(self, batch, rngs):
+        return {"error": super().loss(batch, rngs), "pull": batch.x[:, 0] * self.value[...]}
+
+
+def test_named_parts_are_summed_for_the_gradient_and_each_is_reported():
+    model, heard = TwoParts(), []
+    loop = Loop("m", (0,), rows(1), on_epoch=heard.append)
+    history = loop.train(model, rows(4), SGD, epochs=2, batch_size=1)
+    # The gradient is 2 (value - 4) + 4, so the value goes 0, 1, 1.5.
+    assert model.value[...] == 1.5
+    assert (history.loss, history.parts) == ([16, 13], {"error": [16, 9], "pull": [0, 4]})
+    assert heard[1] == ("m", 2, 2, 13, {"error": 9, "pull": 4}, 0.25 + 1.5)
+
+
+def test_divergence_names_the_epoch_and_the_part_that_began_it():
+    class Rooted(Mean):
+        def loss(self, batch, rngs):
+            root = 1e-3 * jnp.sqrt(7.25 - self.value[...]) * jnp.ones(len(batch.x))
+            return {"error": super().loss(batch, rngs), "root": root}
+
+    # The value goes 4, 6, 7, 7.5, and after that every part is NaN.
+    loop = Loop("m", (0,))
+    with pytest.raises(Diverged, match=r'm diverged in epoch 2: .*"root" reached nan'):
+        loop.train(Rooted(), rows(8, 8, 8, 8), SGD, epochs=5, batch_size=1)
+    assert len(loop.history.loss) == len(loop.history.parts["root"]) == 1
+
+
+class Chased(Mean):
+    """`follower` chases `value`, which its loss would pull back if it were allowed to."""
+
+    def __init__(self, part="chase", shared=False):
+        super().__init__()
+        self.follower, self.part, self.shared = Mean(), part, shared
+
+    def loss(self, batch, rngs):
+        gap = (self.follower.value[...] - self.value[...]) * jnp.ones(len(batch.x))
+        return {"fit": super().loss(batch, rngs) - self.follower.value[...], "chase": gap**2}
+
+    def objectives(self):
+        return [Objective(self.part, self.follower, optax.sgd(0.125, momentum=0.5), self.shared)]
+
+
+@pytest.mark.parametrize(("shared", "follower"), [(False, 1), (True, 0.25 + 3.75 / 4)])
+def test_each_objective_moves_its_own_parameters_with_its_own_optimiser(shared, follower):
+    model = Chased(shared=shared)
+    history = Loop("m", (0,)).train(model, rows(8), SGD, epochs=1, batch_size=1)
+    assert (model.value[...], model.follower.value[...]) == (4, follower)
+    assert history.loss == [64]
+
+
+def test_an_objective_of_no_known_part_is_refused():
+    with pytest.raises(AezooError, match=r'no part named "chaze"\. Did you mean "chase"'):
+        Loop("m", (0,)).train(Chased("chaze"), rows(8), SGD, epochs=1, batch_size=1)
+
+
+def test_two_objectives_resume_exactly_and_compile_once(tmp_path):
+    def trained(*arguments, **options):
+        model, loop = Chased(), Loop("m", (0,), rows(5), *arguments, **options)
+        history = loop.train(model, rows(*range(9)), ADAM, epochs=5, batch_size=4, patience=2)
+        return weights_of(model), history.curves()
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(tmp_path / "c", StopAfter(3), execution=EVERY_EPOCH)
+    compiled = train_epoch._cache_size()
+    np.testing.assert_equal(trained(tmp_path / "c", StopAfter(2)), trained())
+    assert train_epoch._cache_size() == compiled

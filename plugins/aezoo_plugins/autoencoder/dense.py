@@ -103,7 +103,7 @@ class Autoencoder(aezoo.Training):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> DenseAutoencoder:
         return DenseAutoencoder(spec, self, rngs)
 
-    def fit(self, data: Batch, ctx: Context) -> DenseAutoencoder:
+    def initial_model(self, data: Batch, ctx: Context) -> DenseAutoencoder:
         if self.loss == "cross-entropy" and not ctx.spec.bounded:
             raise aezoo.Unsuitable(
                 "cross-entropy needs values from 0 to 1, and these run from "
@@ -117,4 +117,4 @@ class Autoencoder(aezoo.Training):
         model = self.build(ctx.spec, ctx.rngs)
         if self.centre:
             model.start_from(aezoo.mean_row(data.x))
-        return self.train(model, data, ctx)
+        return model

@@ -7,7 +7,7 @@ from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
 
 
 class MirrorDecoder(nnx.Module):
@@ -37,6 +37,3 @@ class Mirror(aezoo.Training):
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> MirrorDecoder:
         return MirrorDecoder(spec, self.sizes, rngs)
-
-    def fit(self, data: Batch, ctx: Context) -> MirrorDecoder:
-        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

@@ -8,7 +8,7 @@ from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
 
 
 class Perceptron(nnx.Module):
@@ -48,6 +48,3 @@ class Mlp(aezoo.Training):
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Perceptron:
         return Perceptron(spec, self, rngs)
-
-    def fit(self, data: Batch, ctx: Context) -> Perceptron:
-        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

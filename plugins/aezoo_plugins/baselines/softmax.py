@@ -9,7 +9,7 @@ from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
 
 
 class SoftmaxHead(nnx.Module):
@@ -44,6 +44,3 @@ class Softmax(aezoo.Training):
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> SoftmaxHead:
         return SoftmaxHead(spec, self.label_smoothing, rngs)
-
-    def fit(self, data: Batch, ctx: Context) -> SoftmaxHead:
-        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

@@ -11,7 +11,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
-from aezoo_plugins.convolutional import grids
+from aezoo_plugins.convolutional import resolution
 from aezoo_plugins.convolutional.layers import Convolution, Residuals
 
 _GRID = 16
@@ -25,11 +25,11 @@ def _linear(inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Linear:
 
 class ConvolutionalAutoencoder(nnx.Module):
     def __init__(self, spec: Spec, recipe: "ConvAutoencoder", rngs: nnx.Rngs) -> None:
-        height, width, channels = grids.picture_shape(spec)
+        height, width, channels = resolution.picture_shape(spec)
         self.size, self.bounded, self.spatial = (height, width), spec.bounded, recipe.spatial
-        self.patch = 2 if recipe.spatial else max(2, grids.blocks(max(height, width), _GRID))
+        self.patch = 2 if recipe.spatial else max(2, resolution.blocks(max(height, width), _GRID))
         self.sizes = tuple(
-            (grids.blocks(height, side), grids.blocks(width, side))
+            (resolution.blocks(height, side), resolution.blocks(width, side))
             for side in (self.patch * 2**level for level in range(len(recipe.widths)))
         )
         first, last = recipe.widths[0], recipe.widths[-1]
@@ -45,17 +45,17 @@ class ConvolutionalAutoencoder(nnx.Module):
         self.to_pixels = _linear(first, self.patch**2 * channels, rngs)
 
     def encode(self, x: Array) -> Array:
-        x = self.stem(grids.fold(x - 0.5 * self.bounded, self.patch))
+        x = self.stem(resolution.fold(x - 0.5 * self.bounded, self.patch))
         for down in self.downs:
-            x = down(grids.fold(jax.nn.relu(x), 2))
+            x = down(resolution.fold(jax.nn.relu(x), 2))
         x = self.analysis(x)
         return self.to_code(x if self.spatial else x.reshape(len(x), -1))
 
     def _output(self, z: Array) -> Array:
         x = self.synthesis(self.from_code(z).reshape(len(z), *self.sizes[-1], -1))
         for level in reversed(range(len(self.ups))):
-            x = grids.unfold(self.ups[level](jax.nn.relu(x)), 2, *self.sizes[level])
-        return grids.unfold(self.to_pixels(jax.nn.relu(self.blend(x))), self.patch, *self.size)
+            x = resolution.unfold(self.ups[level](jax.nn.relu(x)), 2, *self.sizes[level])
+        return resolution.unfold(self.to_pixels(jax.nn.relu(self.blend(x))), self.patch, *self.size)
 
     def decode(self, z: Array) -> Array:
         return aezoo.squash(self._output(z), self.bounded)
@@ -100,8 +100,8 @@ class ConvAutoencoder(aezoo.Training):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> ConvolutionalAutoencoder:
         return ConvolutionalAutoencoder(spec, self, rngs)
 
-    def fit(self, data: Batch, ctx: Context) -> ConvolutionalAutoencoder:
+    def initial_model(self, data: Batch, ctx: Context) -> ConvolutionalAutoencoder:
         model = self.build(ctx.spec, ctx.rngs)
         if (width := self.code_width(ctx.spec)) != self.code:
             aezoo.log.warning("The convolutional autoencoder's code is capped at %d wide.", width)
-        return self.train(model, data, ctx)
+        return model

@@ -77,4 +77,4 @@ def _forward(x: Array, kernel: Array) -> tuple[Array, Any]:
     return jax.vjp(_in_training, x, kernel)
 
 
-_by_products.defvjp(_forward, lambda pull_back, slope: pull_back(slope))
+_by_products.defvjp(_forward, lambda pull_back, cotangent: pull_back(cotangent))

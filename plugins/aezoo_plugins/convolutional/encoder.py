@@ -13,7 +13,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
-from aezoo_plugins.convolutional import grids
+from aezoo_plugins.convolutional import resolution
 from aezoo_plugins.convolutional.layers import NormalisedConvolution
 from aezoo_plugins.convolutional.warping import warp
 
@@ -29,14 +29,14 @@ _CLOSED_FORM_ROWS, _SHRINKAGE, _RIDGE = 8192, 0.01, 1e-3
 
 class ConvolutionalEncoder(nnx.Module):
     def __init__(self, spec: Spec, recipe: "ConvEncoder", rngs: nnx.Rngs) -> None:
-        height, width, channels = self.shape = grids.picture_shape(spec)
-        self.reduction = grids.blocks(max(height, width), recipe.resolution)
-        height, width = (grids.blocks(side, self.reduction) for side in (height, width))
+        height, width, channels = self.shape = resolution.picture_shape(spec)
+        self.reduction = resolution.blocks(max(height, width), recipe.resolution)
+        height, width = (resolution.blocks(side, self.reduction) for side in (height, width))
         self.to_pixels = nnx.Variable(jnp.zeros((recipe.code, height, width, channels)))
         self.mean_pixels = nnx.Variable(jnp.zeros((1, height, width, channels)))
 
-        self.patch = grids.blocks(max(height, width), _GRID)
-        height, width = (grids.blocks(side, self.patch) for side in (height, width))
+        self.patch = resolution.blocks(max(height, width), _GRID)
+        height, width = (resolution.blocks(side, self.patch) for side in (height, width))
         channels *= self.patch**2
         self.layers: nnx.List[NormalisedConvolution] = nnx.List()
         for depth, outputs in enumerate(recipe.widths):
@@ -44,7 +44,7 @@ class ConvolutionalEncoder(nnx.Module):
             self.layers.append(NormalisedConvolution(channels, outputs, pools, rngs))
             channels = outputs
             if pools:
-                height, width = grids.pooled_length(height), grids.pooled_length(width)
+                height, width = resolution.pooled_length(height), resolution.pooled_length(width)
         self.to_code = aezoo.Dense([height * width * channels, recipe.code], rngs=rngs)
         self.norm = nnx.BatchNorm(recipe.code, momentum=0.9, rngs=rngs)
         self.head = aezoo.Dense([recipe.code, spec.classes], rngs=rngs)
@@ -59,7 +59,7 @@ class ConvolutionalEncoder(nnx.Module):
                 x = layer(x)
             return x
 
-        x = grids.fold(reduced, self.patch)
+        x = resolution.fold(reduced, self.patch)
         on_cpu = jax.default_backend() == "cpu"
         if not (on_cpu and self.norm.use_running_average) or len(x) % _TILE:
             return convolved(x)
@@ -71,7 +71,7 @@ class ConvolutionalEncoder(nnx.Module):
 
     def reduce(self, x: Array) -> Array:
         """The pictures at the resolution that the model works at."""
-        return grids.shrink(x, self.reduction)
+        return resolution.shrink(x, self.reduction)
 
     def encode(self, x: Array) -> Array:
         features = self._features(self._maps(self.reduce(x)))

@@ -7,7 +7,7 @@ from jax import Array
 
 import aezoo
 from aezoo_plugins.convolutional.convolution import convolve
-from aezoo_plugins.convolutional.grids import max_pool
+from aezoo_plugins.convolutional.resolution import max_pool
 
 
 class Convolution(nnx.Module):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from aezoo_plugins.convolutional.grids import blocks
+from aezoo_plugins.convolutional.resolution import blocks
 
 _LONGEST_RUN = 7
 """Longer runs save more products, but rounding errors grow exponentially with their length."""
@@ -68,13 +68,13 @@ def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
     return _along_sides(down.output, across.output, products), (x_at_points, kernel)
 
 
-def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """As JAX would derive it, but with the factors laid out as XLA's quickest product needs."""
     x_at_points, kernel = saved
-    down, across = transforms(slope.shape[0]), transforms(slope.shape[1])
-    slope = _along_sides(down.output.T, across.output.T, slope)
-    by_x = slope @ _along_sides(down.kernel, across.kernel, kernel.mT)
-    by_kernel = x_at_points.mT @ slope
+    down, across = transforms(cotangent.shape[0]), transforms(cotangent.shape[1])
+    cotangent = _along_sides(down.output.T, across.output.T, cotangent)
+    by_x = cotangent @ _along_sides(down.kernel, across.kernel, kernel.mT)
+    by_kernel = x_at_points.mT @ cotangent
     return (
         _along_sides(down.input.T, across.input.T, by_x),
         _along_sides(down.kernel.T, across.kernel.T, by_kernel),

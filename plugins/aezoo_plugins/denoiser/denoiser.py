@@ -9,6 +9,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo.training import Loss, RecipeOptions
 from aezoo_plugins.denoiser.corruption import Noise, corrupt
 
 
@@ -23,7 +24,7 @@ class DenoisingAutoencoder(nnx.Module):
     def decode(self, z: Array) -> Array:
         return (self.base if self.decoder is None else self.decoder).decode(z)
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Loss:
         noisy = corrupt(batch.x, self.noise, self.level, self.bounded, key=rngs.noise())
         if self.decoder is None:
             return self.base.loss(batch._replace(x=noisy), rngs)
@@ -61,7 +62,7 @@ class Denoiser(aezoo.Training):
 
     @property
     def _needs_decoder(self) -> bool:
-        sketches = getattr(self.base, "decodes_roughly", False)
+        sketches = RecipeOptions.of(self.base).decodes_roughly
         return sketches or not issubclass(self.base.model, aezoo.Decoder)
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> DenoisingAutoencoder:

@@ -11,6 +11,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo.training import row_blocks
 
 _GAIN = 8.0
 """Stretches the unit square for the head, whose first weights expect inputs of about unit size."""
@@ -72,13 +73,12 @@ class Embedder(aezoo.Training):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> PlaneEmbedder:
         return PlaneEmbedder(spec, self, rngs)
 
-    def fit(self, data: Batch, ctx: Context) -> PlaneEmbedder:
+    def initial_model(self, data: Batch, ctx: Context) -> PlaneEmbedder:
         model = self.build(ctx.spec, ctx.rngs)
         x, mean = data.x, aezoo.mean_row(data.x)
-        blocks = (np.asarray(x[start : start + 1024]) for start in range(0, len(x), 1024))
-        squares = sum(np.sum((block - mean) ** 2, axis=0, dtype=float) for block in blocks)
+        squares = sum(np.sum((block - mean) ** 2, axis=0, dtype=float) for block in row_blocks(x))
         spread = np.sqrt(np.ravel(squares) / len(x)).astype(np.float32)
         model.mean[...] = mean.ravel()
         # The floor keeps a feature that hardly varies, like a border pixel, from being magnified.
         model.scale[...] = np.maximum(spread, spread.mean() or 1)
-        return self.train(model, data, ctx)
+        return model

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
+from aezoo.training import Loss, total_loss
 
 
 class GreedyLayer(nnx.Module):
@@ -33,20 +33,20 @@ class GreedyLayer(nnx.Module):
         assert self.head is not None
         return self.head(jax.nn.sigmoid(output) if self.bounded else jax.nn.relu(output))
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Loss:
         output = self.decoder(self.encode(batch.x))
-        loss = jnp.zeros(len(output))
+        parts = {}
         if self.classifier_weight:
             wrong = aezoo.one_versus_rest_loss(self.logits(output), batch.y)
-            loss += self.classifier_weight * wrong
+            parts["classification"] = self.classifier_weight * wrong
         if self.reconstruction_weight:
             lost = aezoo.reconstruction_loss(output, batch.target, self.bounded)
-            loss += self.reconstruction_weight * lost
-        return loss
+            parts["reconstruction"] = self.reconstruction_weight * lost
+        return parts if len(parts) > 1 else total_loss(parts)
 
 
 @dataclass(frozen=True)
-class Layer:
+class Layer(aezoo.Training):
     """It knows nothing of the layers above, so stacks that begin alike share their fits."""
 
     model: ClassVar = GreedyLayer
@@ -55,7 +55,6 @@ class Layer:
     width: int
     classifier_weight: float
     reconstruction_weight: float
-    training: aezoo.Training
 
     @property
     def uses_labels(self) -> bool:
@@ -63,6 +62,3 @@ class Layer:
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> GreedyLayer:
         return GreedyLayer(spec, self, rngs)
-
-    def fit(self, data: Batch, ctx: Context) -> GreedyLayer:
-        return self.training.train(self.build(ctx.spec, ctx.rngs), data, ctx)

@@ -97,9 +97,9 @@ class GreedyStack(aezoo.Training):
         return DualStack if self.reconstruction_weight else ClassifyingStack
 
     def _layers(self, spec: Spec) -> Iterator[tuple[Layer, Spec]]:
-        training = aezoo.Training(**{f.name: getattr(self, f.name) for f in fields(aezoo.Training)})
+        training = {field.name: getattr(self, field.name) for field in fields(aezoo.Training)}
         for width in self.sizes:
-            yield Layer(width, self.classifier_weight, self.reconstruction_weight, training), spec
+            yield Layer(width, self.classifier_weight, self.reconstruction_weight, **training), spec
             spec = spec.of_codes([width])
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Stack:

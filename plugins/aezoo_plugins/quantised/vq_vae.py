@@ -49,12 +49,13 @@ class QuantisedAutoencoder(nnx.Module):
     def decode(self, z: Array) -> Array:
         return aezoo.squash(self.decoder(z), self.bounded).reshape(-1, *self.shape)
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
         vectors, entries = self._quantise(batch.x)
         output = self.decoder(_straight_through(vectors, entries))
         drift = (entries - stop_gradient(vectors)) ** 2
         drift += self.commitment * (vectors - stop_gradient(entries)) ** 2
-        return aezoo.reconstruction_loss(output, batch.target, self.bounded) + drift.mean((1, 2))
+        error = aezoo.reconstruction_loss(output, batch.target, self.bounded)
+        return {"reconstruction": error, "quantisation": drift.mean((1, 2))}
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,8 @@ class VqVae(aezoo.Training):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> QuantisedAutoencoder:
         return QuantisedAutoencoder(spec, self, rngs)
 
-    def fit(self, data: Batch, ctx: Context) -> QuantisedAutoencoder:
+    def initial_model(self, data: Batch, ctx: Context) -> QuantisedAutoencoder:
         model = self.build(ctx.spec, ctx.rngs)
         # What all rows share would point all their vectors one way, at a handful of entries.
         model.mean[...] = aezoo.mean_row(data.x)
-        return self.train(model, data, ctx)
+        return model

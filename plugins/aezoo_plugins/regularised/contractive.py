@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
 
 
 class ContractiveAutoencoder(nnx.Module):
@@ -30,12 +30,13 @@ class ContractiveAutoencoder(nnx.Module):
     def decode(self, z: Array) -> Array:
         return aezoo.squash(self._output(z), self.bounded).reshape(-1, *self.shape)
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
         z = self.encode(batch.x)
         # Row j of the Jacobian is z_j (1 - z_j) times unit j's weights, so it is never formed.
         sensitivity = (z * (1 - z)) ** 2 @ jnp.sum(self.weights[...] ** 2, axis=0)
         error = aezoo.reconstruction_loss(self._output(z), batch.target, self.bounded)
-        return error + self.penalty * sensitivity / math.prod(self.shape)
+        penalty = self.penalty * sensitivity / math.prod(self.shape)
+        return {"reconstruction": error, "contraction": penalty}
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,3 @@ class ContractiveAe(aezoo.Training):
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> ContractiveAutoencoder:
         return ContractiveAutoencoder(spec, self, rngs)
-
-    def fit(self, data: Batch, ctx: Context) -> ContractiveAutoencoder:
-        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

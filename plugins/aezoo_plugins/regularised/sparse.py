@@ -76,7 +76,7 @@ class SparseAe(aezoo.Training):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> SparseAutoencoder:
         return SparseAutoencoder(spec, self, rngs)
 
-    def fit(self, data: Batch, ctx: Context) -> SparseAutoencoder:
+    def initial_model(self, data: Batch, ctx: Context) -> SparseAutoencoder:
         model = self.build(ctx.spec, ctx.rngs)
         model.mean[...] = aezoo.mean_row(data.x).ravel()
-        return self.train(model, data, ctx)
+        return model

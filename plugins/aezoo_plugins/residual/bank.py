@@ -11,6 +11,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo.training import row_blocks
 
 
 def _norm(x: Array) -> Array:
@@ -27,8 +28,7 @@ class ClassModel(nnx.Module):
     @classmethod
     def around(cls, member: Any, rows: Any) -> "ClassModel":
         centre = aezoo.mean_row(rows)
-        blocks = (np.asarray(rows[start : start + 1024]) for start in range(0, len(rows), 1024))
-        offsets = ((block - centre).reshape(len(block), -1) for block in blocks)
+        offsets = ((block - centre).reshape(len(block), -1) for block in row_blocks(rows))
         return cls(member, centre, max(np.linalg.norm(each, axis=1).max() for each in offsets))
 
     def reconstruct(self, x: Array) -> Array:

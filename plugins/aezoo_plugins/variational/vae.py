@@ -10,7 +10,7 @@ from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
 
 _LEAST_VARIANCE = 1e-4
 """Data that can be rebuilt exactly would otherwise have an unbounded likelihood."""
@@ -51,7 +51,7 @@ class VariationalAutoencoder(nnx.Module):
             return x
         return x + jnp.sqrt(self.variance()) * jax.random.normal(for_noise, x.shape)
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
         """Minus the bound, from one draw of the code, in nats a feature."""
         mean, deviation = self.posterior(batch.x)
         z = mean + deviation * jax.random.normal(aezoo.fast_key(rngs.code()), mean.shape)
@@ -59,7 +59,7 @@ class VariationalAutoencoder(nnx.Module):
         if not self.bounded:
             surprise = (surprise / self.variance() + jnp.log(2 * jnp.pi * self.variance())) / 2
         divergence = jnp.sum((mean**2 + deviation**2 - 1) / 2 - jnp.log(deviation), axis=1)
-        return surprise + self.beta * divergence / math.prod(self.shape)
+        return {"reconstruction": surprise, "kl": self.beta * divergence / math.prod(self.shape)}
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,3 @@ class Vae(aezoo.Training):
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> VariationalAutoencoder:
         return VariationalAutoencoder(spec, self, rngs)
-
-    def fit(self, data: Batch, ctx: Context) -> VariationalAutoencoder:
-        return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)

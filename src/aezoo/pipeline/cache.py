@@ -1,7 +1,7 @@
 """Fitted stages by key: a finished stage is never refitted, and a stale one never reused."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -35,7 +35,7 @@ _STAGES = Snapshots(_save, _load)
 
 
 @dataclass(frozen=True)
-class Fit:
+class StageResult:
     """The outcome of fitting one stage."""
 
     weights: Weights
@@ -45,6 +45,9 @@ class Fit:
     """Named relative to this stage, since a key holds no names."""
     held_out: Weights = field(default_factory=dict)
     """The `rows` and `scores` that the recipe reported, if it did."""
+
+
+Fit = StageResult
 
 
 @dataclass
@@ -57,21 +60,14 @@ class StageCache:
     stop: threading.Event = field(default_factory=threading.Event)
     fitted: set[str] = field(default_factory=set)
     """The keys that were really fitted here, and not fetched."""
-    _memory: dict[str, Fit] = field(default_factory=dict)
+    _memory: dict[str, StageResult] = field(default_factory=dict)
 
-    def fetch_or_fit(
-        self, key: str, fit: Callable[[Path | None], Fit], waiting: Callable[[], None] | None = None
-    ) -> Fit:
-        """`fit` is given the folder in which to keep checkpoints.
-
-        `waiting` is called while somebody else is fitting the same stage.
-        """
+    def fetch_or_fit(self, key: str, fit: Callable[[Path | None], StageResult]) -> StageResult:
+        """`fit` is given the folder in which to keep checkpoints."""
 
         def still_waiting() -> None:
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            if waiting:
-                waiting()
 
         if self.store is None:
             if key not in self._memory:
@@ -87,7 +83,35 @@ class StageCache:
             self.keep(key, result)
             return result
 
-    def fetch(self, key: str) -> Fit | None:
+    def fetch_or_fit_all(
+        self, keys: Iterable[str], fit: Callable[[dict[str, Path | None]], dict[str, StageResult]]
+    ) -> dict[str, StageResult]:
+        """One call of `fit` makes all the stages that are missing, given their checkpoint folders.
+
+        Each is claimed within the claim of the one before, in the order of the keys, so that two
+        callers never wait for each other.
+        """
+        fits: dict[str, StageResult] = {}
+
+        def claim(keys: list[str], missing: dict[str, Path | None]) -> None:
+            if not keys:
+                fits.update(fit(missing) if missing else {})
+                return
+            key, *later = keys
+
+            def fit_with_later(checkpoints: Path | None) -> StageResult:
+                claim(later, missing | {key: checkpoints})
+                return fits[key]
+
+            found = self.fetch_or_fit(key, fit_with_later)
+            if key not in fits:
+                fits[key] = found
+                claim(later, missing)
+
+        claim(sorted(set(keys)), {})
+        return fits
+
+    def fetch(self, key: str) -> StageResult | None:
         assert self.store
         if self.force and key not in self.fitted:
             return None
@@ -96,7 +120,7 @@ class StageCache:
         weights, notes = snapshot
         durations = {stage: Duration(*taken) for stage, taken in notes["durations"].items()}
         own, held_out = under_prefix("weights", weights), under_prefix("held_out", weights)
-        return Fit(own, durations, notes["curves"], held_out)
+        return StageResult(own, durations, notes["curves"], held_out)
 
     def keep(self, key: str, fit: Fit) -> None:
         """The caller holds the key's lock."""

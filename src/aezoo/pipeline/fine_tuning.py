@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 from flax import nnx
-from jax import Array
 
-from aezoo.pipeline.cache import Fit
+from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.chain import Chain, Step
 from aezoo.pipeline.context import FitContext, Fitter
-from aezoo.protocols import Batch, Trainable
+from aezoo.protocols import Batch, Loss, Trainable
 from aezoo.training import Training
 from aezoo.training.weights import Weights, under_prefix, weights_of, with_prefix
 
@@ -24,7 +23,7 @@ class _Joined(nnx.Module):
         self.models = nnx.List(models)
         self.steps, self.last, self.decodes = tuple(steps), last, decodes
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Loss:
         x = batch.x
         for position, method in self.steps:
             x = getattr(self.models[position], method)(x)
@@ -35,7 +34,7 @@ class _Joined(nnx.Module):
 
 def fine_tune(
     chain: Chain, settings: Training, fitter: Fitter, data: Batch, validation: Batch | None
-) -> tuple[Chain, Fit]:
+) -> tuple[Chain, StageResult]:
     """A copy of `chain` whose trailing stages with a loss are trained by the last one's loss."""
     last, steps = _last_stage(chain)
     untrainable = [

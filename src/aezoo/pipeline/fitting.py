@@ -1,8 +1,8 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
 import math
-import re
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores, new_category_rate
 from aezoo.pipeline.chain import Chain, Stage, with_nan
 from aezoo.pipeline.classwise import can_cross_fit, marginalises, scores_novelty
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.context import Fitter, named_curves
 from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.prepared import Prepared, spec_of
@@ -91,6 +91,23 @@ def fit_combination(
     calibrate: bool = False,
 ) -> Fitted:
     """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
+    fits: list[tuple[str, Fit]] = []
+    try:
+        return _fit_stages(combination, train, seed, cache, calibrate, fits)
+    except Diverged as error:
+        error.curves[:0] = _curves(fits, train.classes)
+        raise
+
+
+def _fit_stages(
+    combination: Combination,
+    train: Prepared,
+    seed: int,
+    cache: StageCache | None,
+    calibrate: bool,
+    fits: list[tuple[str, Fit]],
+) -> Fitted:
+    """Each stage joins `fits` as it finishes."""
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
     share = combination.calibration
@@ -111,7 +128,6 @@ def fit_combination(
     groups = None if train.groups is None else train.groups[rows]
     fitter = Fitter(cache or StageCache(), seed, train.classes, groups)
     chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
-    fits: list[tuple[str, Fit]] = []
 
     def add(name: str, spec: Spec, data: Batch, validation: Batch | None) -> None:
         if name not in chain.stages:
@@ -161,11 +177,7 @@ def fit_combination(
         starts = np.array([column.start for column in columns], int)
         calibration = Calibration(labels, novelty, temperature, starts, np.array(rates))
 
-    curves = (
-        Curve.model_validate(curve | {"name": name + _with_labels(curve["name"], train.classes)})
-        for name, fit in fits
-        for curve in fit.curves
-    )
+    curves = map(Curve.model_validate, _curves(fits, train.classes))
     durations = {key: taken for _, fit in fits for key, taken in fit.durations.items()}
     return Fitted(
         combination.name,
@@ -255,5 +267,5 @@ def _finite(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _with_labels(name: str, classes: tuple[str, ...]) -> str:
-    return re.sub(r"#(\d+)", lambda match: classes[int(match[1])], name)
+def _curves(fits: list[tuple[str, Fit]], classes: tuple[str, ...]) -> list[dict[str, Any]]:
+    return [curve for name, fit in fits for curve in named_curves(name, fit.curves, classes)]

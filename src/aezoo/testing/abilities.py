@@ -5,16 +5,18 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 from flax import nnx
 
 from aezoo.pipeline import Stage
 from aezoo.pipeline.classwise import refit
-from aezoo.protocols import Growable, Refitter
-from aezoo.testing.answers import first_difference, require_shape
+from aezoo.protocols import Growable, Marginaliser, Refitter
+from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference, require_shape
 from aezoo.testing.problems import CLASSES
-from aezoo.testing.subject import Subject, Trial, fitter
+from aezoo.testing.subject import SEED, SampleFit, Subject, fitter
 from aezoo.testing.verdicts import Blocked, require
 from aezoo.training import apply
+from aezoo.training.objectives import updates_of
 from aezoo.training.weights import weights_of
 
 _DISTANCES = (1e1, 1e2, 1e3)
@@ -22,8 +24,8 @@ _SAMPLES = 5
 
 
 def probabilities_are_in_range(subject: Subject) -> None:
-    for trial in subject.trials:
-        found = trial.answers["class_probabilities"]
+    for fit in subject.fits:
+        found = fit.answers["class_probabilities"]
         require(
             np.all((found >= 0) & (found <= 1)),
             f"`class_probabilities` runs from {found.min():.3g} to {found.max():.3g}. "
@@ -32,36 +34,35 @@ def probabilities_are_in_range(subject: Subject) -> None:
 
 
 def each_class_reconstructs(subject: Subject) -> None:
-    def own_class_is_best(trial: Trial) -> bool:
-        test = trial.problem.test
-        gaps = trial.answers["reconstruct_by_class"] - test.x[:, None]
+    def own_class_is_best(fit: SampleFit) -> bool:
+        test = fit.problem.test
+        gaps = fit.answers["reconstruct_by_class"] - test.x[:, None]
         errors = np.mean(gaps.reshape(len(gaps), CLASSES, -1) ** 2, axis=2)
         return bool(np.mean(errors.argmin(axis=1) == test.y) > 0.5)
 
     require(
-        own_class_is_best(subject.trials[0]) or own_class_is_best(subject.thorough),
+        own_class_is_best(subject.fits[0]) or own_class_is_best(subject.thorough),
         "A row's own class does not draw it best. Make `reconstruct_by_class(x)[:, k]` the rows "
         "as class k's model draws them, with the classes in the order of `class_scores`.",
     )
 
 
 def novelty_grows_far_away(subject: Subject) -> None:
-    for trial in subject.trials:
-        train, test = trial.problem.train, trial.problem.test
+    for fit in subject.fits:
+        train, test = fit.problem.train, fit.problem.test
         centres = np.stack([train.x[train.y == label].mean(axis=0) for label in test.y])
         # Half the rays run along a class's own axes, where a residual alone never grows.
         rays = np.stack([train.x[train.y == label][0] for label in test.y]) - centres
         rays[::2] = np.random.default_rng(0).normal(size=rays[::2].shape)
         near, middle, far = (
-            subject.ask(trial, centres + distance * rays)["class_novelty"]
-            for distance in _DISTANCES
+            subject.ask(fit, centres + distance * rays)["class_novelty"] for distance in _DISTANCES
         )
-        familiar = trial.answers["class_novelty"][np.arange(len(test.y)), test.y]
+        familiar = fit.answers["class_novelty"][np.arange(len(test.y)), test.y]
         # The logarithm of a distance gains the same at each step; a bounded score gains far less.
         grows = (middle > near) & (far - middle > (middle - near) / 4)
         require(
             np.isfinite(far).all() and grows.all() and far.min() > np.median(familiar),
-            f"On {trial.problem.name}, `class_novelty` does not keep growing as a row moves away "
+            f"On {fit.problem.name}, `class_novelty` does not keep growing as a row moves away "
             "from a class. Make it a distance, or its logarithm, that counts every direction.",
         )
 
@@ -72,15 +73,13 @@ def classes_can_change(subject: Subject) -> None:
         "To add and drop classes, the model needs both `select` and `extend`, and the recipe "
         "needs `refit`.",
     )
-    trial = subject.trials[0]
-    if trial.rebuilding_error:
+    fit = subject.fits[0]
+    if fit.rebuilding_error:
         raise Blocked("It needs a model that can be saved.")
-    train, x = trial.problem.train, trial.problem.test.x
+    train, x = fit.problem.train, fit.problem.test.x
 
     def stored(model: Any, classes: int) -> Stage:
-        return Stage(
-            trial.stage.recipe, replace(trial.stage.spec, classes=classes), weights_of(model)
-        )
+        return Stage(fit.stage.recipe, replace(fit.stage.spec, classes=classes), weights_of(model))
 
     def scores(stage: Stage, method: str) -> np.ndarray:
         found = apply(stage.model.class_scores, x)
@@ -89,7 +88,7 @@ def classes_can_change(subject: Subject) -> None:
         )
         return found
 
-    whole = stored(trial.model, CLASSES)
+    whole = stored(fit.model, CLASSES)
     before = scores(whole, "fit")
     kept = stored(whole.model.select([2, 0]), 2)
     independent = "Let a class's scores depend on its own model alone, computed by itself."
@@ -116,10 +115,54 @@ def classes_can_change(subject: Subject) -> None:
     )
 
 
+def objectives_are_trained(subject: Subject) -> None:
+    fit = subject.fits[0]
+    built = fit.stage.recipe.build(fit.stage.spec, nnx.Rngs(SEED))
+    for update in updates_of(fit.model, tuple(fit.losses()), optax.identity()):
+        before, after = (
+            jax.tree.leaves(update.split(nnx.state(model, nnx.Param))[0])
+            for model in (built, fit.model)
+        )
+        require(
+            not all(map(np.array_equal, before, after)),
+            f"The objective of {', '.join(sorted(update.parts))} never moved its parameters. "
+            "Make those parts of `loss` depend on what it `trains`, with no stop_gradient between.",
+        )
+
+
+def gaps_are_marginalised(subject: Subject) -> None:
+    require(
+        issubclass(subject.recipe.model, Marginaliser),
+        "To take empty cells, the model needs both `for_gaps` and `impute`.",
+    )
+    for fit in (each for each in subject.fits if each.problem.spec.units):
+        whole = fit.problem.test.x
+        missing = np.random.default_rng(0).random(whole.shape) < 0.2
+        missing[::2], missing[1] = False, True
+        x, model = np.where(missing, np.nan, whole), fit.model.for_gaps(missing)
+        for method in filter(fit.answers.__contains__, CLASSWISE):
+            found, usual = apply(getattr(model, method), x), fit.answers[method]
+            require(
+                np.isfinite(found).all(),
+                f"After `for_gaps`, `{method}` is not finite for rows with NaN. Skip the gaps.",
+            )
+            require(
+                not first_difference({method: usual[::2]}, {method: found[::2]}, ROUNDING),
+                f"`for_gaps` changes `{method}` for rows without gaps. Leave those as they are.",
+            )
+        filled = apply(model.impute, x)
+        require_shape("impute", filled, x.shape, "n, features")
+        require(
+            np.isfinite(filled).all() and np.allclose(filled[~missing], x[~missing], atol=1e-5),
+            "`impute` must fill every NaN and change nothing else. End it with "
+            "jnp.where(jnp.isnan(x), expected, x).",
+        )
+
+
 def samples_follow_the_key(subject: Subject) -> None:
-    for trial in subject.trials:
-        first, again, other = _samples(trial.model, keys=(0, 0, 1))
-        shape = (_SAMPLES, *trial.problem.spec.target_shape)
+    for fit in subject.fits:
+        first, again, other = _samples(fit.model, keys=(0, 0, 1))
+        shape = (_SAMPLES, *fit.problem.spec.target_shape)
         require_shape("sample", first, shape, "n, *spec.target_shape")
         require(np.isfinite(first).all(), "`sample` is not finite. Put a floor under scales.")
         require(

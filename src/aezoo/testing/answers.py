@@ -14,6 +14,8 @@ from aezoo.testing.verdicts import CheckFailed, require
 Answers = dict[str, np.ndarray]
 """By the name of the method."""
 
+ROUNDING = 1e-3
+"""Kernels differ by batch size, and so does their rounding, by up to this share of the output."""
 CLASSWISE = ("class_scores", "class_probabilities", "class_novelty", "reconstruct_by_class")
 
 

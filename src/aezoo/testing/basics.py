@@ -3,24 +3,20 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 from flax import nnx
 
 from aezoo.errors import Unsuitable
-from aezoo.protocols import Batch, Trainable
-from aezoo.settings import roles, uses_labels
-from aezoo.testing.answers import CLASSWISE, first_difference, require_shape
+from aezoo.protocols import Trainable
+from aezoo.settings import roles
+from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference
 from aezoo.testing.problems import CLASSES, MANY_ROWS
-from aezoo.testing.subject import SEED, Mishap, Subject, Trial
+from aezoo.testing.subject import SEED, Mishap, SampleFit, Subject
 from aezoo.testing.verdicts import CheckFailed, described, require
 from aezoo.training.inference import Unhashable, graph_of
 from aezoo.training.weights import load_weights, save_weights, weights_of
 
-_ROUNDING = 1e-3
-"""Kernels differ by batch size, and so does their rounding, by up to this share of the output."""
 _LEAST_ACCURACY, _MOST_ERROR = 0.7, 0.7
 
 _TRACEABLE = (
@@ -41,15 +37,18 @@ def roles_and_shapes(subject: Subject) -> None:
             not hasattr(model, method) or "classifier" in roles(subject.recipe),
             f"Only a classifier's `{method}` is ever called. Add `class_scores`.",
         )
-    if not any(isinstance(each, Trial) for each in subject.attempts):
+    if not any(isinstance(each, SampleFit) for each in subject.attempts):
         for mishap in subject.mishaps:
             if not mishap.in_tracing:
                 raise CheckFailed(_report(mishap)) from mishap.error
-    trial = subject.trials[0]
-    subject.ask(trial, trial.problem.test.x[:1])
-    if isinstance(trial.model, Trainable):
-        rows = len(trial.problem.test.x)
-        require_shape("loss", _traced_loss(trial), (rows,), "n,")
+    fit = subject.fits[0]
+    subject.ask(fit, fit.problem.test.x[:1])
+    if isinstance(fit.model, Trainable):
+        for name, part in fit.losses().items():
+            require(
+                not name or np.isfinite(part).all(),
+                f'The part "{name}" of `loss` is not finite on new rows. Put a floor under scales.',
+            )
 
 
 def works_under_jit(subject: Subject) -> None:
@@ -59,7 +58,7 @@ def works_under_jit(subject: Subject) -> None:
         if mishap.in_tracing:
             raise CheckFailed(f"{described(mishap.error)} {_TRACEABLE}") from mishap.error
     try:
-        graph_of(subject.trials[0].model)
+        graph_of(subject.fits[0].model)
     except Unhashable as error:
         raise CheckFailed(str(error)) from error
 
@@ -69,7 +68,7 @@ def flat_and_pictures(subject: Subject) -> None:
     if len(declined) == len(subject.attempts):
         reasons = " ".join(map(_report, declined))
         raise CheckFailed(f"It declines both kinds of input, and must take one. {reasons}")
-    working = subject.trials[0].problem.name
+    working = subject.fits[0].problem.name
     for mishap in subject.mishaps:
         raise CheckFailed(
             f"It works on {working}. {_report(mishap)} Take sizes from `spec` and flatten with "
@@ -79,10 +78,10 @@ def flat_and_pictures(subject: Subject) -> None:
 
 def same_seed_same_model(subject: Subject) -> None:
     require(
-        not any(trial.changed_its_rows for trial in subject.trials),
+        not any(fit.changed_its_rows for fit in subject.fits),
         "`fit` changes the arrays that it is given, which later fits share. Work on a copy.",
     )
-    first = subject.trials[0]
+    first = subject.fits[0]
     second = subject.fit(first.problem, first.stage.recipe)
     differing = first_difference(first.stage.weights, second.stage.weights)
     differing = differing or first_difference(first.answers, second.answers)
@@ -94,8 +93,8 @@ def same_seed_same_model(subject: Subject) -> None:
 
 
 def rows_are_independent(subject: Subject) -> None:
-    trial = subject.trials[0]
-    x = trial.problem.test.x
+    fit = subject.fits[0]
+    x = fit.problem.test.x
     # The same shape, with each kept row in another place and among quite different rows.
     kept = len(x) // 4
     others = np.repeat(x[-1:] / 2, len(x) - kept, axis=0)
@@ -103,9 +102,9 @@ def rows_are_independent(subject: Subject) -> None:
         (np.concatenate([others, x[:kept]]), kept, "among other rows"),
         (x[:1], 1, "alone"),
     ):
-        moved = {name: output[-rows:] for name, output in subject.ask(trial, batch).items()}
-        usual = {name: output[:rows] for name, output in trial.answers.items()}
-        method = first_difference(usual, moved, _ROUNDING)
+        moved = {name: output[-rows:] for name, output in subject.ask(fit, batch).items()}
+        usual = {name: output[:rows] for name, output in fit.answers.items()}
+        method = first_difference(usual, moved, ROUNDING)
         require(
             not method,
             f"`{method}` gives a row another output {how}. Learn any statistics of the rows in "
@@ -118,9 +117,9 @@ def finite_on_constant_and_tiny_data(subject: Subject) -> None:
         "Put a floor under anything that is divided by, or whose root or logarithm is taken; "
         "or raise aezoo.Unsuitable with the reason in `fit`."
     )
-    problems = [trial.problem.constant() for trial in subject.trials]
-    problems.append(subject.trials[0].problem.tiny())
-    for attempt in (*subject.trials, *map(subject.attempt, problems)):
+    problems = [fit.problem.constant() for fit in subject.fits]
+    problems.append(subject.fits[0].problem.tiny())
+    for attempt in (*subject.fits, *map(subject.attempt, problems)):
         if isinstance(attempt, Mishap):
             if not attempt.declined:
                 raise CheckFailed(f"{_report(attempt)} {advice}") from attempt.error
@@ -140,22 +139,22 @@ def save_and_load(subject: Subject) -> None:
         "Only arrays are saved, and `build` makes the rest anew: keep all that `fit` learns in an "
         "nnx.Variable that `build` makes too, from the settings and the spec alone."
     )
-    for trial in subject.trials:
-        if error := trial.rebuilding_error:
+    for fit in subject.fits:
+        if error := fit.rebuilding_error:
             raise CheckFailed(f"{described(error)} {advice}") from error
-    trial = subject.trials[0]
+    fit = subject.fits[0]
     with tempfile.TemporaryDirectory() as folder:
-        save_weights(Path(folder, "weights"), trial.stage.weights)
-        loaded = replace(trial.stage, weights=load_weights(Path(folder, "weights"))).model
+        save_weights(Path(folder, "weights"), fit.stage.weights)
+        loaded = replace(fit.stage, weights=load_weights(Path(folder, "weights"))).model
     before, after = (
-        subject.ask(trial, trial.problem.test.x, model) for model in (trial.returned, loaded)
+        subject.ask(fit, fit.problem.test.x, model) for model in (fit.returned, loaded)
     )
     method = first_difference(before, after)
     require(not method, f"`{method}` changes when the model is saved and loaded. {advice}")
 
 
 def learns_something(subject: Subject) -> None:
-    shortfall = _shortfall(subject.trials[0])
+    shortfall = _shortfall(subject.fits[0])
     if shortfall:
         try:
             shortfall = _shortfall(subject.thorough)
@@ -168,16 +167,16 @@ def learns_something(subject: Subject) -> None:
     )
 
 
-def _shortfall(trial: Trial) -> str | None:
+def _shortfall(fit: SampleFit) -> str | None:
     """How a fit falls short in any of its roles, on rows that it has not seen."""
-    answers, test = trial.answers, trial.problem.test
+    answers, test = fit.answers, fit.problem.test
     needed = f"where chance is {1 / CLASSES:.0%} and {_LEAST_ACCURACY:.0%} is needed"
     if "class_scores" in answers:
         accuracy = np.mean(answers["class_scores"].argmax(axis=1) == test.y)
         if accuracy < _LEAST_ACCURACY:
             return f"its highest score is the right class for {accuracy:.0%} of new rows, {needed}."
     if "decode" in answers:
-        plain = np.mean((test.target - trial.problem.train.target.mean(axis=0)) ** 2)
+        plain = np.mean((test.target - fit.problem.train.target.mean(axis=0)) ** 2)
         error = np.mean((test.target - answers["decode"]) ** 2) / plain
         if not error <= _MOST_ERROR:
             return (
@@ -192,25 +191,14 @@ def _shortfall(trial: Trial) -> str | None:
         if accuracy < _LEAST_ACCURACY:
             return f"the nearest code is of the same class for {accuracy:.0%} of rows, {needed}."
         # Even a random projection keeps these classes apart, and that is all a fixed encoder owes.
-        if isinstance(trial.model, Trainable) and _is_as_built(trial):
+        if isinstance(fit.model, Trainable) and _is_as_built(fit):
             return "it has a `loss`, but its weights are still those that `build` draws."
     return None
 
 
-def _is_as_built(trial: Trial) -> bool:
-    built = trial.stage.recipe.build(trial.stage.spec, nnx.Rngs(SEED))
-    return not first_difference(weights_of(built), trial.stage.weights)
-
-
-def _traced_loss(trial: Trial) -> Any:
-    graph, state = nnx.split(trial.model)
-    rows = trial.problem.test
-
-    def loss(state: Any, batch: Batch) -> Any:
-        return nnx.merge(graph, state, copy=True).loss(batch, nnx.Rngs(SEED))
-
-    labelled = uses_labels(trial.stage.recipe)
-    return jax.eval_shape(loss, state, rows if labelled else rows._replace(y=None))
+def _is_as_built(fit: SampleFit) -> bool:
+    built = fit.stage.recipe.build(fit.stage.spec, nnx.Rngs(SEED))
+    return not first_difference(weights_of(built), fit.stage.weights)
 
 
 def _report(mishap: Mishap) -> str:

@@ -33,10 +33,14 @@ _BY_METHOD = {
     "reconstruct_by_class": abilities.each_class_reconstructs,
     "class_novelty": abilities.novelty_grows_far_away,
     "sample": abilities.samples_follow_the_key,
+    "objectives": abilities.objectives_are_trained,
+    "for_gaps": abilities.gaps_are_marginalised,
 }
 
 
 class Result(NamedTuple):
+    """How a check ended, and what to change if it did not pass."""
+
     status: Literal["passed", "failed", "skipped"]
     message: str = ""
 
@@ -72,8 +76,13 @@ class Check:
 def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None) -> list[Check]:
     """The checks that apply to each recipe, not yet run. One recipe's checks share their fits.
 
-    A recipe is given by its name or a model's, as its class, or as an instance with its settings.
-    With none, it is every recipe, and each plugin that does not load is a failure.
+    Args:
+        recipes: Each by its name or a model's, as its class, or as an instance with its settings.
+            With none, it is every recipe, and each plugin that does not load is a failure.
+        registry: The registry file. By default it is `registry.toml`, if there is one.
+
+    >>> checks_of("pca")[0].name
+    'roles-and-shapes'
     """
     known = cache(partial(Registry.load, registry))
     if not recipes:
@@ -85,7 +94,7 @@ def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None)
         if isinstance(recipe, str):
             checks += _named(recipe, known())
         elif not is_recipe(recipe):
-            raise AezooError(f"{recipe!r:.60} is not a dataclass with `build` and `fit`.")
+            raise AezooError(f"{recipe!r:.60} is not a dataclass with `build`.")
         else:
             instance = _with_defaults(recipe, known) if isinstance(recipe, type) else recipe
             checks += _applicable(type(instance).__name__, instance)
@@ -93,7 +102,7 @@ def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None)
 
 
 def check(*recipes: str | type | Recipe, registry: str | Path | None = None) -> None:
-    """Run `checks_of(*recipes)`, and raise `CheckFailed` with every failure if there are any."""
+    """Run `checks_of(*recipes, registry=registry)`, and raise `CheckFailed` with any failures."""
     failures = [
         f"{each.recipe}, {each.name}: {result.message}"
         for each in checks_of(*recipes, registry=registry)
@@ -106,7 +115,7 @@ def check(*recipes: str | type | Recipe, registry: str | Path | None = None) -> 
 def parametrize_with_checks(
     *recipes: str | type | Recipe, registry: str | Path | None = None
 ) -> Any:
-    """A pytest decorator that makes a test of each of `checks_of(*recipes)`.
+    """A pytest decorator that makes a test of each of `checks_of(*recipes, registry=registry)`.
 
     @parametrize_with_checks("my-model")
     def test_the_recipe_conforms(check):

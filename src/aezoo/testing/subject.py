@@ -11,7 +11,7 @@ from flax import nnx
 from aezoo.errors import Diverged, Unsuitable
 from aezoo.pipeline import Stage, StageCache
 from aezoo.pipeline.context import Fitter
-from aezoo.protocols import Batch, Context, Recipe, Spec
+from aezoo.protocols import Batch, Context, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_recipe, needs_validation, roles, settings_of, uses_labels
 from aezoo.testing.answers import Answerer, Answers
 from aezoo.testing.problems import (
@@ -25,6 +25,8 @@ from aezoo.testing.problems import (
 )
 from aezoo.testing.verdicts import Blocked
 from aezoo.training.inference import Unhashable
+from aezoo.training.objectives import named_parts
+from aezoo.training.schedule import fit_recipe
 from aezoo.training.weights import weights_of
 
 SEED = 0
@@ -32,7 +34,7 @@ _MOST_EPOCHS = 100
 
 
 @dataclass(frozen=True)
-class Trial:
+class SampleFit:
     """One fit, and its answers to the problem's test rows."""
 
     problem: Problem
@@ -44,6 +46,18 @@ class Trial:
     rebuilding_error: Exception | None
     answers: Answers
     changed_its_rows: bool
+
+    def losses(self) -> dict[str, Any]:
+        """The loss's parts on the test rows."""
+        graph, state = nnx.split(self.model)
+        batch = self.problem.test
+
+        def parts(state: Any, batch: Batch) -> Any:
+            loss = nnx.merge(graph, state, copy=True).loss(batch, nnx.Rngs(SEED))
+            return named_parts(loss, len(batch.x), type(self.model).__name__)
+
+        labelled = uses_labels(self.stage.recipe)
+        return jax.jit(parts)(state, batch if labelled else batch._replace(y=None))
 
 
 @dataclass(frozen=True)
@@ -69,7 +83,7 @@ class Subject:
         self._answerer = Answerer()
 
     @cached_property
-    def attempts(self) -> list[Trial | Mishap]:
+    def attempts(self) -> list[SampleFit | Mishap]:
         """Brief fits to pictures and to flat rows. A recipe that declines colour is given grey."""
         pictures = self.attempt(self._problem(COLOUR))
         if isinstance(pictures, Mishap) and pictures.declined:
@@ -77,10 +91,10 @@ class Subject:
         return [pictures, self.attempt(self._problem(TABLE))]
 
     @property
-    def trials(self) -> list[Trial]:
+    def fits(self) -> list[SampleFit]:
         """The attempts that worked. The checks that need only one take the first."""
-        if trials := [each for each in self.attempts if isinstance(each, Trial)]:
-            return trials
+        if fits := [each for each in self.attempts if isinstance(each, SampleFit)]:
+            return fits
         raise Blocked("It needs a working model.")
 
     @property
@@ -89,22 +103,22 @@ class Subject:
         return [each for each in self.attempts if isinstance(each, Mishap) and not each.declined]
 
     @cached_property
-    def thorough(self) -> Trial:
+    def thorough(self) -> SampleFit:
         """A fit with the recipe's own epochs and many rows, for when a brief one learns little."""
-        shape = self.trials[0].problem.spec.target_shape
+        shape = self.fits[0].problem.spec.target_shape
         return self.fit(self._problem(shape, rows=MANY_ROWS), self.recipe)
 
     def _problem(self, shape: tuple[int, ...], **size: int) -> Problem:
         found = roles(self.recipe)
         return make_problem(shape, decoding="decoder" in found and "encoder" not in found, **size)
 
-    def attempt(self, problem: Problem) -> Trial | Mishap:
+    def attempt(self, problem: Problem) -> SampleFit | Mishap:
         try:
             return self.fit(problem, _shortened(self.recipe))
         except Exception as error:
             return Mishap(problem, error)
 
-    def fit(self, problem: Problem, recipe: Recipe) -> Trial:
+    def fit(self, problem: Problem, recipe: Recipe) -> SampleFit:
         """Fit just as `aezoo run` does, but with nothing cached."""
         watched, rebuilding_error = _Watched(recipe), None
         data, held_out = (
@@ -125,12 +139,12 @@ class Subject:
         usable = model if rebuilding_error else stage.model
         answers = self._answerer(usable, spec, problem.test.x)
         changed = not all(map(np.allclose, map(np.asarray, data), problem.train))
-        return Trial(problem, stage, model, usable, rebuilding_error, answers, changed)
+        return SampleFit(problem, stage, model, usable, rebuilding_error, answers, changed)
 
-    def ask(self, trial: Trial, x: np.ndarray, model: Any = None) -> Answers:
-        """What the trial's model, or another of the same spec, says of `x`."""
-        model = trial.model if model is None else model
-        return self._answerer(model, trial.stage.spec, x.astype(np.float32))
+    def ask(self, fit: SampleFit, x: np.ndarray, model: Any = None) -> Answers:
+        """What the fit's model, or another of the same spec, says of `x`."""
+        model = fit.model if model is None else model
+        return self._answerer(model, fit.stage.spec, x.astype(np.float32))
 
 
 def fitter() -> Fitter:
@@ -163,11 +177,11 @@ class _Watched:
 
     @property
     def reads_in_batches(self) -> bool:
-        return getattr(self.recipe, "reads_in_batches", False)
+        return RecipeOptions.of(self.recipe).reads_in_batches
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
         return self.recipe.build(spec, rngs)
 
     def fit(self, data: Batch, ctx: Context) -> nnx.Module:
-        self.returned.append(self.recipe.fit(data, ctx))
+        self.returned.append(fit_recipe(self.recipe, data, ctx))
         return self.returned[0]

@@ -1,8 +1,9 @@
 """The training loop, and the losses and layers that plugins share."""
 
+from aezoo.protocols import Loss, MultiObjective, Objective, RecipeOptions
 from aezoo.training.inference import apply, encoded
 from aezoo.training.layers import Dense, glorot
-from aezoo.training.linear import Projection, mean_row, principal_axes
+from aezoo.training.linear import Projection, mean_row, principal_axes, row_blocks
 from aezoo.training.losses import (
     one_versus_rest_loss,
     reconstruction_loss,
@@ -10,12 +11,17 @@ from aezoo.training.losses import (
     squash,
 )
 from aezoo.training.noise import dropout, fast_key
+from aezoo.training.objectives import total_loss
 from aezoo.training.resampling import resample
 from aezoo.training.schedule import Training
 
 __all__ = [
     "Dense",
+    "Loss",
+    "MultiObjective",
+    "Objective",
     "Projection",
+    "RecipeOptions",
     "Training",
     "apply",
     "dropout",
@@ -27,6 +33,8 @@ __all__ = [
     "principal_axes",
     "reconstruction_loss",
     "resample",
+    "row_blocks",
     "sigmoid_cross_entropy",
     "squash",
+    "total_loss",
 ]

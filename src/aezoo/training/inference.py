@@ -48,7 +48,13 @@ def graph_of(model: nnx.Module) -> Any:
 def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
     """`method(x)` for a model's bound method, jit-compiled and in batches of bounded size.
 
-    >>> codes = apply(model.encode, data.x)  # doctest: +SKIP
+    Args:
+        method: A bound method of an NNX module, which treats each row by itself.
+        x: (n, *any) rows.
+
+    >>> layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
+    >>> apply(layer.__call__, np.ones((5000, 3), np.float32)).shape
+    (5000, 2)
     """
     return batched(method)(x)
 
@@ -105,7 +111,12 @@ _compiled = lru_cache(maxsize=256)(_Compiled)
 
 
 def encoded(model: Encoder, data: Batch) -> Batch:
-    """`data` as the next model up sees it: codes in place of the samples and of the target."""
+    """`data` as the next model up sees it: codes in place of the samples and of the target.
+
+    Args:
+        model: A fitted encoder.
+        data: Its input rows.
+    """
     codes = apply(model.encode, data.x)
     return Batch(codes, data.y, codes)
 

@@ -15,7 +15,13 @@ from aezoo.training.noise import fast_key
 
 @partial(jax.jit, static_argnums=(1, 2))
 def glorot(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
-    """Glorot's uniform initialiser, in a form that compiles quickly."""
+    """Glorot's uniform initialiser, in a form that compiles quickly.
+
+    Args:
+        key: A random key, such as `rngs.params()`.
+        shape: Of the weights, ending in (inputs, outputs).
+        dtype: Of the weights.
+    """
     return jax.nn.initializers.glorot_uniform()(fast_key(key), shape, dtype)
 
 
@@ -23,6 +29,14 @@ class Dense(nnx.Module):
     """Linear layers of the given widths, input first, with an activation between each two.
 
     It flattens each row, and its output is linear: (n, *any) -> (n, widths[-1]).
+
+    Args:
+        widths: The input's features, and then each layer's outputs.
+        activation: Applied between layers.
+        rngs: For the first weights.
+
+    >>> Dense([6, 4, 2], rngs=nnx.Rngs(0))(jnp.ones((5, 2, 3))).shape
+    (5, 2)
     """
 
     def __init__(

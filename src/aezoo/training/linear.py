@@ -1,6 +1,7 @@
 """Means, principal axes and projections, for the fits that have a closed form."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -35,17 +36,35 @@ class Projection(nnx.Module):
         self.shape, self.clip, self.axes_name = spec.input_shape, clip, axes_name
 
     def encode(self, x: Array) -> Array:
+        """(n, *sample) -> (n, rank)"""
         return (x.reshape(len(x), -1) - self.mean[None]) @ getattr(self, self.axes_name)[...]
 
     def decode(self, z: Array) -> Array:
+        """(n, rank) -> (n, *sample)"""
         x = (z @ getattr(self, self.axes_name)[...].T + self.mean[None]).reshape(-1, *self.shape)
         return jnp.clip(x, 0, 1) if self.clip else x
 
 
+def row_blocks(x: Any, rows: int = 1024) -> Iterator[np.ndarray]:
+    """`x` a block at a time, so that pictures kept as bytes are never all converted at once.
+
+    Args:
+        x: (n, *sample), such as a batch's `x`.
+        rows: The rows in each block but the last.
+
+    >>> [len(block) for block in row_blocks(np.zeros((5, 3)), rows=2)]
+    [2, 2, 1]
+    """
+    return (np.asarray(x[start : start + rows]) for start in range(0, len(x), rows))
+
+
 def mean_row(x: Any) -> np.ndarray:
-    """(*sample) the mean of the rows, which are read a block at a time."""
-    blocks = (np.asarray(x[start : start + _BLOCK]) for start in range(0, len(x), _BLOCK))
-    total = np.sum([block.sum(axis=0, dtype=float) for block in blocks], axis=0)
+    """(*sample) the mean of the rows of `x`, which is (n, *sample) and is read in blocks.
+
+    >>> mean_row(np.array([[0, 1], [2, 5]])).tolist()
+    [1.0, 3.0]
+    """
+    total = np.sum([block.sum(axis=0, dtype=float) for block in row_blocks(x, _BLOCK)], axis=0)
     return np.asarray(total / len(x), np.float32)
 
 
@@ -53,22 +72,30 @@ def principal_axes(x: Any, rank: int) -> tuple[Array, Array, Array]:
     """The rows' mean (features,), leading axes (features, rank) and variances along them (rank,).
 
     Where the rows span fewer than `rank` dimensions, the remaining axes are zero.
+
+    Args:
+        x: (n, *sample) rows, which are flattened.
+        rank: The number of axes.
+
+    >>> mean, axes, variances = principal_axes(np.float32([[0, 1], [4, 1]]), rank=1)
+    >>> mean.tolist(), abs(axes).tolist(), variances.tolist()
+    ([2.0, 1.0], [[1.0], [0.0]], [4.0])
     """
     count, features = len(x), math.prod(x.shape[1:])
 
     mean = mean_row(x).ravel()
 
-    def centred(start: int, rows: int) -> np.ndarray:
+    def centred(block: np.ndarray, rows: int) -> np.ndarray:
         """Rows of zeros add nothing to a scatter, and let all sizes share a compilation."""
-        part = np.asarray(x[start : start + rows]).reshape(-1, features) - mean
+        part = block.reshape(-1, features) - mean
         return np.pad(part, ((0, rows - len(part)), (0, 0)))
 
     if (padded := power_of_two(max(count, rank + 1))) < features:
-        axes, squares = _from_gram(centred(0, padded), rank)
+        axes, squares = _from_gram(centred(np.asarray(x), padded), rank)
     else:
         scatter = np.zeros((features, features))
-        for start in range(0, count, _BLOCK):
-            scatter += np.asarray(_scatter(centred(start, _BLOCK)))
+        for block in row_blocks(x, _BLOCK):
+            scatter += np.asarray(_scatter(centred(block, _BLOCK)))
         axes, squares = _leading(scatter.astype(np.float32), rank)
     return jnp.asarray(mean), axes, squares / count
 

@@ -61,6 +61,14 @@ def dropout(x: Array, rate: float, *, key: Array) -> Array:
     """`x` with a share `rate` of its elements zeroed, and the rest scaled to keep the mean.
 
     In the validation loss, which early stopping watches, it returns `x` as it is.
+
+    Args:
+        x: Of any shape.
+        rate: From 0 up to, but not including, 1.
+        key: A random key, such as `rngs.dropout()`.
+
+    >>> sorted(set(dropout(jnp.ones(100), 0.5, key=jax.random.key(0)).tolist()))
+    [0.0, 2.0]
     """
     if not rate or validating.value:
         return x

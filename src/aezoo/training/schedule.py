@@ -1,22 +1,23 @@
 """The usual training settings, for recipes that want them ready-made."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import optax
+from flax import nnx
 from jax import Array
 
-from aezoo.protocols import Batch, Context, Module
+from aezoo.protocols import Batch, Context, Module, RecipeOptions
 from aezoo.settings import Count, Fraction, NonNegative, Positive
 from aezoo.training.adadelta import scale_by_adadelta
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """An optimiser and its schedule. A recipe may inherit these settings, and call `train`.
+    """An optimiser and its schedule. A recipe that inherits these settings needs no `fit`.
 
     Attributes:
         epochs: Passes over the rows. Unset, it is `usual_epochs`, or more on small data.
@@ -29,6 +30,10 @@ class Training:
         schedule: Whether the learning rate falls to zero along a half cosine.
         warmup: The share of the steps over which the learning rate first rises from zero.
         patience: Stop after this many epochs without a better validation loss, and keep the best.
+
+    Example:
+        >>> Training(batch_size=100).epochs_for(60_000), Training(batch_size=100).epochs_for(300)
+        (20, 500)
     """
 
     epochs: Count | None = None
@@ -44,23 +49,62 @@ class Training:
 
     @property
     def needs_validation(self) -> bool:
+        """Whether it stops early, and so needs validation rows."""
         return self.patience is not None
 
     def epochs_for(self, rows: int) -> int:
-        """The passes to make over this many rows."""
+        """The passes to make over this number of `rows`."""
         steps_per_epoch = math.ceil(rows / self.batch_size)
         return self.epochs or max(self.usual_epochs, math.ceil(self.least_steps / steps_per_epoch))
 
     def train(self, model: Module, data: Batch, ctx: Context) -> Module:
-        return ctx.train(
-            model,
-            data,
-            _optimizer(self.optimizer, self.learning_rate, self.weight_decay),
-            epochs=self.epochs_for(len(data.x)),
-            batch_size=self.batch_size,
-            schedule=_Schedule(self.schedule == "cosine", self.warmup),
-            patience=self.patience,
-        )
+        """Train `model` in place with these settings, and return it.
+
+        Args:
+            model: A `Trainable` model.
+            data: The rows to train on.
+            ctx: The context that `fit` was given.
+        """
+        return ctx.train(model, data, **train_arguments(self, data))
+
+    def fit(self, data: Batch, ctx: Context) -> nnx.Module:
+        """Build the recipe's model for `ctx.spec`, and then train it on `data`."""
+        return self.train(initial_model(self, data, ctx), data, ctx)
+
+
+def train_arguments(settings: Training, data: Batch) -> dict[str, Any]:
+    """The keyword arguments of `Context.train`."""
+    return {
+        "optimizer": _optimizer(settings.optimizer, settings.learning_rate, settings.weight_decay),
+        "epochs": settings.epochs_for(len(data.x)),
+        "batch_size": settings.batch_size,
+        "schedule": _Schedule(settings.schedule == "cosine", settings.warmup),
+        "patience": settings.patience,
+    }
+
+
+def initial_model(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
+    """The model that training starts from."""
+    initialise = RecipeOptions.of(recipe).initial_model
+    return initialise(data, ctx) if initialise else recipe.build(ctx.spec, ctx.rngs)
+
+
+def plain_training(recipe: Any) -> Training | None:
+    """The settings of a recipe that only builds and then trains; None if it has its own way."""
+    if isinstance(recipe, Training):
+        kind = type(recipe)
+        return recipe if (kind.fit, kind.train) == (Training.fit, Training.train) else None
+    if hasattr(recipe, "fit"):
+        return None
+    names = (field.name for field in fields(Training))
+    return Training(**{name: getattr(recipe, name) for name in names if hasattr(recipe, name)})
+
+
+def fit_recipe(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
+    """The recipe's `fit`, or what stands for it."""
+    if settings := plain_training(recipe):
+        return settings.train(initial_model(recipe, data, ctx), data, ctx)
+    return recipe.fit(data, ctx)
 
 
 @cache  # the loop compiles once for each optimiser object

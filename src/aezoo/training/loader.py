@@ -1,7 +1,6 @@
 """Getting rows to the device: all at once where they fit, and otherwise a chunk at a time."""
 
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,19 +8,12 @@ import jax
 import numpy as np
 
 from aezoo.protocols import Batch
-from aezoo.training.epoch import Layout, Order
+from aezoo.training.epoch import BatchIndices, RowFormat
 from aezoo.training.inference import power_of_two
 from aezoo.training.pixels import Pixels, stored
 
 _MOST_PADDED_BYTES, _MOST_PADDED_BATCH = 2**26, 1024
 _WINDOW_BYTES, _WINDOW_STEPS = 2**23, 128
-_HOST_BYTES = 2**28
-"""On a CPU the device's copy doubles the memory, which is worth it only for small data."""
-
-
-def _device_budget() -> int:
-    memory = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 4 * _HOST_BYTES)
-    return int(os.environ.get("AEZOO_DEVICE_BYTES", memory // 4))
 
 
 def _filled(array: np.ndarray, rows: int) -> np.ndarray:
@@ -33,17 +25,17 @@ def _filled(array: np.ndarray, rows: int) -> np.ndarray:
     return filled
 
 
-class Feed:
-    """Either way, the model sees the same batches in the same order.
+class BatchLoader:
+    """Shuffled batches, which are the same whether or not the rows fit in `budget` bytes.
 
     With `uniform`, shapes do not depend on the number of rows, so that a bank compiles once: a
     small class is padded to a window of fixed size, and a large one passes through it in chunks.
     Only the batches that hold rows are ever computed.
     """
 
-    def __init__(self, data: Batch, batch_size: int, *, uniform: bool = False) -> None:
+    def __init__(self, data: Batch, batch_size: int, budget: int, *, uniform: bool = False) -> None:
         arrays = (data.x, data.y, None if data.target is data.x else data.target)
-        self.layout = Layout(
+        self.format = RowFormat(
             tuple(None if array is None else array.shape[1:] for array in arrays),
             tuple(isinstance(array, Pixels) for array in arrays),
         )
@@ -51,7 +43,7 @@ class Feed:
         # XLA gathers flat rows with vector instructions, and pictures one value at a time.
         flat = jax.tree.map(lambda array: np.asarray(stored(array)).reshape(self.count, -1), arrays)
         row_bytes = sum(array[0].nbytes for array in jax.tree.leaves(flat))
-        padded, budget = power_of_two(self.count), _device_budget()
+        padded = power_of_two(self.count)
         if uniform:
             self.size = min(batch_size, max(padded, _MOST_PADDED_BATCH))
             fitting = min(_WINDOW_BYTES, budget // 8) // (self.size * row_bytes)
@@ -69,8 +61,8 @@ class Feed:
 
     def epoch(
         self, rng: np.random.Generator, epoch: int, epochs: int
-    ) -> Iterator[tuple[Any, Order]]:
-        """The arrays and the order for each call of the compiled epoch."""
+    ) -> Iterator[tuple[Any, BatchIndices]]:
+        """The arrays and the batch indices for each call of the compiled epoch."""
         shuffled = rng.permutation(self.count).astype(np.int32)
         window = self._slots * self.size
         for step in range(0, self.steps, self._slots):
@@ -82,7 +74,7 @@ class Feed:
                 arrays, rows = jax.device_put(chunk), places - start
             yield (
                 arrays,
-                Order(
+                BatchIndices(
                     _filled(rows, window).reshape(self._slots, self.size),
                     count=self.count - start,
                     full=min(self.size, self.count),

@@ -74,10 +74,12 @@ def _pool_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
     return greatest, (x, greatest)
 
 
-def _pool_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array]:
+def _pool_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
     """One pass over memory, where sharing the gradient among ties takes three."""
     x, greatest = saved
-    spread = jnp.where(_pairs(x) == greatest[:, :, None, :, None], slope[:, :, None, :, None], 0)
+    spread = jnp.where(
+        _pairs(x) == greatest[:, :, None, :, None], cotangent[:, :, None, :, None], 0
+    )
     n, rows, down, columns, across, channels = spread.shape
     spread = spread.reshape(n, rows * down, columns * across, channels)
     missing = [(0, whole - part) for whole, part in zip(x.shape, spread.shape, strict=True)]
