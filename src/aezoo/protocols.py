@@ -298,7 +298,8 @@ class RecipeOptions:
     @classmethod
     def of(cls, recipe: object) -> Self:
         """The options that `recipe` declares, and the defaults of the rest."""
-        return cls(*(getattr(recipe, field.name, field.default) for field in fields(cls)))
+        names = (field.name for field in fields(cls))
+        return cls(**{name: getattr(recipe, name) for name in names if hasattr(recipe, name)})
 
 
 @runtime_checkable

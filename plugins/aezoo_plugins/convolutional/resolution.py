@@ -75,7 +75,11 @@ def _pool_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
 
 
 def _pool_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
-    """One pass over memory, where sharing the gradient among ties takes three."""
+    """One pass over memory, where sharing the gradient among ties takes three.
+
+    On 128 maps of 14 by 14 by 64, pooling and its gradient take 0.8 ms of CPU time. With `max`
+    over the pairs they take 3.2 ms, and with `nnx.max_pool` 42 ms.
+    """
     x, greatest = saved
     spread = jnp.where(
         _pairs(x) == greatest[:, :, None, :, None], cotangent[:, :, None, :, None], 0

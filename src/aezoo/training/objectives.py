@@ -27,7 +27,7 @@ def total_loss(loss: Loss) -> Array:
 
 def named_parts(loss: Loss, rows: int, owner: str) -> dict[str, Array]:
     """A loss by part, once its shapes are checked. One without parts is the part named ""."""
-    parts = loss if isinstance(loss, dict) and loss else {"": loss}
+    parts: Any = loss if isinstance(loss, dict) and loss else {"": loss}
     for name, part in parts.items():
         if not isinstance(name, str) or getattr(part, "shape", None) != (rows,):
             found = f"shape {part.shape}" if hasattr(part, "shape") else f"a {type(part).__name__}"
