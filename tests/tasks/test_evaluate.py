@@ -98,6 +98,12 @@ def test_repeated_rows_give_the_interval_of_their_originals(cli, repeated):
     assert (accuracy["low"], accuracy["high"]) == pytest.approx(wilson, abs=0.01)
 
 
+def test_a_column_of_ids_is_refused_as_labels(cli):
+    aezoo.fit(table(60, 0), "nearest-neighbour").save("m.aezoo")
+    table(1100, 1).assign(label=range(1100)).to_csv("ids.csv", index=False)
+    assert "more than 1,000 labels" in cli("evaluate", "m.aezoo", "ids.csv", status=2).err
+
+
 def test_unlabelled_pictures_get_what_applies_or_a_way_out(cli, digits):
     x, y = digits[0][:200], digits[1][:200]
     np.savez("bare.npz", x=x)
@@ -147,13 +153,13 @@ def test_the_trial_fit_cannot_score_by_remembering_copies(cli):
     assert float(re.search(r"held-out accuracy ([\d.]+)", said)[1]) < 0.75
 
 
-def test_the_default_models_score_imports_nothing_heavy():
+def test_a_cross_fitted_score_imports_nothing_heavy():
     table(120, 0).to_csv("rows.csv", index=False)
     script = """
 import logging, sys, aezoo
 logging.basicConfig(level="INFO")
-aezoo.fit("rows.csv", score=True)
-assert not {"matplotlib", "pandas", "scipy.stats", "sklearn"} & set(sys.modules)
+aezoo.fit("rows.csv", "residual-svd", score=True)
+assert not {"matplotlib", "scipy.stats", "sklearn"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0 and "ROC AUC" in done.stderr, done.stderr

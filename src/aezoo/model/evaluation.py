@@ -23,6 +23,8 @@ from aezoo.tasks.findings import Findings
 from aezoo.tasks.grouping import Grouping
 from aezoo.wording import counted
 
+_MOST_NEW_LABELS = 1000
+
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
@@ -116,6 +118,11 @@ def evaluate(
     return found
 
 
+def experiment_of(fitted: Fitted) -> Experiment:
+    own_priors = partial(own_scores, fitted) if fitted.balanced else None
+    return Experiment(fitted, score_classes=own_priors)
+
+
 def measure(
     fitted: Fitted,
     chunks: Iterable[Chunk],
@@ -123,8 +130,7 @@ def measure(
     metrics: Mapping[str, Metric],
 ) -> Evaluation:
     """`evaluate` by these tasks and metrics alone, and with no complaint if none applies."""
-    own_priors = partial(own_scores, fitted) if fitted.balanced else None
-    experiment = Experiment(fitted, score_classes=own_priors)
+    experiment = experiment_of(fitted)
     labelled, unlabelled = _Rows(experiment, tasks, metrics), _Rows(experiment, tasks, metrics)
     total = 0
     for chunk in chunks:
@@ -163,6 +169,11 @@ class _Rows:
         if labelled is not None:
             names, known = np.asarray(samples.labels).tolist(), self.positions
             labels = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
+        if len(self.positions) > len(self.experiment.fitted.classes) + _MOST_NEW_LABELS:
+            raise AezooError(
+                f"{samples.origin} has more than {_MOST_NEW_LABELS:,} labels that are none of the "
+                "model's classes. Name the column of classes with --label-column."
+            )
         try:
             self.findings.add(Outputs(self.experiment, x, x, labels, gaps, self.findings.count))
         except NotFinite as error:

@@ -8,17 +8,20 @@ from scipy.special import softmax
 from aezoo.data import Dataset, Samples
 from aezoo.metrics import classification
 from aezoo.model.class_report import ClassReport
-from aezoo.model.evaluation import measure
+from aezoo.model.evaluation import experiment_of, measure
 from aezoo.model.priors import temperature, with_equal_priors
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.calibration import HeldOutScores
+from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
 from aezoo.splits import stratified_split, stratified_subset
-from aezoo.tasks import aezoo_tasks
+from aezoo.tasks import Embed, Reconstruct
+from aezoo.tasks.experiment import Outputs
+from aezoo.tasks.grouping import Grouping
 from aezoo.wording import counted
 
 _MOST_TRIAL_ROWS = 10_000
@@ -48,48 +51,57 @@ def say_score(
 
 
 def _say_cross_fitted(fitted: Fitted, held: HeldOutScores, groups: np.ndarray | None) -> None:
-    counts, groups = np.array(fitted.class_counts), None if groups is None else groups[held.rows]
-    weights, predictions = held.weights(counts), held.scores.argmax(axis=1)
+    groups = None if groups is None else groups[held.rows]
+    report = ClassReport(fitted.classes, held.labels, held.scores.argmax(axis=1), groups)
     probabilities = softmax(held.scores.astype(float) / temperature(fitted), axis=1)
-    accuracy = Estimate.of([classification.accuracy(held.labels, predictions, weights)], groups)
-    group_count = None if groups is None else len(np.unique(groups))
-    _say("accuracy", accuracy, counted(len(held.rows), "training row"), group_count)
-    area = classification.roc_auc(held.labels, probabilities, weights)
-    report = ClassReport(fitted.classes, held.labels, predictions, groups)
-    majority = np.bincount(held.labels, weights).max() / weights.sum()
-    _say_classes(fitted, report, accuracy, area.value if area else None, majority)
+    weights = held.weights(np.array(fitted.class_counts))
+    _say_classes(fitted, report, probabilities, weights, counted(len(held.rows), "training row"))
 
 
 def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
     chain = fitted.chain
-    name = "classify" if chain.classifier else "reconstruct" if chain.decoder else "embed"
-    if name == "embed":
+    if not (chain.classifier or chain.decoder):
         test = test.take(np.arange(min(len(test), _MOST_TRIAL_ROWS)))
-    task, (x, gaps) = aezoo_tasks()[name], fitted.preparation.transform_with_gaps(test)
-    found = measure(fitted, [Chunk(test, x, gaps, x)], {name: task}, {})
-    if not (metric := next(filter(found.metrics.__contains__, task.ranked_by), None)):
-        log.info(_TOO_FEW)
+    x, gaps = fitted.preparation.transform_with_gaps(test)
+    rows = f"{counted(len(test), 'sample')} ({where})"
+    if chain.classifier and test.labels is not None:
+        # Not the whole task, whose other metrics would take another pass through the model.
+        outputs = Outputs(experiment_of(fitted), x, x, gaps=gaps)
+        grouping = Grouping(fitted.preparation)
+        grouping.add(test, x)
+        classes = tuple(dict.fromkeys([*fitted.classes, *test.labels.tolist()]))
+        labels = class_indices(test.labels, classes)
+        report = ClassReport(classes, labels, outputs.predictions, grouping.groups())
+        if (chances := outputs.probabilities) is None:
+            chances = softmax(outputs.class_scores.astype(float), axis=1)
+        _say_classes(fitted, report, chances, np.ones(len(x)), rows)
         return
-    rows = f"{counted(found.samples, 'sample')} ({where})"
-    _say(metric, found.metrics[metric], rows, found.groups)
-    if report := found.by_class:
-        area = found.metrics["roc_auc"].mean if "roc_auc" in found.metrics else None
-        _say_classes(fitted, report, found.metrics[metric], area, report.majority_share)
+    task = Reconstruct() if chain.decoder else Embed()
+    found = measure(fitted, [Chunk(test, x, gaps, x)], {"own": task}, {})
+    if metric := next(filter(found.metrics.__contains__, task.ranked_by), None):
+        _say(metric, found.metrics[metric], rows, found.groups)
+    else:
+        log.info(_TOO_FEW)
 
 
 def _say(metric: str, estimate: Estimate, rows: str, groups: int | None) -> None:
     interval = f", 95% interval {span(estimate.interval, '.4f')}" if estimate.interval else ""
-    rows += "" if groups is None else f" in {counted(groups, 'group')}"
+    rows += f" in {counted(groups, 'group')}" if groups else ""
     log.info("held-out %s %.4f%s, on %s", metric, estimate.mean, interval, rows)
 
 
 def _say_classes(
-    fitted: Fitted, report: ClassReport, accuracy: Estimate, area: float | None, majority: float
+    fitted: Fitted, report: ClassReport, probabilities: np.ndarray, weights: np.ndarray, rows: str
 ) -> None:
+    labels, groups = report.labels, report.groups
+    accuracy = Estimate.of([classification.accuracy(labels, report.predictions, weights)], groups)
+    _say("accuracy", accuracy, rows, None if groups is None else len(np.unique(groups)))
+    area = classification.roc_auc(labels, probabilities, weights)
+    majority = np.bincount(labels, weights).max() / weights.sum()
     recalls = {label: recall.mean for label, recall in report.recalls().items()}
     worst = sorted(recalls, key=recalls.__getitem__)[:_MOST_NAMED]
     part = f" (the lowest {len(worst)} of {len(recalls):,})" * (len(worst) < len(recalls))
-    log.info("  majority share %.4f%s", majority, "" if area is None else f", ROC AUC {area:.4f}")
+    log.info("  majority share %.4f%s", majority, f", ROC AUC {area.value:.4f}" if area else "")
     each = (f"{report.classes[label]} {recalls[label]:.4f}" for label in sorted(worst))
     log.info("  recall%s: %s", part, ", ".join(each))
     if len(fitted.classes) < 2:

@@ -63,9 +63,13 @@ class Benchmark:
             check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
         if test is None:
             # Not the run's seed: repeats and rivals can only be paired on the same test rows.
-            share, groups = located.test_fraction, Prepared.of(train).groups
-            kept, held_out = stratified_split(train.labels, len(train), share, 0, groups)
-            if not len(held_out):
+            # Copies stay together, unless each class is nothing but copies of one row.
+            for groups in (Prepared.of(train).groups, train.groups):
+                share = located.test_fraction
+                kept, held_out = stratified_split(train.labels, len(train), share, 0, groups)
+                if len(held_out):
+                    break
+            else:
                 raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")
             train, test = train.take(kept), train.take(held_out)
         # The label column and the encoding already show in the rows.
@@ -117,6 +121,11 @@ class Benchmark:
         if limit:
             chosen = stratified_subset(rows.labels, len(rows), limit, seed, self._train_groups)
             rows = rows.take(chosen)
+            if abs(len(rows) - limit) > limit / 10:
+                why = "since subjects and copies stay whole"
+                log.warning(
+                    "%s: train size %d takes %d rows, %s.", self.name, limit, len(rows), why
+                )
         train = Prepared.of(rows)
         x, gaps = train.preparation.transform_with_gaps(self.test)
         groups, repeated = _groups(train, self.test, x), _rows_in_train(x, train.data.x)

@@ -30,8 +30,9 @@ class Classify:
         rows = {"labels": labels, "class_scores": outputs.class_scores}
         if outputs.probabilities is not None:
             rows["probabilities"] = outputs.probabilities
-        if outputs.own_probabilities is not None:
-            rows["outputs_right"] = classification.outputs_right(labels, outputs.own_probabilities)
+        if (own := outputs.own_probabilities) is not None:
+            chances = rows["probabilities"] if outputs.experiment.score_classes else own
+            rows["outputs_right"] = classification.outputs_right(labels, chances)
         if outputs.experiment.novel:
             rows["novelty"] = chain.novelty(outputs.x)
         return rows

@@ -8,7 +8,7 @@ from aezoo.metrics.score import RATE
 from aezoo.splits import stratified_subset
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
-_PROBE_ROWS = 5_000
+_PROBE_ROWS = 10_000
 """The training rows that the probes learn from. They are the same for every combination."""
 _QUADRATIC_ROWS = 10_000
 """Past this many test rows, no further batch is kept for comparing all pairs of rows."""
