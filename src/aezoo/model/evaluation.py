@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from aezoo.data import limits
 from aezoo.data.samples import listed
 from aezoo.errors import AezooError
 from aezoo.model.class_report import ClassReport
@@ -22,8 +23,6 @@ from aezoo.tasks.experiment import Experiment, NotFinite, Outputs, Task
 from aezoo.tasks.findings import Findings
 from aezoo.tasks.grouping import Grouping
 from aezoo.wording import counted
-
-_MOST_NEW_LABELS = 1000
 
 
 @dataclass(frozen=True, repr=False)
@@ -169,9 +168,9 @@ class _Rows:
         if labelled is not None:
             names, known = np.asarray(samples.labels).tolist(), self.positions
             labels = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
-        if len(self.positions) > len(self.experiment.fitted.classes) + _MOST_NEW_LABELS:
+        if len(self.positions) > len(self.experiment.fitted.classes) + limits.CLASSES:
             raise AezooError(
-                f"{samples.origin} has more than {_MOST_NEW_LABELS:,} labels that are none of the "
+                f"{samples.origin} has more than {limits.CLASSES:,} labels that are none of the "
                 "model's classes. Name the column of classes with --label-column."
             )
         try:
