@@ -1,194 +1,157 @@
-"""The fitted model: for each class, a weighted sum of a few experts' log densities."""
+"""A weighted sum of a few density models for each class, as plain arrays."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 
-from aezoo import Spec
-from aezoo_plugins.mixture.pieces import Expert, Packed, joined, rows_by_class
-from aezoo_plugins.mixture.scaling import FAR, Scaling, identity
+from aezoo.training.inference import usable_cores
+from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed
+from aezoo_plugins.mixture.coordinates import Encoding
+from aezoo_plugins.mixture.density import Rows
+from aezoo_plugins.mixture.scaling import Scaling
 
-_STRAY_PENALTY = 4.0
+_MOST_THREADS, _VALUES_A_JOB = 8, 2**19
 
-
-class Shared(NamedTuple):
-    """What tuning chose, which stays frozen when classes come and go.
-
-    A *member* is a scaling, a layout and a reading. Every class has a model in every member.
-    """
-
-    scalings: Scaling
-    """Stacked, one a member."""
-    layouts: Any
-    readings: Any
-    weights: Any
-    least_reach: Any
-    """(features,)"""
+_Job = TypeVar("_Job")
+_Done = TypeVar("_Done")
 
 
-class Extents(NamedTuple):
-    """How many rows each class had, and a box well clear of all of them."""
+class Member(NamedTuple):
+    """One model of every class. Tuning chose all this, and it stays when classes come and go."""
 
-    counts: Any
-    centres: Any
-    reaches: Any
+    scaling: Scaling
+    clusters: Any
+    parameters: Any
+    """The class model's two scoring parameters."""
+    weight: Any
 
 
-class Ensemble(nnx.Module):
-    def __init__(
-        self, expert: Expert, shape: tuple[int, ...], shared: Shared, extents: Extents, pack: Packed
-    ) -> None:
-        """`pack` holds the first class's model in each member, then the second's, and so on."""
-        self.expert, self.shape = expert, shape
-        self.scalings = _variables(shared.scalings._asdict())
-        self.layouts, self.weights = _variable(shared.layouts), _variable(shared.weights)
-        self.readings, self.least_reach = _variable(shared.readings), _variable(shared.least_reach)
-        self.extents, self.pieces = _variables(extents._asdict()), _variables(pack.pieces)
-        self.spans = _variable(pack.spans.reshape(len(extents.counts), -1, 2))
+class Ensemble(NamedTuple):
+    encoding: Encoding
+    members: Member
+    """Stacked: each array has a first axis over the members."""
+    models: Packed
+    """The first class's model in each member, then the second's, and so on."""
 
     @classmethod
-    def unfitted(cls, expert: Expert, spec: Spec, pieces: Sequence[str]) -> Self:
-        one = np.zeros(1, np.float32)
-        pack = Packed(dict.fromkeys(pieces, one), np.zeros((1, 2), np.int32))
-        shared = Shared(identity(1), one, one, one, one)
-        return cls(expert, spec.input_shape, shared, Extents(one, one, one), pack)
-
-    @classmethod
-    def fitted(
+    def fit(
         cls,
-        expert: Expert,
-        shared: Shared,
-        x: np.ndarray,
-        y: np.ndarray,
+        kind: ClassModel,
+        encoding: Encoding,
+        members: Sequence[Member],
+        classes: Sequence[ClassRows],
         rng: np.random.Generator,
-    ) -> Self:
-        shape, x = x.shape[1:], x.reshape(len(x), -1)
-        classes = rows_by_class(y)
-        packs = [
-            expert.fit(_scaled(x, _member(shared.scalings, member)), classes, int(layout), rng)
-            for member, layout in enumerate(shared.layouts)
-        ]
-        by_class = [
-            Packed(pack.pieces, pack.spans[[index]])
-            for index in range(len(classes))
-            for pack in packs
-        ]
-        boxes = (_extent(x[rows], shared.least_reach) for rows in classes)
-        extents = Extents(*(np.array(each, np.float32) for each in zip(*boxes, strict=True)))
-        return cls(expert, shape, shared, extents, joined(by_class))
+    ) -> "Ensemble":
+        encoded = [own._replace(rows=encoding(own.rows)) for own in classes]
+        ends = np.cumsum([own.rows.size for own in encoded]) // _VALUES_A_JOB
+        blocks = [np.flatnonzero(ends == end) for end in np.unique(ends)]
+        jobs = [(member, block) for block in blocks for member in members]
+
+        def fit(job: tuple[tuple[Member, np.ndarray], np.random.Generator]) -> Packed:
+            ((scaling, clusters, *_), block), rng = job
+            scaled = [ClassRows(scaling.scale(encoded[i].rows), encoded[i].counts) for i in block]
+            return kind.fit(scaled, scaling.stretch, encoding.one_hot, int(clusters), rng)
+
+        packs = iter(in_threads(fit, zip(jobs, rng.spawn(len(jobs)), strict=True)))
+        by_class = []
+        for block in blocks:
+            own = [next(packs) for _ in members]
+            by_class += [pack.take([index]) for index in range(len(block)) for pack in own]
+        axes = max(len(member.scaling.stretch.gains) for member in members)
+        padded = [member._replace(scaling=member.scaling.padded(axes)) for member in members]
+        return cls(
+            encoding, jax.tree.map(lambda *each: np.stack(each), *padded), Packed.joined(by_class)
+        )
 
     @property
-    def shared(self) -> Shared:
-        arrays = (self.layouts, self.readings, self.weights, self.least_reach)
-        scalings = Scaling(**_on_host(self.scalings))
-        return Shared(scalings, *(np.asarray(each[...]) for each in arrays))
+    def size(self) -> int:
+        """How many members it has."""
+        return len(self.members.weight)
 
-    def class_scores(self, x: Array) -> Array:
-        """The log density plus the log of the class's count, which needs no other class."""
-        counts = self.extents["counts"][...]
-        return self._by_class(x, lambda index, density: density + jnp.log(counts[index]))
+    @property
+    def classes(self) -> int:
+        return len(self.models.offsets) // self.size
 
-    def class_novelty(self, x: Array) -> Array:
-        """Minus the log density, plus how far the row strays outside the class's box.
+    def member(self, index: Any) -> Member:
+        return jax.tree.map(lambda each: each[index], self.members)
 
-        The box catches a wild value in a column that the scalings squash or all but ignore.
-        """
-        flat = jnp.clip(x.reshape(len(x), -1), -FAR, FAR)
-        centres, reaches = self.extents["centres"][...], self.extents["reaches"][...]
-        total = self.weights[...].sum()
+    def model(self, label: Any, member: Any) -> Packed:
+        return self.models.take(label * self.size + member)
 
-        def novelty(index: Array, density: Array) -> Array:
-            strayed = jnp.max(jnp.abs(flat - centres[index][None]) / reaches[index][None], axis=1)
-            return _STRAY_PENALTY * jnp.clip(strayed - 1, 0, 1e30) - density / total
+    def refit(
+        self, kind: ClassModel, classes: Sequence[ClassRows], rng: np.random.Generator
+    ) -> "Ensemble":
+        members = [self.member(index) for index in range(self.size)]
+        return self.fit(kind, self.encoding, members, classes, rng) if members else self
 
-        return self._by_class(x, novelty)
+    def emptied(self) -> "Ensemble":
+        """An ensemble of no members."""
+        return jax.tree.map(lambda each: np.array(each[:0]), self)
 
-    def reconstruct_by_class(self, x: Array) -> Array:
-        """As drawn by the member with the most weight."""
-        pieces = _arrays(self.pieces)
-        member = jnp.argmax(self.weights[...])
-        scaling = _member(Scaling(**_arrays(self.scalings)), member)
-        z = scaling.forward(x.reshape(len(x), -1))
+    def select(self, classes: Sequence[int]) -> "Ensemble":
+        models = np.add.outer(np.multiply(classes, self.size), np.arange(self.size)).ravel()
+        return self._with(self.models.take(models))
 
-        def redraw(span: Array) -> Array:
-            return scaling.backward(self.expert.redraw(pieces, span, z, self.readings[...][member]))
+    def extend(self, other: "Ensemble") -> "Ensemble":
+        return self._with(self.models, other.models)
 
-        drawn = jax.lax.map(redraw, self.spans[...][:, member])
-        return drawn.swapaxes(0, 1).reshape(len(x), -1, *self.shape)
+    def _with(self, *packs: Packed) -> "Ensemble":
+        return self._replace(models=Packed.joined(packs)) if self.size else self
 
-    def select(self, classes: Sequence[int]) -> Self:
-        return self._of([self._classes(classes)])
+    def most_gaps(self, missing: np.ndarray) -> int:
+        """A bound on a row's missing coordinates, rounded up so that many rows share a program."""
+        if not self.size:
+            return 0
+        encoded = self.encoding(np.where(missing, np.float32(np.nan), np.float32(0)))
+        gaps = np.isnan(self.member(0).scaling.scale(encoded))
+        most = max(int(gaps.sum(axis=1).max()), 1)
+        return min(next((tier for tier in (4, 16) if most <= tier), gaps.shape[1]), gaps.shape[1])
 
-    def extend(self, other: Self) -> Self:
-        return self._of([model._classes(range(len(model.spans))) for model in (self, other)])
+    def score_samples(
+        self, kind: ClassModel, x: Array, most_gaps: int, *, at_best: bool = False
+    ) -> Array:
+        """(n, classes) each class's log densities, summed over the members with their weights."""
+        encoded = self.encoding(x)
 
-    def _by_class(self, x: Array, finish: Callable[[Array, Array], Array]) -> Array:
-        """(n, classes): `finish` of each class's index and its weighted log density."""
-        pieces, spans, weights = _arrays(self.pieces), self.spans[...], self.weights[...]
-        flat, readings = x.reshape(len(x), -1), self.readings[...]
-        scaled = jax.lax.map(lambda each: each.forward(flat), Scaling(**_arrays(self.scalings)))
+        def add_member(index: Array, total: Array) -> Array:
+            scaling, _, parameters, weight = self.member(index)
+            rows = Rows.of(scaling.scale(encoded), scaling.stretch, most_gaps)
 
-        def add_class(index: Array, found: Array) -> Array:
-            def add_member(member: Array, density: Array) -> Array:
-                score = self.expert.score(
-                    pieces, spans[index, member], scaled[member], readings[member]
-                )
-                return density + weights[member] * score[0]
+            def add_class(label: Array, total: Array) -> Array:
+                score = kind.score_samples(self.model(label, index), rows, parameters, at_best)
+                return total.at[label].add(weight * score)
 
-            density = jax.lax.fori_loop(0, len(weights), add_member, jnp.zeros(len(x), jnp.float32))
-            return found.at[index].set(finish(index, density))
+            # With the count hidden from the compiler, it can't unroll or fuse the loop. So a class
+            # meets the same instructions, and rounds alike, whatever other classes there are.
+            classes = jnp.sum(self.models.offsets[:, 1] > 0) // self.size
+            return jax.lax.fori_loop(0, classes, add_class, total)
 
-        # With the count hidden from the compiler, it can't unroll or fuse the loop, so a class runs
-        # through the same instructions, and rounds the same way, whatever other classes there are.
-        classes = jnp.sum(self.extents["counts"][...] > 0)
-        found = jnp.zeros((len(spans), len(x)), jnp.float32)
-        return jax.lax.fori_loop(0, classes, add_class, found).T
+        nothing = jnp.zeros((self.classes, len(x)), jnp.float32)
+        return jax.lax.fori_loop(0, self.size, add_member, nothing).T
 
-    def _classes(self, classes: Sequence[int]) -> tuple[Extents, Packed]:
-        chosen = list(classes)
-        extents = Extents(**{name: each[chosen] for name, each in _on_host(self.extents).items()})
-        spans = np.asarray(self.spans[...])[chosen].reshape(-1, 2)
-        return extents, Packed(_on_host(self.pieces), spans)
-
-    def _of(self, groups: Sequence[tuple[Extents, Packed]]) -> Self:
-        extents, packs = zip(*groups, strict=True)
-        together = Extents(*map(np.concatenate, zip(*extents, strict=True)))
-        return type(self)(self.expert, self.shape, self.shared, together, joined(packs))
-
-
-def _extent(rows: np.ndarray, least_reach: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    centre = rows.mean(axis=0, dtype=np.float64)
-    farthest = np.maximum(rows.max(axis=0) - centre, centre - rows.min(axis=0))
-    return len(rows), centre, 1.25 * farthest + least_reach
+    def score_on_host(
+        self, kind: ClassModel, x: np.ndarray, classes: Sequence[int], *, at_best: bool = False
+    ) -> np.ndarray:
+        """`score_samples` for these classes, with nothing to compile."""
+        encoded, total = self.encoding(x), np.zeros((len(classes), len(x)), np.float32)
+        for index in range(self.size):
+            scaling, _, parameters, weight = self.member(index)
+            models, u = self.model(np.array(classes), index), scaling.scale(encoded)
+            total += (
+                weight * kind.score_grid(models, u, scaling.stretch, parameters[None], at_best)[0]
+            )
+        return total.T
 
 
-def _scaled(x: np.ndarray, scaling: Scaling) -> np.ndarray:
-    z, step = np.empty(x.shape, np.float32), max(2**18 // x.shape[1], 1)
-    for start in range(0, len(x), step):
-        z[start : start + step] = scaling.forward(x[start : start + step])
-    return z
-
-
-def _member(scalings: Scaling, member: Any) -> Scaling:
-    return Scaling(*(each[member] for each in scalings))
-
-
-def _variable(array: Any) -> nnx.Variable:
-    return nnx.Variable(jax.device_put(array))
-
-
-def _variables(arrays: dict[str, Any]) -> nnx.Dict:
-    return nnx.Dict({name: _variable(array) for name, array in arrays.items()})
-
-
-def _arrays(variables: nnx.Dict) -> dict[str, Array]:
-    return {name: variable[...] for name, variable in variables.items()}
-
-
-def _on_host(variables: nnx.Dict) -> dict[str, np.ndarray]:
-    return {name: np.asarray(array) for name, array in _arrays(variables).items()}
+def in_threads(work: Callable[[_Job], _Done], jobs: Iterable[_Job]) -> list[_Done]:
+    """NumPy lets go of the interpreter's lock, so the jobs share out the cores."""
+    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+    try:
+        return list(pool.map(work, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)

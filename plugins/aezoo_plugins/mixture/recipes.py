@@ -1,10 +1,8 @@
 """The two self-tuning residual classifiers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import jax
 import numpy as np
@@ -13,11 +11,23 @@ from flax import nnx
 from threadpoolctl import threadpool_limits
 
 from aezoo import Batch, Context, Spec
-from aezoo_plugins.mixture import hulls, subspaces
-from aezoo_plugins.mixture.ensemble import Ensemble
-from aezoo_plugins.mixture.pieces import Expert
-from aezoo_plugins.mixture.scaling import Name
-from aezoo_plugins.mixture.tuning import tune
+from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
+from aezoo_plugins.mixture.classifier import (
+    Arrays,
+    DensityClassifier,
+    MixtureClassifier,
+    Summaries,
+    named,
+    novelty,
+)
+from aezoo_plugins.mixture.coordinates import Encoding, Ramps, label_free_encoding
+from aezoo_plugins.mixture.ensemble import Ensemble, Member
+from aezoo_plugins.mixture.format_1 import migrated
+from aezoo_plugins.mixture.local_hull import LocalHull
+from aezoo_plugins.mixture.local_pca import Components
+from aezoo_plugins.mixture.scaling import Name, Scaling, ScalingLearner, Stretch
+from aezoo_plugins.mixture.subspaces import Subspaces
+from aezoo_plugins.mixture.tuning import HALF_FOLDS, Tuned, tune, tuning_sample
 
 Size = Annotated[int, Ge(1), Le(256)]
 Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]
@@ -25,83 +35,152 @@ Freedom = Annotated[float, Ge(1), Le(1000)]
 Shares = Annotated[tuple[Annotated[float, Ge(1e-4), Le(1e4)], ...], MinLen(1), MaxLen(16)]
 
 
+def _one_blas_thread() -> Any:
+    """The matrices are small and many, so whole jobs share out the cores, and not BLAS."""
+    return threadpool_limits(1, user_api="blas")
+
+
 @dataclass(frozen=True)
 class _SelfTuning(ABC):
-    model: ClassVar = Ensemble
-    pieces: ClassVar[tuple[str, ...]]
+    model: ClassVar[type[DensityClassifier]]
+    component_arrays: ClassVar[tuple[str, ...]]
 
     scalings: Annotated[tuple[Name, ...], MinLen(1), MaxLen(16)] = get_args(Name)
     members: Size = 8
 
     @property
     @abstractmethod
-    def expert(self) -> Expert: ...
+    def kind(self) -> ClassModel: ...
 
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> Ensemble:
-        return Ensemble.unfitted(self.expert, spec, self.pieces)
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> DensityClassifier:
+        """Only the names of the arrays. Their shapes come from the fit."""
+        a = np.zeros(1, np.float32)
+        members = Member(Scaling(a, a, a, a, a, Stretch(a, a)), a, a, a)
+        models = Packed(dict.fromkeys(self.component_arrays, a), a)
+        ensemble = Ensemble(Encoding(a, a, Ramps(a, a, a), a, a, a), members, models)
+        return self.model(self.kind, spec, Arrays(ensemble, ensemble, Summaries(a, a, a, a), a))
 
-    def fit(self, data: Batch, ctx: Context) -> Ensemble:
-        with _fitting(ctx) as rng:
-            units = ctx.spec.units
-            shared = tune(self.expert, self.scalings, self.members, data.x, data.y, units, rng)
-            return Ensemble.fitted(self.expert, shared, data.x, data.y, rng)
+    def fit(self, data: Batch, ctx: Context) -> DensityClassifier:
+        x, y, spec, kind, rng = _flat(data), data.y, ctx.spec, self.kind, _generator(ctx)
+        with _one_blas_thread():
+            halves = ctx.folds(data, HALF_FOLDS)
+            tuned = tune(kind, spec, self.scalings, self.members, x, y, halves, rng)
+            rows, classes = tuning_sample(y, x.shape[1], rng), _classes(data, rng)
+            untuned = self._untuned(x[rows], y[rows], spec, rng)
+            blend = Ensemble.fit(kind, *(tuned or untuned)[:2], classes, rng)
+            # A blend of codes in their own units reads them all, and labels have not shaped it.
+            apart = tuned and (spec.units or set(self.scalings) != {"raw"})
+            density = Ensemble.fit(kind, *untuned[:2], classes, rng) if apart else blend.emptied()
+        if tuned and tuned.held_out:
+            ctx.report_held_out(*tuned.held_out)
+        deviations = np.nan_to_num(x[rows]).std(axis=0, dtype=np.float64)
+        margin = np.maximum(deviations, np.sqrt(np.mean(deviations**2)) or 1).astype(np.float32)
+        summaries = Summaries.of(classes, np.bincount(y), margin)
+        return self.model(kind, spec, Arrays(blend, density, summaries, margin))
 
-    def refit(self, model: Ensemble, data: Batch, ctx: Context) -> Ensemble:
-        with _fitting(ctx) as rng:
-            return Ensemble.fitted(self.expert, model.shared, data.x, data.y, rng)
+    def _untuned(self, x: np.ndarray, y: np.ndarray, spec: Spec, rng: np.random.Generator) -> Tuned:
+        """One member that weighs all columns alike, and that no labels chose."""
+        encoding = label_free_encoding(x, spec)
+        scaling = ScalingLearner(x, y, spec, encoding, rng).learn(
+            "standard" if spec.units else "raw"
+        )
+        rows, size = np.bincount(y).max(), len(encoding.plain)
+        clusters, parameters = self.kind.for_novelty(rows, size)
+        if not spec.units:  # pixels and codes do best with the settings that the recipe offers
+            count, setting = self.kind.usual(rows, size)
+            clusters, parameters = (
+                self.kind.cluster_counts(rows, size)[count],
+                self.kind.grid[setting],
+            )
+        weight = np.float32(np.sqrt(size))
+        return Tuned(encoding, [Member(scaling, np.int32(clusters), parameters, weight)])
+
+    def refit(self, model: DensityClassifier, data: Batch, ctx: Context) -> DensityClassifier:
+        (blend, density, _, margin), rng = model.host_arrays, _generator(ctx)
+        with _one_blas_thread():
+            classes = _classes(data, rng)
+            blend, density = (each.refit(self.kind, classes, rng) for each in (blend, density))
+        summaries = Summaries.of(classes, np.bincount(data.y), margin)
+        return self.model(self.kind, ctx.spec, Arrays(blend, density, summaries, margin))
+
+    def refitted_novelty(
+        self, model: DensityClassifier, data: Batch, rows: Batch, *, seed: int
+    ) -> np.ndarray:
+        arrays, rng, found = model.host_arrays, np.random.default_rng(seed), []
+        with _one_blas_thread():
+            classes = _classes(data, rng)
+            ensemble = arrays.for_novelty.refit(self.kind, classes, rng)
+            _, centres, reaches, _ = Summaries.of(classes, np.bincount(data.y), arrays.margin)
+            for label, own in enumerate(by_class := rows_by_class(rows.y)):
+                x = _flat(rows)[own]
+                scores = ensemble.score_on_host(self.kind, x, [label], at_best=True)[:, 0]
+                scores /= ensemble.members.weight.sum()
+                found.append(novelty(scores, x, centres[label], reaches[label]))
+        return np.concatenate(found)[np.argsort(np.concatenate(by_class))]
+
+    def from_format_1(self, weights: dict[str, np.ndarray], spec: Spec) -> dict[str, np.ndarray]:
+        arrays = named(migrated(weights, spec, self.kind))
+        return {f"stored.{name}": array for name, array in arrays.items()}
 
 
-@contextmanager
-def _fitting(ctx: Context) -> Iterator[np.random.Generator]:
-    # On thousands of small matrices, BLAS's threads only spin and take the cores from XLA's.
-    with threadpool_limits(1, user_api="blas"):
-        yield np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs())))
+def _flat(data: Batch) -> np.ndarray:
+    return np.asarray(data.x).reshape(len(data.x), -1)
+
+
+def _classes(data: Batch, rng: np.random.Generator) -> list[ClassRows]:
+    x = _flat(data)
+    return [ClassRows.of(x, rows, rng) for rows in rows_by_class(data.y)]
+
+
+def _generator(ctx: Context) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs())))
 
 
 @dataclass(frozen=True)
 class Mixture(_SelfTuning):
     """Each class is a mixture of local subspaces. It tunes itself, and keeps no training rows.
 
-    k-means cuts a class into cells, and each cell gets its principal axes, as in a mixture of
+    k-means cuts a class into clusters, and each gets its principal axes, as in a mixture of
     probabilistic PCA (Tipping and Bishop 1999). A row's score is the log of the class's row count
-    plus a log density, which counts the residual off a subspace and the distance along it.
+    plus a log density, which counts the residual off a subspace and the distance along it. An empty
+    cell is marginalised.
 
-    Every scaling, number of cells, tail and floor is cross-validated on at most 12,000 rows, and
-    the best few are blended. A subspace summarises six rows or more, except in a smaller class:
-    one of two rows keeps their mean, and one of a single row can only keep that row.
+    Every scaling, number of clusters, tail and floor is cross-validated on at most 12,000 rows, and
+    the best few are stacked. A subspace summarises six distinct rows or more, except in a smaller
+    class, which `fit` and `info` name.
 
     Attributes:
         scalings: The ways of measuring distance to try, shared by all classes. "raw" is in the
             columns' own units, and "standard" in standard deviations. "whitened" evens out the
             covariance within classes. "relevant" weights each column by what it alone says of the
             class. "robust" squashes outliers, and weights columns by what they say together.
-            "learned" weights them so too, and stretches the directions that part the classes.
-        members: The most candidates to blend. Fewer make a smaller and faster model.
-        cells: The numbers of cells a class to try. Those too many for the data are left out.
-        cell_rows: A class gets no more cells than leave this many rows to each, on average.
-        restarts: How many different cuts into cells are averaged; twice this under 128 rows.
+            "learned" weights them so too, and stretches the directions that part the classes. The
+            last three put each column through its curve in an additive model of the labels, with
+            surfaces for up to four pairs: "curves" whitens them, "discriminant" stretches the
+            direction of their sum, and "additive" keeps little but that sum.
+        members: The most candidates to stack. Fewer make a smaller and faster model.
+        cells: The numbers of clusters a class to try. Those too many for the data are left out.
+        cell_rows: A class gets no more clusters than leave this many rows to each, on average.
+        restarts: How many different k-means partitions are averaged; twice this under 128 rows.
         rank: The most dimensions of a subspace.
         tails: The densities to try: Student's t with these degrees of freedom, or "plain" for the
-            distance alone, whatever the cell's volume.
+            distance alone, whatever the cluster's volume.
         floors: The variances to try adding in every direction, as shares of that within classes.
     """
 
-    pieces: ClassVar = subspaces.PIECES
+    model: ClassVar = MixtureClassifier
+    component_arrays: ClassVar = Components._fields
 
     cells: Sizes = (1, 4, 16, 64)
     cell_rows: Annotated[int, Ge(6)] = 6
     restarts: Annotated[int, Ge(1), Le(16)] = 3
     rank: Size = 32
-    tails: Annotated[tuple[Freedom | Literal["plain"], ...], MinLen(1), MaxLen(16)] = (
-        4,
-        50,
-        "plain",
-    )
+    tails: Annotated[tuple[Freedom | Literal["plain"], ...], MinLen(1), MaxLen(16)] = (4,)
     floors: Shares = (0.003, 0.03, 0.15, 0.6, 3.0)
 
     @property
-    def expert(self) -> Expert:
-        return subspaces.Subspaces(
+    def kind(self) -> ClassModel:
+        return Subspaces(
             self.cells, self.floors, self.rank, self.restarts, self.tails, self.cell_rows
         )
 
@@ -116,17 +195,18 @@ class Local(_SelfTuning):
 
     Attributes:
         scalings: The ways of measuring distance to try, as for `mixture`.
-        members: The most candidates to blend.
+        members: The most candidates to stack.
         neighbours: The numbers of nearest rows to try.
         ridges: The penalties to try, as shares of the mean squared distance to the neighbours.
     """
 
-    pieces: ClassVar = hulls.PIECES
+    model: ClassVar = DensityClassifier
+    component_arrays: ClassVar = ("rows",)
     keeps_training_rows: ClassVar = True
 
     neighbours: Sizes = (2, 4, 10, 30)
     ridges: Shares = (0.1, 0.5, 2.5)
 
     @property
-    def expert(self) -> Expert:
-        return hulls.Hulls(self.neighbours, self.ridges)
+    def kind(self) -> ClassModel:
+        return LocalHull(self.neighbours, self.ridges)

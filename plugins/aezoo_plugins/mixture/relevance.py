@@ -3,7 +3,7 @@
 import numpy as np
 
 _LEAST_WEIGHT = 0.02
-"""No column is dropped outright, so that a scaling can be undone."""
+"""No column is dropped outright, since it may tell apart the classes that are added later."""
 
 _RIDGE, _PROBES = 0.03, 512
 
@@ -15,7 +15,7 @@ def relevance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     middle for a change of spread, less what chance would give.
     """
     counts = np.bincount(y)
-    ranks = np.stack([_centred_ranks(column) for column in x[np.argsort(y)].T], axis=1)
+    ranks = _centred_ranks(x[np.argsort(y)])
     freedom = len(counts) - 1
     chance = freedom + np.sqrt(2 * freedom)
     explained = np.zeros(x.shape[1])
@@ -26,9 +26,15 @@ def relevance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return as_weights(explained)
 
 
-def _centred_ranks(column: np.ndarray) -> np.ndarray:
-    _, which, ties = np.unique(column, return_inverse=True, return_counts=True)
-    return (np.cumsum(ties) - (ties + len(column)) / 2)[which]
+def _centred_ranks(x: np.ndarray) -> np.ndarray:
+    """Within each column, with ties at their mean. Importing scipy.stats would take longer."""
+    columns = x.T.copy()
+    order, places = np.argsort(columns, axis=1), np.arange(len(x), dtype=np.float32)
+    rises = np.diff(np.take_along_axis(columns, order, axis=1), prepend=-np.inf, append=np.inf) > 0
+    first = np.maximum.accumulate(rises[:, :-1] * places, axis=1)
+    from_end = np.maximum.accumulate(rises[:, :0:-1] * places, axis=1)[:, ::-1]
+    np.put_along_axis(columns, order, (first - from_end) / 2, axis=1)
+    return columns.T
 
 
 def as_weights(importance: np.ndarray) -> np.ndarray:
@@ -37,7 +43,7 @@ def as_weights(importance: np.ndarray) -> np.ndarray:
     return np.maximum(importance / importance.max(), _LEAST_WEIGHT).astype(np.float32)
 
 
-def slopes(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+def class_gradients(z: np.ndarray, y: np.ndarray) -> np.ndarray:
     """At the first rows, the gradient of a kernel ridge regression on being of that row's class.
 
     Unlike `relevance`, these notice columns that matter only together. Stretching the rows along

@@ -5,61 +5,108 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from aezoo_plugins.mixture.relevance import as_weights, relevance, slopes
-from aezoo_plugins.mixture.spectra import spectra
+from aezoo import Spec
+from aezoo_plugins.mixture.additive import Additive
+from aezoo_plugins.mixture.coordinates import FAR, Encoding
+from aezoo_plugins.mixture.imputation import mean_of_present
+from aezoo_plugins.mixture.local_pca import principal_axes, without_lone_values
+from aezoo_plugins.mixture.relevance import as_weights, class_gradients, relevance
 
-Name = Literal["raw", "standard", "whitened", "relevant", "robust", "learned"]
-
-FAR = 1e9
-"""Values are clipped here, so that their squares stay finite in float32."""
+Name = Literal[
+    "raw",
+    "standard",
+    "whitened",
+    "relevant",
+    "robust",
+    "learned",
+    "curves",
+    "discriminant",
+    "additive",
+]
+ON_CURVES = ("curves", "discriminant", "additive")
 
 _AXES, _SHRINKAGE, _LEAST_STRETCH = 32, 0.1, 0.03
 _KERNEL_ROWS = 1000
+_LEAST_CODE_SPREAD = 0.1
+"""In log odds. A category whose code varies less says little, and is not blown up to match."""
+
+
+class Stretch(NamedTuple):
+    """A symmetric linear map that scales a few directions. It takes NumPy and JAX arrays alike."""
+
+    axes: Any
+    """(axes, coordinates), orthonormal or zero."""
+    gains: Any
+
+    def __call__(self, x: Any) -> Any:
+        """(..., coordinates) -> (..., coordinates)"""
+        if not len(self.gains):
+            return x
+        return x + (x @ (self.axes.T * (self.gains[None] - 1))) @ self.axes
+
+    @property
+    def inverse(self) -> "Stretch":
+        return Stretch(self.axes, 1 / self.gains)
 
 
 class Scaling(NamedTuple):
-    """An invertible map of rows. It takes NumPy arrays and JAX arrays alike."""
+    """Each coordinate is scaled by itself, which keeps a gap in its place. Then comes `stretch`."""
 
+    sources: Any
+    """The encoding's coordinates that it reads: for a number, either that or its curve."""
     centre: Any
     spread: Any
     squashed: Any
-    """Which columns go through asinh, once centred and divided by their spread."""
+    """Which coordinates go through asinh, once centred and divided by their spread."""
     weights: Any
-    axes: Any
-    """(axes, features), orthonormal or zero."""
-    gains: Any
-    """The factor along each of `axes`."""
+    stretch: Stretch
 
-    def forward(self, x: Any) -> Any:
-        xp = x.__array_namespace__()
-        z = (xp.clip(x, -FAR, FAR) - self.centre[None]) / self.spread[None]
-        z = xp.where(self.squashed[None], xp.asinh(z), z) * self.weights[None]
-        return self._stretch(xp.clip(z, -FAR, FAR), self.gains)
+    def scale(self, encoded: Any) -> Any:
+        xp = encoded.__array_namespace__()
+        if len(self.sources) < encoded.shape[1]:
+            encoded = xp.take(encoded, self.sources, axis=1)
+        u = (encoded - self.centre[None]) / self.spread[None]
+        if xp is not np or self.squashed.any():
+            u = xp.where(self.squashed[None], xp.asinh(u), u)
+        return (u * self.weights[None]).clip(-FAR, FAR)
 
-    def backward(self, z: Any) -> Any:
-        xp = z.__array_namespace__()
-        z = self._stretch(z, 1 / self.gains) / self.weights[None]
-        z = xp.where(self.squashed[None], xp.sinh(xp.clip(z, -40, 40)), z)
-        return z * self.spread[None] + self.centre[None]
+    def unscale(self, u: Any) -> Any:
+        xp = u.__array_namespace__()
+        u = u / xp.where(self.weights > 0, self.weights, 1)[None]
+        u = xp.where(self.squashed[None], xp.sinh(u.clip(-40, 40)), u)
+        return u * self.spread[None] + self.centre[None]
 
-    def _stretch(self, z: Any, gains: Any) -> Any:
-        return z + ((z @ self.axes.T) * (gains[None] - 1)) @ self.axes
-
-
-def identity(features: int) -> Scaling:
-    zeros, ones = np.zeros(features, np.float32), np.ones(features, np.float32)
-    axes = np.zeros((min(features, _AXES), features), np.float32)
-    return Scaling(zeros, ones, zeros > 0, ones, axes, ones[: len(axes)])
+    def padded(self, axes: int) -> "Scaling":
+        """The same map with this many axes, so that it can be stacked with others."""
+        more = axes - len(self.stretch.gains)
+        gains = np.pad(self.stretch.gains, (0, more), constant_values=1)
+        return self._replace(stretch=Stretch(np.pad(self.stretch.axes, ((0, more), (0, 0))), gains))
 
 
-class Scalings:
+class ScalingLearner:
     """Learns scalings from labelled rows. Under each, the variance within a class is about 1."""
 
     def __init__(
-        self, x: np.ndarray, y: np.ndarray, units: tuple[float, ...], rng: np.random.Generator
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        spec: Spec,
+        model: Additive | Encoding,
+        rng: np.random.Generator,
     ) -> None:
-        self.x, self.y, self.units = x, y, np.array(units)
+        """`model` gives the coordinates. The scalings in `ON_CURVES` need an additive one."""
+        self.additive = model if isinstance(model, Additive) else None
+        self.encoding = model.encoding if isinstance(model, Additive) else model
+        encoded, self.y = self.encoding(x), y
+        self.mean = mean_of_present(encoded)
+        self.encoded = np.where(np.isnan(encoded), self.mean, encoded)
+        self.deviation = self.encoded.std(axis=0, dtype=np.float64).astype(np.float32)
         self.few = rng.permutation(len(x))[:_KERNEL_ROWS]
+        self.size = encoded.shape[1] - (len(self.additive.curved) if self.additive else 0)
+        self.units = np.zeros(self.size)
+        """The original size of each number's unit, and 0 for other coordinates."""
+        plain = self.encoding.plain
+        self.units[: len(plain)] = np.array(spec.units)[plain] if spec.units else 1
 
     def learn(self, name: Name) -> Scaling:
         match name:
@@ -70,72 +117,111 @@ class Scalings:
             case "whitened":
                 scaling = self._whitened(self._standard)
             case "relevant":
-                scaling = self._standard._replace(weights=relevance(self.x, self.y))
+                weights = relevance(self.encoded[:, : self.size], self.y)
+                scaling = self._standard._replace(weights=weights * self._standard.weights)
             case "robust":
                 scaling = self._reweighted(self._squashed(), rounds=3)
             case "learned":
                 scaling = self._stretched(self._reweighted(self._standard, rounds=2))
-        z = scaling.forward(self.x)
+            case "curves":
+                scaling = self._whitened(self._curves)
+            case "discriminant":
+                scaling = self._along_logits(gain=2)
+            case "additive":
+                scaling = self._along_logits(gain=20)
+        z = self._rows(scaling)
         # The share of the total keeps the unit sane when classes are single points.
         variance = np.mean(self._within(z) ** 2) + 0.05 * z.var(axis=0).mean()
         unit = np.sqrt(variance) if variance > 1e-12 else 1
         return scaling._replace(weights=(scaling.weights / unit).astype(np.float32))
 
-    @cached_property
-    def _categories(self) -> np.ndarray:
-        return self.units == 0 if len(self.units) else np.zeros(self.x.shape[1], bool)
+    def _centred(self, sources: np.ndarray, weights: np.ndarray) -> Scaling:
+        ones, none = np.ones(self.size, np.float32), np.zeros((0, self.size), np.float32)
+        stretch, weights = Stretch(none, ones[:0]), weights.astype(np.float32)
+        return Scaling(
+            sources.astype(np.int32), self.mean[sources], ones, ones < 0, weights, stretch
+        )
 
     @cached_property
     def _standard(self) -> Scaling:
-        deviation = self.x.std(axis=0, dtype=np.float64)
-        typical = np.sqrt(np.mean(deviation**2)) or 1
+        """In standard deviations. It leaves out the pairs, which only curves are comparable to."""
+        deviation, own = self.deviation[: self.size], np.arange(self.size)
+        numbers = self.units > 0
+        typical = np.sqrt(np.mean(deviation[numbers] ** 2)) if numbers.any() else 0
         # A column that hardly varies here must not turn a later small change into a vast one.
-        spread = np.where(self._categories, 0.5, np.maximum(deviation, 0.1 * typical))
-        return self._raw()._replace(
-            spread=spread.astype(np.float32), weights=np.ones_like(self.x[0])
+        spread = np.maximum(deviation, np.where(numbers, 0.1 * (typical or 1), _LEAST_CODE_SPREAD))
+        spread[np.flatnonzero(self.encoding.one_hot >= 0)] = 0.5
+        pairs = self.additive.pairs if self.additive else 0
+        return self._centred(own, own < self.size - pairs)._replace(
+            spread=spread.astype(np.float32)
         )
 
     def _raw(self) -> Scaling:
-        centre = self.x.mean(axis=0, dtype=np.float64).astype(np.float32)
-        scaling = identity(self.x.shape[1])._replace(centre=centre)
-        if self._categories.all() or not len(self.units):
-            return scaling
-        units = np.where(self._categories, np.median(self.units[~self._categories]), self.units)
-        return scaling._replace(weights=np.maximum(units / units.max(), 1e-4).astype(np.float32))
+        if not (numbers := self.units > 0).any():
+            return self._standard
+        units = np.where(numbers, self.units, np.median(self.units[numbers]))
+        weights = np.maximum(units / units.max(), 1e-4) * self._standard.weights
+        spread = np.where(numbers, np.float32(1), self._standard.spread)
+        return self._standard._replace(spread=spread, weights=weights.astype(np.float32))
 
     def _squashed(self) -> Scaling:
-        low, median, high = np.quantile(self.x, [0.25, 0.5, 0.75], axis=0).astype(np.float32)
-        standard = self._standard.spread
-        spread = np.where(high - low > 1e-4 * standard, high - low, standard)
-        spread = np.where(self._categories, standard, spread)
-        return self._standard._replace(centre=median, spread=spread, squashed=~self._categories)
+        quartiles = np.quantile(self.encoded[:, : self.size], [0.25, 0.5, 0.75], axis=0)
+        low, median, high = quartiles.astype(np.float32)
+        standard, numbers = self._standard.spread, self.units > 0
+        spread = np.where(numbers & (high - low > 1e-4 * standard), high - low, standard)
+        return self._standard._replace(centre=median, spread=spread, squashed=numbers)
+
+    @cached_property
+    def _curves(self) -> Scaling:
+        """In log odds. A number without a curve is left out."""
+        assert self.additive
+        sources, curved = np.arange(self.size), self.additive.curved
+        sources[curved] = self.size + np.arange(len(curved))
+        return self._centred(sources, sources >= len(self.encoding.plain))
 
     def _whitened(self, scaling: Scaling) -> Scaling:
         """Evens out the pooled covariance within classes, shrunk towards a sphere."""
-        within = self._within(scaling.forward(self.x))
-        found = spectra(within, [np.arange(len(within))], len(scaling.axes))
+        within = self._within(without_lone_values(scaling.scale(self.encoded)))
+        axes, variances, rest = principal_axes(within, min(_AXES, self.size))
         ridge = _SHRINKAGE * np.mean(within**2) + 1e-12
-        gains = np.sqrt((found.rest[0] + ridge) / (found.variances[0] + ridge))
-        return scaling._replace(axes=found.axes[0], gains=gains.astype(np.float32))
+        gains = np.sqrt((rest + ridge) / (variances + ridge)).astype(np.float32)
+        return scaling._replace(stretch=Stretch(axes, np.where(variances > 0, gains, 1)))
 
     def _reweighted(self, scaling: Scaling, rounds: int) -> Scaling:
-        """Weights each column by how fast the class changes along it."""
+        """Weights each coordinate by how fast the class changes along it."""
         for _ in range(rounds):
-            steepness = np.linalg.norm(self._slopes(scaling), axis=0) * scaling.weights
-            scaling = scaling._replace(weights=as_weights(steepness))
+            steepness = np.linalg.norm(self._gradients(scaling), axis=0) * scaling.weights
+            scaling = scaling._replace(weights=as_weights(steepness) * self._standard.weights)
         return scaling
 
     def _stretched(self, scaling: Scaling) -> Scaling:
         """Lengthens the directions in which the class changes fastest."""
-        steps = self._slopes(scaling)
-        steps = np.concatenate([steps, -steps]) / (np.sqrt(np.mean(steps**2)) or 1)
-        found = spectra(steps, [np.arange(len(steps))], len(scaling.axes))
-        along = np.maximum(found.variances[0], found.rest[0])
-        gains = np.sqrt((along + _LEAST_STRETCH) / (found.rest[0] + _LEAST_STRETCH))
-        return scaling._replace(axes=found.axes[0], gains=gains.astype(np.float32))
+        steps = self._gradients(scaling)
+        steps /= np.sqrt(np.mean(steps**2)) or 1
+        axes, variances, rest = principal_axes(steps, min(_AXES, self.size))
+        gains = np.sqrt((np.maximum(variances, rest) + _LEAST_STRETCH) / (rest + _LEAST_STRETCH))
+        return scaling._replace(stretch=Stretch(axes, gains.astype(np.float32)))
 
-    def _slopes(self, scaling: Scaling) -> np.ndarray:
-        return slopes(scaling.forward(self.x[self.few]), self.y[self.few])
+    def _along_logits(self, gain: float) -> Scaling:
+        """Lengthens the directions in which the curves add up to the additive model's logits."""
+        axes, sizes = self._logit_directions
+        return self._curves._replace(stretch=Stretch(axes, (1 + gain * sizes).astype(np.float32)))
+
+    @cached_property
+    def _logit_directions(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.additive
+        used = np.flatnonzero(self._curves.weights)
+        logits = self.additive.logits - self.additive.logits.mean(axis=0)
+        slopes = np.zeros((logits.shape[1], self.size), np.float32)
+        slopes[:, used] = np.linalg.lstsq(self._rows(self._curves)[:, used], logits, 1e-3)[0].T
+        axes, squares, _ = principal_axes(slopes, min(_AXES, *slopes.shape))
+        return axes, np.sqrt(squares / (squares[0] or 1))
+
+    def _rows(self, scaling: Scaling, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return scaling.stretch(scaling.scale(self.encoded[rows]))
+
+    def _gradients(self, scaling: Scaling) -> np.ndarray:
+        return class_gradients(self._rows(scaling, self.few), self.y[self.few])
 
     def _within(self, z: np.ndarray) -> np.ndarray:
         counts = np.bincount(self.y)

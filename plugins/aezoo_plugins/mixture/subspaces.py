@@ -1,30 +1,32 @@
-"""A class as a mixture of local subspaces, each with Student's t around it."""
+"""A class as a mixture of probabilistic PCA models, with Student's t tails."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from aezoo_plugins.mixture.pieces import Packed, Pieces, end_to_end, nearest_in_ratio
-from aezoo_plugins.mixture.spectra import Spectra, matmul, spectra
+from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
+from aezoo_plugins.mixture.density import FEW_GAPS, PLAIN, Likelihood, Rows, likelihood
+from aezoo_plugins.mixture.kmeans import kmeans
+from aezoo_plugins.mixture.local_pca import Components, local_pca
+from aezoo_plugins.mixture.scaling import Stretch
 
-PIECES = (*Spectra._fields, "share")
-
-_LEAST_ROWS, _MOST_ROWS, _LLOYD_STEPS = 6, 2**16, 6
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
-_SMALL_MODEL, _LEAST_RESIDUAL = 2**19, 0.01
+_NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
+_SMALL_MODEL = 2**19
 _SMALL_CLASS = 128
-"""The cuts of a class with fewer rows vary the most, and cost the least."""
+"""The partitions of a class with fewer rows vary the most, and cost the least."""
+_VALUES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
 class Subspaces:
-    """An `Expert` whose layout is the number of cells, and whose reading is a tail and a floor."""
+    """A `ClassModel` whose scoring parameters are the degrees of freedom and a variance floor."""
 
     cells: tuple[int, ...]
     floors: tuple[float, ...]
@@ -33,116 +35,142 @@ class Subspaces:
     tails: tuple[float | Literal["plain"], ...]
     cell_rows: int
 
-    def layouts(self, rows: int, features: int) -> list[int]:
-        def worth_trying(cells: int) -> bool:
-            # Many subspaces of many features would make a model far larger than its data.
-            axes = cells * self.restarts * min(self.rank, features)
-            compact = axes * features <= _SMALL_MODEL or axes <= 2 * rows
-            return compact and rows >= 0.75 * cells**1.5
+    @property
+    def grid(self) -> np.ndarray:
+        freedoms = (PLAIN if tail == "plain" else tail for tail in self.tails)
+        return np.array(list(product(freedoms, self.floors)), np.float32)
 
+    def cluster_counts(self, rows: int, size: int) -> list[int]:
         fewest, *others = sorted(set(self.cells))
-        return [fewest, *filter(worth_trying, others)]
+        return [fewest, *(k for k in others if rows >= 0.75 * k**1.5 and self._fits(k, rows, size))]
 
-    def usual(self, rows: int, features: int) -> tuple[int, int]:
-        layout = nearest_in_ratio(self.layouts(rows, features), rows / _USUAL_ROWS)
-        return layout, nearest_in_ratio(self.floors, _USUAL_FLOOR)
+    def _fits(self, clusters: int, rows: int, size: int) -> bool:
+        """Many subspaces of many coordinates would make a model far larger than its data."""
+        axes = clusters * self.restarts * min(self.rank, size)
+        return axes * size <= _SMALL_MODEL or axes <= 2 * rows
+
+    def usual(self, rows: int, size: int) -> tuple[int, int]:
+        clusters = nearest_in_ratio(self.cluster_counts(rows, size), rows / _USUAL_ROWS)
+        return clusters, nearest_in_ratio(self.floors, _USUAL_FLOOR)
+
+    def for_novelty(self, rows: int, size: int) -> tuple[int, np.ndarray]:
+        counts = range(2, min(_NOVELTY_CLUSTERS, rows // _NOVELTY_ROWS) + 1)
+        clusters = max((k for k in counts if self._fits(k, rows, size)), default=1)
+        return clusters, np.array(_NOVELTY_PARAMETERS, np.float32)
 
     def fit(
-        self, z: np.ndarray, classes: Sequence[np.ndarray], layout: int, rng: np.random.Generator
+        self,
+        classes: Sequence[ClassRows],
+        stretch: Stretch,
+        one_hot: np.ndarray,
+        clusters: int,
+        rng: np.random.Generator,
     ) -> Packed:
-        groups, shares, sizes = [], [], []
-        for rows in classes:
-            if len(rows) > _MOST_ROWS:
-                rows = rng.choice(rows, _MOST_ROWS, replace=False)
-            count = min(layout, len(rows) // self.cell_rows)
-            cells = [rows]
-            if count > 1:
-                restarts = self.restarts * (2 if len(rows) < _SMALL_CLASS else 1)
-                cells = [rows[cell] for cell in _cells(z[rows], count, restarts, rng)]
-            heights = np.array([len(cell) for cell in cells], np.float32)
-            groups += cells
-            shares.append(heights / heights.sum())
-            sizes.append(len(cells))
-        found = spectra(z, groups, min(self.rank, z.shape[1]))
+        found, sizes, first = [], [], 0
+        for u, counts in classes:
+            own = [(np.arange(first, first + len(u)), counts)]
+            if (count := min(clusters, len(u) // self.cell_rows)) > 1:
+                restarts = self.restarts * (2 if len(u) < _SMALL_CLASS else 1)
+                # Clusters overlap. If a row weighed the same in each, then the difference of two
+                # that share all rows but one would be that row.
+                own = [
+                    (first + rows, counts[rows] * (0.5 + rng.random(len(rows), np.float32)))
+                    for rows in kmeans(stretch(u), count, restarts, rng)
+                ]
+            found += own
+            sizes.append(len(own))
+            first += len(u)
+        u = np.concatenate([each.rows for each in classes])
+        components = local_pca(u, found, min(self.rank, u.shape[1]), stretch, one_hot)
         # One row says nothing of its class's spread, so it gets the usual one, which is 1.
-        found.rest[[len(rows) == 1 for rows in groups]] = 1
-        return end_to_end(found._asdict() | {"share": np.concatenate(shares)}, sizes)
+        components.rest[[len(rows) == 1 for rows, _ in found]] = 1
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        components.weights[:] /= np.bincount(owners, components.weights)[owners]
+        return Packed.of(components._asdict(), sizes)
 
-    def score(self, pieces: Pieces, span: Array, z: Array, reading: Array | None = None) -> Array:
-        columns, readings = z.T, self._readings(reading)
+    def score_grid(
+        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
+    ) -> np.ndarray:
+        gaps = np.isnan(u).sum(axis=1)
+        tiers = np.minimum(2 ** np.ceil(np.log2(np.maximum(gaps, 1))) * (gaps > 0), FEW_GAPS + 1)
+        scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
+        for most in np.unique(tiers).astype(int).tolist():
+            alike = np.flatnonzero(tiers == most)
+            width = max(u.shape[1], len(grid)) * (1 + most) + self.rank * most**2
+            step = max(8, _VALUES_AT_ONCE // (4 * width))
+            for part in np.array_split(alike, -(-len(alike) // step)):
+                rows = Rows.of(u[part], stretch, most)
+                rows = rows._replace(z=np.ascontiguousarray(rows.z))
+                block = max(1, _VALUES_AT_ONCE // (width * len(part)))
+                for index, (start, stop) in enumerate(models.offsets):
+                    blocks = (slice(a, min(a + block, stop)) for a in range(start, stop, block))
+                    parts = (
+                        Components(**{k: v[each] for k, v in models.components.items()})
+                        for each in blocks
+                    )
+                    densities = [likelihood(each, rows, grid, at_best=at_best)[0] for each in parts]
+                    scores[:, index, part] = _log_sum(np.concatenate(densities))
+        return scores / u.shape[1]
 
-        def add(index: Array, total: Array) -> Array:
-            return jnp.logaddexp(total, _log_density(pieces, index, columns, readings)[0])
+    def score_samples(self, model: Packed, rows: Rows, parameters: Array, at_best: bool) -> Array:
+        def add(total: Array, _: Components, found: Likelihood) -> Array:
+            return jnp.logaddexp(total, found.log_density[0, 0])
 
-        nothing = jnp.full((len(readings), len(z)), -jnp.inf, jnp.float32)
-        return jax.lax.fori_loop(span[0], span[1], add, nothing) / z.shape[1]
+        nothing = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32)
+        return _fold(add, nothing, model, rows, parameters, at_best) / rows.z.shape[0]
 
-    def redraw(self, pieces: Pieces, span: Array, z: Array, reading: Array) -> Array:
+    def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
         """The projection on the likeliest subspace, kept within two deviations on each axis."""
-        readings = self._readings(reading)
 
-        def better(index: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-            (density,), along = _log_density(pieces, index, z.T, readings)
-            variances = pieces["variances"][index][:, None]
-            kept, reach = variances / (variances + readings[0, 1]), 2 * jnp.sqrt(variances)
-            step = matmul(jnp.clip(along * kept, -reach, reach).T, pieces["axes"][index])
-            drawn = jnp.where(
-                (density > best[0])[:, None], pieces["mean"][index][None] + step, best[1]
-            )
+        def better(best: tuple[Array, Array], one: Components, found: Likelihood) -> Any:
+            density, variances, axes = found.log_density[0, 0], one.variances.T, one.axes[0]
+            kept, reach = variances / (variances + parameters[1]), 2 * jnp.sqrt(variances)
+            along = jnp.clip(axes @ found.completed()[0] * kept, -reach, reach)
+            drawn = jnp.where((density > best[0])[None], one.means.T + axes.T @ along, best[1])
             return jnp.maximum(density, best[0]), drawn
 
-        start = jnp.full(len(z), -jnp.inf, z.dtype), z
-        return jax.lax.fori_loop(span[0], span[1], better, start)[1]
+        start = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32), rows.z
+        return _fold(better, start, model, rows, parameters)[1].T
 
-    def _readings(self, reading: Array | None) -> Array:
-        """(readings, 2): the degrees of freedom, 0 for a plain residual, and the floor."""
-        freedoms = (0 if tail == "plain" else tail for tail in self.tails)
-        table = jnp.array(list(product(freedoms, self.floors)), jnp.float32)
-        return table if reading is None else table[reading][None]
+    def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
+        """The log density (n,), and the rows (n, coordinates) with each gap at its mean."""
 
+        def add(sofar: tuple[Array, Array], one: Components, found: Likelihood) -> Any:
+            return weighted_mean(
+                sofar, (found.log_density[0, 0], (one.means.T + found.completed()[0]).T)
+            )
 
-def _log_density(
-    pieces: Pieces, index: Array, columns: Array, readings: Array
-) -> tuple[Array, Array]:
-    """One subspace's weighted log density (readings, n), and the coordinates in it (rank, n)."""
-    mean, axes, variances, rest, share = (pieces[name][index] for name in PIECES)
-    features, freedom, floor = len(mean), readings[:, :1], readings[:, 1:]
-    centred = columns - mean[:, None]
-    along = matmul(axes, centred)
-    residual = jnp.maximum(jnp.sum(centred**2, axis=0) - jnp.sum(along**2, axis=0), 0)
-    outside = rest + floor
-    ratios = 1 + jnp.maximum(variances - rest, 0)[None] / outside
-    distance = residual[None] + matmul(1 / ratios, along**2)
-    volume = jnp.sum(jnp.log(ratios), axis=1, keepdims=True) + features * jnp.log(outside)
-    plain = freedom == 0
-    offset, unit = (
-        jnp.where(plain, _LEAST_RESIDUAL, 1),
-        jnp.where(plain, features, freedom * outside),
-    )
-    tail = (freedom + features) * jnp.log(offset + distance / unit)
-    return jnp.log(share) - (jnp.where(plain, 0, volume) + tail) / 2, along
+        start = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32), rows.z.T
+        return _fold(add, start, model, rows, parameters)
 
 
-def _cells(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The rows of each cell of several k-means partitions, which overlap to hide their seams.
+def weighted_mean(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Merge two pairs of log weights (n,) and means (n, size)."""
+    total = jnp.logaddexp(first[0], second[0])
+    share = jnp.exp(second[0] - total)[:, None]
+    return total, first[1] * (1 - share) + second[1] * share
 
-    A cell with few rows borrows the nearest others, so that no subspace stands for one row.
-    """
-    z = z - z.mean(axis=0)
-    centres = z[np.concatenate([rng.choice(len(z), count, replace=False) for _ in range(restarts)])]
-    offsets = count * np.arange(restarts)
-    for _ in range(_LLOYD_STEPS):
-        closeness = z @ centres.T - np.sum(centres**2, axis=1) / 2
-        nearest = closeness.reshape(len(z), restarts, count).argmax(axis=2) + offsets
-        members = np.zeros((len(centres), len(z)), np.float32)
-        members[nearest, np.arange(len(z))[:, None]] = 1
-        sizes = members.sum(axis=1)
-        centres = members @ z / np.maximum(sizes, 1)[:, None]
-    norms, cells = np.sum(z**2, axis=1) / 2, []
-    for cell in np.flatnonzero(sizes):
-        rows = np.flatnonzero(members[cell])
-        if len(rows) < _LEAST_ROWS:
-            gaps = np.where(members[cell], -np.inf, norms - z @ centres[cell])
-            rows = np.argpartition(gaps, _LEAST_ROWS)[:_LEAST_ROWS]
-        cells.append(rows)
-    return cells
+
+def _fold(
+    step: Callable[[Any, Components, Likelihood], Any],
+    start: Any,
+    model: Packed,
+    rows: Rows,
+    parameters: Array,
+    at_best: bool = False,
+) -> Any:
+    """Pass over one model's components, one at a time, so that memory does not grow with them."""
+
+    def visit(index: Array, state: Any) -> Any:
+        one = Components(**{name: each[index][None] for name, each in model.components.items()})
+        return step(state, one, likelihood(one, rows, parameters[None], at_best=at_best))
+
+    return jax.lax.fori_loop(model.offsets[0], model.offsets[1], visit, start)
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    """Over the first axis, in place. SciPy's `logsumexp` takes several times as long."""
+    highest = logs.max(axis=0)
+    logs -= highest
+    # Far smaller terms would be denormal numbers, which are slow.
+    return highest + np.log(np.exp(logs.clip(-40, None, out=logs), out=logs).sum(axis=0))

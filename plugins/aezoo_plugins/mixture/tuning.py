@@ -1,107 +1,255 @@
-"""Choosing scalings and settings by cross-validation on a bounded sample of the training rows."""
+"""Choosing an ensemble's members by cross-validation, and measuring that choice on other rows."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
-from aezoo_plugins.mixture.blending import blend
-from aezoo_plugins.mixture.ensemble import Shared
-from aezoo_plugins.mixture.pieces import Expert, Packed, joined, rows_by_class
-from aezoo_plugins.mixture.scaling import Name, Scaling, Scalings
+from aezoo import Spec
+from aezoo_plugins.mixture.additive import fit_additive
+from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
+from aezoo_plugins.mixture.coordinates import Encoding
+from aezoo_plugins.mixture.ensemble import Member, in_threads
+from aezoo_plugins.mixture.imputation import hot_deck
+from aezoo_plugins.mixture.scaling import ON_CURVES, Name, Scaling, ScalingLearner
+from aezoo_plugins.mixture.stacking import Candidate, Labels, stack
+
+HALF_FOLDS = 10
+"""Each of the five folds has two halves: halves h and h + 5 make fold h."""
 
 _FOLDS, _ENOUGH_HELD_OUT = 5, 2000
 _LEAST_ROWS, _MOST_ROWS, _MOST_VALUES, _MOST_CLASSES = 1000, 12_000, 2**23, 40
-_ROWS_PER_CALL = 512
+_FULL_GRID, _NESTED_ROWS = 18, 300
+_NARROW = 1000
+"""Fits of at most this many features are kept for a second use, and wider ones made again."""
+_GAP_WORK, _LEAST_MEASURED = 2**21, 250
+"""A row with m gaps takes about m³ steps, so where they are many, fewer rows are measured."""
+
+
+class Tuned(NamedTuple):
+    encoding: Encoding
+    members: list[Member]
+    held_out: tuple[np.ndarray, np.ndarray] | None = None
+    """Rows, and their scores from ensembles that were neither fitted nor chosen on them."""
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    kind: ClassModel
+    spec: Spec
+    fits: list[tuple[Name, int]]
+    """Each a scaling and a number of clusters."""
+    usual: Candidate
+    most_members: int
+
+    @classmethod
+    def of(
+        cls, kind: ClassModel, spec: Spec, scalings: Sequence[Name], most_members: int, rows: int
+    ) -> "SearchSpace":
+        """`rows` is the size of the largest class."""
+        size = len(spec.column_widths) or spec.features
+        counts, (count, setting) = kind.cluster_counts(rows, size), kind.usual(rows, size)
+        # A table's columns may be in any units, while pixels and codes are all in the same.
+        preferred: Name = "standard" if spec.units else "raw"
+        usual = preferred if preferred in scalings else scalings[0], counts[count]
+        # Among many, neighbouring counts add little to each other, so the scalings take turns.
+        stride = 2 if len(scalings) * len(counts) > _FULL_GRID and len(counts) > 1 else 1
+        fits = [
+            (name, k)
+            for i, name in enumerate(scalings)
+            for k in counts[::-1][(i + 1) % stride :: stride]
+        ]
+        return cls(kind, spec, list(dict.fromkeys([usual, *fits])), (0, setting), most_members)
+
+
+class Candidates:
+    """Every fit of the search space to some labelled rows, each made when it is first needed."""
+
+    def __init__(self, space: SearchSpace, x: np.ndarray, y: np.ndarray, seed: int) -> None:
+        self.space, self.x, self.y, self.seed = space, x, y, seed
+        curves = any(name in ON_CURVES for name, _ in space.fits)
+        additive = fit_additive(x, y, space.spec, curves=curves)
+        self.encoding = additive.encoding
+        self._learner = ScalingLearner(x, y, space.spec, additive, np.random.default_rng(seed))
+        self._scalings: dict[Name, Scaling] = {}
+        self._models: dict[int, Packed] = {}
+
+    def members(self, weights: dict[Candidate, float]) -> list[Member]:
+        fits, grid = self.space.fits, self.space.kind.grid
+        self._learn(fit for fit, _ in weights)
+        return [
+            Member(
+                self._scalings[fits[fit][0]],
+                np.int32(fits[fit][1]),
+                grid[setting],
+                np.float32(weight),
+            )
+            for (fit, setting), weight in weights.items()
+        ]
+
+    def scores(self, x: np.ndarray, fits: Sequence[int], grids: Sequence[np.ndarray]) -> np.ndarray:
+        """(fits, settings, classes, n) for new rows, with a grid of parameters for each fit."""
+        kind, encoded, classes = self.space.kind, self.encoding(x), self._classes
+        self._learn(fits)
+
+        def score(fit: int, grid: np.ndarray) -> np.ndarray:
+            name, clusters = self.space.fits[fit]
+            scaling, models = self._scalings[name], self._models.get(fit)
+            if models is None:
+                scaled = [own._replace(rows=scaling.scale(own.rows)) for own in classes]
+                rng = np.random.default_rng((self.seed, fit))
+                models = kind.fit(scaled, scaling.stretch, self.encoding.one_hot, clusters, rng)
+                if x.shape[1] <= _NARROW:
+                    self._models[fit] = models
+            return kind.score_grid(models, scaling.scale(encoded), scaling.stretch, grid, False)
+
+        return np.stack(in_threads(lambda job: score(*job), zip(fits, grids, strict=True)))
+
+    @cached_property
+    def _classes(self) -> list[ClassRows]:
+        rng = np.random.default_rng(self.seed)
+        classes = (ClassRows.of(self.x, rows, rng) for rows in rows_by_class(self.y))
+        return [own._replace(rows=self.encoding(own.rows)) for own in classes]
+
+    def _learn(self, fits: Iterable[int]) -> None:
+        names = sorted({self.space.fits[fit][0] for fit in fits} - self._scalings.keys())
+        self._scalings |= zip(names, in_threads(self._learner.learn, names), strict=True)
+
+
+def tuning_sample(y: np.ndarray, features: int, rng: np.random.Generator) -> np.ndarray:
+    """A bounded number of rows. Large classes give way first, so that rare ones stay whole."""
+    most, classes = (
+        int(np.clip(_MOST_VALUES // features, _LEAST_ROWS, _MOST_ROWS)),
+        rows_by_class(y),
+    )
+    sizes = np.sort([len(rows) for rows in classes])
+    shares = (most - np.cumsum(sizes) + sizes) // np.arange(len(sizes), 0, -1)
+    return np.concatenate([rng.permutation(rows)[: max(shares.max(), 2)] for rows in classes])
 
 
 def tune(
-    expert: Expert,
-    names: Sequence[Name],
-    members: int,
+    kind: ClassModel,
+    spec: Spec,
+    scalings: Sequence[Name],
+    most_members: int,
     x: np.ndarray,
     y: np.ndarray,
-    units: tuple[float, ...],
+    halves: np.ndarray,
     rng: np.random.Generator,
-) -> Shared:
-    """`names` are the scalings to try, and `members` the most candidates to blend."""
-    x, counts, classes = x.reshape(len(x), -1), np.bincount(y), rows_by_class(y)
-    features = x.shape[1]
-    most = int(np.clip(_MOST_VALUES // features, _LEAST_ROWS, _MOST_ROWS))
-    tried = np.sort(rng.permutation(np.flatnonzero(counts > 1))[:_MOST_CLASSES])
-    trial = sample([classes[index] for index in tried] or classes, most, rng)
-    largest = max(map(len, trial))
-    layouts, (layout, reading) = expert.layouts(largest, features), expert.usual(largest, features)
-    # A table's columns may be in any units, while pixels and codes are all in the same.
-    preferred = "standard" if units else "raw"
-    usual = (names.index(preferred) if preferred in names else 0) * len(layouts) + layout, reading
-    chosen = {usual: float(np.sqrt(features))}
-    if len(tried) > 1:
-        scores, labels = _held_out_scores(expert, names, layouts, x, trial, units, rng)
-        chosen = blend(scores.reshape(-1, *scores.shape[2:]), labels, counts[tried], usual, members)
+) -> Tuned | None:
+    """None if fewer than two classes can spare rows. `halves` is each row's, of `HALF_FOLDS`."""
+    counts, seed = np.bincount(y), int(rng.integers(2**31))
+    spread = np.bincount(np.unique((y * _FOLDS + halves % _FOLDS)[halves >= 0]) // _FOLDS)
+    tried = np.sort(rng.permutation(np.flatnonzero(spread > 1))[:_MOST_CLASSES])
+    if len(tried) < 2:
+        return None
+    rows = np.flatnonzero(np.isin(y, tried))
+    rows = rows[tuning_sample(np.searchsorted(tried, y[rows]), x.shape[1], rng)]
+    labels = Labels(np.searchsorted(tried, y[rows]), counts[tried])
+    space = SearchSpace.of(kind, spec, scalings, most_members, np.bincount(labels.y).max())
+    search = _CrossValidation(space, x[rows], labels, halves[rows], seed)
+    weights = search.choose()
 
-    fits, readings = np.array(list(chosen), np.int32).T
-    named, laid_out = np.divmod(fits, len(layouts))
-    rows = np.concatenate(sample(classes, most, rng))
-    learner = Scalings(x[rows], y[rows], units, rng)
-    learned = {index: learner.learn(names[index]) for index in np.unique(named)}
-    deviations = x[rows].std(axis=0, dtype=np.float64)
-    return Shared(
-        Scaling(*map(np.stack, zip(*(learned[index] for index in named), strict=True))),
-        np.array(layouts, np.int32)[laid_out],
-        readings,
-        np.array(list(chosen.values()), np.float32),
-        np.maximum(deviations, np.sqrt(np.mean(deviations**2)) or 1).astype(np.float32),
-    )
+    held_out = None
+    measured, logits = search.nested_scores(rng)
+    # Whatever was chosen looks better on the rows that chose it, so other rows set its confidence.
+    factor = min(float(labels.take(measured).inverse_temperature(logits)), 2.0)
+    if len(tried) == np.count_nonzero(spread > 1):
+        scores = np.full((len(measured), len(counts)), -np.inf, np.float32)
+        scores[:, tried] = logits.T + np.log(counts[tried])
+        held_out = rows[measured], scores
+
+    everything = tuning_sample(y, x.shape[1], rng)
+    final = Candidates(space, x[everything], y[everything], seed)
+    members = final.members({each: factor * weight for each, weight in weights.items()})
+    return Tuned(final.encoding, members, held_out)
 
 
-def sample(classes: Sequence[np.ndarray], most: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """About `most` rows in all, shuffled. Large classes give way first, so rare ones stay whole."""
-    sizes = np.sort([len(rows) for rows in classes])
-    shares = (most - np.cumsum(sizes) + sizes) // np.arange(len(sizes), 0, -1)
-    return [rng.permutation(rows)[: max(shares.max(), 2)] for rows in classes]
+class _CrossValidation:
+    """Every candidate's scores for held-out rows. Each fold learns its own codes and scalings."""
 
+    def __init__(
+        self, space: SearchSpace, x: np.ndarray, labels: Labels, halves: np.ndarray, seed: int
+    ) -> None:
+        self.space, self.x, self.labels, self.halves, self.seed = space, x, labels, halves, seed
+        self.fold_of = np.where(halves < 0, -1, halves % _FOLDS)
+        self.gaps = np.isnan(x[:, space.spec.column_starts]).sum(axis=1)
+        self._kept: dict[tuple[int, ...], Candidates] = {}
+        self._scored: dict[tuple[int, ...], np.ndarray] = {}
+        self.folds: list[int] = []
+        for fold in np.unique(self.fold_of[halves >= 0]).tolist():
+            if len(self._rows(*self.folds)) < _ENOUGH_HELD_OUT and self._can_spare(fold):
+                self.folds.append(fold)
 
-def _held_out_scores(
-    expert: Expert,
-    names: Sequence[Name],
-    layouts: Sequence[int],
-    x: np.ndarray,
-    classes: Sequence[np.ndarray],
-    units: tuple[float, ...],
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scores (scalings, layouts, readings, classes, n) of rows that no fit saw, and their labels.
+    def choose(self, without: int | None = None) -> dict[Candidate, float]:
+        """The members and weights that the held-out rows choose, leaving out one part of them."""
+        nested = without is not None and len(self.x) <= _NESTED_ROWS
+        rows, scores = [], []
+        for fold in self.folds:
+            # Where rows are few, even the other folds' models must not have seen the part: a chance
+            # likeness between two folds would favour the same candidate in both.
+            both = tuple(sorted({fold, without or 0}))
+            out = both if nested and self._can_spare(*both) else (fold,)
+            own = self._rows(*out)
+            used = (self.fold_of[own] == fold) & (self._parts[own] != without)
+            if used.any():
+                rows.append(own[used])
+                scores.append(self._scores(*out)[..., used])
+        if not rows:
+            return {self.space.usual: 1.0}
+        labels, space = self.labels.take(np.concatenate(rows)), self.space
+        return stack(np.concatenate(scores, axis=-1), labels, space.usual, space.most_members)
 
-    Scalings read the labels too, so each fold learns its own.
-    """
-    x = x[np.concatenate(classes)]
-    y = np.repeat(np.arange(len(classes)), [len(rows) for rows in classes])
-    fold_of = np.arange(len(y)) % _FOLDS
-    folds = range(min(_FOLDS, len(y), -(-_FOLDS * _ENOUGH_HELD_OUT // len(y))))
-    step = min(_ROWS_PER_CALL, max(32, 1 << (len(y) // _FOLDS).bit_length()))
-    scores = []
-    for fold in folds:
-        kept, held_out = fold_of != fold, fold_of == fold
-        learner, fitted_on = Scalings(x[kept], y[kept], units, rng), rows_by_class(y[kept])
-        by_scaling = []
-        for name in names:
-            z = learner.learn(name).forward(x)
-            pack = joined([expert.fit(z[kept], fitted_on, layout, rng) for layout in layouts])
-            found = _scores(expert, pack, z[held_out], step)
-            by_scaling.append(found.reshape(len(layouts), len(classes), *found.shape[1:]))
-        scores.append(np.stack(by_scaling).swapaxes(2, 3))
-    return np.concatenate(scores, axis=-1), np.concatenate([y[fold_of == fold] for fold in folds])
+    def nested_scores(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and their scores (classes, n) under the members that the other rows choose."""
+        rows, grid = self._rows(*self.folds), self.space.kind.grid
+        work = max(np.mean(np.minimum(self.gaps[rows], 64) ** 3.0), 1)
+        rows = np.sort(rng.permutation(rows)[: max(_LEAST_MEASURED, int(_GAP_WORK / work))])
+        logits = np.zeros((len(self.labels.counts), len(rows)), np.float32)
+        for part in np.unique(self._parts[rows]).tolist():
+            here, fold, weights = self._parts[rows] == part, part % _FOLDS, self.choose(part)
+            fits, settings = map(list, zip(*weights, strict=True))
+            scores = self._scores(fold)[fits, settings][..., np.isin(self._rows(fold), rows[here])]
+            if (incomplete := self.gaps[rows[here]] > 0).any():
+                x, candidates = self.x[rows[here][incomplete]], self._candidates(fold)
+                scores[..., incomplete] = candidates.scores(x, fits, list(grid[settings, None]))[
+                    :, 0
+                ]
+            logits[:, here] = np.tensordot(list(weights.values()), scores, 1)
+        return rows, logits
 
+    @property
+    def _parts(self) -> np.ndarray:
+        """The folds; or where one fold has rows enough, its halves."""
+        return self.fold_of if len(self.folds) > 1 else self.halves
 
-def _scores(expert: Expert, pack: Packed, z: np.ndarray, step: int) -> np.ndarray:
-    pack, padded = jax.device_put(pack), np.pad(z, ((0, -len(z) % step), (0, 0)))
-    found = [_sweep(expert, pack, part) for part in padded.reshape(-1, step, z.shape[1])]
-    return np.concatenate(found, axis=-1)[..., : len(z)]
+    def _rows(self, *folds: int) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.fold_of, folds))
 
+    def _can_spare(self, *folds: int) -> bool:
+        return len(np.unique(np.delete(self.labels.y, self._rows(*folds)))) == len(
+            self.labels.counts
+        )
 
-@partial(jax.jit, static_argnums=0)
-def _sweep(expert: Expert, pack: Packed, z: Array) -> Array:
-    return jax.lax.map(lambda span: expert.score(pack.pieces, span, z), pack.spans)
+    def _candidates(self, *folds: int) -> Candidates:
+        """Fitted without these folds."""
+        kept = ~np.isin(self.fold_of, folds)
+        found = self._kept.get(folds) or Candidates(
+            self.space, self.x[kept], self.labels.y[kept], self.seed
+        )
+        if self.gaps.any() and len(folds) == 1 and self.x.shape[1] <= _NARROW:
+            self._kept[folds] = found
+        return found
+
+    def _scores(self, *folds: int) -> np.ndarray:
+        """(fits, settings, classes, n) of these folds' rows.
+
+        Marginalising under every candidate would be slow, so gaps are filled here, without labels.
+        """
+        if folds not in self._scored:
+            candidates, fits = self._candidates(*folds), range(len(self.space.fits))
+            x = hot_deck(self.x[self._rows(*folds)], candidates.x, np.random.default_rng(self.seed))
+            self._scored[folds] = candidates.scores(x, fits, [self.space.kind.grid] * len(fits))
+        return self._scored[folds]

@@ -1,0 +1,213 @@
+"""The fitted model: one ensemble that tells the classes apart, and one that says what is usual."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from aezoo import Spec
+from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed
+from aezoo_plugins.mixture.coordinates import FAR
+from aezoo_plugins.mixture.density import Rows
+from aezoo_plugins.mixture.ensemble import Ensemble
+from aezoo_plugins.mixture.kmeans import LEAST_ROWS
+from aezoo_plugins.mixture.subspaces import Subspaces, weighted_mean
+
+SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
+"""How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters."""
+
+_STRAY_PENALTY = 4.0
+
+
+class Summaries(NamedTuple):
+    """One entry for each class."""
+
+    log_counts: Any
+    centres: Any
+    reaches: Any
+    """(classes, features) from the centre to the sides of a box well clear of all its rows."""
+    exposure: Any
+
+    @classmethod
+    def of(
+        cls, classes: Sequence[ClassRows], counts: np.ndarray, margin: np.ndarray
+    ) -> "Summaries":
+        centres = np.array(
+            [own.counts.astype(float) @ own.rows / own.counts.sum() for own in classes]
+        )
+        lows, highs = (np.array([f(own.rows, axis=0) for own in classes]) for f in (np.min, np.max))
+        reaches = 1.25 * np.maximum(highs - centres, centres - lows) + margin
+        # Rounded up, or the box would spell out the farthest row.
+        reaches = 2 ** (np.ceil(2 * np.log2(reaches)) / 2)
+        small = np.array([len(own.rows) < LEAST_ROWS for own in classes])
+        floats = (each.astype(np.float32) for each in (np.log(counts), centres, reaches))
+        return cls(*floats, np.where(small, TOO_SMALL, SUMMARISED).astype(np.int32))  # type: ignore[call-arg]
+
+
+class Arrays(NamedTuple):
+    blend: Ensemble
+    """Its scalings and weights were chosen to tell the classes apart."""
+    density: Ensemble
+    """It reads every column and was tuned on nothing. Empty if the blend can stand in for it."""
+    summaries: Summaries
+    margin: Any
+    """(features,) the least reach of a class's box."""
+
+    @property
+    def for_novelty(self) -> Ensemble:
+        return self.density if self.density.size else self.blend
+
+
+def novelty(log_density: Any, x: Any, centre: Any, reach: Any) -> Any:
+    """(n,) minus one class's log density, plus how far each row strays outside the class's box.
+
+    The box catches a wild value in one column among many, which heavy tails would let pass.
+    """
+    xp = x.__array_namespace__()
+    offsets = xp.abs(x.clip(-FAR, FAR) - centre[None]) / reach[None]
+    strayed = xp.max(xp.where(xp.isnan(x), 0, offsets), axis=1)
+    return _STRAY_PENALTY * (strayed - 1).clip(0, 1e30) - log_density
+
+
+class DensityClassifier(nnx.Module):
+    """Bayes' rule over one density model a class."""
+
+    def __init__(
+        self, kind: ClassModel, spec: Spec, arrays: Arrays, most_gaps: tuple[int, int] = (0, 0)
+    ) -> None:
+        """`most_gaps` bounds a row's missing coordinates in the blend, and in the novelty model."""
+        self.kind, self.shape, self.most_gaps = kind, spec.input_shape, most_gaps
+        self.stored = nnx.Dict(
+            {name: nnx.Variable(jax.device_put(array)) for name, array in named(arrays).items()}
+        )
+        self.structure = jax.tree.structure(arrays)
+
+    @property
+    def arrays(self) -> Arrays:
+        names = named(jax.tree.unflatten(self.structure, range(self.structure.num_leaves)))
+        return jax.tree.unflatten(self.structure, [self.stored[name][...] for name in names])
+
+    @property
+    def host_arrays(self) -> Arrays:
+        return jax.device_get(self.arrays)
+
+    def class_scores(self, x: Array) -> Array:
+        """The log density plus the log of the class's count, which needs no other class."""
+        blend, _, summaries, _ = self.arrays
+        flat = x.reshape(len(x), summaries.centres.shape[1])
+        scores = blend.score_samples(self.kind, flat, self.most_gaps[0])
+        if self.most_gaps[0]:  # exactly, and not to within rounding
+            scores = jnp.where(jnp.isnan(flat).all(axis=1, keepdims=True), 0, scores)
+        return scores + summaries.log_counts[None]
+
+    def class_probabilities(self, x: Array) -> Array:
+        return jax.nn.softmax(self.class_scores(x))
+
+    def class_log_priors(self) -> np.ndarray:
+        return np.asarray(self.arrays.summaries.log_counts)
+
+    def class_novelty(self, x: Array) -> Array:
+        arrays, flat = self.arrays, x.reshape(len(x), -1)
+        ensemble = arrays.for_novelty
+        scores = ensemble.score_samples(self.kind, flat, self.most_gaps[1], at_best=True)
+        by_class = scores.T / ensemble.members.weight.sum(), *arrays.summaries[1:3]
+        return jax.lax.map(lambda own: novelty(own[0], flat, own[1], own[2]), by_class).T
+
+    def reconstruct_by_class(self, x: Array) -> Array:
+        view = self._view(x)
+
+        def draw(label: Array) -> Array:
+            drawn = self.kind.reconstruct(view.model(label), view.rows, view.parameters)
+            return view.features(drawn, label)
+
+        drawn = jax.lax.map(draw, jnp.arange(self.arrays.blend.classes))
+        return drawn.swapaxes(0, 1).reshape(len(x), -1, *self.shape)
+
+    def select(self, classes: Sequence[int]) -> Self:
+        blend, density, summaries, margin = self.host_arrays
+        kept = Summaries(*(each[list(classes)] for each in summaries))
+        return self._with(Arrays(blend.select(classes), density.select(classes), kept, margin))
+
+    def extend(self, other: Self) -> Self:
+        own, new = self.host_arrays, other.host_arrays
+        summaries = Summaries(*map(np.concatenate, zip(own.summaries, new.summaries, strict=True)))
+        blend, density = own.blend.extend(new.blend), own.density.extend(new.density)
+        return self._with(Arrays(blend, density, summaries, own.margin))
+
+    def _with(self, arrays: Arrays, most_gaps: tuple[int, int] = (0, 0)) -> Self:
+        return type(self)(self.kind, Spec(self.shape, self.shape), arrays, most_gaps)
+
+    def _view(self, x: Array) -> "_View":
+        """`x` as the novelty model's weightiest member sees it."""
+        ensemble, centres = self.arrays.for_novelty, self.arrays.summaries.centres
+        index = jnp.argmax(ensemble.members.weight)
+        scaling, _, parameters, _ = ensemble.member(index)
+        u = scaling.scale(ensemble.encoding(x.reshape(len(x), -1)))
+
+        def features(z: Array, label: Array) -> Array:
+            drawn = scaling.unscale(scaling.stretch.inverse(z))
+            if drawn.shape[1] == centres.shape[1]:
+                return drawn
+            # A rare category has no coordinate, so it gets its share of the class.
+            usual = jnp.broadcast_to(centres[label][None], (len(z), centres.shape[1]))
+            return usual.at[:, ensemble.encoding.plain].set(drawn)
+
+        rows = Rows.of(u, scaling.stretch, self.most_gaps[1])
+        return _View(rows, parameters, lambda label: ensemble.model(label, index), features)
+
+
+class MixtureClassifier(DensityClassifier):
+    """Its class models are mixtures, which can leave out a gap, and which hold no rows."""
+
+    kind: Subspaces
+
+    def for_gaps(self, missing: np.ndarray) -> Self:
+        arrays = self.host_arrays
+        most_gaps = arrays.blend.most_gaps(missing), arrays.for_novelty.most_gaps(missing)
+        return self._with(self.arrays, most_gaps)
+
+    def impute(self, x: Array) -> Array:
+        """The mean over classes and components, weighted by their posterior probabilities."""
+        view, log_counts = self._view(x), self.arrays.summaries.log_counts
+
+        def add(label: Array, sofar: tuple[Array, Array]) -> tuple[Array, Array]:
+            density, z = self.kind.conditional_mean(view.model(label), view.rows, view.parameters)
+            return weighted_mean(sofar, (density + log_counts[label], view.features(z, label)))
+
+        flat = x.reshape(len(x), -1)
+        start = jnp.full(len(x), -jnp.inf, jnp.float32), jnp.zeros_like(flat)
+        means = jax.lax.fori_loop(0, len(log_counts), add, start)[1]
+        return jnp.where(jnp.isnan(x), means.reshape(x.shape), x)
+
+    def disclosures(self, classes: Sequence[str]) -> list[str]:
+        exposure, sentences = np.asarray(self.arrays.summaries.exposure), []
+        if small := [f'"{classes[index]}"' for index in np.flatnonzero(exposure == TOO_SMALL)]:
+            sentences.append(
+                f"Too small to summarise, with fewer than {LEAST_ROWS} distinct rows: "
+                f"{', '.join(small)}. Whoever has the model file can recover those rows, or nearly."
+            )
+        if (exposure == UNWEIGHTED).any():
+            sentences.append(
+                "This model was fitted by aezoo 0.1.0, whose files leak: some training rows can be "
+                "recovered exactly from it. Fit it again before you share it."
+            )
+        return sentences
+
+
+class _View(NamedTuple):
+    rows: Rows
+    parameters: Array
+    model: Callable[[Array], Packed]
+    """Of a class."""
+    features: Callable[[Array, Array], Array]
+    """From rows in the member's coordinates, and their class, back to prepared features."""
+
+
+def named(arrays: Arrays) -> dict[str, Any]:
+    """Each array under the name that it has in a model file."""
+    leaves = jax.tree.leaves_with_path(arrays)
+    return {jax.tree_util.keystr(path, simple=True, separator="_"): leaf for path, leaf in leaves}

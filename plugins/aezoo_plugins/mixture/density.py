@@ -1,0 +1,176 @@
+"""The log density of rows under mixture components, with any gaps marginalised.
+
+A component is Student's t with the scale matrix Σ = covariance + floor · I. With δ the squared
+Mahalanobis distance, d the dimension and v the degrees of freedom, up to a constant,
+
+    log p = -(log |Σ| + (v + d) log(1 + δ / v)) / 2.
+
+The marginal over the observed coordinates is Student's t again, with δ, |Σ| and d of those alone.
+Everything here is products and element-wise steps, and takes NumPy and JAX arrays alike. The rows
+run along the last axis of each array.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from aezoo_plugins.mixture.local_pca import Components
+from aezoo_plugins.mixture.scaling import Stretch
+
+PLAIN = 0.0
+"""In place of the degrees of freedom: the distance alone, whatever the component's volume."""
+FEW_GAPS = 16
+"""Up to here the work grows with the number of gaps, and beyond it with the rank."""
+
+_LEAST_RESIDUAL, _LEAST_PIVOT = 0.01, 1e-6
+
+
+class Rows(NamedTuple):
+    z: Any
+    """(coordinates, n) scaled and stretched, with a gap at the scaling's centre."""
+    stretch: Stretch
+    missing: Any = None
+    """(coordinates, n), or None for whole rows."""
+    directions: Any = None
+    """(coordinates, gaps, n): how each of a row's few gaps would move `z`."""
+
+    @classmethod
+    def of(cls, u: Any, stretch: Stretch, most_gaps: int = 0) -> "Rows":
+        """`u` is (n, coordinates) before the stretch, with at most `most_gaps` NaNs in a row."""
+        xp = u.__array_namespace__()
+        if not most_gaps:
+            return cls(stretch(u).T, stretch)
+        missing = xp.isnan(u)
+        rows = cls(stretch(xp.where(missing, 0, u)).T, stretch, missing.T)
+        if most_gaps > FEW_GAPS:
+            return rows
+        number = xp.cumsum(missing, axis=1) * missing
+        unit_vectors = number[None] == xp.arange(1, most_gaps + 1)[:, None, None]
+        return rows._replace(directions=stretch(unit_vectors.astype(u.dtype)).transpose(2, 0, 1))
+
+
+class Likelihood(NamedTuple):
+    log_density: Any
+    """(components, settings, n), with each component's mixing weight."""
+    completed: Callable[[], Any]
+    """Gives (components, coordinates, n): each row less the mean, with its gaps at their means."""
+
+
+class _Marginal(NamedTuple):
+    distance: Any
+    log_volume: Any
+    """What the gaps add to that of Σ / noise."""
+    completed: Callable[[], Any]
+
+
+def likelihood(
+    components: Components, rows: Rows, settings: Any, *, at_best: bool = False
+) -> Likelihood:
+    """Score `rows` under each component and each setting.
+
+    Args:
+        components: Any number of them.
+        rows: If they have gaps, there must be one setting.
+        settings: (settings, 2) degrees of freedom and floors.
+        at_best: Give each gap its likeliest value, in place of summing over its values. Whole rows
+            and rows with gaps are then on one scale.
+    """
+    xp, size = rows.z.__array_namespace__(), rows.z.shape[0]
+    freedom, floor = settings[None, :, :1], settings[None, :, 1:]
+    rest = components.rest[:, None, None]
+    noise = rest + floor
+    ratios = 1 + xp.maximum(components.variances[:, None] - rest, 0) / noise
+    centred = rows.z[None] - components.means[..., None]
+    along = components.axes @ centred
+    squares = along**2
+    residual = xp.maximum(xp.sum(centred**2, axis=1) - xp.sum(squares, axis=1), 0)
+    distance = residual[:, None] + (1 / ratios) @ squares  # noise · δ
+    log_volume, dimension = xp.sum(xp.log(ratios), axis=2, keepdims=True), size
+    marginal = _Marginal(distance, 0, lambda: centred)
+    if rows.directions is not None:
+        marginal = _over_few_gaps(components.axes, ratios[:, 0], rows, centred, along, distance)
+    elif rows.missing is not None:
+        marginal = _over_many_gaps(components.axes, ratios[:, 0], rows, centred)
+    if rows.missing is not None and not at_best:
+        log_volume = log_volume + marginal.log_volume
+        dimension = xp.sum(~rows.missing, axis=0, dtype=centred.dtype)[None, None]
+
+    plain = freedom == PLAIN
+    unit = xp.where(plain, xp.maximum(xp.asarray(dimension, centred.dtype), 1), freedom * noise)
+    offset = xp.where(plain, xp.asarray(_LEAST_RESIDUAL, centred.dtype), 1)
+    log_volume = xp.where(plain, 0, log_volume + dimension * xp.log(noise))
+    height = xp.log(components.weights)[:, None, None] - log_volume / 2
+    tail = xp.log(offset + marginal.distance * (1 / unit))
+    return Likelihood(height - (freedom + dimension) / 2 * tail, marginal.completed)
+
+
+def _over_few_gaps(
+    axes: Any, ratios: Any, rows: Rows, centred: Any, along: Any, distance: Any
+) -> _Marginal:
+    """Minimise the distance over the missing coordinates, which is a quadratic in them.
+
+    Its Hessian is their block of the precision matrix, and |Σ_observed| = |Σ| · |that block|.
+    """
+    xp, directions = centred.__array_namespace__(), rows.directions
+    size, gaps, n = directions.shape
+    explained = xp.sqrt(1 - 1 / ratios)[..., None]
+    moved = ((axes * explained) @ directions.reshape(size, gaps * n)).reshape(
+        *axes.shape[:2], gaps, n
+    )
+    gram = xp.sum(directions[:, :, None] * directions[:, None], axis=0)
+    unused = xp.eye(gaps, dtype=bool)[..., None] & (gram == 0)
+    hessian = (gram + unused)[None] - xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
+    gradient = xp.sum(directions[None] * centred[:, :, None], axis=1)
+    gradient = gradient - xp.sum(moved * (explained * along)[:, :, None], axis=1)
+    gain, log_determinant, solution = _eliminate(hessian, gradient, xp.ones(gaps, centred.dtype))
+    return _Marginal(
+        xp.maximum(distance - gain[:, None], 0),
+        log_determinant[:, None],
+        lambda: centred - xp.sum(directions[None] * solution()[:, None], axis=2),
+    )
+
+
+def _over_many_gaps(axes: Any, ratios: Any, rows: Rows, centred: Any) -> _Marginal:
+    """By Woodbury's identity, since before the stretch Σ / noise = I + factorsᵀ signs factors."""
+    xp, stretch, observed = centred.__array_namespace__(), rows.stretch, ~rows.missing[None]
+    shrunk = 1 / stretch.gains**2 - 1
+    shared = stretch.axes * xp.sqrt(xp.abs(shrunk))[:, None]
+    own = stretch.inverse(axes) * xp.sqrt(ratios - 1)[..., None]
+    factors = xp.concat([own, xp.broadcast_to(shared[None], (len(own), *shared.shape))], axis=1)
+    signs = xp.concat([xp.ones_like(ratios[0]), xp.where(shrunk < 0, -1, 1).astype(centred.dtype)])
+    seen = stretch.inverse(centred.mT).mT * observed
+    overlaps = (factors[:, None] * observed.mT[:, :, None]) @ factors.mT[:, None]
+    capacitance = overlaps.transpose(0, 2, 3, 1) + xp.diag(signs)[None, ..., None]
+    gain, log_determinant, solution = _eliminate(capacitance, factors @ seen, signs)
+    whole = xp.sum(xp.log(ratios), axis=1, keepdims=True) - 2 * xp.sum(xp.log(stretch.gains))
+    return _Marginal(
+        xp.maximum(xp.sum(seen**2, axis=1) - gain, 0)[:, None],
+        (log_determinant - whole)[:, None],
+        lambda: stretch(xp.where(observed, seen, factors.mT @ solution()).mT).mT,
+    )
+
+
+def _eliminate(matrix: Any, vector: Any, signs: Any) -> tuple[Any, Any, Callable[[], Any]]:
+    """bᵀA⁻¹b, log |det A| and a function that gives A⁻¹b, by Gaussian elimination.
+
+    `matrix` is (components, k, k, n) and symmetric, with pivots of the given `signs`. The steps are
+    written out because the formats that models are exported to have no linear solver.
+    """
+    xp, steps = vector.__array_namespace__(), []
+    quadratic = log_determinant = 0
+    for k in range(len(signs)):
+        pivot = signs[k] * xp.maximum(signs[k] * matrix[:, 0, :1], _LEAST_PIVOT)
+        multipliers, head = matrix[:, 0, 1:] / pivot, vector[:, :1]
+        quadratic = quadratic + (head**2 / pivot)[:, 0]
+        log_determinant = log_determinant + xp.log(xp.abs(pivot[:, 0]))
+        steps.append((multipliers, head / pivot))
+        vector = vector[:, 1:] - multipliers * head
+        matrix = matrix[:, 1:, 1:] - multipliers[:, :, None] * matrix[:, :1, 1:]
+
+    def solution() -> Any:
+        solved = vector
+        for multipliers, head in reversed(steps):
+            first = head - xp.sum(multipliers * solved, axis=1, keepdims=True)
+            solved = xp.concat([first, solved], axis=1)
+        return solved
+
+    return quadratic, log_determinant, solution

@@ -1,0 +1,45 @@
+"""Overlapping clusters of a class's rows."""
+
+import numpy as np
+
+LEAST_ROWS = 6
+"""No cluster is smaller, unless its whole class is."""
+
+_LLOYD_STEPS, _ROWS_A_CENTRE = 4, 48
+
+
+def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each cluster of several k-means partitions, which together hide their seams.
+
+    A cluster with few rows borrows the nearest others. The restarts share each matrix product.
+    """
+    z = z - z.mean(axis=0)
+    centres = z[np.concatenate([rng.choice(len(z), count, replace=False) for _ in range(restarts)])]
+    offsets = count * np.arange(restarts)
+    # A few dozen rows a cluster are enough to place the centres.
+    some = (
+        z
+        if len(z) <= _ROWS_A_CENTRE * count
+        else z[rng.permutation(len(z))[: _ROWS_A_CENTRE * count]]
+    )
+
+    def assign(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        closeness = rows @ centres.T
+        closeness -= np.sum(centres**2, axis=1) / 2
+        nearest = closeness.reshape(len(rows), restarts, count).argmax(axis=2) + offsets
+        return nearest, np.bincount(nearest.ravel(), minlength=len(centres))
+
+    for _ in range(_LLOYD_STEPS):
+        nearest, sizes = assign(some)
+        members = np.zeros((len(some), len(centres)), np.float32)
+        members[np.arange(len(some))[:, None], nearest] = 1
+        centres = members.T @ some / np.maximum(sizes, 1).astype(np.float32)[:, None]
+    nearest, sizes = assign(z)
+    order, stops = np.argsort(nearest.ravel(), kind="stable") // restarts, np.cumsum(sizes)
+    clusters = [order[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
+    small = np.flatnonzero((sizes > 0) & (sizes < LEAST_ROWS))
+    distances = np.sum(z**2, axis=1) / 2 - centres[small] @ z.T
+    distances[nearest.T[small // count] == small[:, None]] = -np.inf
+    for cluster, own in zip(small, np.argpartition(distances, LEAST_ROWS), strict=True):
+        clusters[cluster] = own[:LEAST_ROWS]
+    return [own for own in clusters if len(own)]

@@ -1,0 +1,136 @@
+"""A class as its own rows: how well the affine hull of the nearest few rebuilds a new one."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from aezoo.training.inference import standard_settings
+from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
+from aezoo_plugins.mixture.density import Rows
+from aezoo_plugins.mixture.scaling import Stretch
+
+LEAST_RESIDUAL = 1e-3
+
+_BLOCK, _USUAL_NEIGHBOURS, _USUAL_RIDGE = 512, 10, 0.5
+
+# Two batched LAPACK routines at once can deadlock in XLA's thread pool.
+_lapack = threading.Lock()
+
+
+@dataclass(frozen=True)
+class LocalHull:
+    """A `ClassModel` whose scoring parameters are a ridge and a number of neighbours.
+
+    With G the Gram matrix of the steps from a row to its k neighbours, the least of
+    wᵀ(G + λI)w over weights that sum to 1 is 1 / 1ᵀ(G + λI)⁻¹1. A Cholesky factor holds those
+    of all its leading blocks, so one factorisation gives that for every k.
+    """
+
+    neighbours: tuple[int, ...]
+    ridges: tuple[float, ...]
+
+    @property
+    def grid(self) -> np.ndarray:
+        return np.array(list(product(self.ridges, self.neighbours)), np.float32)
+
+    def cluster_counts(self, rows: int, size: int) -> list[int]:
+        return [1]
+
+    def usual(self, rows: int, size: int) -> tuple[int, int]:
+        first = nearest_in_ratio(self.ridges, _USUAL_RIDGE) * len(self.neighbours)
+        return 0, first + nearest_in_ratio(self.neighbours, _USUAL_NEIGHBOURS)
+
+    def for_novelty(self, rows: int, size: int) -> tuple[int, np.ndarray]:
+        return 1, self.grid[self.usual(rows, size)[1]]
+
+    def fit(
+        self,
+        classes: Sequence[ClassRows],
+        stretch: Stretch,
+        one_hot: np.ndarray,
+        clusters: int,
+        rng: np.random.Generator,
+    ) -> Packed:
+        rows = stretch(np.concatenate([each.rows for each in classes]))
+        return Packed.of({"rows": rows}, [len(each.rows) for each in classes])
+
+    def score_grid(
+        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
+    ) -> np.ndarray:
+        ridges, which = np.unique(grid[:, 0], return_inverse=True)
+        step = min(_BLOCK, max(32, 1 << len(u).bit_length()))
+        z = np.pad(stretch(u), ((0, -len(u) % step), (0, 0))).reshape(-1, step, u.shape[1])
+        with _lapack, standard_settings():
+            models = jax.device_put(Packed.joined([models]))
+            found = np.concatenate([self._score_all(models, part, ridges) for part in z], axis=-1)
+        return found[:, which, grid[:, 1].astype(int) - 1, : len(u)].swapaxes(0, 1)
+
+    @partial(jax.jit, static_argnums=0)
+    def _score_all(self, models: Packed, z: Array, ridges: Array) -> Array:
+        """(models, ridges, neighbours, n)"""
+
+        def score(offsets: Array) -> Array:
+            steps, real = self._steps(Packed(models.components, offsets), z)
+            return jax.lax.map(partial(_scores, steps, steps @ steps.mT, real), ridges)
+
+        return jax.lax.map(score, models.offsets)
+
+    def score_samples(self, model: Packed, rows: Rows, parameters: Array, at_best: bool) -> Array:
+        steps, real = self._steps(model, rows.z.T)
+        return _scores(steps, steps @ steps.mT, real, parameters[0])[parameters[1].astype(int) - 1]
+
+    def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
+        steps, real = self._steps(model, rows.z.T)
+        penalty = _penalty(steps, real, parameters[0])
+        real *= jnp.arange(len(real)) < parameters[1]
+        steps *= real[None, :, None]
+        ones = jnp.broadcast_to(real[None, :, None], (*steps.shape[:2], 1))
+        weights = cho_solve((_factorised(steps @ steps.mT, penalty), True), ones)
+        return rows.z.T + jnp.sum(weights / weights.sum(axis=1, keepdims=True) * steps, axis=1)
+
+    def _steps(self, model: Packed, z: Array) -> tuple[Array, Array]:
+        """From each of `z` to its neighbours (n, k, coordinates), and which of the k exist (k,)."""
+        count, rows, (start, stop) = max(self.neighbours), model.components["rows"], model.offsets
+
+        def merge(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            first = start + block * _BLOCK
+            indices = first + jnp.arange(_BLOCK)
+            candidates = rows[jnp.minimum(indices, stop - 1)]
+            closeness = z @ candidates.T - jnp.sum(candidates**2, axis=1)[None] / 2
+            closeness = jnp.where((indices < stop)[None], closeness, -jnp.inf)
+            closest, places = jax.lax.top_k(jnp.concatenate([best[0], closeness], axis=1), count)
+            earlier = jnp.take_along_axis(best[1], jnp.minimum(places, count - 1), axis=1)
+            return closest, jnp.where(places < count, earlier, first + places - count)
+
+        none = jnp.full((len(z), count), -jnp.inf, z.dtype), jnp.full((len(z), count), start)
+        _, nearest = jax.lax.fori_loop(0, -((start - stop) // _BLOCK), merge, none)
+        real = (jnp.arange(count) < stop - start).astype(z.dtype)
+        return (rows[nearest] - z[:, None]) * real[None, :, None], real
+
+
+def _scores(steps: Array, gram: Array, real: Array, ridge: Array) -> Array:
+    """(k, n) minus half the log residual, from the nearest 1, 2, ..., k rows."""
+    penalty = _penalty(steps, real, ridge)
+    ones = jnp.broadcast_to(real[None, :, None], (*gram.shape[:2], 1))
+    solved = solve_triangular(_factorised(gram, penalty), ones, lower=True)[..., 0]
+    # Equal weights cost penalty / k, which says nothing of the row.
+    residual = 1 / jnp.cumsum(solved**2, axis=1).T - penalty[None] / jnp.cumsum(real)[:, None]
+    return -jnp.log(jnp.maximum(residual, 0) / steps.shape[2] + LEAST_RESIDUAL) / 2
+
+
+def _penalty(steps: Array, real: Array, ridge: Array) -> Array:
+    """λ grows with the distance to the neighbours, so that a far row can't be reached by them."""
+    return ridge * jnp.sum(steps**2, axis=(1, 2)) / real.sum() + 1e-9
+
+
+def _factorised(gram: Array, penalty: Array) -> Array:
+    ridged = gram + penalty[:, None, None] * jnp.eye(gram.shape[1], dtype=gram.dtype)[None]
+    return jax.lax.linalg.cholesky(ridged, symmetrize_input=False)
