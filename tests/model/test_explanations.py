@@ -112,7 +112,7 @@ def test_the_deciding_column_leads_and_the_parts_add_up_whatever_the_company(
     x, _ = decided_by_one_column(4, columns, seed=1)
     rows = model.explain(x, [1, 2, 3, 4]).records()
     for row, scores in zip(rows, model.class_scores(x), strict=True):
-        assert max(row["contributions"], key=row["contributions"].get) == "x7"
+        assert next(iter(row["contributions"])) == "x7"
         total = sum(row["contributions"].values()) + row["other_columns"] + row["baseline"]
         assert total == pytest.approx(np.ptp(scores), abs=1e-3)
     assert model.explain(x, [3]).records() == rows[2:3]

@@ -234,6 +234,31 @@ def reconstruct(
     write_samples(output, loaded.fitted.preparation, drawn, inputs)
 
 
+def impute(
+    model: ModelArgument,
+    data: DataArgument,
+    output: Annotated[Path, _output("A table. In DATA's own format, its layout stays too.")],
+    encoding: EncodingOption = None,
+    registry: RegistryOption = None,
+) -> None:
+    """Write the same table with only its empty cells filled."""
+    from aezoo.data.filling import write_filled
+    from aezoo.datasets import locate
+    from aezoo.model.imputation import Imputer
+
+    loaded = _open(model, registry)
+    imputer = Imputer(loaded.fitted)
+    located = locate(data, loaded.registry, TableOptions(encoding=encoding))
+    write_filled(
+        output,
+        located.source,
+        imputer.preparation,
+        imputer(loaded.read(located.source, located.options)),
+        encoding=located.options.encoding,
+        inputs=_inputs(model, registry, loaded, output, located),
+    )
+
+
 def sample(
     model: ModelArgument,
     output: Annotated[Path, _output("A table for a table; a folder, .png or .npz for pictures.")],
@@ -287,4 +312,4 @@ def drop_class(
     _save(_open(model, registry).drop_class(name), output)
 
 
-COMMANDS = (fit, predict, explain, embed, reconstruct, sample, info, add_class, drop_class)
+COMMANDS = (fit, predict, explain, embed, reconstruct, impute, sample, info, add_class, drop_class)

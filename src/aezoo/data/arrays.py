@@ -44,6 +44,9 @@ class StoredArray:
     form: str
     open: Callable[[], AbstractContextManager[Any]]
     parse_header: Callable[[IO[bytes]], _Header]
+    path: Path
+    member: str | None = None
+    """Its name within an npz file."""
 
     def header(self) -> _Header:
         with reading(self.origin, self.form), self.open() as handle:
@@ -167,7 +170,7 @@ def _open_idx(path: Path) -> AbstractContextManager[Any]:
 
 def idx_part(images: Path, labels: Path | None) -> ArrayPart:
     def stored(path: Path) -> StoredArray:
-        return StoredArray(str(path), "an IDX file", partial(_open_idx, path), _idx_header)
+        return StoredArray(str(path), "an IDX file", partial(_open_idx, path), _idx_header, path)
 
     return ArrayPart(stored(images), stored(labels) if labels else None)
 
@@ -204,7 +207,7 @@ def _open_member(path: Path, member: str) -> Iterator[IO[bytes]]:
 def numpy_file(path: Path) -> Parts:
     """An npy file, or an npz with x and y, or with x_train, y_train, x_test and y_test."""
     if path.suffix.lower() == ".npy":
-        array = StoredArray(str(path), "an npy file", partial(path.open, "rb"), _npy_header)
+        array = StoredArray(str(path), "an npy file", partial(path.open, "rb"), _npy_header, path)
         return Parts(path.stem, ArrayPart(array))
     with reading(path, "an npz file"), zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
@@ -213,7 +216,9 @@ def numpy_file(path: Path) -> Parts:
         for key in (pattern.format(name) for name in names for pattern in patterns):
             if key in members:
                 opener = partial(_open_member, path, members[key])
-                return StoredArray(f"{path} ({key})", "an array", opener, _npy_header)
+                return StoredArray(
+                    f"{path} ({key})", "an array", opener, _npy_header, path, members[key]
+                )
         return None
 
     def part(*patterns: str) -> ArrayPart | None:

@@ -1,32 +1,28 @@
 """Prepared samples written back in their original units and form."""
 
-import csv
 import math
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from aezoo.data.preparation import Preparation
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
-from aezoo.files import PARTIAL, check_destination, replacing, spreadsheet_text, writing
+from aezoo.files import PARTIAL, check_destination, replacing, writing
 from aezoo.progress import log
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Chunks = Iterable[tuple[Sequence[str], np.ndarray]]
 """Runs of samples: their names, and their prepared values."""
 
 SHEET_PICTURES = 100
-_XLSX_ROWS, _XLSX_COLUMNS = 1_048_575, 16_384
+_FIGURES = 6
+"""Digits past float32's are noise, and make 39.1 into 39.09999990463257."""
 
 
 def write_samples(
@@ -54,11 +50,9 @@ def check_output(
 def _writer(path: Path, preparation: Preparation) -> Callable[[Path, Any, Chunks], None]:
     suffix = path.suffix.lower()
     if isinstance(preparation, TablePreparation):
-        writers = {".csv": _text, ".tsv": _text, ".parquet": _parquet, ".xlsx": _workbook}
+        writers = dict.fromkeys((".csv", ".tsv", ".parquet", ".xlsx"), _table)
         if all(column.kind == "number" for column in preparation.columns):
             writers[".npz"] = _npz
-        if suffix == ".xlsx" and len(preparation.columns) > _XLSX_COLUMNS:
-            raise AezooError(f"{path}: a sheet holds {_XLSX_COLUMNS:,} columns. Write a .csv file.")
         if path.is_dir() or suffix not in writers:
             raise AezooError(
                 f"cannot write this table to {path}. Name a file that ends in {', '.join(writers)}."
@@ -77,73 +71,21 @@ def _writer(path: Path, preparation: Preparation) -> Callable[[Path, Any, Chunks
     raise AezooError(f"cannot write pictures to {path}. Name a folder, a .png or an .npz file.")
 
 
-def _frames(preparation: TablePreparation, chunks: Chunks) -> Iterator["pd.DataFrame"]:
-    """At least one frame, so that a table without rows still gets its header."""
-    import pandas as pd
-
-    def frame(x: np.ndarray) -> pd.DataFrame:
-        restored = pd.DataFrame(preparation.restore(x))
-        restored.columns = [column.name for column in preparation.columns]
-        for column in preparation.columns:
-            # Digits past float32's are noise, and make 39.1 into 39.09999990463257.
-            if column.kind == "number" and 1e-15 < column.scale < 1e15:
-                digits = 5 - math.floor(math.log10(column.scale))
-                restored[column.name] = restored[column.name].round(digits) + 0.0
-        return restored
-
-    frames = (frame(x) for _, x in chunks)
-    yield next(frames, frame(np.empty((0, *preparation.shape))))
-    yield from frames
-
-
-def _rows(preparation: TablePreparation, chunks: Chunks) -> Iterator[Sequence[Any]]:
-    yield [column.name for column in preparation.columns]
-    for frame in _frames(preparation, chunks):
-        yield from frame.itertuples(index=False, name=None)
-
-
-def _text(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
-    separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as handle:
-        csv.writer(handle, delimiter=separator, lineterminator="\n").writerows(
-            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in _rows(preparation, chunks)
-        )
-
-
-def _parquet(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
+def _table(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
     import pyarrow as pa
-    import pyarrow.parquet as pq
+
+    from aezoo.data.tables.writing import write_table
 
     types = {"number": pa.float64(), "category": pa.string()}
     schema = pa.schema([(column.name, types[column.kind]) for column in preparation.columns])
-    with replacing(path) as scratch, pq.ParquetWriter(scratch, schema) as writer:
-        for frame in _frames(preparation, chunks):
-            writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
 
+    def run(x: np.ndarray) -> pa.Table:
+        placed = zip(preparation.columns, preparation.column_starts, strict=True)
+        values = [c.decode(np.asarray(x)[:, i : i + c.width], _FIGURES) for c, i in placed]
+        return pa.table(values, schema=schema)
 
-def _workbook(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet()
-
-    def text(value: str) -> Any:
-        # A cell typed as text is never run, so it needs no apostrophe.
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
-        cell.data_type, cell.quotePrefix = "s", spreadsheet_text(value) != value
-        return cell
-
-    with replacing(path) as scratch:
-        with closing(sheet):
-            for number, row in enumerate(_rows(preparation, chunks)):
-                if number > _XLSX_ROWS:
-                    raise AezooError(
-                        f"{path}: a sheet holds {_XLSX_ROWS:,} rows. Write a .csv file."
-                    )
-                sheet.append([text(cell) if isinstance(cell, str) else cell for cell in row])
-        book.save(scratch)
+    # The empty run gives a table without rows its header.
+    write_table(path, chain([schema.empty_table()], (run(x) for _, x in chunks)))
 
 
 def _npz(path: Path, preparation: Preparation, chunks: Chunks) -> None:

@@ -142,6 +142,22 @@ class Model:
         restored = self.fitted.preparation.restore(drawn)
         return restored if isinstance(restored, np.ndarray) else _indexed_as(data, restored)
 
+    def impute(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
+        """The same table, with only its empty cells filled.
+
+        Args:
+            data: A table. A DataFrame keeps its index and types, and an array stays an array. A
+                text file gives a DataFrame in which only the model's bare numbers are not text.
+            encoding: Of a text table that is not UTF-8.
+        """
+        from aezoo.data.filling import filled_in_memory
+        from aezoo.model.imputation import Imputer
+
+        imputer = Imputer(self.fitted)
+        located = locate(data, self.registry, TableOptions(encoding=encoding))
+        runs = imputer(self.read(located.source, located.options))
+        return filled_in_memory(located.source, imputer.preparation, runs)
+
     def sample(self, count: int, *, seed: int = 0) -> "pd.DataFrame | np.ndarray":
         """New samples, from a model that can generate them."""
         return self.fitted.preparation.restore(np.concatenate(list(self.generate(count, seed))))

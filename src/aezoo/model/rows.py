@@ -39,8 +39,10 @@ class Chunk:
         return answers
 
 
-def prepared(fitted: Fitted, parts: Iterable[Samples]) -> Iterator[Chunk]:
-    """Prepare each part. At the end, say which rows had gaps."""
+def prepared(
+    fitted: Fitted, parts: Iterable[Samples], *, name_gaps: bool = True
+) -> Iterator[Chunk]:
+    """Prepare each part. At the end, with `name_gaps`, say which rows had gaps."""
     named: list[str] = []
     count = total = 0
     with bar("samples", None) as advance:
@@ -54,7 +56,7 @@ def prepared(fitted: Fitted, parts: Iterable[Samples]) -> Iterator[Chunk]:
             advance(len(samples))
     if not total:
         raise AezooError("the data has no samples.")
-    if count:
+    if count and name_gaps:
         log.warning(
             "Empty cells or unseen categories were %s in %s: %s%s.",
             *(

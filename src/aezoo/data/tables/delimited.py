@@ -22,6 +22,7 @@ from aezoo.errors import AezooError
 
 _SEPARATORS = "\t;|,"
 _R_HEADER = re.compile(r'"[^"]*"( "[^"]*")+')
+_BYTE_ORDER_MARK = "\ufeff"
 _LONGEST_LINE = 1 << 24
 
 
@@ -29,9 +30,27 @@ def pieces(path: Path, request: ReadRequest, notes: list[str], rows: int) -> Ite
     encoding = request.options.encoding or "UTF-8"
     with closing(_text_lines(path, encoding)) as lines:
         separator = _separator(path, list(islice(filter(str.strip, lines), 50)))
-    table = find_table(str(path), lambda: _records(path, encoding, separator), notes, ragged=False)
+
+    def records() -> Iterator[Line]:
+        return _records(path, _text_lines(path, encoding), separator)
+
+    table = find_table(str(path), records, notes, ragged=False)
     for run in table.runs(rows):
-        yield replace(table.samples(run), plain_points=separator != ";")
+        yield replace(table.samples(run, separator), plain_points=separator != ";")
+
+
+def raw_records(path: Path, encoding: str, separator: str) -> Iterator[tuple[int, str]]:
+    """Each row's line number and exact text, which may span lines. Together they are the file."""
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in _text_lines(path, encoding, keep_mark=True):
+            taken.append(line)
+            yield line.removeprefix(_BYTE_ORDER_MARK)
+
+    for number, _ in _records(path, lines(), separator):
+        yield number, "".join(taken)
+        taken.clear()
 
 
 def count_rows(path: Path) -> int:
@@ -49,7 +68,9 @@ def _open(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def _text_lines(path: Path, encoding: str) -> Generator[str, None, None]:
+def _text_lines(
+    path: Path, encoding: str, *, keep_mark: bool = False
+) -> Generator[str, None, None]:
     wrong_encoding = (
         f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 for "
         'Excel\'s "CSV" in western Europe or utf-16 for its "Unicode Text", or save it as '
@@ -58,7 +79,7 @@ def _text_lines(path: Path, encoding: str) -> Generator[str, None, None]:
     with reading(path, "a table"), _open(path) as handle:
         try:
             text = TextIOWrapper(handle, encoding, newline="")
-            line = text.readline(_LONGEST_LINE).removeprefix("\ufeff")
+            line = text.readline(_LONGEST_LINE).removeprefix("" if keep_mark else _BYTE_ORDER_MARK)
             while line:
                 if "\0" in line:
                     raise AezooError(wrong_encoding)
@@ -101,12 +122,12 @@ def _regular_rows(lines: list[str], separator: str) -> int:
     return rows if 4 * rows > widths[1] else 0
 
 
-def _records(path: Path, encoding: str, separator: str) -> Iterator[Line]:
+def _records(path: Path, text: Iterator[str], separator: str) -> Iterator[Line]:
     ended = False
 
     def lines() -> Iterator[str]:
         nonlocal ended
-        yield from _text_lines(path, encoding)
+        yield from text
         ended = True
 
     # Strict mode would also refuse a space after a closing quote, which people type.

@@ -13,7 +13,7 @@ from aezoo.data.samples import counted, listed
 from aezoo.data.tables.cells import MISSING_NUMBER, Line, decimal_mark, folded, readings
 from aezoo.data.tables.footers import without_footer
 from aezoo.data.tables.names import column_names
-from aezoo.data.tables.samples import TableSamples
+from aezoo.data.tables.samples import AsRead, TableSamples
 from aezoo.errors import AezooError
 
 _HEAD_ROWS = 1000
@@ -29,24 +29,29 @@ class TextTable:
     header: list[str]
     """The header's cells, as the reader gave them."""
     names: list[str]
-    rows: Iterator[list[str]]
+    rows: Iterator[Line]
     """Each as long as the header. Blank rows are left out."""
     decimal: str | None
     """The decimal mark that the first rows show."""
 
-    def runs(self, rows: int) -> Iterator[list[list[str]]]:
+    def runs(self, rows: int) -> Iterator[list[Line]]:
         """The rows in order, at most `rows` at a time. A run is emptied when the next is read."""
         rows = min(rows, max(64, _RUN_CELLS // len(self.names)))
         while run := list(islice(self.rows, rows)):
             yield run
             run.clear()  # or two runs' strings would be held while the next is read
 
-    def samples(self, run: list[list[str]]) -> TableSamples:
+    def samples(
+        self, run: list[Line], separator: str | None = None, sheet: str | None = None
+    ) -> TableSamples:
         count, width = len(run), len(self.names)
-        by_row = pc.utf8_trim_whitespace(pa.array(list(chain.from_iterable(run)), pa.string()))
+        lines, rows = zip(*run, strict=True)
+        by_row = pc.utf8_trim_whitespace(pa.array(list(chain.from_iterable(rows)), pa.string()))
         by_column = by_row.take(np.arange(count * width).reshape(count, width).T.ravel())
         columns = [by_column.slice(i * count, count) for i in range(width)]
-        return replace(TableSamples.of(self.origin, self.names, columns, {}), decimal=self.decimal)
+        samples = TableSamples.of(self.origin, self.names, columns, {})
+        as_read = AsRead(self.names, columns, lines, separator, sheet)
+        return replace(samples, decimal=self.decimal, as_read=as_read)
 
 
 def find_table(
@@ -87,7 +92,7 @@ def find_table(
         decimal=decimal,
         fewest_cells=fewest_cells,
     )
-    rows = (_of_width(origin, line, len(header), fewest_cells) for line in samples)
+    rows = ((line[0], _of_width(origin, line, len(header), fewest_cells)) for line in samples)
     return TextTable(origin, header, column_names(origin, header), rows, decimal)
 
 

@@ -16,7 +16,7 @@ from aezoo.data.tables.names import is_unnamed
 from aezoo.data.tables.numbers import Numbers, read_numbers
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.data.tables.samples import TableSamples
-from aezoo.data.tables.scaling import learn_scaling
+from aezoo.data.tables.scaling import are_whole, learn_scaling
 from aezoo.errors import AezooError
 
 
@@ -41,6 +41,7 @@ def learn_table(train: TableSamples) -> TablePreparation:
                 unit, notation = found.unit, found.notation
                 numbers[name] = {"unit": unit, "symbol": found.symbol, "notation": notation}
                 own = found if whole is train else read_numbers(train, name, unit, notation)
+                numbers[name]["whole"] = are_whole(own.values, percent=found.symbol == "%")
                 yield own.values
             elif isinstance(found, Counter):
                 columns[name] = _category_column(name, found)

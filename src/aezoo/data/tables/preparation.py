@@ -14,7 +14,7 @@ from aezoo.data.preparation import EMPTY_CELL, Preparation
 from aezoo.data.samples import ArraySamples, Samples, counted, listed, quoted
 from aezoo.data.tables.features import CategoryColumn, Column, NumberColumn
 from aezoo.data.tables.names import is_unnamed, match_columns
-from aezoo.data.tables.scaling import learn_scaling, standardised
+from aezoo.data.tables.scaling import are_whole, learn_scaling, standardised
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
@@ -257,8 +257,9 @@ def _refuse_infinite(samples: ArraySamples) -> None:
 
 def learn_array(train: ArraySamples) -> TablePreparation:
     _refuse_infinite(train)
+    values = train.values.T
     columns = (
-        NumberColumn(name=f"x{position}", mean=mean, scale=scale, limit=limit)
-        for position, (mean, scale, limit) in enumerate(learn_scaling(train.values.T))
+        NumberColumn(name=f"x{i}", mean=mean, scale=scale, limit=limit, whole=are_whole(values[i]))
+        for i, (mean, scale, limit) in enumerate(learn_scaling(values))
     )
     return TablePreparation(columns=tuple(columns), named=False)

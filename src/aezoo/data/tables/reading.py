@@ -33,7 +33,7 @@ class TablePart:
             texts = (column for column in piece.table.columns if pa.types.is_string(column.type))
             text += sum(column.nbytes - 4 * len(column) for column in texts)
             limits.check_bytes(self.origin, text)
-            pieces.append(piece)
+            pieces.append(replace(piece, as_read=None))
         return joined(pieces)
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[TableSamples]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,6 +18,24 @@ Role = Literal["ignore", "group", "keep", "category", "index"]
 """The option that names a column, or "index" for the index of a saved DataFrame."""
 
 _FEATURE_ROLES = ("keep", "category")
+
+
+@dataclass(frozen=True)
+class AsRead:
+    """A run of rows as their source holds them, with every column in its place."""
+
+    names: Sequence[str]
+    columns: Sequence[pa.Array]
+    lines: Sequence[int] = ()
+    """Where each row begins in a text file or a sheet, from 1."""
+    separator: str | None = None
+    """Of a text file."""
+    sheet: str | None = None
+    """Of a workbook."""
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,6 +56,8 @@ class TableSamples(Samples):
     """For a workbook, the value of each cell that is stored as a number, and NaN elsewhere."""
     whole: "TableSamples | None" = None
     """The table that these rows were taken from. A row count is only seen whole."""
+    as_read: AsRead | None = None
+    """Kept only while the rows are a run as it came from the reader."""
 
     @classmethod
     def of(
@@ -60,7 +81,12 @@ class TableSamples(Samples):
     def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
         stored = None if self.stored_numbers is None else self.stored_numbers.take(indices)
         whole = self if self.whole is None else self.whole
-        return {"table": self.table.take(indices), "stored_numbers": stored, "whole": whole}
+        return {
+            "table": self.table.take(indices),
+            "stored_numbers": stored,
+            "whole": whole,
+            "as_read": None,
+        }
 
     def _content(self) -> Iterator[bytes | memoryview]:
         yield repr((self.table.column_names, self.label_column, self.decimal)).encode()

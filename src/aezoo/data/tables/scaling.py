@@ -47,6 +47,13 @@ def _summary(column: np.ndarray) -> tuple[float, float, float, float, bool]:
     return values.mean() * unit, values.std() * unit, low, high, steady
 
 
+def are_whole(values: np.ndarray, *, percent: bool = False) -> bool:
+    """Whether each is NaN or a whole number, or with `percent` a whole number of hundredths."""
+    if values.dtype.kind != "f":
+        return True
+    return not (np.abs(values - values.round(2 * percent)) > 1e-12 * percent).any()
+
+
 def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
     """The range of many columns that evidently have one unit, as pixels do. Otherwise 0."""
     varied = high > low

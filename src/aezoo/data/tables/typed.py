@@ -13,7 +13,7 @@ from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
 from aezoo.data.samples import quoted, reading
 from aezoo.data.tables.names import column_names, frame_name
-from aezoo.data.tables.samples import Role, TableSamples
+from aezoo.data.tables.samples import AsRead, Role, TableSamples
 from aezoo.progress import printable
 
 FRAME = "the DataFrame"
@@ -66,7 +66,7 @@ def frame_pieces(
     names = column_names(FRAME, map(frame_name, frame))
     if not names:
         return
-    columns = [_from_series(series) for _, series in frame.items()]
+    columns = [from_series(series) for _, series in frame.items()]
     roles: dict[str, Role] = {
         name: "category"
         for name, dtype in zip(names, frame.dtypes, strict=True)
@@ -77,10 +77,10 @@ def frame_pieces(
         yield _piece(FRAME, names, [column.slice(start, rows) for column in columns], roles)
 
 
-def _from_series(series: Any) -> pa.Array:
+def from_series(series: Any) -> pa.Array:
     if series.dtype.name == "category":
         codes, categories = series.cat.codes.to_numpy(), series.cat.categories.to_series()
-        return _from_series(categories).take(pa.array(codes, mask=codes < 0))
+        return from_series(categories).take(pa.array(codes, mask=codes < 0))
     try:
         column = pa.array(series, from_pandas=True)
         # Only pandas can spell its own types, such as intervals and periods.
@@ -105,7 +105,8 @@ def _piece(
                 f"{printable(str(column.type))}. A cell must be one number or text: spread the "
                 "column over several, or leave it out with --ignore-column."
             )
-    return replace(TableSamples.of(origin, names, simple, unreadable), roles=roles)
+    samples = TableSamples.of(origin, names, simple, unreadable)
+    return replace(samples, roles=roles, as_read=AsRead(names, columns))
 
 
 def _numbers_or_text(column: pa.Array) -> pa.Array:

@@ -55,7 +55,7 @@ def pieces(path: Path, request: ReadRequest, notes: list[str], rows: int) -> Ite
             if isinstance(name, _Formula):
                 raise AezooError(name.fault)
         for run in table.runs(rows):
-            yield _with_stored_values(table.samples(run), table.names, run)
+            yield _with_stored_values(table.samples(run, sheet=sheet.title), table.names, run)
 
 
 def _visible_sheets(handle: IO[bytes], *, formulas: bool) -> list[Any]:
@@ -118,11 +118,9 @@ def _formula_text(path: Path, cell: Any) -> _Formula:
     return formula
 
 
-def _with_stored_values(
-    piece: TableSamples, names: list[str], run: list[list[str]]
-) -> TableSamples:
+def _with_stored_values(piece: TableSamples, names: list[str], run: list[Line]) -> TableSamples:
     stored, unreadable = {}, dict(piece.unreadable)
-    for name, column in zip(names, zip(*run, strict=True), strict=True):
+    for name, column in zip(names, zip(*(row for _, row in run), strict=True), strict=True):
         values = [float(cell.value) if isinstance(cell, _Number) else math.nan for cell in column]
         stored[name] = pa.array(values, pa.float64())
         if formula := next((cell for cell in column if isinstance(cell, _Formula)), None):
