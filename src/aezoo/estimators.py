@@ -31,7 +31,6 @@ from aezoo.model import Model
 from aezoo.model.creation import fit_dataset, resolve
 from aezoo.model.label_values import value_of
 from aezoo.model.predictions import Predictor
-from aezoo.model.priors import with_equal_priors
 from aezoo.pipeline.classwise import scores_novelty
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
 from aezoo.protocols import Probabilistic
@@ -72,7 +71,7 @@ class _ZooEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         return X if names is None else pd.DataFrame(X, columns=names)
 
-    def _fit(self, X: Any, y: Any) -> np.ndarray:
+    def _fit(self, X: Any, y: Any, *, balanced: bool = False) -> np.ndarray:
         """Returns the classes in scikit-learn's order, which may not be the model's own."""
         samples, classes, labels = self._samples(X, reset=True), np.array([]), None
         if y is not None:
@@ -92,7 +91,8 @@ class _ZooEstimator(BaseEstimator):
         chosen = resolve(self.combination, names, self.settings) if self.combination else None
         # Read without asking whether the labels look like classes: those of an estimator are.
         dataset = read_dataset((samples, labels))
-        fitted = fit_dataset(dataset, chosen, names, self.settings, seed=check_seed(int(seed)))
+        seed = check_seed(int(seed))
+        fitted = fit_dataset(dataset, chosen, names, self.settings, seed=seed, balanced=balanced)
         given = dict(zip(_class_names(classes).tolist(), classes, strict=True))
         values = tuple(value_of(given[name], str(given[name])) for name in fitted.classes)
         self.model_ = Model(replace(fitted, label_values=values), names)
@@ -102,8 +102,19 @@ class _ZooEstimator(BaseEstimator):
 class ZooClassifier(ClassifierMixin, _ZooEstimator):
     """A combination that classifies. By default, the residual classifier that suits the data.
 
-    `settings` is like `--set`: `{"mlp.epochs": 5}`. After fitting, `model_` is the `aezoo.Model`,
-    which can also reject, explain and be saved.
+    After fitting, `model_` is the `aezoo.Model`, which can also reject, explain and be saved.
+
+    Args:
+        combination: A name from `aezoo list`.
+        settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
+        random_state: A seed, a `RandomState` or None.
+        registry: A file to read in place of ./registry.toml.
+        balanced: Take all classes as equally common, whatever their share of the training rows.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ZooClassifier("logistic").fit(X, y).predict(X[[0, -1]]).tolist()
+    [0, 2]
     """
 
     def __init__(
@@ -119,13 +130,12 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         self.random_state, self.registry = random_state, registry
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit to the samples `X`, an array or a DataFrame, and their labels `y`."""
         if y is None:
             raise AezooError("ZooClassifier requires y to be passed, but the target y is None.")
         if self.combination and not self._resolved().classifier:
             raise AezooError(f'"{self.combination}" has no classifier. Use ZooTransformer.')
-        self.classes_ = self._fit(X, y)
-        if self.balanced:
-            self.model_.fitted = with_equal_priors(self.model_.fitted)
+        self.classes_ = self._fit(X, y, balanced=self.balanced)
         return self
 
     def _answer(self, X: Any, field: str) -> np.ndarray:
@@ -137,10 +147,12 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         return values[:, [self.model_.classes.index(name) for name in _class_names(self.classes_)]]
 
     def predict(self, X: Any) -> np.ndarray:
+        """(samples,) the class of each row of `X`."""
         best = self._answer(X, "scores").argmax(axis=1)
         return self.classes_[best]
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """(samples, classes) scores of `X`; for two classes, the second's less the first's."""
         scores = self._answer(X, "scores")
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
@@ -153,11 +165,23 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
+        """(samples, classes) probabilities for `X`, in the order of `classes_`."""
         return self._answer(X, "probabilities").astype(np.float32)  # the scores' own precision
 
 
 class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEstimator):
-    """A combination's encoders: `transform` gives the last code. `y` is used only if needed."""
+    """A combination's encoders: `transform` gives the last code.
+
+    Args:
+        combination: A name from `aezoo list`, of one that has an encoder.
+        settings: Changes like those of `--set`, as in `{"pca.components": 5}`.
+        random_state: A seed, a `RandomState` or None.
+        registry: A file to read in place of ./registry.toml.
+
+    >>> from sklearn.datasets import load_iris
+    >>> ZooTransformer("pca-2d").fit_transform(load_iris().data).shape
+    (150, 2)
+    """
 
     def __init__(
         self,
@@ -177,6 +201,7 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to the samples `X`. The labels `y` are used only if the combination needs them."""
         combination = self._resolved()
         if not combination.encoders:
             raise AezooError(f'"{self.combination}" has no encoder. Use ZooClassifier.')
@@ -191,5 +216,6 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """(samples, width) the codes of `X`."""
         check_is_fitted(self)
         return self.model_.embed(self._samples(X, reset=False))

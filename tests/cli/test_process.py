@@ -1,6 +1,7 @@
 """Standard output, the compilation cache, and a host program's state."""
 
 import os
+import signal
 import stat
 import subprocess
 import sys
@@ -41,13 +42,13 @@ def test_a_full_disk_on_standard_output_is_one_line(predict):
         assert finished.stderr == "error: cannot write standard output: the disk is full.\n"
 
 
-def test_a_closed_pipe_is_one_line():
+def test_a_closed_pipe_ends_the_command_quietly(predict):
     reading, writing = os.pipe()
     os.close(reading)
-    finished = python("-m", "aezoo", "--version", stdout=writing)
+    for arguments in (predict, ("-m", "aezoo", "--version")):
+        finished = python(*arguments, stdout=writing)
+        assert (finished.returncode, finished.stderr) == (128 + signal.SIGPIPE, "")
     os.close(writing)
-    assert finished.returncode == 2
-    assert finished.stderr == "error: cannot write standard output: Broken pipe.\n"
 
 
 def test_output_to_dev_stdout_keeps_what_the_redirected_file_held(predict):

@@ -55,7 +55,7 @@ def test_spellings_that_occur_together_in_training_rows_stay_apart(write):
 def test_whole_numbers_that_repeat_are_classes_however_scattered():
     codes = np.arange(60) ** 2 * 7 + 100
     check_classes(np.repeat(codes, 2).astype(str))
-    with pytest.raises(AezooError, match="an id or a measurement"):
+    with pytest.raises(AezooError, match="60 different labels in 60 rows"):
         check_classes(codes.astype(str))
     with pytest.raises(AezooError, match="like a measurement"):
         check_classes(np.repeat(codes + 0.5, 2).astype(str))

@@ -160,7 +160,9 @@ def test_the_input_is_never_replaced_and_a_bad_cell_leaves_no_output(model, cli)
 
 def test_a_decoder_fills_from_its_reconstruction_and_other_models_say_so(blobs):
     x = np.random.default_rng(0).normal(size=(200, 1)) * np.ones(12) + np.eye(200, 12)
-    filled = aezoo.fit(x, "pca").impute(np.array([[np.nan] + [1.0] * 11]))
-    assert filled[0, 0] == pytest.approx(1, abs=0.8) and (filled[0, 1:] == 1).all()
+    filled = aezoo.fit(x, "pca", settings={"pca.components": 1}).impute(
+        np.array([[np.nan] + [1.0] * 11])
+    )
+    assert filled[0, 0] == pytest.approx(1, abs=0.15) and (filled[0, 1:] == 1).all()
     with pytest.raises(aezoo.AezooError, match="one with a decoder"):
         aezoo.fit(blobs, "logistic").impute(blobs[0])

@@ -62,3 +62,12 @@ def test_predict_shows_that_a_model_finds_no_rare_class(logistic, cli):
     assert "recall: 0 1.0000, 1 0.0000" in said
     rows.assign(x0=[-2.0] * 19 + [1], x1=[-2.0] * 19 + [1]).to_csv("rows.csv", index=False)
     assert "recall: 0 1.0000, 1 1.0000" in cli("predict", "m.aezoo", "rows.csv", "--balanced").err
+
+
+def test_a_model_fitted_as_balanced_loses_its_priors_term(naive_bayes, cli):
+    x, y = rare_positives(200)
+    usual = naive_bayes((x, y)).class_scores(x)
+    np.savez("rows.npz", x=x, y=y)
+    cli("fit", "rows.npz", "--combination", "naive-bayes", "--balanced", "-o", "even.aezoo")
+    balanced = aezoo.load("even.aezoo").class_scores(x)
+    np.testing.assert_allclose(balanced, usual - np.log([0.95, 0.05]), atol=1e-5)

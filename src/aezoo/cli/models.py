@@ -84,6 +84,7 @@ def fit(
     keep_column: KeepColumnOption = None,
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
+    balanced: BalancedOption = False,
     seed: SeedOption = 0,
     assignments: SetOption = None,
     registry: RegistryOption = None,
@@ -105,6 +106,7 @@ def fit(
         seed=seed,
         settings=parse_assignments(assignments or ()),
         registry=registry,
+        balanced=balanced,
         score=True,
     )
     _save(model, output)
@@ -268,10 +270,11 @@ def sample(
 ) -> None:
     """Generate new samples from a model that can."""
     from aezoo.data import write_samples
+    from aezoo.model.generation import generated
 
     loaded = _open(model, registry)
     numbers = iter(range(1, count + 1))
-    named = (([str(next(numbers)) for _ in x], x) for x in loaded.generate(count, seed))
+    named = (([str(next(numbers)) for _ in x], x) for x in generated(loaded.fitted, count, seed))
     write_samples(
         output, loaded.fitted.preparation, named, _inputs(model, registry, loaded, output)
     )

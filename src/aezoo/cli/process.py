@@ -12,6 +12,9 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
 from aezoo.files import writing
+from aezoo.files.atomic import WriteError
+
+_ENDED_BY_SIGPIPE = 141
 
 
 @contextmanager
@@ -52,12 +55,20 @@ def host_process() -> Iterator[None]:
 
 @contextmanager
 def checked_stdout() -> Iterator[None]:
-    """Make any failure to write standard output, whoever writes it, a `WriteError`."""
-    with redirect_stdout(_CheckedStream(sys.stdout or _ClosedStream())):
-        try:
-            yield
-        finally:
-            sys.stdout.flush()
+    """Make any failure to write standard output, whoever writes it, a `WriteError`.
+
+    A reader that has had enough, as in `| head`, is no failure: the command ends without a word.
+    """
+    try:
+        with redirect_stdout(_CheckedStream(sys.stdout or _ClosedStream())):
+            try:
+                yield
+            finally:
+                sys.stdout.flush()
+    except WriteError as error:
+        if isinstance(error.__cause__, BrokenPipeError):
+            sys.exit(_ENDED_BY_SIGPIPE)
+        raise
 
 
 class _CheckedStream:

@@ -122,10 +122,6 @@ def listed(texts: Sequence[str], most: int = 20) -> str:
     return ", ".join(map(quoted, texts[:most])) + more
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 @contextmanager
 def reading(origin: object, form: str) -> Iterator[None]:
     """Name the file when the library that decodes it fails inside the block."""

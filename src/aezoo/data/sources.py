@@ -13,12 +13,13 @@ from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.preparation import Preparation
-from aezoo.data.samples import ArraySamples, Dataset, Samples, counted, listed
+from aezoo.data.samples import ArraySamples, Dataset, Samples, listed
 from aezoo.data.tables.cells import folded
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 from aezoo.table_options import NO_OPTIONS, TableOptions
+from aezoo.wording import counted
 
 
 def read_dataset(

@@ -9,13 +9,14 @@ import numpy as np
 from aezoo.data import Samples
 from aezoo.data.filling import FilledRun, empty_cells, fills_of
 from aezoo.data.preparation import EMPTY_CELL
-from aezoo.data.samples import counted, quoted
+from aezoo.data.samples import quoted
 from aezoo.data.tables.names import is_unnamed
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.model.rows import prepared
 from aezoo.pipeline import Fitted
 from aezoo.progress import log
+from aezoo.wording import counted
 
 _NAMED = 20
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Samples
+from aezoo.data.labels import label_texts, spelling_among
 from aezoo.data.pictures.folders import PictureSamples
 
 Label = bool | int | float | str
@@ -27,6 +28,17 @@ def label_values(
     texts, first = np.unique(samples.labels, return_index=True)
     found = dict(zip(texts.tolist(), given[samples.rows[first] - 1], strict=True))
     return tuple(value_of(found[name], name) for name in classes)
+
+
+def class_named(name: object, classes: Sequence[str], values: Sequence[Label]) -> str:
+    """`name` as the text of a label, and spelled as in `classes` if it is one of them."""
+    if name in values:
+        return classes[values.index(name)]
+    text = str(label_texts([name], "the class's name")[0])
+    spelled = spelling_among(classes)(text)
+    # 1.0 names the class 1, and TRUE the class True, but Oak and oak may be two classes.
+    only_case = spelled.casefold() == text.casefold()
+    return text if only_case and text.casefold() not in ("true", "false") else spelled
 
 
 def value_of(label: object, text: str) -> Label:

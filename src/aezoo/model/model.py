@@ -5,44 +5,54 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
-from aezoo.data.labels import label_texts, spelling_among
 from aezoo.datasets import locate
-from aezoo.errors import AezooError
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.description import describe
 from aezoo.model.embedding import codes
 from aezoo.model.explaining import explain
 from aezoo.model.explanation import Explanation
+from aezoo.model.generation import decoded, generated
 from aezoo.model.growth import add_classes, drop_class
-from aezoo.model.label_values import Label, label_array, label_values, parsed, value_of
+from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
 from aezoo.model.predictions import Predictor
 from aezoo.model.priors import class_scores, with_equal_priors
 from aezoo.model.reconstruction import reconstructor
 from aezoo.model.rows import Chunk, prepared
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
-from aezoo.protocols import Sampler
 from aezoo.registry import Registry
 from aezoo.table_options import NO_OPTIONS, TableOptions
-from aezoo.training.inference import standard_settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_SAMPLES = 100_000
+    from aezoo.model.evaluation import Evaluation
 
 
 class Model:
     """A fitted combination, with what was learned about the form of its data.
 
-    Wherever a method takes `data`, that is a path, a dataset's name, an array or a DataFrame.
-    `encoding` names the encoding of a text table that is not UTF-8.
+    These arguments mean the same in every method that takes them:
+
+    Args:
+        data: A path, a dataset's name, an array, a DataFrame or `(x, y)`. Of data in two parts,
+            the test part is read, except by `add_class`.
+        balanced: Take all classes as equally common, whatever their share of the training rows.
+        encoding: That of a text table which is not UTF-8.
+
+    >>> import aezoo
+    >>> from sklearn.datasets import load_iris
+    >>> x, y = load_iris(return_X_y=True)
+    >>> model = aezoo.fit((x, y), "logistic")
+    >>> model.predict(x[[0, -1]])["prediction"].tolist()
+    [0, 2]
+    >>> model.evaluate((x, y)).metrics["accuracy"].mean > 0.9
+    True
     """
 
     def __init__(self, fitted: Fitted, registry: Registry | None = None) -> None:
@@ -61,11 +71,12 @@ class Model:
 
     @property
     def registry(self) -> Registry:
+        """The plugins and the datasets' names that it knows."""
         self._registry = self._registry or Registry.load(validate=False)
         return self._registry
 
     def save(self, path: str | Path) -> None:
-        """Write the model file. It may replace another model, and no other file."""
+        """Write the model file at `path`. It may replace another model, and no other file."""
         check_destination(Path(path), MODEL_SUFFIXES)
         modelfile.save(self.fitted, Path(path), self.registry.plugins)
 
@@ -89,13 +100,11 @@ class Model:
         `prediction` holds labels in the type that they were given in. A DataFrame's index is kept.
 
         Args:
-            data: The samples.
+            data, balanced, encoding: See `Model`.
             false_reject_rate: Reject what fits no class, and this share of good samples.
             probabilities: Add a column `probability:<class>` for each class.
-            balanced: Take all classes as equally common, whatever their share of the training rows.
             mark_imputed: Add the column `imputed`: whether a cell was empty or a category new.
             id_column: A column of `data` to carry into the answer, after `sample`.
-            encoding: Of a text table that is not UTF-8.
         """
         import pandas as pd
 
@@ -115,7 +124,7 @@ class Model:
     def class_scores(
         self, data: Any, *, balanced: bool = False, encoding: str | None = None
     ) -> np.ndarray:
-        """(samples, classes) scores, of which the highest wins. The quickest way to ask."""
+        """(samples, classes) scores of `data`, of which the highest wins. The quickest way."""
         fitted = self._with_priors(balanced)
         chunks = self.chunks(data, TableOptions(encoding=encoding))
         return np.concatenate([each.finite(class_scores(fitted, each.x)) for each in chunks])
@@ -123,62 +132,30 @@ class Model:
     def predict_proba(
         self, data: Any, *, balanced: bool = False, encoding: str | None = None
     ) -> np.ndarray:
-        """(samples, classes) probabilities."""
+        """(samples, classes) probabilities for `data`, in the order of `classes`."""
         predictor = Predictor(self._with_priors(balanced), probabilities=True)
         chunks = self.chunks(data, TableOptions(encoding=encoding))
         chances: list[Any] = [predictor(chunk).probabilities for chunk in chunks]
         return np.concatenate(chances)
 
-    def embed(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
-        """(samples, width) codes: positions, where the last encoder is two wide."""
-        chunks = self.chunks(data, TableOptions(encoding=encoding))
-        return np.concatenate([codes(self.fitted.chain, chunk) for chunk in chunks])
-
-    def reconstruct(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
-        """The samples as the decoder, or else the winning class, draws them, in their own units."""
-        draw = reconstructor(self.fitted)
-        chunks = self.chunks(data, TableOptions(encoding=encoding))
-        drawn = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
-        restored = self.fitted.preparation.restore(drawn)
-        return restored if isinstance(restored, np.ndarray) else _indexed_as(data, restored)
-
-    def impute(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
-        """The same table, with only its empty cells filled.
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        balanced: bool = False,
+        label_column: str | None = None,
+        encoding: str | None = None,
+    ) -> "Evaluation":
+        """Every metric that applies, with its interval; for a classifier, also recall by class.
 
         Args:
-            data: A table. A DataFrame keeps its index and types, and an array stays an array. A
-                text file gives a DataFrame in which only the model's bare numbers are not text.
-            encoding: Of a text table that is not UTF-8.
+            data, balanced, encoding: See `Model`.
+            label_column: A table's column of labels, if it is not the one that was fitted on.
         """
-        from aezoo.data.filling import filled_in_memory
-        from aezoo.model.imputation import Imputer
+        from aezoo.model.evaluation import evaluate
 
-        imputer = Imputer(self.fitted)
-        located = locate(data, self.registry, TableOptions(encoding=encoding))
-        runs = imputer(self.read(located.source, located.options))
-        return filled_in_memory(located.source, imputer.preparation, runs)
-
-    def sample(self, count: int, *, seed: int = 0) -> "pd.DataFrame | np.ndarray":
-        """New samples, from a model that can generate them."""
-        return self.fitted.preparation.restore(np.concatenate(list(self.generate(count, seed))))
-
-    def generate(self, count: int, seed: int) -> Iterator[np.ndarray]:
-        chain = self.fitted.chain
-        first = next(iter(chain.stages.values())).model
-        if not isinstance(first, Sampler):
-            raise AezooError(
-                f'{self.fitted.combination} cannot generate samples. The combination "vae" can.'
-            )
-        if not 1 <= count <= MOST_SAMPLES:
-            raise AezooError(f"the number of samples must be from 1 to {MOST_SAMPLES:,}.")
-        check_seed(seed)
-
-        @standard_settings()
-        def batch(start: int) -> np.ndarray:
-            key = jax.random.fold_in(jax.random.key(seed), start)
-            return np.asarray(first.sample(min(256, count - start), key=key))
-
-        return map(batch, range(0, count, 256))
+        chunks = self.chunks(data, TableOptions(label_column, encoding))
+        return evaluate(self.fitted, chunks, balanced=balanced, plugins=self.registry.plugins)
 
     def explain(
         self,
@@ -188,13 +165,66 @@ class Model:
         balanced: bool = False,
         encoding: str | None = None,
     ) -> Explanation:
-        """Why these samples, or else the first few, got their classes.
+        """Why samples got their classes.
 
-        A sample is named as in the output of `predict`: by row number from 1, or by path.
+        Args:
+            data, balanced, encoding: See `Model`.
+            samples: Named as in the output of `predict`: by row number from 1, or by path. By
+                default the first six, and for a table also the columns' overall importance.
         """
         located = locate(data, self.registry, TableOptions(encoding=encoding))
         parts = self.read(located.source, located.options)
-        return explain(self._with_priors(balanced), located, parts, [str(name) for name in samples])
+        return explain(self._with_priors(balanced), located, parts, list(map(str, samples)))
+
+    def impute(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
+        """The table `data`, with only its empty cells filled.
+
+        A DataFrame keeps its index and types, and an array stays an array. A text file gives a
+        DataFrame of text, but for the model's columns of bare numbers.
+        """
+        from aezoo.data.filling import filled_in_memory
+        from aezoo.model.imputation import Imputer
+
+        imputer = Imputer(self.fitted)
+        located = locate(data, self.registry, TableOptions(encoding=encoding))
+        runs = imputer(self.read(located.source, located.options))
+        return filled_in_memory(located.source, imputer.preparation, runs)
+
+    def encode(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+        """(samples, *code) the last encoder's codes of `data`, in the shape that it gives them.
+
+        >>> import aezoo
+        >>> line = np.arange(8.0)[:, None] * [1, 10, 100]
+        >>> model = aezoo.fit(line, "pca", settings={"pca.components": 1})
+        >>> model.encode(line).shape
+        (8, 1)
+        >>> model.decode(model.encode(line[3:4])).round().tolist()
+        [[3.0, 30.0, 300.0]]
+        """
+        chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([chunk.finite(chain.encode(chunk.x)) for chunk in chunks])
+
+    def decode(self, codes: ArrayLike) -> "pd.DataFrame | np.ndarray":
+        """Samples in their own units, from `codes` such as `encode` or `embed` gives."""
+        return self.fitted.preparation.restore(decoded(self.fitted, codes))
+
+    def embed(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+        """(samples, width) flat codes of `data`: positions, where the last encoder is two wide."""
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([codes(self.fitted.chain, chunk) for chunk in chunks])
+
+    def reconstruct(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
+        """`data` as the decoder, or else the winning class, draws it, in its own units."""
+        draw = reconstructor(self.fitted)
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        drawn = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
+        restored = self.fitted.preparation.restore(drawn)
+        return restored if isinstance(restored, np.ndarray) else _indexed_as(data, restored)
+
+    def sample(self, count: int, *, seed: int = 0) -> "pd.DataFrame | np.ndarray":
+        """`count` new samples in their own units, by the random `seed`, if the model generates."""
+        batches = generated(self.fitted, count, seed)
+        return self.fitted.preparation.restore(np.concatenate(list(batches)))
 
     def add_class(
         self,
@@ -204,9 +234,15 @@ class Model:
         label_column: str | None = None,
         encoding: str | None = None,
     ) -> "Model":
-        """A model that also knows the classes in `data`, or all of `data` as the class `name`."""
+        """A model that also knows the classes in `data`. No other class's score moves.
+
+        Args:
+            data, encoding: See `Model`.
+            name: Take all of `data` as this one class.
+            label_column: A table's column of labels, if it is not the one that was fitted on.
+        """
         preparation, earlier = self.fitted.preparation, self._label_values
-        text = None if name is None else self._class_named(name)
+        text = None if name is None else class_named(name, self.classes, earlier)
         remembered = None if text else getattr(preparation, "label_column", None)
         unusual = remembered if remembered and remembered.casefold() != "label" else None
         located = locate(data, self.registry, TableOptions(label_column or unusual, encoding))
@@ -224,8 +260,20 @@ class Model:
         return Model(replace(grown, label_values=earlier + values), self._registry)
 
     def drop_class(self, name: object) -> "Model":
-        """A model without the class `name`."""
-        return Model(drop_class(self.fitted, self._class_named(name)), self._registry)
+        """A model without the class `name`. No other class's score moves."""
+        text = class_named(name, self.classes, self._label_values)
+        return Model(drop_class(self.fitted, text), self._registry)
+
+    def read(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Samples]:
+        """`data` as it is written, read with `options`, a bounded number of rows at a time."""
+        if isinstance(data, str):
+            located = locate(data, self.registry, options)
+            data, options = located.source, located.options
+        return stream(data, self.fitted.preparation, options, classes=self.classes)
+
+    def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Chunk]:
+        """What `read` gives, in prepared units."""
+        return prepared(self.fitted, self.read(data, options))
 
     def _with_priors(self, balanced: bool) -> Fitted:
         return with_equal_priors(self.fitted) if balanced else self.fitted
@@ -233,26 +281,6 @@ class Model:
     @property
     def _label_values(self) -> tuple[Label, ...]:
         return self.fitted.label_values or self.classes
-
-    def _class_named(self, name: object) -> str:
-        """`name` as the text of a label, and in the model's own spelling if it has that class."""
-        if name in self._label_values:
-            return self.classes[self._label_values.index(name)]
-        text = str(label_texts([name], "the class's name")[0])
-        spelled = spelling_among(self.classes)(text)
-        # 1.0 names the class 1, and TRUE the class True, but Oak and oak may be two classes.
-        only_case = spelled.casefold() == text.casefold()
-        return text if only_case and text.casefold() not in ("true", "false") else spelled
-
-    def read(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Samples]:
-        if isinstance(data, str):
-            located = locate(data, self.registry, options)
-            data, options = located.source, located.options
-        return stream(data, self.fitted.preparation, options, classes=self.classes)
-
-    def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Chunk]:
-        """`data` in prepared units, a bounded number of rows at a time."""
-        return prepared(self.fitted, self.read(data, options))
 
 
 def _frame(data: Any) -> Any:
@@ -267,6 +295,12 @@ def _indexed_as(data: Any, answers: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def load(path: str | Path, *, registry: str | Path | None = None) -> Model:
-    """Open a model file. `registry` matters only where it names a plugin that the model needs."""
+    """Open a model file.
+
+    Args:
+        path: A file from `Model.save` or `aezoo fit`.
+        registry: A file to read in place of ./registry.toml. It matters only where it names a
+            plugin that the model needs.
+    """
     names = Registry.load(registry, validate=False)
     return Model(modelfile.load(Path(path), names.plugins), names)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
-from aezoo.data.samples import counted
 from aezoo.data.tables.features import NumberColumn
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.model.contributions import Contributions, importance
 from aezoo.model.explanation import MOST_DRAWN, Explanation
 from aezoo.model.panels import Bar, Panel
 from aezoo.progress import log
+from aezoo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ import numpy as np
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures.folders import PictureSamples, is_picture
 from aezoo.data.pictures.names import PictureNames
-from aezoo.data.samples import counted, listed, quoted
+from aezoo.data.samples import listed, quoted
 from aezoo.data.tables.cells import folded, readings
 from aezoo.data.tables.groups import with_groups
 from aezoo.data.tables.names import is_unnamed
@@ -19,6 +19,7 @@ from aezoo.data.tables.reading import table_file
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
 from aezoo.table_options import TableOptions
+from aezoo.wording import counted
 
 HEAD_ROWS = 1000
 """A table's first rows, from which its columns are judged."""

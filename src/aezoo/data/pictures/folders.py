@@ -15,9 +15,10 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures import decoding
-from aezoo.data.samples import Samples, array_content, counted, listed, reading
+from aezoo.data.samples import Samples, array_content, listed, reading
 from aezoo.errors import AezooError
 from aezoo.progress import bar
+from aezoo.wording import counted
 
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 

@@ -14,9 +14,10 @@ from aezoo.data.parts import HeldPart, ReadRequest
 from aezoo.data.pictures.file_list import HEAD_ROWS, Head, NoLabelColumn, PictureList
 from aezoo.data.pictures.folders import PicturePart, PictureSamples, pictures_below
 from aezoo.data.pictures.names import PictureNames, nearby_pictures
-from aezoo.data.samples import Samples, counted, listed, quoted
+from aezoo.data.samples import Samples, listed, quoted
 from aezoo.data.tables.reading import table_file
 from aezoo.errors import AezooError
+from aezoo.wording import counted
 
 _NO_CLASS = re.compile(
     r"((train|test|val)[a-z]*[-_ ]?)?(images?|imgs?|pictures|pics|photos|masks|data|)", re.I

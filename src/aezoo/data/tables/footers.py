@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
 
-from aezoo.data.samples import counted, listed
+from aezoo.data.samples import listed
 from aezoo.data.tables import cells
 from aezoo.data.tables.cells import Line
+from aezoo.wording import counted
 
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _REMARK = re.compile(r"[#*] |(source|notes?)\b.*:", re.IGNORECASE)

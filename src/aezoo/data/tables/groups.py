@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from aezoo.data.samples import counted, quoted
+from aezoo.data.samples import quoted
 from aezoo.data.tables import cells, identifiers
 from aezoo.data.tables.columns import ID, examine
 from aezoo.data.tables.numbers import read_numbers
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
+from aezoo.wording import counted
 
 _FEWEST_GROUPS = 10
 """With fewer, folds cannot be made alike."""

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aezoo.data.samples import counted, listed
+from aezoo.data.samples import listed
 from aezoo.data.tables.cells import MISSING_NUMBER, Line, decimal_mark, folded, readings
 from aezoo.data.tables.footers import without_footer
 from aezoo.data.tables.names import column_names
 from aezoo.data.tables.samples import AsRead, TableSamples
 from aezoo.errors import AezooError
+from aezoo.wording import counted
 
 _HEAD_ROWS = 1000
 _HEAD_CELLS = 100_000

@@ -11,12 +11,13 @@ from pydantic import Field, model_validator
 from aezoo.data import limits
 from aezoo.data.labels import lookalikes
 from aezoo.data.preparation import EMPTY_CELL, Preparation
-from aezoo.data.samples import ArraySamples, Samples, counted, listed, quoted
+from aezoo.data.samples import ArraySamples, Samples, listed, quoted
 from aezoo.data.tables.features import CategoryColumn, Column, NumberColumn
 from aezoo.data.tables.names import is_unnamed, match_columns
 from aezoo.data.tables.scaling import are_whole, learn_scaling, standardised
 from aezoo.errors import AezooError
 from aezoo.progress import printable
+from aezoo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
