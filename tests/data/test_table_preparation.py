@@ -174,7 +174,7 @@ FORMAT_1 = {
 def test_the_stored_form_is_stable(write, prepare):
     train, preparation, _ = prepare(write("id,a,b,label\n1,1,x,p\n2,3,y,q\n"))
     number, category = FORMAT_1["columns"]
-    columns = [number | {"symbol": "", "notation": "number", "whole": False}, category]
+    columns = [number | {"symbol": "", "notation": "number", "whole": True}, category]
     assert json.loads(json.dumps(preparation.to_json())) == FORMAT_1 | {"columns": columns}
     loaded = preparation_from_json(FORMAT_1)
     x = loaded.transform(train)
