@@ -122,7 +122,7 @@ class StageCache:
         own, held_out = under_prefix("weights", weights), under_prefix("held_out", weights)
         return StageResult(own, durations, notes["curves"], held_out)
 
-    def keep(self, key: str, fit: Fit) -> None:
+    def keep(self, key: str, fit: StageResult) -> None:
         """The caller holds the key's lock."""
         assert self.store
         durations = {stage: astuple(taken) for stage, taken in fit.durations.items()}
