@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jax import Array
 
+import aezoo
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.imputation import hot_deck
 from aezoo_plugins.mixture.scaling import Stretch
@@ -52,10 +53,10 @@ class ClassRows(NamedTuple):
     @classmethod
     def of(cls, x: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> "ClassRows":
         own = x[rng.choice(rows, _MOST_ROWS, replace=False) if len(rows) > _MOST_ROWS else rows]
-        own = np.ascontiguousarray(hot_deck(own, own, rng))
-        as_bytes = own.view(f"V{own[0].nbytes}").ravel()
-        _, first, counts = np.unique(as_bytes, return_index=True, return_counts=True)
-        return cls(own[np.sort(first)], counts[np.argsort(first)].astype(np.float32))
+        own = hot_deck(own, own, rng)
+        (identities,) = aezoo.row_identities(own)
+        _, first, counts = np.unique(identities, return_index=True, return_counts=True)
+        return cls(own[first], counts.astype(np.float32))
 
 
 class ClassModel(Protocol):

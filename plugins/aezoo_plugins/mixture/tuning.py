@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+import aezoo
 from aezoo import Spec
 from aezoo_plugins.mixture.additive import fit_additive
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
@@ -50,10 +52,10 @@ class SearchSpace:
     ) -> "SearchSpace":
         """`rows` is the size of the largest class."""
         size = len(spec.column_widths) or spec.features
-        counts, (count, setting) = kind.cluster_counts(rows, size), kind.usual(rows, size)
+        counts, (index, setting) = kind.cluster_counts(rows, size), kind.usual(rows, size)
         # A table's columns may be in any units, while pixels and codes are all in the same.
         preferred: Name = "standard" if spec.units else "raw"
-        usual = preferred if preferred in scalings else scalings[0], counts[count]
+        usual = preferred if preferred in scalings else scalings[0], counts[index]
         # Among many, neighbouring counts add little to each other, so the scalings take turns.
         stride = 2 if len(scalings) * len(counts) > _FULL_GRID and len(counts) > 1 else 1
         fits = [
@@ -167,6 +169,21 @@ def tune(
     return Tuned(final.encoding, members, held_out)
 
 
+def _recurring(x: np.ndarray, y: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    """Which rows have a copy, in a class where most rows have none.
+
+    Such a table's new rows will repeat some old ones too, and the members should get those right.
+    Where most rows have copies, the table was oversampled or joined, and new rows will be new.
+    """
+    (identities,) = aezoo.row_identities(x)
+    copies = np.bincount(identities)[identities]
+    _, which, in_half = np.unique(
+        identities * (HALF_FOLDS + 1) + halves, return_inverse=True, return_counts=True
+    )
+    kept_together = (copies > 1) & (copies == in_half[which])
+    return kept_together & (np.bincount(y, copies > 1) < np.bincount(y) / 2)[y]
+
+
 class _CrossValidation:
     """Every candidate's scores for held-out rows. Each fold learns its own codes and scalings."""
 
@@ -176,6 +193,7 @@ class _CrossValidation:
         self.space, self.x, self.labels, self.halves, self.seed = space, x, labels, halves, seed
         self.fold_of = np.where(halves < 0, -1, halves % _FOLDS)
         self.gaps = np.isnan(x[:, space.spec.column_starts]).sum(axis=1)
+        self.recurs = _recurring(x, labels.y, halves)
         self._kept: dict[tuple[int, ...], Candidates] = {}
         self._scored: dict[tuple[int, ...], np.ndarray] = {}
         self.folds: list[int] = []
@@ -187,13 +205,13 @@ class _CrossValidation:
         """The members and weights that the held-out rows choose, leaving out one part of them."""
         nested = without is not None and len(self.x) <= _NESTED_ROWS
         rows, scores = [], []
-        for fold in self.folds:
+        for fold in [each for each in self.folds if each != without or len(self.folds) == 1]:
             # Where rows are few, even the other folds' models must not have seen the part: a chance
             # likeness between two folds would favour the same candidate in both.
             both = tuple(sorted({fold, without or 0}))
             out = both if nested and self._can_spare(*both) else (fold,)
-            own = self._rows(*out)
-            used = (self.fold_of[own] == fold) & (self._parts[own] != without)
+            own = self._asked(*out)
+            used = self._parts[own] != without
             if used.any():
                 rows.append(own[used])
                 scores.append(self._scores(*out)[..., used])
@@ -211,7 +229,9 @@ class _CrossValidation:
         for part in np.unique(self._parts[rows]).tolist():
             here, fold, weights = self._parts[rows] == part, part % _FOLDS, self.choose(part)
             fits, settings = map(list, zip(*weights, strict=True))
-            scores = self._scores(fold)[fits, settings][..., np.isin(self._rows(fold), rows[here])]
+            scores = self._scores(fold)[fits, settings][
+                ..., np.flatnonzero(np.isin(self._rows(fold), rows[here]))
+            ]
             if (incomplete := self.gaps[rows[here]] > 0).any():
                 x, candidates = self.x[rows[here][incomplete]], self._candidates(fold)
                 scores[..., incomplete] = candidates.scores(x, fits, list(grid[settings, None]))[
@@ -227,6 +247,13 @@ class _CrossValidation:
 
     def _rows(self, *folds: int) -> np.ndarray:
         return np.flatnonzero(np.isin(self.fold_of, folds))
+
+    def _asked(self, *folds: int) -> np.ndarray:
+        """The held-out rows, then a fold's worth of the training rows that are likely to recur."""
+        following = next(each % _FOLDS for each in count(folds[0]) if each % _FOLDS not in folds)
+        return np.append(
+            self._rows(*folds), np.flatnonzero(self.recurs & (self.fold_of == following))
+        )
 
     def _can_spare(self, *folds: int) -> bool:
         return len(np.unique(np.delete(self.labels.y, self._rows(*folds)))) == len(
@@ -250,6 +277,8 @@ class _CrossValidation:
         """
         if folds not in self._scored:
             candidates, fits = self._candidates(*folds), range(len(self.space.fits))
-            x = hot_deck(self.x[self._rows(*folds)], candidates.x, np.random.default_rng(self.seed))
+            x = hot_deck(
+                self.x[self._asked(*folds)], candidates.x, np.random.default_rng(self.seed)
+            )
             self._scored[folds] = candidates.scores(x, fits, [self.space.kind.grid] * len(fits))
         return self._scored[folds]
