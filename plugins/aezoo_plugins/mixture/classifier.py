@@ -1,6 +1,7 @@
 """The fitted model: one ensemble that tells the classes apart, and one that says what is usual."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -44,8 +45,8 @@ class Summaries(NamedTuple):
         # Rounded up, or the box would spell out the farthest row.
         reaches = 2 ** (np.ceil(2 * np.log2(reaches)) / 2)
         small = np.array([len(own.rows) < LEAST_ROWS for own in classes])
-        floats = (each.astype(np.float32) for each in (np.log(counts), centres, reaches))
-        return cls(*floats, np.where(small, TOO_SMALL, SUMMARISED).astype(np.int32))  # type: ignore[call-arg]
+        exposure = np.where(small, TOO_SMALL, SUMMARISED).astype(np.int32)
+        return cls(np.float32(np.log(counts)), np.float32(centres), np.float32(reaches), exposure)
 
 
 class Arrays(NamedTuple):
@@ -84,7 +85,7 @@ class DensityClassifier(nnx.Module):
         self.stored = nnx.Dict(
             {name: nnx.Variable(jax.device_put(array)) for name, array in named(arrays).items()}
         )
-        self.structure = jax.tree.structure(arrays)
+        self.structure: Any = jax.tree.structure(arrays)
 
     @property
     def arrays(self) -> Arrays:
@@ -185,7 +186,7 @@ class MixtureClassifier(DensityClassifier):
 
     def disclosures(self, classes: Sequence[str]) -> list[str]:
         exposure, sentences = np.asarray(self.arrays.summaries.exposure), []
-        if small := [f'"{classes[index]}"' for index in np.flatnonzero(exposure == TOO_SMALL)]:
+        if small := [f'"{name}"' for name in compress(classes, exposure == TOO_SMALL)]:
             sentences.append(
                 f"Too small to summarise, with fewer than {LEAST_ROWS} distinct rows: "
                 f"{', '.join(small)}. Whoever has the model file can recover those rows, or nearly."

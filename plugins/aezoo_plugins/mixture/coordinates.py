@@ -77,6 +77,7 @@ class Encoding(NamedTuple):
         if not count:
             return plain
         weighted = self.ramps(x) * self.values[None]
+        sums: Any
         if xp is np:
             sums = np.add.reduceat(weighted, np.searchsorted(self.terms, range(count)), axis=1)
         else:

@@ -19,7 +19,10 @@ def migrated(old: dict[str, np.ndarray], spec: Spec, kind: ClassModel) -> Arrays
     stretched = (old["scalings.gains"] != 1).any(axis=0)
     scalings = Scaling(
         np.tile(features, (len(old["weights"]), 1)),
-        *(old[f"scalings.{name}"] for name in ("centre", "spread", "squashed", "weights")),
+        old["scalings.centre"],
+        old["scalings.spread"],
+        old["scalings.squashed"],
+        old["scalings.weights"],
         Stretch(old["scalings.axes"][:, stretched], old["scalings.gains"][:, stretched]),
     )
     members = Member(scalings, old["layouts"], kind.grid[old["readings"]], old["weights"])

@@ -81,7 +81,7 @@ class Subspaces:
             sizes.append(len(own))
             first += len(u)
         u = np.concatenate([each.rows for each in classes])
-        components = local_pca(u, found, min(self.rank, u.shape[1]), stretch, one_hot)
+        components = local_pca(u, found, min(self.rank, u.shape[1]), stretch.__call__, one_hot)
         # One row says nothing of its class's spread, so it gets the usual one, which is 1.
         components.rest[[len(rows) == 1 for rows, _ in found]] = 1
         owners = np.repeat(np.arange(len(sizes)), sizes)

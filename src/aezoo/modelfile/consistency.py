@@ -20,6 +20,7 @@ from aezoo.pipeline.blueprint import limited_draws
 from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.fitting import check_seed
 from aezoo.protocols import Spec
+from aezoo.training.inference import standard_settings
 
 Rows = jax.ShapeDtypeStruct
 
@@ -28,6 +29,7 @@ _DRAWS_AN_ARRAY, _SPARE_DRAWS = 4, 256
 """A layer draws about one random key for each of its arrays."""
 
 
+@standard_settings()
 def check_consistency(fitted: Fitted) -> None:
     """Raise a ValueError that says which parts disagree."""
     chain, count = fitted.chain, len(fitted.classes)
