@@ -8,6 +8,7 @@ PAGE = Path(__file__).parents[2] / "docs/your-data.md"
 
 def test_every_command_and_example_on_the_page_works(cli, cases):
     shutil.copy(cases / "save_load/train.csv", "trees.csv")
+    shutil.copy(cases / "save_load/train.csv", "test-trees.csv")
     shutil.copy(cases / "save_load/predict.csv", "new-trees.csv")
     shutil.copytree(cases / "png_16bit/train", "pictures")
     shutil.copytree(cases / "png_16bit/predict", "new-pictures")
