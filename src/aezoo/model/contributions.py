@@ -1,7 +1,8 @@
 """How much each column of a table's row adds to the margin of its class over the runner-up.
 
-A contribution is a Shapley value. An absent column is unknown to a model that marginalises, and
-any other model gets what it would for an empty cell. With one class, novelty stands for the margin.
+A contribution is a Shapley value. In a narrow table, an absent column is unknown to a model that
+marginalises. Otherwise it is filled in with its mean, or its categories' shares. With one class,
+novelty stands for the margin.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,8 +22,11 @@ from aezoo.progress import bar
 MOST_PLAYERS = 64
 """In a wider table, the columns that seem to matter least are pooled as one player."""
 
-_COALITIONS = 512
-"""For each row: enough to be exact for nine columns."""
+MOST_GAPS = 16
+"""The features of a row that may be hidden at once, since marginalising many costs far more."""
+
+_COALITIONS, _COALITIONS_WITH_GAPS = 512, 128
+"""For each row: enough to be exact for nine columns, or fewer for a wide row with empty cells."""
 _GROUPS, _NARROWING = 128, 8
 """A round of screening tries this many groups of columns, and keeps one column in so many."""
 _MOST_SURVEYED, _LEAST_SURVEYED, _SURVEYED_CELLS = 100, 4, 1000
@@ -71,7 +75,9 @@ class Contributor:
         self.fitted, self.widths = fitted, preparation.column_widths
         self.starts = np.cumsum([0, *self.widths[:-1]])
         self.filled = preparation.empty_row()
-        self.absent = fitted.chain.model_input(self.filled, np.ones(preparation.shape))
+        self.narrow = len(self.filled) <= MOST_GAPS
+        hidden = np.ones(preparation.shape) if self.narrow else None
+        self.absent = fitted.chain.model_input(self.filled, hidden)
 
     def __call__(self, x: np.ndarray, ranking: np.ndarray) -> list[Contributions]:
         """`x` is (n, features) as the model takes it; `ranking` is (n, k) classes, best first."""
@@ -100,7 +106,8 @@ class Contributor:
         pool = np.setdiff1d(playing, singled)
         teams += [pool] if len(pool) else []
         game = partial(self._play, row, self.absent, teams, margin)
-        budget = limits.chunk_rows(_COALITIONS, len(row))
+        costly = not self.narrow and np.isnan(row).any()
+        budget = limits.chunk_rows(_COALITIONS_WITH_GAPS if costly else _COALITIONS, len(row))
         values, baseline = shapley_values(game, len(teams), budget)
         columns = np.zeros(len(self.widths))
         columns[singled], columns[pool] = values[: len(singled)], np.nan

@@ -10,7 +10,7 @@ from aezoo.data import Samples, limits
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.datasets import Located
 from aezoo.errors import AezooError
-from aezoo.model.contributions import Contributions, Contributor, surveyed_rows
+from aezoo.model.contributions import MOST_GAPS, Contributions, Contributor, surveyed_rows
 from aezoo.model.explanation import MOST_DRAWN, Explanation
 from aezoo.model.priors import class_scores, classifier_of
 from aezoo.model.reconstruction import by_class, draws_classes
@@ -104,9 +104,11 @@ def _expectations(
     draw = by_class(fitted.chain)
     drawn = draw(x, ranking)
     if fitted.chain.marginalises:
-        column_of = np.repeat(np.arange(len(preparation.columns)), preparation.column_widths)
+        widths = np.array(preparation.column_widths)
+        column_of = np.repeat(np.arange(len(widths)), widths)
         for row, classes, parts, expected in zip(x, ranking, contributions, drawn, strict=True):
             known = np.intersect1d(parts.ranked, column_of[~np.isnan(row)])
+            known = known[widths[known] + np.isnan(row).sum() <= MOST_GAPS]
             if len(known):
                 hidden = known[:, None] == column_of
                 guesses = draw(np.where(hidden, np.nan, row), np.tile(classes, (len(known), 1)))
