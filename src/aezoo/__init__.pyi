@@ -19,12 +19,16 @@ from aezoo.protocols import Decoder as Decoder
 from aezoo.protocols import Discloser as Discloser
 from aezoo.protocols import Encoder as Encoder
 from aezoo.protocols import Growable as Growable
+from aezoo.protocols import Loss as Loss
 from aezoo.protocols import Marginaliser as Marginaliser
+from aezoo.protocols import MultiObjective as MultiObjective
 from aezoo.protocols import NoveltyRefitter as NoveltyRefitter
 from aezoo.protocols import NoveltyScorer as NoveltyScorer
+from aezoo.protocols import Objective as Objective
 from aezoo.protocols import PriorWeighted as PriorWeighted
 from aezoo.protocols import Probabilistic as Probabilistic
 from aezoo.protocols import Recipe as Recipe
+from aezoo.protocols import RecipeOptions as RecipeOptions
 from aezoo.protocols import Refitter as Refitter
 from aezoo.protocols import Sampler as Sampler
 from aezoo.protocols import Spec as Spec
@@ -63,7 +67,9 @@ from aezoo.training import one_versus_rest_loss as one_versus_rest_loss
 from aezoo.training import principal_axes as principal_axes
 from aezoo.training import reconstruction_loss as reconstruction_loss
 from aezoo.training import resample as resample
+from aezoo.training import row_blocks as row_blocks
 from aezoo.training import sigmoid_cross_entropy as sigmoid_cross_entropy
 from aezoo.training import squash as squash
+from aezoo.training import total_loss as total_loss
 
 __version__: str

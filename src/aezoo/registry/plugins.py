@@ -208,9 +208,10 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
     if kind == "recipes":
         if not (isinstance(offer, type) and is_dataclass(offer)):
             raise AezooError(f'recipe "{name}" must be a dataclass of settings.')
-        for part in ("model", "build", "fit"):
-            if not hasattr(offer, part):
-                raise AezooError(f'recipe "{name}" has no `{part}`.')
+        if not hasattr(offer, "model"):
+            raise AezooError(f'recipe "{name}" has no `model`.')
+        if not (hasattr(offer, "build") or hasattr(offer, "fit")):
+            raise AezooError(f'recipe "{name}" has no `build`, and no `fit`.')
         setting_types(offer)
     if kind == "tasks":
         if isinstance(offer, type):

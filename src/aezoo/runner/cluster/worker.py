@@ -10,7 +10,7 @@ from distributed import Queue, get_client
 
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
-from aezoo.pipeline.cache import Fit
+from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.runner.benchmark import Split
 from aezoo.runner.cluster.connection import differences
@@ -32,16 +32,14 @@ class _RemoteCache(StageCache):
         self._job, self._turn = job, threading.Lock()
         self._inbox, self._answers = Queue(inbox, client), Queue(uuid.uuid4().hex, client)
 
-    def fetch_or_fit(
-        self, key: str, fit: Callable[[Path | None], Fit], waiting: Callable[[], None] | None = None
-    ) -> Fit:
+    def fetch_or_fit(self, key: str, fit: Callable[[Path | None], StageResult]) -> StageResult:
         with self._turn:
             self._inbox.put((CLAIM, self._job, key, self._answers.name))
             answer = self._answers.get(timeout=_ANSWER_SECONDS)
         if answer == BUSY:
             raise _Busy(key)
         if answer != FIT:
-            fetched: Fit = pickle.loads(answer)
+            fetched: StageResult = pickle.loads(answer)
             return fetched
         result = fit(None)
         self._inbox.put((DONE, self._job, key, pickle.dumps(result)))
