@@ -2,7 +2,7 @@
 
 import json
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -71,7 +71,28 @@ def needs_validation(recipe: Any) -> bool:
 
 
 def is_recipe(value: object) -> bool:
-    return is_dataclass(value) and hasattr(value, "build")
+    return is_dataclass(value) and (hasattr(value, "build") or {"model", "fit"} <= {*dir(value)})
+
+
+def is_outside(recipe: object) -> bool:
+    """Whether a recipe, or its class, fits a model of another library. Those have no `build`."""
+    return not hasattr(recipe, "build")
+
+
+def has_loss(recipe: Recipe) -> bool:
+    """Whether aezoo's training loop can train the recipe's model."""
+    return issubclass(recipe.model, Trainable) and not is_outside(recipe)
+
+
+def why_unsaved(recipes: Mapping[str, Recipe]) -> str | None:
+    """Why these recipes' models, by name, cannot be written to a model file. None if they can."""
+    for name, recipe in recipes.items():
+        if any(map(is_outside, nested(recipe))):
+            return (
+                f'"{name}" is an outside model, which cannot be saved: a model file holds only '
+                "arrays, and never a pickle. Measure it with `aezoo run`, or fit it in Python."
+            )
+    return None
 
 
 def settings_of(settings: Any) -> dict[str, Any]:

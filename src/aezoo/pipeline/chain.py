@@ -13,6 +13,7 @@ from flax import nnx
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.protocols import Marginaliser, NoveltyScorer, Recipe, Spec
+from aezoo.settings import why_unsaved
 from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of
 
@@ -101,6 +102,11 @@ class Chain:
         """Whether the chain takes NaN for a table's gaps. Other chains need them filled in."""
         return not self.encoders and any(stage.marginalises for stage in self.stages.values())
 
+    @property
+    def unsaved(self) -> str | None:
+        """Why the chain cannot be written to a model file. None if it can."""
+        return why_unsaved({name: stage.recipe for name, stage in self.stages.items()})
+
     def model_input(self, x: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
         """Prepared rows as this chain takes them."""
         return with_nan(x, gaps) if self.marginalises else x
@@ -138,8 +144,8 @@ class Chain:
         novelty = stage.apply("class_novelty", own) if knows else -scores
         return novelty[np.arange(len(x)), scores.argmax(axis=1)]
 
-    def parameters(self) -> int:
-        """How many stored numbers the chain's answers depend on."""
+    def parameters(self) -> int | None:
+        """How many stored numbers the answers depend on. None if an outside model does not say."""
         steps = set(self.to_code + self.to_reconstruction)
         steps |= {(self.classifier, "class_scores")} if self.classifier else set()
         return sum(
