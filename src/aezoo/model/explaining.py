@@ -96,8 +96,8 @@ def _expectations(
 ) -> np.ndarray:
     """(n, k, features) each class's drawing of each row, or NaN if the model has none.
 
-    A drawing tends to copy the row. So where the model can do without a cell, each column is drawn
-    from the other columns alone.
+    A drawing nearly always copies the row's categories. So where the model can do without a cell,
+    each category is drawn from the other columns alone.
     """
     if not draws_classes(fitted.chain):
         return np.full((*ranking.shape, x.shape[1]), np.nan, np.float32)
@@ -108,7 +108,7 @@ def _expectations(
         column_of = np.repeat(np.arange(len(widths)), widths)
         for row, classes, parts, expected in zip(x, ranking, contributions, drawn, strict=True):
             known = np.intersect1d(parts.ranked, column_of[~np.isnan(row)])
-            known = known[widths[known] + np.isnan(row).sum() <= MOST_GAPS]
+            known = known[(widths[known] > 1) & (widths[known] + np.isnan(row).sum() <= MOST_GAPS)]
             if len(known):
                 hidden = known[:, None] == column_of
                 guesses = draw(np.where(hidden, np.nan, row), np.tile(classes, (len(known), 1)))
