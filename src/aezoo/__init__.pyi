@@ -10,6 +10,7 @@ from aezoo.model import Model as Model
 from aezoo.model import fit as fit
 from aezoo.model import load as load
 from aezoo.model.evaluation import Evaluation as Evaluation
+from aezoo.observers.events import Event as Event
 from aezoo.progress import log as log
 from aezoo.protocols import Batch as Batch
 from aezoo.protocols import Classifier as Classifier

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aezoo.errors import AezooError
+from aezoo.observers.events import Observer
 from aezoo.ranking import Leaderboard
 from aezoo.records import DEFAULT_STORE, Store
 from aezoo.registry import Registry
@@ -35,6 +36,8 @@ def run(
     force: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    observe: str | Sequence[str] = (),
+    callback: Observer | None = None,
 ) -> "pd.DataFrame":
     """Run combinations or suites, as `aezoo run` does, and return their leaderboard.
 
@@ -60,6 +63,8 @@ def run(
         force: Refit what is already stored.
         workers: Run the jobs in this many local processes.
         scheduler: Run the jobs on the Dask cluster at this address.
+        observe: Observers to tell, each as NAME or NAME=PLACE: "tensorboard", "mlflow=logs".
+        callback: Called with an `aezoo.Event` at each run's start, epochs and end.
 
     >>> board = run("nearest-neighbour", data="digits")
     >>> bool(board["accuracy"][0] > 0.95)
@@ -84,6 +89,8 @@ def run(
         settings=settings or {},
         workers=workers,
         scheduler=scheduler,
+        observe=_listed(observe or ()),
+        callback=callback,
     )
     runs = Store(Path(store))
     outcome = execute(request, Registry.load(registry), runs, force=force)

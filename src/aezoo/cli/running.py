@@ -68,6 +68,13 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
     ] = None,
+    observe: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=PLACE]",
+            help="tensorboard, mlflow or a plugin's observer. Repeatable.",
+        ),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Refit what is already stored.")] = False,
     store: OneStoreOption = None,
     registry: RegistryOption = None,
@@ -102,6 +109,7 @@ def run(
         settings=parse_assignments(assignments or ()),
         workers=workers,
         scheduler=scheduler,
+        observe=observe or (),
     )
     outcome = execute(request, Registry.load(registry), Store(root), force=force)
     log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, root)

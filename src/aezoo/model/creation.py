@@ -9,16 +9,18 @@ import numpy as np
 
 from aezoo.data import Dataset, read_dataset
 from aezoo.datasets import locate
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, explain
 from aezoo.model.description import disclosures
 from aezoo.model.held_out import say_score
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import warn_of_rare_classes
 from aezoo.model.priors import with_equal_priors
+from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
 from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
+from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Registry
 from aezoo.table_options import ColumnNames, TableOptions
 
@@ -43,6 +45,7 @@ def fit(
     registry: str | Path | None = None,
     score: bool = False,
     balanced: bool = False,
+    callback: Observer | None = None,
 ) -> Model:
     """Fit a combination: by default, the residual classifier that suits the kind of data.
 
@@ -61,6 +64,7 @@ def fit(
         registry: A file to read in place of ./registry.toml.
         score: Log a held-out score.
         balanced: Give every class the same prior, in place of its share of the training rows.
+        callback: Called with an `aezoo.Event` at the start, for each epoch, and at the end.
 
     >>> rows = np.array([[0.0], [0.1], [5.0], [5.1]])
     >>> fit((rows, ["a", "a", "b", "b"]), "nearest-neighbour").classes
@@ -81,7 +85,14 @@ def fit(
     need_labels = chosen is None or chosen.uses_labels
     dataset = read_dataset(located.source, located.options, need_labels=need_labels)
     fitted = fit_dataset(
-        dataset, chosen, names, settings, seed=seed, score=score, balanced=balanced
+        dataset,
+        chosen,
+        names,
+        settings,
+        seed=seed,
+        score=score,
+        balanced=balanced,
+        callback=callback,
     )
     values = label_values(located.source, dataset.train, fitted.classes)
     return Model(replace(fitted, label_values=values), names)
@@ -100,6 +111,7 @@ def fit_dataset(
     seed: int,
     score: bool = False,
     balanced: bool = False,
+    callback: Observer | None = None,
 ) -> Fitted:
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     if chosen and not chosen.uses_labels:
@@ -110,7 +122,14 @@ def fit_dataset(
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
     _say_what_was_read(dataset, train)
     log.info("fitting %s", chosen.name)
-    fitted = fit_combination(chosen, train, seed, calibrate=True)
+    start = Event("start", "", chosen.name, dataset.name, flat_settings(chosen) | {"seed": seed})
+    watch = Watch(open_observers(names, callback), start)
+    try:
+        fitted = fit_combination(chosen, train, seed, calibrate=True)
+    except Exception as error:
+        watch.end("failed", curves_before(error), reason=explain(error))
+        raise
+    watch.end("finished", fitted.curves, values={"fit_seconds": fitted.duration.seconds})
     if balanced:
         fitted = with_equal_priors(fitted)
     if fitted.calibration:

@@ -23,10 +23,14 @@ Pictures are (height, width, channels) in [0, 1]; table rows are flat, named by 
 """
 
 import json
+import math
 from collections.abc import Hashable, Iterable
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
+
+from aezoo.errors import Diverged
 
 FORMAT = 2
 
@@ -84,6 +88,22 @@ class Curve(_Stored):
     validation_loss: list[float] = []
     parts: dict[str, list[float]] = {}
     """The same for each part of a loss that has named parts."""
+
+
+def curves_before(error: BaseException) -> list[Curve]:
+    """A diverged fit's curves, each up to its last finite value, since JSON holds no other."""
+
+    def start(values: Iterable[float]) -> list[float]:
+        return list(takewhile(math.isfinite, values))
+
+    return [
+        Curve(
+            name=curve["name"],
+            parts={name: start(values) for name, values in curve.get("parts", {}).items()},
+            **{key: start(curve.get(key, ())) for key in ("loss", "validation_loss")},
+        )
+        for curve in (error.curves if isinstance(error, Diverged) else ())
+    ]
 
 
 class Record(_Stored):

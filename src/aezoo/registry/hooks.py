@@ -53,3 +53,7 @@ class Hooks(Protocol):
     @hookspec
     def aezoo_tasks(self) -> dict[str, Any]:
         """Kinds of experiment, each an `aezoo.Task` with its own metrics and board."""
+
+    @hookspec
+    def aezoo_observers(self) -> dict[str, Callable[[str], Callable[[Any], object]]]:
+        """For `--observe`: each takes a place to write, and returns a function of `aezoo.Event`."""

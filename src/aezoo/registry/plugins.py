@@ -20,9 +20,9 @@ from aezoo.registry.hooks import Hooks, Metric, hookimpl
 from aezoo.registry.sources import digest, source_digest
 from aezoo.settings import is_recipe, setting_types, settings_of
 
-KINDS = ("recipes", "models", "combinations", "datasets", "metrics", "tasks")
+KINDS = ("recipes", "models", "combinations", "datasets", "metrics", "tasks", "observers")
 
-_BUILT_IN_TASKS = "aezoo.tasks"
+_OWN_MODULES = ("aezoo.tasks", "aezoo.observers")
 _REGISTERED = "aezoo.register"
 _from_python: dict[str, object] = {}
 
@@ -48,13 +48,14 @@ class Plugins:
 
     @classmethod
     def discover(cls, files: Iterable[Path], reserved: Mapping[str, Iterable[str]]) -> "Plugins":
-        """Load the built-in tasks, installed plugins, `files`, and those given to `register`.
+        """Load the core's modules, installed plugins, `files`, and those given to `register`.
 
         `reserved` holds, by kind, the names that the packaged registry takes.
         """
         plugins = cls()
         own = f"aezoo {version('aezoo')}"
-        plugins._add(_BUILT_IN_TASKS, own, partial(import_module, _BUILT_IN_TASKS), {})
+        for module in _OWN_MODULES:
+            plugins._add(module, own, partial(import_module, module), {})
         installed = [
             (point.dist.name if point.dist else "", point) for point in entry_points(group="aezoo")
         ]
@@ -201,8 +202,8 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
 
 
 def _check_offer(kind: str, name: str, offer: Any) -> None:
-    types = {"datasets": Callable, "metrics": Metric, "recipes": type, "tasks": object}
-    expected: Any = types.get(kind, dict)
+    types = {"metrics": Metric, "recipes": type, "tasks": object}
+    expected: Any = Callable if kind in ("datasets", "observers") else types.get(kind, dict)
     if not isinstance(offer, expected):
         raise AezooError(f'{kind[:-1]} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
     if kind == "recipes":

@@ -1,11 +1,13 @@
 """Carrying out a request: each job is fetched from the store, or else run and stored."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from aezoo.datasets import locate
 from aezoo.errors import AezooError
+from aezoo.observers.events import open_observers
 from aezoo.pipeline import StageCache
 from aezoo.progress import bar, log
 from aezoo.records import Record, Store, overlap_note
@@ -30,8 +32,9 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     on_cluster = bool(request.workers or request.scheduler)
     if on_cluster and not find_spec("distributed"):
         raise AezooError('workers need the extra "cluster": pip install ".[cluster]" in a clone.')
-    work = []
-    for source in plan(request, registry):
+    sources, work = plan(request, registry), []
+    observers = open_observers(registry, request.callback, request.observe, store.root)
+    for source in sources:
         located = locate(source.data, registry, request.options, typed=source.typed)
         need_labels = all(job.combination.uses_labels for job in source.jobs)
         benchmark = Benchmark.read(located, request.unknown, need_labels=need_labels)
@@ -39,7 +42,7 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
             benchmark.train_size(limit)
         work.append((benchmark, source.jobs))
     combinations = [job.combination for _, jobs in work for job in jobs]
-    ledger, cache = Ledger(store, registry.plugins, force), StageCache(store, force)
+    ledger, cache = Ledger(store, registry.plugins, force, observers), StageCache(store, force)
 
     def pending() -> Iterator[tuple[Job, list[Record], Split]]:
         while work:  # popped, so that each dataset's arrays are freed in turn
@@ -50,7 +53,7 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
                     yield job, blanks, benchmark.split(job.train_limit, job.seed)
                 advance()
 
-    with store.in_use(), bar("runs", len(combinations)) as advance:
+    with store.in_use(), closing(ledger), bar("runs", len(combinations)) as advance:
         if on_cluster:
             from aezoo.runner.cluster import dispatch
 

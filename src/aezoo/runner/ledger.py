@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from aezoo import modelfile
+from aezoo.observers.events import Event, Observer, Watch, flat_settings
 from aezoo.pipeline import combination_key
 from aezoo.pipeline.fitting import combination_digest
 from aezoo.pipeline.recipe_files import path_hashes, recipe_files
@@ -28,6 +29,9 @@ class Ledger:
     store: Store
     plugins: Plugins
     force: bool
+    observers: dict[str, Observer]
+    watches: dict[str, Watch] = field(default_factory=dict)
+    """By id, for the runs that have started and not ended."""
     records: list[Record] = field(default_factory=list)
     """Every run that this request has asked for so far, stored earlier or just now."""
 
@@ -38,12 +42,16 @@ class Ledger:
             blank = self._blank(job, benchmark, noise)
             with self.store.locked(blank.id):
                 stored = None if self.force else self.store.intact(blank.id)
-                if stored and stored.status == "finished":
+                stored = stored if stored and stored.status == "finished" else None
+                if stored:
                     asked = {name: getattr(blank, name) for name in _OF_THE_REQUEST}
                     self.records.append(stored.model_copy(update=asked))
                     self.store.update(self.records[-1])
-                else:
-                    blanks.append(blank)
+            self._start(job, blank, stored is not None)
+            if stored:
+                self._end(stored)
+            else:
+                blanks.append(blank)
         if not blanks:
             _announce(job, self.records[-1], fresh=False)
         return blanks
@@ -54,7 +62,25 @@ class Ledger:
             save = partial(modelfile.save, fitted, plugins=self.plugins) if fitted else None
             with self.store.locked(result.record.id):
                 self.records.append(self.store.add(result.record, result.samples, save))
+            self._end(result.record)
         _announce(job, self.records[-1], fresh=True)
+
+    def close(self) -> None:
+        for watch in self.watches.values():
+            watch.end("failed", reason="it was interrupted.")
+
+    def _start(self, job: Job, blank: Record, stored: bool) -> None:
+        conditions = blank.model_dump(
+            include={"dataset", "seed", "train_size", "test_noise", "unknown"}
+        )
+        settings = flat_settings(job.combination) | conditions
+        start = Event("start", blank.id, blank.name, blank.dataset, settings, stored)
+        self.watches[blank.id] = Watch(self.observers, start)
+
+    def _end(self, record: Record) -> None:
+        values = {name: metric.value for name, metric in record.metrics.items()}
+        if watch := self.watches.pop(record.id, None):  # a cluster may do one run for two sources
+            watch.end(record.status, record.curves, values=values, reason=record.reason)
 
     def _blank(self, job: Job, benchmark: Benchmark, noise: float) -> Record:
         combination, plugins = job.combination, self.plugins

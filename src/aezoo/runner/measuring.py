@@ -1,13 +1,11 @@
 """Doing one job: the part that is the same in this process and on a cluster's worker."""
 
-import math
 import platform
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,8 @@ from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
 from aezoo.progress import log
-from aezoo.records import COSTS, Curve, Measurement, Record
+from aezoo.records import COSTS, Measurement, Record
+from aezoo.records.record import curves_before
 from aezoo.registry import Metric, Plugins
 from aezoo.runner.benchmark import Split
 from aezoo.runner.planning import Job
@@ -149,20 +148,9 @@ def given_up(blanks: Sequence[Record], error: BaseException) -> list[Result]:
     fate = {
         "status": "skipped" if isinstance(error, Unsuitable) else "failed",
         "reason": explain(error),
-        "curves": [_finite_start(curve) for curve in getattr(error, "curves", ())],
+        "curves": curves_before(error),
     }
     return [Result(blank.model_copy(update=fate)) for blank in blanks]
-
-
-def _finite_start(curve: dict[str, Any]) -> Curve:
-    """A diverged curve up to its last finite value, since JSON holds no other."""
-
-    def start(values: Sequence[float]) -> list[float]:
-        return list(takewhile(math.isfinite, values))
-
-    losses = {key: start(curve.get(key, ())) for key in ("loss", "validation_loss")}
-    parts = {name: start(values) for name, values in curve.get("parts", {}).items()}
-    return Curve(name=curve["name"], parts=parts, **losses)
 
 
 @cache

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from aezoo.errors import AezooError
+from aezoo.observers.events import Observer
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.recipe_files import require_files
 from aezoo.registry import Combination, Registry, Suite
@@ -31,6 +32,8 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     workers: int | None = None
     scheduler: str | None = None
+    observe: Sequence[str] = ()
+    callback: Observer | None = None
 
     def __post_init__(self) -> None:
         if self.repeats is not None and not 1 <= self.repeats <= 1000:
