@@ -92,7 +92,9 @@ def test_classes_of_unequal_size_are_labelled_correctly(fit, predict, cases):
 
 
 def test_pictures_of_mixed_sizes_take_one_stored_size(fit, cli, predict, cases):
-    [size] = [line for line in fit("mixed_sizes/train").err.splitlines() if "resized" in line]
+    [size] = [
+        line for line in fit("mixed_sizes/train").err.splitlines() if "scaled and padded" in line
+    ]
     assert size.strip() in cli("info", "m.aezoo").out
     assert predict(cases / "mixed_sizes/predict")["prediction"].tolist() == ["down"]
 

@@ -259,3 +259,18 @@ def test_a_module_with_hooks_can_be_registered_again(cell):
     aezoo.register(cell(MODEL + HOOKS))
     aezoo.register(cell(MODEL.replace("unused: int = 1", "unused: int = 5")))
     assert Registry.load().model("idea").unused == 5
+
+
+def test_a_users_plugin_wins_a_name_that_a_built_in_took_after_the_first_release(cell, caplog):
+    idea = cell(MODEL).Idea
+    aezoo.register(recipes={"newer": idea}, observers={"mlflow": print})
+    later = {"models": ["newer"], "combinations": ["newest"]}
+    aezoo.register(combinations={"newest": {"encoder": "newer"}})
+    with caplog.at_level("INFO", "aezoo"):
+        found = plugins.Plugins.discover([], later)
+    assert not found.broken
+    assert found.offered("models")["newer"] == {"recipe": "newer"}
+    assert found.offered("observers")["mlflow"] is print
+    assert found.owner("observers", "mlflow").name == "python"
+    for name in ('recipe "newer"', 'combination "newest"', 'observer "mlflow"'):
+        assert f'{name} of plugin "python" takes the place' in caplog.text

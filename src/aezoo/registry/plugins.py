@@ -16,6 +16,7 @@ import pluggy
 
 from aezoo.errors import AezooError, explain, suggestion
 from aezoo.progress import log
+from aezoo.registry.first_names import is_first_name
 from aezoo.registry.hooks import Hooks, Metric, hookimpl
 from aezoo.registry.sources import digest, source_digest
 from aezoo.settings import is_recipe, setting_types, settings_of
@@ -72,7 +73,7 @@ class Plugins:
         return {k: v for plugin in self.loaded.values() for k, v in plugin.offers[kind].items()}
 
     def owner(self, kind: str, name: str) -> Plugin:
-        return next(plugin for plugin in self.loaded.values() if name in plugin.offers[kind])
+        return next(each for each in reversed(self.loaded.values()) if name in each.offers[kind])
 
     def describe(self, recipe: Any) -> dict[str, Any]:
         """A recipe as plain data, with the recipes among its settings spelled out in turn."""
@@ -96,7 +97,7 @@ class Plugins:
             if name in self.loaded:
                 raise AezooError(f"a plugin from {self.loaded[name].origin} has the same name.")
             plugin = Plugin(name, origin, _offers(load()))
-            self._refuse_taken_names(plugin, reserved)
+            self._claim_names(plugin, reserved)
             tasks = [*self.offered("tasks"), *plugin.offers["tasks"]]
             for key, metric in plugin.offers["metrics"].items():
                 if metric.task not in tasks or not callable(metric.compute):
@@ -111,19 +112,23 @@ class Plugins:
         else:
             self.loaded[name] = plugin
 
-    def _refuse_taken_names(self, plugin: Plugin, reserved: Mapping[str, Iterable[str]]) -> None:
-        for kind in KINDS:
+    def _claim_names(self, plugin: Plugin, reserved: Mapping[str, Iterable[str]]) -> None:
+        """Refuse a name that is taken, unless by a built-in that is newer than 0.1.0."""
+        for kind, name in [(each, key) for each in KINDS for key in plugin.offers[each]]:
             # A recipe's name is also a model's.
-            rivals = ("recipes", "models") if kind in ("recipes", "models") else (kind,)
-            for name in plugin.offers[kind]:
-                for rival in rivals:
-                    if name in self.offered(rival):
-                        holder = f'plugin "{self.owner(rival, name).name}"'
-                    elif name in reserved.get(rival, ()):
-                        holder = "aezoo itself"
-                    else:
-                        continue
+            for rival in ("recipes", "models") if kind in ("recipes", "models") else (kind,):
+                owner = self.owner(rival, name) if name in self.offered(rival) else None
+                if not owner and name not in reserved.get(rival, ()):
+                    continue
+                # Only the metrics that cannot be replaced are reserved.
+                fixed = kind == "metrics" or is_first_name(kind, name)
+                if fixed or plugin.built_in or (owner and not owner.built_in):
+                    holder = f'plugin "{owner.name}"' if owner else "aezoo itself"
                     raise AezooError(f'the {kind[:-1]} name "{name}" is taken by {holder}.')
+                note = 'The %s "%s" of plugin "%s" takes the place of the built-in one.'
+                log.info(note, kind[:-1], name, plugin.name)
+                if (kind, rival) == ("recipes", "models"):
+                    plugin.offers["models"] = {name: {"recipe": name}} | plugin.offers["models"]
 
 
 def add_from_python(

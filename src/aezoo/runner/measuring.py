@@ -44,6 +44,7 @@ class Result:
     record: Record
     samples: dict[str, np.ndarray] = field(default_factory=dict)
     fitted: Fitted | None = None
+    """None if the run did not finish, or if no model file can hold it."""
 
     def with_recipes(self, recipes: Mapping[str, Any]) -> "Result":
         """The same fitted arrays under these recipes, by model name."""
@@ -77,8 +78,9 @@ def measure(
         "classes": list(fitted.classes),
         "unseen_classes": list(split.unseen_classes),
     }
+    kept = None if fitted.chain.unsaved else fitted
     return [
-        Result(blank.model_copy(update=facts | found), samples, fitted)
+        Result(blank.model_copy(update=facts | found), samples, kept)
         for blank, (found, samples) in zip(blanks, measured, strict=True)
     ]
 
