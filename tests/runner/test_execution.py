@@ -258,3 +258,10 @@ def test_a_train_size_of_one_row_a_class_is_not_taken_for_an_id():
     y = np.arange(240) % 30
     frame = aezoo.run("nearest-neighbour", data=(np.eye(30)[y], y), train_size=30)
     assert frame["accuracy"].tolist() == [1]
+
+
+def test_a_chain_that_cannot_be_saved_is_stored_as_results_alone(run, monkeypatch):
+    monkeypatch.setattr(fitting.Chain, "unsaved", "it is an outside model.")
+    assert (run("logistic"), run("logistic")) == (1, 0)
+    [record] = STORE.records()
+    assert "accuracy" in record.metrics and not STORE.model_file(record).exists()

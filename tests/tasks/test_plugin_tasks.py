@@ -1,12 +1,10 @@
 """Runs the code of docs/tasks.md, and holds the seam that it shows."""
 
-import doctest
 import json
 import re
 import shlex
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -134,12 +132,3 @@ def test_ranking_names_no_task_or_metric():
     assert len(sources) > 5
     assert not {k: found for k, text in sources.items() if (found := names.findall(text))}
     assert not any(map(costs.search, sources.values()))
-
-
-@pytest.mark.parametrize(
-    "name", ["Metric", "Plot", "Score", "fit", "leaderboard", "register", "run"]
-)
-def test_a_docstrings_example_runs(name):
-    module = import_module(getattr(aezoo, name).__module__)
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed

@@ -59,6 +59,14 @@ _STYLE = {
 }
 
 
+class NotebookFigure(Figure):
+    """A figure that a notebook draws. It only names a plain one, until pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=100)
+        return file.getvalue()
+
+
 @dataclass(frozen=True)
 class Panel:
     title: str
@@ -82,7 +90,7 @@ class FigureSpec:
             0.3 * (rows + 1) if heading else 0
         )
         with _style():
-            figure = Figure((WIDTH * columns, height), layout="constrained")
+            figure = NotebookFigure((WIDTH * columns, height), layout="constrained")
             if heading:
                 figure.suptitle(plain(heading, 52 * columns), x=0.01, ha="left", color=MUTED)
             for place, panel in enumerate(self.panels, 1):

@@ -1,0 +1,79 @@
+"""Promises about the source itself: its imports and its docstrings."""
+
+import ast
+import doctest
+import graphlib
+import inspect
+import re
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+
+import grimp
+import pytest
+
+import aezoo
+from aezoo.registry import plugins
+
+ROOT = Path(__file__).parents[1]
+WITH_EXAMPLES = sorted(
+    ".".join(path.relative_to(ROOT / top).with_suffix("").parts)
+    for top in ("src", "plugins")
+    for path in (ROOT / top).rglob("*.py")
+    if ">>> " in path.read_text(encoding="utf-8")
+)
+NAMES = {name: inspect.unwrap(getattr(aezoo, name)) for name in aezoo.__all__}
+METHODS = {name: getattr(aezoo.Model, name) for name in vars(aezoo.Model) if name[0] != "_"}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports within functions count, and so do those that are only for types."""
+    graph = grimp.build_graph("aezoo", "aezoo_plugins", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert "aezoo.model.evaluation" in imports["aezoo.model.model"]
+    graphlib.TopologicalSorter(imports).prepare()
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_the_examples_in_the_docstrings_run(name, monkeypatch):
+    monkeypatch.setattr(plugins, "_from_python", {})
+    failed, attempted = doctest.testmod(import_module(name))
+    assert attempted and not failed
+
+
+def unnamed(thing, text):
+    """The arguments of `thing` that `text` does not mention."""
+    arguments = set(inspect.signature(thing).parameters) - {"self"}
+    return arguments - set(re.findall(r"\w+", text))
+
+
+def test_every_public_function_documents_its_arguments():
+    functions = {name: each for name, each in NAMES.items() if inspect.isfunction(each)}
+    assert {"fit", "run", "glorot"} <= set(functions)
+    assert not [name for name, each in functions.items() if not each.__doc__]
+    assert not {k: lacks for k, each in functions.items() if (lacks := unnamed(each, each.__doc__))}
+
+
+def test_every_public_class_documents_itself_and_what_it_is_made_from():
+    classes = {name: each for name, each in NAMES.items() if inspect.isclass(each)}
+    trees = {name: ast.parse(inspect.getsource(each)).body[0] for name, each in classes.items()}
+    assert not [name for name, tree in trees.items() if not ast.get_docstring(tree)]
+    for name in classes.keys() - {"Model", "Explanation"}:  # which only aezoo makes
+        if not issubclass(kind := classes[name], Exception) and not vars(kind).get("_is_protocol"):
+            described = [
+                field.target.id
+                for field, after in pairwise(trees[name].body)
+                if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+            ]
+            made = vars(kind).get("__init__", kind)
+            assert not unnamed(made, " ".join([kind.__doc__, *described])), name
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_of_a_model_documents_its_arguments_or_points_to_one_that_does(name):
+    text = METHODS[name].__doc__
+    assert text
+    if inspect.isfunction(METHODS[name]):
+        shared = re.search(r"(?s)Args:.*?\n\n", aezoo.Model.__doc__)[0]
+        others = [METHODS[each].__doc__ for each in METHODS if f"`{each}`" in text]
+        assert not unnamed(METHODS[name], " ".join([text, shared, *others]))
