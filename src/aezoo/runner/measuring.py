@@ -112,7 +112,8 @@ def _test(
     fit = fitted.duration
     costs = (fit.seconds, fit.compile_seconds, seconds, fitted.chain.parameters())
     for name, cost in zip(COSTS, costs, strict=True):
-        metrics[name] = Measurement(value=cost, higher_is_better=False)
+        if cost is not None:  # an outside model's parameters cannot be counted
+            metrics[name] = Measurement(value=cost, higher_is_better=False)
     ranked_by = {name: task.ranked_by for name, task in measures.tasks.items()}
     fields = {
         "tasks": list(found.rows),

@@ -15,7 +15,7 @@ from aezoo.errors import AezooError
 EMPTY = "it is empty"
 ID = "it is an id"
 _DATES = "it holds dates or times"
-_BY_ROLE = {
+REASON_BY_ROLE = {
     "ignore": "--ignore-column names it",
     "group": "it groups the rows",
     "index": "it is the saved DataFrame's index",
@@ -26,8 +26,8 @@ _AS_CATEGORIES = ", or read the column as categories with --category-column"
 def examine(table: TableSamples, name: str) -> Numbers | Counter[str] | str:
     """A column's numbers, or the rows in each of its categories, or the reason to leave it out."""
     role = table.roles.get(name)
-    if role in _BY_ROLE:
-        return _BY_ROLE[role]
+    if role in REASON_BY_ROLE:
+        return REASON_BY_ROLE[role]
     if role == "category":
         return category_counts(table, name) or EMPTY
     numbers = read_numbers(table, name)

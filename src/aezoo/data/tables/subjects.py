@@ -8,7 +8,7 @@ import numpy as np
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Samples
 from aezoo.data.tables.cells import folded
-from aezoo.data.tables.columns import _BY_ROLE, ID
+from aezoo.data.tables.columns import ID, REASON_BY_ROLE
 from aezoo.data.tables.groups import with_groups
 from aezoo.data.tables.samples import TableSamples, joined
 from aezoo.errors import AezooError
@@ -19,10 +19,10 @@ def id_columns(samples: Samples, preparation: Preparation) -> TableSamples | Non
     if not isinstance(samples, TableSamples):
         return None
     reasons = {folded(name): why for name, why in getattr(preparation, "left_out", {}).items()}
-    ids = (ID, _BY_ROLE["index"], _BY_ROLE["group"])
+    ids = (ID, REASON_BY_ROLE["index"], REASON_BY_ROLE["group"])
     names = [name for name in samples.table.column_names if reasons.get(folded(name)) in ids]
     roles = dict(samples.roles)
-    roles |= {name: "group" for name in names if reasons[folded(name)] == _BY_ROLE["group"]}
+    roles |= {name: "group" for name in names if reasons[folded(name)] == REASON_BY_ROLE["group"]}
     kept = replace(samples, table=samples.table.select(names), stored_numbers=None, whole=None)
     return replace(kept, roles={k: v for k, v in roles.items() if k in names}) if names else None
 
