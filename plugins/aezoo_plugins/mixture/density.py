@@ -13,15 +13,18 @@ run along the last axis of each array.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from aezoo_plugins.mixture.local_pca import Components
 from aezoo_plugins.mixture.scaling import Stretch
 
 PLAIN = 0.0
 """In place of the degrees of freedom: the distance alone, whatever the component's volume."""
-FEW_GAPS = 16
+FEW_GAPS = 32
 """Up to here the work grows with the number of gaps, and beyond it with the rank."""
 
-_LEAST_RESIDUAL, _LEAST_PIVOT = 0.01, 1e-6
+_LEAST_RESIDUAL, _LEAST_PIVOT, _LAPACK_SIZE = 0.01, 1e-6, 8
 
 
 class Rows(NamedTuple):
@@ -32,6 +35,8 @@ class Rows(NamedTuple):
     """(coordinates, n), or None for whole rows."""
     directions: Any = None
     """(coordinates, gaps, n): how each of a row's few gaps would move `z`."""
+    gram: Any = None
+    """(gaps, gaps, n) of `directions`, with 1 on the diagonal where a row has fewer gaps."""
 
     @classmethod
     def of(cls, u: Any, stretch: Stretch, most_gaps: int = 0) -> "Rows":
@@ -45,7 +50,10 @@ class Rows(NamedTuple):
             return rows
         number = xp.cumsum(missing, axis=1) * missing
         unit_vectors = number[None] == xp.arange(1, most_gaps + 1)[:, None, None]
-        return rows._replace(directions=stretch(unit_vectors.astype(u.dtype)).transpose(2, 0, 1))
+        directions = stretch(unit_vectors.astype(u.dtype)).transpose(1, 0, 2)
+        gram = directions @ directions.mT
+        gram = gram + (xp.eye(most_gaps, dtype=bool)[None] & (gram == 0))
+        return rows._replace(directions=directions.transpose(2, 1, 0), gram=gram.transpose(1, 2, 0))
 
 
 class Likelihood(NamedTuple):
@@ -116,16 +124,14 @@ def _over_few_gaps(
     moved = ((axes * explained) @ directions.reshape(size, gaps * n)).reshape(
         *axes.shape[:2], gaps, n
     )
-    gram = xp.sum(directions[:, :, None] * directions[:, None], axis=0)
-    unused = xp.eye(gaps, dtype=bool)[..., None] & (gram == 0)
-    hessian = (gram + unused)[None] - xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
+    hessian = rows.gram[None] - xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
     gradient = xp.sum(directions[None] * centred[:, :, None], axis=1)
     gradient = gradient - xp.sum(moved * (explained * along)[:, :, None], axis=1)
-    gain, log_determinant, solution = _eliminate(hessian, gradient, xp.ones(gaps, centred.dtype))
+    solution, log_determinant = _solve(hessian, gradient)
     return _Marginal(
-        xp.maximum(distance - gain[:, None], 0),
+        xp.maximum(distance - xp.sum(gradient * solution, axis=1, keepdims=True), 0),
         log_determinant[:, None],
-        lambda: centred - xp.sum(directions[None] * solution()[:, None], axis=2),
+        lambda: centred - xp.sum(directions[None] * solution[:, None], axis=2),
     )
 
 
@@ -140,37 +146,39 @@ def _over_many_gaps(axes: Any, ratios: Any, rows: Rows, centred: Any) -> _Margin
     seen = stretch.inverse(centred.mT).mT * observed
     overlaps = (factors[:, None] * observed.mT[:, :, None]) @ factors.mT[:, None]
     capacitance = overlaps.transpose(0, 2, 3, 1) + xp.diag(signs)[None, ..., None]
-    gain, log_determinant, solution = _eliminate(capacitance, factors @ seen, signs)
+    solution, log_determinant = _solve(capacitance, projected := factors @ seen)
     whole = xp.sum(xp.log(ratios), axis=1, keepdims=True) - 2 * xp.sum(xp.log(stretch.gains))
     return _Marginal(
-        xp.maximum(xp.sum(seen**2, axis=1) - gain, 0)[:, None],
+        xp.maximum(xp.sum(seen**2, axis=1) - xp.sum(projected * solution, axis=1), 0)[:, None],
         (log_determinant - whole)[:, None],
-        lambda: stretch(xp.where(observed, seen, factors.mT @ solution()).mT).mT,
+        lambda: stretch(xp.where(observed, seen, factors.mT @ solution).mT).mT,
     )
 
 
-def _eliminate(matrix: Any, vector: Any, signs: Any) -> tuple[Any, Any, Callable[[], Any]]:
-    """bᵀA⁻¹b, log |det A| and a function that gives A⁻¹b, by Gaussian elimination.
+def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
+    """A⁻¹b and log |det A|, for (components, k, k, n) and (components, k, n).
 
-    `matrix` is (components, k, k, n) and symmetric, with pivots of the given `signs`. The steps are
-    written out because the formats that models are exported to have no linear solver.
+    This is Gauss-Jordan elimination, written out because the formats that models are exported to
+    have no linear solver. Every leading block of these matrices is regular, so it need not pivot.
     """
-    xp, steps = vector.__array_namespace__(), []
-    quadratic = log_determinant = 0
-    for k in range(len(signs)):
-        pivot = signs[k] * xp.maximum(signs[k] * matrix[:, 0, :1], _LEAST_PIVOT)
-        multipliers, head = matrix[:, 0, 1:] / pivot, vector[:, :1]
-        quadratic = quadratic + (head**2 / pivot)[:, 0]
-        log_determinant = log_determinant + xp.log(xp.abs(pivot[:, 0]))
-        steps.append((multipliers, head / pivot))
-        vector = vector[:, 1:] - multipliers * head
-        matrix = matrix[:, 1:, 1:] - multipliers[:, :, None] * matrix[:, :1, 1:]
+    xp, size = vector.__array_namespace__(), vector.shape[1]
+    if xp is np and size > _LAPACK_SIZE:
+        stacked = matrix.transpose(0, 3, 1, 2)
+        solution = np.linalg.solve(stacked, vector.mT[..., None])[..., 0].mT
+        return solution, np.linalg.slogdet(stacked).logabsdet
 
-    def solution() -> Any:
-        solved = vector
-        for multipliers, head in reversed(steps):
-            first = head - xp.sum(multipliers * solved, axis=1, keepdims=True)
-            solved = xp.concat([first, solved], axis=1)
-        return solved
+    def eliminate(k: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        augmented, log_determinant = state
+        row, column = augmented[:, k], augmented[:, :, k]
+        pivot = xp.where(xp.abs(row[:, k]) > _LEAST_PIVOT, row[:, k], _LEAST_PIVOT)
+        multipliers = (column - (xp.arange(size) == k)[None, :, None]) / pivot[:, None]
+        augmented = augmented - multipliers[:, :, None] * row[:, None]
+        return augmented, log_determinant + xp.log(xp.abs(pivot))
 
-    return quadratic, log_determinant, solution
+    state = xp.concat([matrix, vector[:, :, None]], axis=2), xp.zeros_like(vector[:, 0])
+    if xp is np:
+        for k in range(size):
+            state = eliminate(k, state)
+    else:
+        state = jax.lax.fori_loop(0, size, eliminate, state)
+    return state[0][:, :, -1], state[1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -12,10 +13,10 @@ from jax import Array
 from aezoo.training.inference import usable_cores
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed
 from aezoo_plugins.mixture.coordinates import Encoding
-from aezoo_plugins.mixture.density import Rows
+from aezoo_plugins.mixture.density import FEW_GAPS, Rows
 from aezoo_plugins.mixture.scaling import Scaling
 
-_MOST_THREADS, _VALUES_A_JOB = 8, 2**19
+_MOST_THREADS, _VALUES_A_JOB, _GAP_ROWS = 8, 2**19, 32
 
 _Job = TypeVar("_Job")
 _Done = TypeVar("_Done")
@@ -110,12 +111,19 @@ class Ensemble(NamedTuple):
         encoded = self.encoding(np.where(missing, np.float32(np.nan), np.float32(0)))
         gaps = np.isnan(self.member(0).scaling.scale(encoded))
         most = max(int(gaps.sum(axis=1).max()), 1)
-        return min(next((tier for tier in (4, 16) if most <= tier), gaps.shape[1]), gaps.shape[1])
+        return min(
+            next((tier for tier in (1, 4, 8, 16, FEW_GAPS) if most <= tier), gaps.shape[1]),
+            gaps.shape[1],
+        )
 
     def score_samples(
         self, kind: ClassModel, x: Array, most_gaps: int, *, at_best: bool = False
     ) -> Array:
         """(n, classes) each class's log densities, summed over the members with their weights."""
+        if most_gaps > 4 and len(x) > _GAP_ROWS and not len(x) % _GAP_ROWS:
+            # Each row has a matrix, and those of a few rows stay in the processor's cache.
+            score = partial(self.score_samples, kind, most_gaps=most_gaps, at_best=at_best)
+            return jax.lax.map(score, x.reshape(-1, _GAP_ROWS, x.shape[1])).reshape(len(x), -1)
         encoded = self.encoding(x)
 
         def add_member(index: Array, total: Array) -> Array:

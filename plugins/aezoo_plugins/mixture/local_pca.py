@@ -33,8 +33,8 @@ def local_pca(
 ) -> Components:
     """A component for each cluster, in stretched coordinates. Its weight is its rows' in all.
 
-    A cluster gets fewer axes than half its rows. With more, its subspace would pass through every
-    row, and two subspaces that share one row would meet in it.
+    A cluster gets half of the axes that its rows span. With all, its subspace would pass through
+    every row, and two subspaces that share one row would meet in it.
 
     Args:
         u: (n, coordinates) distinct rows, not yet stretched.

@@ -175,7 +175,7 @@ class Mixture(_SelfTuning):
     cell_rows: Annotated[int, Ge(6)] = 6
     restarts: Annotated[int, Ge(1), Le(16)] = 3
     rank: Size = 32
-    tails: Annotated[tuple[Freedom | Literal["plain"], ...], MinLen(1), MaxLen(16)] = (4,)
+    tails: Annotated[tuple[Freedom | Literal["plain"], ...], MinLen(1), MaxLen(16)] = (4, "plain")
     floors: Shares = (0.003, 0.03, 0.15, 0.6, 3.0)
 
     @property

@@ -21,7 +21,7 @@ _NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
 _SMALL_MODEL = 2**19
 _SMALL_CLASS = 128
 """The partitions of a class with fewer rows vary the most, and cost the least."""
-_VALUES_AT_ONCE = 2**17
+_VALUES_AT_ONCE, _LEAST_ROWS = 2**18, 64
 
 
 @dataclass(frozen=True)
@@ -96,11 +96,10 @@ class Subspaces:
         scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
         for most in np.unique(tiers).astype(int).tolist():
             alike = np.flatnonzero(tiers == most)
-            width = max(u.shape[1], len(grid)) * (1 + most) + self.rank * most**2
-            step = max(8, _VALUES_AT_ONCE // (4 * width))
+            width = max(u.shape[1], len(grid)) * (1 + most) + min(self.rank, u.shape[1]) * most**2
+            step = max(_LEAST_ROWS // (1 + most), _VALUES_AT_ONCE // (4 * width), 1)
             for part in np.array_split(alike, -(-len(alike) // step)):
-                rows = Rows.of(u[part], stretch, most)
-                rows = rows._replace(z=np.ascontiguousarray(rows.z))
+                rows = jax.tree.map(np.ascontiguousarray, Rows.of(u[part], stretch, most))
                 block = max(1, _VALUES_AT_ONCE // (width * len(part)))
                 for index, (start, stop) in enumerate(models.offsets):
                     blocks = (slice(a, min(a + block, stop)) for a in range(start, stop, block))

@@ -39,7 +39,7 @@ def component(rng, size, rank):
 
 
 @pytest.mark.parametrize("backend", [lambda f: f, jax.jit], ids=["numpy", "jax"])
-@pytest.mark.parametrize(("size", "rank", "most"), [(6, 6, 0), (6, 6, 4), (24, 5, 22)])
+@pytest.mark.parametrize(("size", "rank", "most"), [(6, 6, 0), (6, 6, 4), (20, 5, 16), (44, 5, 42)])
 def test_gaps_are_marginalised_as_scipy_and_numpy_do_it(rng, size, rank, most, backend):
     one, stretch, mean, scale = component(rng, size, rank)
     u = multivariate_t(mean, scale, df=FREEDOM).rvs(12, random_state=rng).astype(np.float32)
