@@ -4,6 +4,9 @@
 
 A model is a Flax NNX module. It plays a role by having the role's method, and inherits nothing.
 Every method takes a batch of rows, is traced by `jax.jit`, and treats each row by itself.
+
+An outside model is any other object with such methods, which then take and give NumPy arrays. Its
+recipe has `fit` and no `build`. It is measured like any other, and never saved.
 """
 
 from __future__ import annotations
@@ -184,6 +187,14 @@ class Sampler(Protocol):
         """(n, *sample) new samples, whose randomness all comes from `key`."""
 
 
+@runtime_checkable
+class ParameterCounter(Protocol):
+    """An outside model that can say how large it is."""
+
+    def parameter_count(self) -> int | None:
+        """How many stored numbers its answers depend on, or None if that is not known."""
+
+
 class Batch(NamedTuple):
     """Rows of data: JAX arrays in a model's `loss`, and NumPy arrays in a recipe's `fit`.
 
@@ -254,7 +265,8 @@ class Recipe(Protocol):
     """A frozen dataclass of settings that builds a model. It may also have `RecipeOptions`.
 
     A method `fit(data: Batch, ctx: Context)` returns the fitted model. Without one, the model is
-    built and then trained, with those of `Training`'s settings that the recipe has.
+    built and then trained, with those of `Training`'s settings that the recipe has. The recipe of
+    an outside model has `fit` in place of `build`.
     """
 
     @property
@@ -280,6 +292,12 @@ class RecipeOptions:
         keeps_training_rows: Lets users know that the model holds their data.
         loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
             change to their contents causes a new fit, as it does for a setting of type `Path`.
+        wrapped_classes: Classes that the settings name. A change to their code, or to their
+            library's version, causes a new fit.
+        needs_preparation: Asks for `ctx.preparation`, which says how the samples were prepared. It
+            is None unless the recipe is a combination's first stage.
+        opened: A method from the plugins to the recipe with settings that it has read from its
+            files. It is called before any fitting, and reports a missing file itself.
         initial_model: For a recipe without `fit`, a method from the rows and the context to the
             model that training starts from. By default that is what `build` makes.
         from_format_1: A method from the arrays in a file of 0.1.0, and the spec, to today's arrays.
@@ -292,6 +310,9 @@ class RecipeOptions:
     decodes_roughly: bool = False
     keeps_training_rows: bool = False
     loaded_files: Iterable[str | Path] = ()
+    wrapped_classes: Iterable[type] = ()
+    needs_preparation: bool = False
+    opened: Callable[[Any], Recipe] | None = None
     initial_model: Callable[[Batch, Context], nnx.Module] | None = None
     from_format_1: Callable[[dict[str, np.ndarray], Spec], dict[str, np.ndarray]] | None = None
 
@@ -329,6 +350,10 @@ class Context(Protocol):
     """Seeded by the run's seed alone."""
     validation: Batch | None
     """Held-out training rows, for early stopping and tuning."""
+
+    @property
+    def seed(self) -> int:
+        """The run's seed, for another library's random numbers."""
 
     def train(
         self,

@@ -15,7 +15,8 @@ from aezoo.testing import conformance
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"(?ms)^```\w+\n(.*?)^```$", PAGE)
-PACKAGE_COMMANDS, PLUGIN, REGISTRY, COMMANDS, NOTEBOOK, ADVERSARIAL, TEST = BLOCKS
+PACKAGE_COMMANDS, PLUGIN, REGISTRY, COMMANDS, NOTEBOOK, ADVERSARIAL = BLOCKS[:6]
+ESTIMATORS, ESTIMATOR_COMMAND, TORCH, SAVED, TEST = BLOCKS[6:]
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +86,28 @@ def test_fine_tuning_uses_the_objectives_of_the_last_stage_alone(adversarial, bl
         for each in ("plain", name)
     )
     assert {k.split(".")[0] for k in before if not np.allclose(before[k], after[k])} == {moved}
+
+
+def test_an_estimator_joins_the_leaderboard(cli):
+    Path("registry.toml").write_text(ESTIMATORS)
+    assert "pca-ridge ridge.parameters.alpha=1" in cli(*shlex.split(ESTIMATOR_COMMAND)[1:]).out
+
+
+def test_the_pytorch_network_passes_its_checks_and_joins_the_leaderboard(cli, blobs):
+    pytest.importorskip("torch")
+    Path("network.py").write_text(TORCH)
+    Path("registry.toml").write_text('plugins = ["network.py"]')
+    assert "6 passed" in cli("check", "torch-mlp").out
+    [row] = aezoo.run("torch-mlp", data=blobs).to_dict("records")
+    assert row["accuracy"] > 0.9 and row["parameters"] == 7 * 64 + 65 * 3
+
+
+def test_the_saved_encoder_keeps_its_codes_in_the_second_model():
+    exec(SAVED, cell := {})
+    Path("first.aezoo").unlink()
+    codes = aezoo.load("second.aezoo").encode(cell["x"])
+    np.testing.assert_allclose(codes, cell["codes"], atol=1e-4)
+    assert np.abs(cell["drawn"] - cell["x"]).mean().mean() < 0.2
 
 
 def test_the_pytest_example_is_given_the_checks():

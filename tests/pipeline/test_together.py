@@ -9,7 +9,7 @@ import pytest
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo.records import Store
 from aezoo.training import together
 from aezoo.training.execution import Execution

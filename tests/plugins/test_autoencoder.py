@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo.registry import Registry
 from aezoo.training.weights import weights_of
 from aezoo_plugins.autoencoder.augmentation import grainy_noise, warped

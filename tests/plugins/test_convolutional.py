@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 
 from aezoo import Batch, Spec, Unsuitable, apply
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.baselines.mirror import Mirror
 from aezoo_plugins.convolutional import resolution, winograd
 from aezoo_plugins.convolutional.autoencoder import ConvAutoencoder

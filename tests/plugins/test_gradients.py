@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.gradients.encoder import Gradients
 from aezoo_plugins.gradients.histograms import deskewed, edge_strengths
 

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.neighbours import embedding
 from aezoo_plugins.neighbours.embedding import NeighbourEmbedding, contrastive_loss
 from aezoo_plugins.neighbours.landmarks import LandmarkMap

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.quantised.vq_vae import VqVae
 
 DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo.training import total_loss
 from aezoo_plugins.regularised.contractive import ContractiveAe
 from aezoo_plugins.regularised.sparse import SparseAe, keep_largest

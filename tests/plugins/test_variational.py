@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.variational.vae import Vae
 
 FEATURES, NOISE, DRAWS = 5, 0.25, 40_000

@@ -92,8 +92,16 @@ def fit(
     """Fit one model and save it, with all that is needed to use it, as one file."""
     check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
     import aezoo
+    from aezoo.model.creation import resolve
+    from aezoo.registry import Registry
     from aezoo.registry.overrides import parse_assignments
+    from aezoo.settings import why_unsaved
 
+    settings = parse_assignments(assignments or ())
+    if combination:
+        chosen = resolve(combination, Registry.load(registry), settings)
+        if reason := why_unsaved(chosen.recipes):
+            raise aezoo.AezooError(reason)
     model = aezoo.fit(
         data,
         combination,
@@ -104,7 +112,7 @@ def fit(
         category_column=category_column,
         group_column=group_column,
         seed=seed,
-        settings=parse_assignments(assignments or ()),
+        settings=settings,
         registry=registry,
         balanced=balanced,
         score=True,

@@ -6,7 +6,7 @@ from aezoo.model.reconstruction import draws_classes
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.classwise import grows
 from aezoo.progress import printable
-from aezoo.protocols import Discloser, Sampler
+from aezoo.protocols import Discloser, RecipeOptions, Sampler
 from aezoo.registry import Plugins
 from aezoo.settings import nested
 
@@ -45,7 +45,7 @@ def disclosures(fitted: Fitted) -> Iterator[str]:
     """What the model's file gives away of its training rows."""
     chain = fitted.chain
     recipes = (inner for stage in chain.stages.values() for inner in nested(stage.recipe))
-    if any(getattr(recipe, "keeps_training_rows", False) for recipe in recipes):
+    if any(RecipeOptions.of(recipe).keeps_training_rows for recipe in recipes):
         yield "This model keeps its training rows: whoever has the file has the data."
     elif chain.classifier and isinstance(model := chain.stages[chain.classifier].model, Discloser):
         yield from model.disclosures(fitted.classes)

@@ -11,8 +11,8 @@ from aezoo.errors import AezooError, suggestion
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted, Stage, StageCache
 from aezoo.pipeline.classwise import grows, refit, supervised
-from aezoo.pipeline.context import Fitter
 from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
+from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.prepared import class_indices
 from aezoo.progress import log
 from aezoo.protocols import Batch

@@ -9,11 +9,12 @@ from aezoo.data import Dataset, Samples
 from aezoo.metrics import classification
 from aezoo.model.class_report import ClassReport
 from aezoo.model.evaluation import experiment_of, measure
-from aezoo.model.priors import temperature, with_equal_priors
+from aezoo.model.priors import with_equal_priors
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.calibration import HeldOutScores
 from aezoo.pipeline.prepared import class_indices
+from aezoo.pipeline.probabilities import temperature
 from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from aezoo.data.preparation import NEW_CATEGORY
 from aezoo.errors import AezooError
@@ -13,6 +13,7 @@ from aezoo.model import priors
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.calibration import Rejection, rows_needed
+from aezoo.pipeline.probabilities import class_probabilities
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
 
@@ -96,11 +97,8 @@ class Predictor:
             if chunk.gaps is not None:
                 closed = chunk.gaps[:, self.rejection.closed_features]
                 rejected |= (closed == NEW_CATEGORY).any(axis=1)
-        chances = None
-        if self.probabilities and (self.fitted.calibration or self.fitted.balanced):
-            chances = softmax(scores.astype(float) / priors.temperature(self.fitted), axis=1)
-        elif self.probabilities:
-            chances = priors.own_probabilities(self.stage, x)
+        own = partial(self.stage.apply, "class_probabilities", x)
+        chances = class_probabilities(self.fitted, scores, own) if self.probabilities else None
         return Predictions(chunk, self.fitted.classes, scores, rejected, chances, self.mark_imputed)
 
 

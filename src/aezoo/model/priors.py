@@ -6,10 +6,9 @@ import numpy as np
 
 from aezoo.errors import AezooError
 from aezoo.pipeline import Fitted, Stage
+from aezoo.pipeline.probabilities import normalised, temperature
 from aezoo.progress import log
 from aezoo.protocols import PriorWeighted, Probabilistic
-
-_LEAST_PROBABILITY = 1e-300
 
 
 def with_equal_priors(fitted: Fitted) -> Fitted:
@@ -44,21 +43,10 @@ def own_scores(fitted: Fitted, x: np.ndarray) -> np.ndarray:
     if not fitted.balanced:
         return stage.apply("class_scores", x)
     if isinstance(stage.model, Probabilistic) and not _scores_are_logits(fitted):
-        scores = np.log(own_probabilities(stage, x))
+        scores = np.log(normalised(stage.apply("class_probabilities", x)))
     else:
         scores = stage.apply("class_scores", x)
     return (scores - _log_priors(fitted)).astype(np.float32)
-
-
-def own_probabilities(stage: Stage, x: np.ndarray) -> np.ndarray:
-    """(n, classes) a `Probabilistic` model's own probabilities: positive, and summing to 1."""
-    chances = np.maximum(stage.apply("class_probabilities", x).astype(float), _LEAST_PROBABILITY)
-    return chances / chances.sum(axis=1, keepdims=True)
-
-
-def temperature(fitted: Fitted) -> float:
-    """What divides the scores before their softmax gives probabilities."""
-    return float(np.nan_to_num(fitted.calibration.temperature, nan=1)) if fitted.calibration else 1
 
 
 def _scores_are_logits(fitted: Fitted) -> bool:

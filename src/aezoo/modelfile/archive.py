@@ -27,7 +27,7 @@ from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.calibration import Calibration
 from aezoo.protocols import Spec
 from aezoo.registry import Plugins
-from aezoo.settings import checked, takes_recipe
+from aezoo.settings import checked, is_outside, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
 
 FORMAT = 2
@@ -72,6 +72,8 @@ class _Manifest(BaseModel):
 def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
     """Write the file whole; until then, any earlier file at `path` stays as it was."""
     chain = fitted.chain
+    if chain.unsaved:
+        raise AezooError(chain.unsaved)
     weights: Weights = {_SIZES: _sizes(chain)}
     for position, stage in enumerate(chain.stages.values()):
         weights |= with_prefix(position, stage.weights)
@@ -222,6 +224,9 @@ def _recipe(saved: _Recipe, plugins: Plugins, path: Path) -> Any:
             f'{path} needs the recipe "{saved.recipe}" of the plugin "{saved.plugin}", '
             f"which {state}. Install it, or name its file in registry.toml."
         )
+    # Before the recipe is made, since its settings may name code to import.
+    if is_outside(kind):
+        raise _Refused(f'{path} names "{saved.recipe}", an outside model, which aezoo never saves.')
     try:
         settings = {}
         for key, value in saved.settings.items():

@@ -8,6 +8,7 @@ from aezoo.data import Preparation
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.pipeline import Stage
 from aezoo.pipeline.calibration import Calibration, fit_temperature
+from aezoo.protocols import RecipeOptions
 from aezoo.training.weights import Weights
 
 
@@ -16,7 +17,7 @@ def stage_from_format_1(stage: Stage, preparation: Preparation) -> Stage:
     spec = stage.spec
     if spec.units:
         spec = replace(spec, column_widths=tuple(preparation.column_widths))
-    migrate = getattr(stage.recipe, "from_format_1", None)
+    migrate = RecipeOptions.of(stage.recipe).from_format_1
     return Stage(stage.recipe, spec, migrate(stage.weights, spec) if migrate else stage.weights)
 
 

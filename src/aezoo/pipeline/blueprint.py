@@ -8,12 +8,13 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.protocols import Recipe, Spec
-from aezoo.training.weights import Weights, rebuilder
+from aezoo.training.weights import Weights, rebuilder, weights_of
 
 _draws_left: ContextVar[float] = ContextVar("draws_left", default=math.inf)
 
@@ -62,3 +63,25 @@ def _counted_rngs() -> Any:
     rngs: Any = nnx.Rngs()
     rngs.default = _CountedStream(0, tag="default")
     return rngs
+
+
+def saved_weights(name: str, model: Any, blueprint: Blueprint) -> Weights:
+    model.eval()  # as a restored model is
+    weights = weights_of(model)
+    _refuse_unsaved_changes(name, model, blueprint.restore(weights))
+    return weights
+
+
+def _refuse_unsaved_changes(name: str, fitted: nnx.Module, restored: nnx.Module) -> None:
+    """Only arrays are saved, so anything else that `fit` learns would silently be lost."""
+    rebuilt = dict(nnx.iter_modules(restored))
+    for path, module in nnx.iter_modules(fitted):
+        if type(module).__module__.startswith("flax."):
+            continue
+        for attribute, value in vars(module).items():
+            plain = isinstance(value, int | float | str | np.generic) and attribute[0] != "_"
+            if plain and getattr(rebuilt.get(path), attribute, None) != value:
+                raise AezooError(
+                    f"{name}: `fit` changed {type(module).__name__}.{attribute}, which is not "
+                    "saved. Keep whatever is learned in an nnx.Variable."
+                )

@@ -14,6 +14,7 @@ from flax import serialization
 from aezoo.files import discard
 from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.pipeline.timing import Duration
+from aezoo.protocols import RecipeOptions
 from aezoo.records import Store
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.settings import is_recipe, map_paths, settings_of
@@ -45,9 +46,8 @@ class StageResult:
     """Named relative to this stage, since a key holds no names."""
     held_out: Weights = field(default_factory=dict)
     """The `rows` and `scores` that the recipe reported, if it did."""
-
-
-Fit = StageResult
+    outside: Any = None
+    """An outside model, which has no weights and is never cached."""
 
 
 @dataclass
@@ -138,7 +138,8 @@ def recipe_digest(recipe: Any) -> str:
     settings = {k: recipe_digest(v) if is_recipe(v) else v for k, v in settings_of(recipe).items()}
     # Where a file lies does not matter, but its suffix may decide how it is read.
     settings = map_paths(settings, lambda path: path.suffix)
-    code = [source_digest(type(recipe)), source_digest(recipe.model)]
+    kinds = (type(recipe), recipe.model, *RecipeOptions.of(recipe).wrapped_classes)
+    code = list(map(source_digest, kinds))
     return digest(type(recipe).__qualname__, settings, code, file_hashes(recipe))
 
 

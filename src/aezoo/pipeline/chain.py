@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,15 @@ from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
-from aezoo.protocols import Marginaliser, NoveltyScorer, Recipe, Spec
-from aezoo.settings import why_unsaved
+from aezoo.pipeline.cache import StageResult
+from aezoo.protocols import Marginaliser, NoveltyScorer, ParameterCounter, Recipe, Spec
+from aezoo.settings import is_outside, why_unsaved
 from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of
 
 _GAP_TIERS = (0, 4, 16, 64)
+_OUTSIDE_VALUES = 2**20
+"""The most input values in one call of an outside model."""
 
 Step = tuple[str, str]
 """A stage's name, and the method to call on its model."""
@@ -25,9 +28,17 @@ Step = tuple[str, str]
 
 @dataclass(frozen=True)
 class Stage:
+    """A fitted Flax model: what it was made from, and the arrays that save it."""
+
     recipe: Recipe
     spec: Spec
     weights: Weights
+
+    @staticmethod
+    def of(blueprint: Blueprint, result: StageResult) -> "Stage":
+        if is_outside(blueprint.recipe):
+            return OutsideStage(blueprint.recipe, blueprint.spec, {}, result.outside)
+        return Stage(blueprint.recipe, blueprint.spec, result.weights)
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -51,7 +62,10 @@ class Stage:
 
     @cached_property
     def marginalises(self) -> bool:
-        return bool(self.spec.column_widths) and issubclass(self.recipe.model, Marginaliser)
+        is_table = bool(self.spec.column_widths)
+        return (
+            is_table and not is_outside(self.recipe) and issubclass(self.recipe.model, Marginaliser)
+        )
 
     def _apply_with_gaps(self, method: str, x: np.ndarray, missing: np.ndarray) -> np.ndarray:
         """Rows with about as many gaps go together, so that none pays for another's."""
@@ -71,8 +85,30 @@ class Stage:
         """This stage with another fitted model, of this many classes."""
         return Stage(self.recipe, replace(self.spec, classes=classes), weights_of(model))
 
+    def parameters(self, methods: set[str]) -> int | None:
+        return _used_values(self, methods)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stage, (self.recipe, self.spec, self.weights)
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+
+@dataclass(frozen=True)
+class OutsideStage(Stage):
+    """A fitted model of another library. It has no weights, and lives only in memory."""
+
+    fitted: Any
+
+    @cached_property
+    def model(self) -> Any:
+        return self.fitted
+
+    def apply(self, method: str, x: Any) -> np.ndarray:
+        call, step = getattr(self.model, method), max(1, _OUTSIDE_VALUES // math.prod(x.shape[1:]))
+        batches = (np.array(x[start : start + step]) for start in range(0, len(x), step))
+        return np.concatenate([np.asarray(call(batch), np.float32) for batch in batches])
+
+    def parameters(self, methods: set[str]) -> int | None:
+        return self.model.parameter_count() if isinstance(self.model, ParameterCounter) else None
 
 
 @dataclass(frozen=True)
@@ -119,6 +155,24 @@ class Chain:
             x = self.stages[name].apply(method, x)
         return x
 
+    def traceable(self, steps: list[Step]) -> Callable[[jax.Array], jax.Array]:
+        """`through` as one JAX function of rows without gaps, to differentiate or to export.
+
+        Prediction goes stage by stage. There, outputs share their first steps, each stage sizes
+        its own batches and gaps, and no score's rounding depends on how stages were fused.
+        """
+        if reason := why_unsaved({name: self.stages[name].recipe for name, _ in steps}):
+            raise AezooError(reason)
+        parts = [(nnx.split(self.stages[name].model), method) for name, method in steps]
+
+        @standard_settings()
+        def function(x: jax.Array) -> jax.Array:
+            for (graph, state), method in parts:
+                x = getattr(nnx.merge(graph, state, copy=True), method)(x)
+            return x
+
+        return function
+
     def encode(self, x: np.ndarray) -> np.ndarray:
         if not self.encoders:
             raise AezooError(
@@ -148,10 +202,11 @@ class Chain:
         """How many stored numbers the answers depend on. None if an outside model does not say."""
         steps = set(self.to_code + self.to_reconstruction)
         steps |= {(self.classifier, "class_scores")} if self.classifier else set()
-        return sum(
-            _used_values(stage, {method for name, method in steps if name == own})
+        counts = [
+            stage.parameters({method for name, method in steps if name == own})
             for own, stage in self.stages.items()
-        )
+        ]
+        return None if None in counts else sum(filter(None, counts))
 
 
 def with_nan(x: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:

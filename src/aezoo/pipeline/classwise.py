@@ -5,28 +5,30 @@ from typing import Any
 
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.pipeline.chain import Stage
-from aezoo.pipeline.context import FitContext, Fitter
+from aezoo.pipeline.context import FitContext
+from aezoo.pipeline.fitter import Fitter
 from aezoo.protocols import (
     Batch,
     Growable,
-    Marginaliser,
     NoveltyScorer,
     Recipe,
+    RecipeOptions,
     Refitter,
-    Trainable,
 )
 from aezoo.registry import Combination
-from aezoo.settings import needs_validation, uses_labels
+from aezoo.settings import has_loss, is_outside, needs_validation, uses_labels
 from aezoo.training.weights import Weights, weights_of
 
 
 def supervised(recipe: Recipe) -> bool:
     """Whether a model is fitted to the labels, as against using them only to pick a setting."""
-    return bool(getattr(recipe, "supervised", uses_labels(recipe)))
+    declared = RecipeOptions.of(recipe).supervised
+    return uses_labels(recipe) if declared is None else bool(declared)
 
 
 def grows(recipe: Recipe) -> bool:
-    return isinstance(recipe, Refitter) and issubclass(recipe.model, Growable)
+    refits = isinstance(recipe, Refitter) and not is_outside(recipe)
+    return refits and issubclass(recipe.model, Growable)
 
 
 def scores_novelty(combination: Combination) -> bool:
@@ -34,17 +36,10 @@ def scores_novelty(combination: Combination) -> bool:
     return bool(classifier and issubclass(combination.recipes[classifier].model, NoveltyScorer))
 
 
-def marginalises(combination: Combination) -> bool:
-    """Whether its one stage takes NaN for a table's gaps."""
-    classifier = combination.classifier
-    alone = classifier and not combination.encoders
-    return bool(alone and issubclass(combination.recipes[str(classifier)].model, Marginaliser))
-
-
 def can_cross_fit(combination: Combination) -> bool:
     """Not if an earlier stage has been trained on the rows, which would then look too familiar."""
     *earlier, last = combination.recipes.values()
-    trained = any(supervised(each) or issubclass(each.model, Trainable) for each in earlier)
+    trained = any(supervised(each) or is_outside(each) or has_loss(each) for each in earlier)
     return grows(last) and not (trained or combination.fine_tune or combination.decoder)
 
 

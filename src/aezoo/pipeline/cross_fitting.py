@@ -2,19 +2,55 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from aezoo.pipeline.calibration import HeldOutScores
-from aezoo.pipeline.chain import Stage
+from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import refit
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo.progress import bar
 from aezoo.protocols import Batch, NoveltyRefitter
+from aezoo.settings import needs_validation
 from aezoo.training.inference import standard_settings
 
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
 _CLASSES_AT_ONCE = 16
+
+
+def scored(
+    chain: Chain, data: Batch, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
+    """The labels, novelty and scores of rows that were kept from every stage."""
+    labels = data.y[rows]
+    if not len(rows):
+        return labels, np.zeros(0, np.float32), None
+    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_classifier, data.x[rows])
+    novelty = stage.apply("class_novelty", x)[np.arange(len(x)), labels]
+    return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
+
+
+def cross_fitted(
+    chain: Chain, data: Batch, rows: np.ndarray, reported: HeldOutScores | None, fitter: Fitter
+) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
+    """The same by cross-fitting on `data`, which is the training rows at the positions `rows`."""
+    name = str(chain.classifier)
+    stage, folds = chain.stages[name], calibration_folds(data, fitter)
+    labels, novelty = held_out_novelty(stage, data, data.x, folds, fitter)
+    if reported or stage.spec.classes < 2:
+        return labels, novelty, reported
+
+    def fit(kept: np.ndarray) -> Stage:
+        # Not `refit`, which keeps what the classes share, and that was learned from every label.
+        groups = None if fitter.groups is None else fitter.groups[kept]
+        rest = data.take(kept)
+        watched = rest if needs_validation(stage.recipe) else None
+        _, found = replace(fitter, groups=groups).fit(name, stage.recipe, stage.spec, rest, watched)
+        return replace(stage, weights=found.weights)
+
+    scores = held_out_scores(fit, data.y, data.x, folds, fitter.seed)
+    return labels, novelty, scores and replace(scores, rows=rows[scores.rows])
 
 
 def calibration_folds(data: Batch, fitter: Fitter) -> np.ndarray:
@@ -35,8 +71,8 @@ def held_out_novelty(
     labels, novelty = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
     with bar("calibrating", int(fold_of.max()) + 1) as advance:
         for fold in range(fold_of.max() + 1):
-            scored = np.bincount(np.concatenate(labels), minlength=data.y.max() + 1)
-            here = (fold_of == fold) & (scored < wanted)[data.y]
+            done = np.bincount(np.concatenate(labels), minlength=data.y.max() + 1)
+            here = (fold_of == fold) & (done < wanted)[data.y]
             if len(rows := _at_most_each(np.flatnonzero(here), data.y, _WANTED_IN_ALL, rng)):
                 present, own = np.unique(data.y[rows], return_inverse=True)
                 rest = data.take(np.isin(data.y, present) & (fold_of != fold))
@@ -66,8 +102,8 @@ def held_out_scores(
             break
     if not rows:
         return None
-    scored = np.concatenate(rows)
-    return HeldOutScores(scored, labels[scored], np.concatenate(scores))
+    own = np.concatenate(rows)
+    return HeldOutScores(own, labels[own], np.concatenate(scores))
 
 
 def _at_most_each(

@@ -8,8 +8,10 @@ from flax import nnx
 
 from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.chain import Chain, Step
-from aezoo.pipeline.context import FitContext, Fitter
-from aezoo.protocols import Batch, Loss, Trainable
+from aezoo.pipeline.context import FitContext
+from aezoo.pipeline.fitter import Fitter
+from aezoo.protocols import Batch, Loss
+from aezoo.settings import has_loss
 from aezoo.training import Training
 from aezoo.training.weights import Weights, under_prefix, weights_of, with_prefix
 
@@ -40,7 +42,7 @@ def fine_tune(
     untrainable = [
         position + 1
         for position, (name, _) in enumerate(steps)
-        if not isinstance(chain.stages[name].model, Trainable)
+        if not has_loss(chain.stages[name].recipe)
     ]
     frozen = max(untrainable, default=0)
     names = list(dict.fromkeys([*(name for name, _ in steps[frozen:]), last]))

@@ -8,24 +8,27 @@ import numpy as np
 
 from aezoo.data import Preparation
 from aezoo.errors import AezooError, Diverged, Unsuitable
-from aezoo.pipeline.cache import Fit, StageCache, recipe_digest, stage_key
+from aezoo.pipeline.cache import StageCache, StageResult, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores, new_category_rate
-from aezoo.pipeline.chain import Chain, Stage, with_nan
-from aezoo.pipeline.classwise import can_cross_fit, marginalises, scores_novelty
-from aezoo.pipeline.context import Fitter, named_curves
-from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
+from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.classwise import can_cross_fit, scores_novelty
+from aezoo.pipeline.context import named_curves
+from aezoo.pipeline.cross_fitting import cross_fitted, scored
 from aezoo.pipeline.fine_tuning import fine_tune
+from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.prepared import Prepared, spec_of
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.protocols import Batch, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
-from aezoo.settings import needs_validation
 from aezoo.splits import stratified_split
 
 MOST_SEED = 2**31 - 1
 _LEAST_CALIBRATION_ROWS = 200
+
+_Fits = list[tuple[str, StageResult]]
+"""Each stage by name, added as it finishes, so that a later one's failure keeps its curves."""
 
 
 @dataclass(frozen=True)
@@ -91,23 +94,22 @@ def fit_combination(
     calibrate: bool = False,
 ) -> Fitted:
     """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
-    fits: list[tuple[str, Fit]] = []
+    fits: _Fits = []
     try:
-        return _fit_stages(combination, train, seed, cache, calibrate, fits)
+        return _fit_and_calibrate(combination, train, seed, cache or StageCache(), calibrate, fits)
     except Diverged as error:
         error.curves[:0] = _curves(fits, train.classes)
         raise
 
 
-def _fit_stages(
+def _fit_and_calibrate(
     combination: Combination,
     train: Prepared,
     seed: int,
-    cache: StageCache | None,
+    cache: StageCache,
     calibrate: bool,
-    fits: list[tuple[str, Fit]],
+    fits: _Fits,
 ) -> Fitted:
-    """Each stage joins `fits` as it finishes."""
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
     share = combination.calibration
@@ -115,8 +117,9 @@ def _fit_stages(
     if calibrate and not share and not can_cross_fit(combination):
         share = 0.1
     samples, whole = spec_of(train.preparation, len(train.classes)), train.data
-    if marginalises(combination):
-        x = with_nan(whole.x, train.gaps)
+    unfitted = {name: Stage(recipe, samples, {}) for name, recipe in combination.recipes.items()}
+    chain = Chain(unfitted, combination.encoders, combination.decoder, combination.classifier)
+    if (x := chain.model_input(whole.x, train.gaps)) is not whole.x:
         whole = Batch(x, whole.y, x)
     rows, calibrating = np.arange(len(whole.x)), np.zeros(0, int)
     if calibrate and share:
@@ -126,14 +129,55 @@ def _fit_stages(
     data = whole if len(rows) == len(whole.x) else whole.take(rows)
     validation = whole.take(watched) if len(watched) else data if combination.validation else None
     groups = None if train.groups is None else train.groups[rows]
-    fitter = Fitter(cache or StageCache(), seed, train.classes, groups)
+    fitter = Fitter(cache, seed, train.classes, groups, preparation=train.preparation)
+    chain, codes, encoding = _fit_stages(combination, fitter, samples, data, validation, fits)
+    _try_out(chain, train.data.x[:64], len(train.classes))
+
+    counts = np.zeros(0, int) if whole.y is None else np.bincount(whole.y)
+    calibration, held_out = None, None
+    if calibrate:
+        reported = None if share else _reported(fits, chain, rows, whole.y)
+        if share:
+            labels, novelty, held_out = scored(chain, whole, calibrating)
+        else:
+            labels, novelty, held_out = cross_fitted(chain, codes, rows, reported, fitter)
+        temperature = 1.0 if reported else held_out.temperature(counts) if held_out else math.nan
+        columns = samples.category_columns if chain.marginalises else []
+        rates = [new_category_rate(whole.x[:, column], train.groups) for column in columns]
+        starts = np.array([column.start for column in columns], int)
+        calibration = Calibration(labels, novelty, temperature, starts, np.array(rates))
+    return Fitted(
+        combination.name,
+        chain,
+        train.preparation,
+        train.classes,
+        seed,
+        len(whole.x),
+        {key: taken for _, fit in fits for key, taken in fit.durations.items()},
+        tuple(map(Curve.model_validate, _curves(fits, train.classes))),
+        calibration,
+        encoding,
+        class_counts=tuple(counts.tolist()),
+        held_out=held_out,
+    )
+
+
+def _fit_stages(
+    combination: Combination,
+    fitter: Fitter,
+    samples: Spec,
+    data: Batch,
+    validation: Batch | None,
+    fits: _Fits,
+) -> tuple[Chain, Batch, Duration]:
+    """The chain, the rows as its last stage read them, and the time taken to encode those."""
     chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
 
     def add(name: str, spec: Spec, data: Batch, validation: Batch | None) -> None:
         if name not in chain.stages:
-            recipe = combination.recipes[name]
-            blueprint, fit = fitter.fit(name, recipe, spec, data, validation)
-            chain.stages[name] = Stage(recipe, blueprint.spec, fit.weights)
+            own = replace(fitter, preparation=None) if chain.stages else fitter
+            blueprint, fit = own.fit(name, combination.recipes[name], spec, data, validation)
+            chain.stages[name] = Stage.of(blueprint, fit)
             fits.append((name, fit))
 
     def encoded(name: str, batch: Batch) -> Batch:
@@ -160,39 +204,7 @@ def _fit_stages(
             data, validation = data._replace(y=None), validation and validation._replace(y=None)
         chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
         fits.append(("fine-tune", fit))
-    _try_out(chain, train.data.x[:64], len(train.classes))
-    counts = np.zeros(0, int) if whole.y is None else np.bincount(whole.y)
-    calibration, held_out = None, None
-    if calibrate:
-        held_out = None if share else _reported(fits, chain, rows, whole.y)
-        temperature = 1.0 if held_out else math.nan
-        if share:
-            labels, novelty, held_out = _scored(chain, whole, calibrating)
-        else:
-            labels, novelty, held_out = _cross_fitted(chain, codes, rows, held_out, fitter)
-        if held_out and math.isnan(temperature):
-            temperature = held_out.temperature(counts)
-        columns = samples.category_columns if chain.marginalises else []
-        rates = [new_category_rate(whole.x[:, column], train.groups) for column in columns]
-        starts = np.array([column.start for column in columns], int)
-        calibration = Calibration(labels, novelty, temperature, starts, np.array(rates))
-
-    curves = map(Curve.model_validate, _curves(fits, train.classes))
-    durations = {key: taken for _, fit in fits for key, taken in fit.durations.items()}
-    return Fitted(
-        combination.name,
-        chain,
-        train.preparation,
-        train.classes,
-        seed,
-        len(whole.x),
-        durations,
-        tuple(curves),
-        calibration,
-        encoding,
-        class_counts=tuple(counts.tolist()),
-        held_out=held_out,
-    )
+    return chain, codes, encoding
 
 
 def _hold_out(
@@ -207,48 +219,14 @@ def _hold_out(
 
 
 def _reported(
-    fits: list[tuple[str, Fit]], chain: Chain, rows: np.ndarray, labels: np.ndarray
+    fits: _Fits, chain: Chain, rows: np.ndarray, labels: np.ndarray
 ) -> HeldOutScores | None:
     """The held-out scores that the classifier's recipe reported, if nothing was fitted later."""
     name, fit = fits[-1]
     if name != chain.classifier or not fit.held_out:
         return None
-    scored = rows[fit.held_out["rows"]]
-    return HeldOutScores(scored, labels[scored], fit.held_out["scores"])
-
-
-def _scored(
-    chain: Chain, data: Batch, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
-    """The labels, novelty and scores of rows that were kept from every stage."""
-    labels = data.y[rows]
-    if not len(rows):
-        return labels, np.zeros(0, np.float32), None
-    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_classifier, data.x[rows])
-    novelty = stage.apply("class_novelty", x)[np.arange(len(x)), labels]
-    return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
-
-
-def _cross_fitted(
-    chain: Chain, data: Batch, rows: np.ndarray, reported: HeldOutScores | None, fitter: Fitter
-) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
-    """The same by cross-fitting on `data`, which is the training rows at the positions `rows`."""
-    name = str(chain.classifier)
-    stage, folds = chain.stages[name], calibration_folds(data, fitter)
-    labels, novelty = held_out_novelty(stage, data, data.x, folds, fitter)
-    if reported or stage.spec.classes < 2:
-        return labels, novelty, reported
-
-    def fit(kept: np.ndarray) -> Stage:
-        # Not `refit`, which keeps what the classes share, and that was learned from every label.
-        groups = None if fitter.groups is None else fitter.groups[kept]
-        rest = data.take(kept)
-        watched = rest if needs_validation(stage.recipe) else None
-        _, found = replace(fitter, groups=groups).fit(name, stage.recipe, stage.spec, rest, watched)
-        return replace(stage, weights=found.weights)
-
-    scores = held_out_scores(fit, data.y, data.x, folds, fitter.seed)
-    return labels, novelty, scores and replace(scores, rows=rows[scores.rows])
+    own = rows[fit.held_out["rows"]]
+    return HeldOutScores(own, labels[own], fit.held_out["scores"])
 
 
 def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:
@@ -267,5 +245,5 @@ def _finite(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _curves(fits: list[tuple[str, Fit]], classes: tuple[str, ...]) -> list[dict[str, Any]]:
+def _curves(fits: _Fits, classes: tuple[str, ...]) -> list[dict[str, Any]]:
     return [curve for name, fit in fits for curve in named_curves(name, fit.curves, classes)]

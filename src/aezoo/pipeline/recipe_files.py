@@ -8,7 +8,7 @@ from typing import Any
 
 from aezoo.errors import AezooError
 from aezoo.files import sha256
-from aezoo.protocols import Recipe
+from aezoo.protocols import Recipe, RecipeOptions
 from aezoo.settings import nested, settings_of
 
 
@@ -21,13 +21,15 @@ def recipe_files(recipe: Recipe) -> Iterator[tuple[str, Path]]:
                 names_a_file = isinstance(item, str) and os.path.isfile(item)  # noqa: PTH113
                 if names_a_file or isinstance(item, Path):
                     yield f"{type(part).__name__}.{setting}", Path(item)
-        for item in _items(getattr(part, "loaded_files", None)):
+        for item in _items(RecipeOptions.of(part).loaded_files):
             if item is not None:
                 yield f"{type(part).__name__}.loaded_files", Path(item)
 
 
 def require_files(model: str, recipe: Recipe) -> None:
     """Refuse to fit the model of this name if a file that it loads is not there."""
+    if RecipeOptions.of(recipe).opened:
+        return
     for setting, path in recipe_files(recipe):
         if not path.exists():
             raise AezooError(

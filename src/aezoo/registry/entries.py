@@ -1,7 +1,7 @@
 """The entries of a registry file: as written, and once resolved."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +10,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from aezoo.errors import AezooError, suggestion
-from aezoo.protocols import Recipe
-from aezoo.settings import uses_labels
+from aezoo.protocols import Recipe, RecipeOptions
+from aezoo.settings import roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 SECTIONS = ("models", "combinations", "datasets", "suites")
@@ -32,6 +32,30 @@ class CombinationEntry(_Entry):
     fine_tune: dict[str, Any] | bool = False
     validation: Annotated[float, Field(ge=0, le=0.5)] | None = None
     calibration: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+
+    def check_wiring(self, recipes: Mapping[str, Recipe]) -> None:
+        encoders, decoder, classifier = self.encoder, self.decoder, self.classifier
+        if len(set(encoders)) < len(encoders):
+            raise AezooError(
+                "an encoder is named twice. A name is one fitted model: define another."
+            )
+        if decoder and not encoders:
+            raise AezooError(f'decoder "{decoder}" needs an encoder before it.')
+        if decoder and "encoder" in roles(recipes[decoder]) and encoders != [decoder]:
+            raise AezooError(
+                f'"{decoder}" decodes only its own codes, so it must be the sole encoder. '
+                'To decode these, use a model that is only a decoder, such as "mirror".'
+            )
+        if classifier == decoder and classifier not in encoders and decoder:
+            raise AezooError(f'"{decoder}" reads codes, so it cannot classify its own output.')
+        if classifier in encoders and classifier != encoders[0 if decoder else -1]:
+            place = "first encoder, as it reads samples" if decoder else "last encoder"
+            raise AezooError(
+                f'classifier "{classifier}" is also an encoder, so must be the {place}.'
+            )
+        for name in list(recipes)[1:]:
+            if RecipeOptions.of(recipes[name]).needs_preparation:
+                raise AezooError(f'"{name}" reads the samples themselves, so it must come first.')
 
 
 class DatasetEntry(_Entry):

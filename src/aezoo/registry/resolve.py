@@ -7,7 +7,7 @@ from typing import Any
 
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import log
-from aezoo.protocols import Recipe, Trainable
+from aezoo.protocols import Recipe, RecipeOptions
 from aezoo.registry.entries import (
     SECTIONS,
     Combination,
@@ -21,7 +21,17 @@ from aezoo.registry.entries import (
 )
 from aezoo.registry.overrides import Overrides, flatten, grid, spell
 from aezoo.registry.plugins import Plugins
-from aezoo.settings import checked, map_paths, needs_validation, roles, setting_fields, takes_recipe
+from aezoo.registry.precedence import give_way
+from aezoo.settings import (
+    checked,
+    has_loss,
+    is_outside,
+    map_paths,
+    needs_validation,
+    roles,
+    setting_fields,
+    takes_recipe,
+)
 
 _RESERVED_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
@@ -60,6 +70,7 @@ class Registry:
             own.plugins if own else [], taken | {"metrics": _RESERVED_METRICS}
         )
         entries = packaged.sections
+        give_way(entries, plugins, own)
         for plugin in plugins.loaded.values():
             for section in ("models", "combinations"):
                 for name, fields in plugin.offers[section].items():
@@ -102,7 +113,7 @@ class Registry:
         mentions.add(name)
         changes = self.overrides.get(name, {})
         with located(_origin(written, changes), "model", name):
-            fields = written.fields | changes
+            fields = _changed(written.fields, changes)
             kind = self._recipe_class(fields.pop("recipe", name))
             settings = {}
             for key, declared in setting_fields(kind).items():
@@ -114,6 +125,8 @@ class Registry:
                     )
                     if isinstance(given, str):
                         settings[key] = self._model(given, (*within, name), mentions)
+                        if is_outside(settings[key]) and not is_outside(kind):
+                            raise AezooError(f'{key} cannot be "{given}", an outside model.')
                     elif given is not declared.default and given is not None:
                         raise AezooError(f"{key} must be a model's name, not {given!r}.")
             for key, value in fields.items():
@@ -165,15 +178,7 @@ class Registry:
         with located(_origin(written, changes), "combination", name):
             if name in self.entries["suites"]:
                 raise AezooError("a suite has the same name. Rename one of them.")
-            fields = dict(written.fields)
-            for key, value in changes.items():
-                if key.startswith("fine_tune."):
-                    earlier = fields.get("fine_tune")
-                    earlier = earlier if isinstance(earlier, dict) else {}
-                    fields["fine_tune"] = earlier | {key.removeprefix("fine_tune."): value}
-                else:
-                    fields[key] = value
-            entry = parse(CombinationEntry, fields)
+            entry = parse(CombinationEntry, _changed(written.fields, changes))
             combination = self._combine(name, entry)
         changed = {key.partition(".")[0] for key in changes}
         shared = entry.model_dump(exclude={"description", *changed})
@@ -206,12 +211,12 @@ class Registry:
             if role not in roles(recipes[model]):
                 has = " and ".join(roles(recipes[model])) or "no role"
                 raise AezooError(f'model "{model}" cannot be the {role}; it can be: {has}.')
-        _check_wiring(entry, recipes)
+        entry.check_wiring(recipes)
         fine_tune = None
         if entry.fine_tune is not False:
             settings = entry.fine_tune if isinstance(entry.fine_tune, dict) else {}
             fine_tune = Training(**{k: checked(Training, k, v) for k, v in settings.items()})
-            if not issubclass(recipes[slots[-1][1]].model, Trainable):
+            if not has_loss(recipes[slots[-1][1]]):
                 raise AezooError(f'fine_tune needs a loss, and "{slots[-1][1]}" has none.')
         needed = any(map(needs_validation, filter(None, [fine_tune, *recipes.values()])))
         if needed and entry.validation == 0:
@@ -247,13 +252,27 @@ class Registry:
                 datasets.append(dataset)
             suite = suite.model_copy(update={"sweep": flatten(suite.sweep), "datasets": datasets})
             for point in grid(suite.sweep):
-                self.variants(suite.combinations, point)
+                self._variants(suite.combinations, point, all_used=True)
             return suite
 
     def variants(
         self, names: list[str], settings: Mapping[str, Any], *, all_used: bool = True
     ) -> list[tuple[Combination, str]]:
-        """Each named combination under `settings` (MODEL.KEY: value), with its variant's name."""
+        """Each named combination under `settings` (MODEL.KEY: value), with its variant's name.
+
+        Only here do recipes open their files, so an entry may name one that is yet to be made.
+        """
+        found = self._variants(names, settings, all_used)
+        for combination, _ in found:
+            for name, recipe in combination.recipes.items():
+                if opened := RecipeOptions.of(recipe).opened:
+                    with located(self._written_model(name).origin, "model", name):
+                        combination.recipes[name] = opened(self.plugins)
+        return found
+
+    def _variants(
+        self, names: list[str], settings: Mapping[str, Any], all_used: bool
+    ) -> list[tuple[Combination, str]]:
         targets = {path: self._target(path) for path in settings}
         overrides: Overrides = {}
         for path, (target, key) in targets.items():
@@ -278,6 +297,9 @@ class Registry:
         name, _, key = path.rpartition(".")
         if not name:
             raise AezooError(f'"{path}" is not of the form MODEL.KEY.')
+        model, _, table = name.rpartition(".")
+        if name not in self.model_names() and model in self.model_names():
+            return model, f"{table}.{key}"
         if name not in self.model_names():
             if name in self.entries["combinations"]:
                 models = sorted(self.combination(name).mentions - {f"combination {name}"})
@@ -289,23 +311,15 @@ class Registry:
         return key in setting_fields(type(self.model(model)))
 
 
+def _changed(written: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A key such as `fine_tune.epochs` changes one value in a table, and leaves the rest."""
+    fields = dict(written)
+    for path, value in changes.items():
+        key, _, inner = path.partition(".")
+        table = fields[key] if isinstance(fields.get(key), dict) else {}
+        fields[key] = table | {inner: value} if inner else value
+    return fields
+
+
 def _origin(written: Written, changes: Mapping[str, Any]) -> str:
     return f"{written.origin} with changed settings" if changes else written.origin
-
-
-def _check_wiring(entry: CombinationEntry, recipes: Mapping[str, Recipe]) -> None:
-    encoders, decoder, classifier = entry.encoder, entry.decoder, entry.classifier
-    if len(set(encoders)) < len(encoders):
-        raise AezooError("an encoder is named twice. A name is one fitted model: define another.")
-    if decoder and not encoders:
-        raise AezooError(f'decoder "{decoder}" needs an encoder before it.')
-    if decoder and "encoder" in roles(recipes[decoder]) and encoders != [decoder]:
-        raise AezooError(
-            f'"{decoder}" decodes only its own codes, so it must be the sole encoder. '
-            'To decode these, use a model that is only a decoder, such as "mirror".'
-        )
-    if classifier == decoder and classifier not in encoders and decoder:
-        raise AezooError(f'"{decoder}" reads codes, so it cannot classify its own output.')
-    if classifier in encoders and classifier != encoders[0 if decoder else -1]:
-        place = "first encoder, as it reads samples" if decoder else "last encoder"
-        raise AezooError(f'classifier "{classifier}" is also an encoder, so must be the {place}.')

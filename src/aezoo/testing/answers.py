@@ -26,17 +26,19 @@ class Answerer:
         # A list, since the structure of a faulty model may not be hashable.
         self._compiled: list[tuple[Any, Callable[..., Any]]] = []
 
-    def __call__(self, model: nnx.Module, spec: Spec, x: np.ndarray) -> Answers:
+    def __call__(self, model: Any, spec: Spec, x: np.ndarray) -> Answers:
+        if not isinstance(model, nnx.Module):
+            return _answers(model, spec, x.copy())
         graph, state = nnx.split(model)
         call = next((call for known, call in self._compiled if known == (graph, spec)), None)
         if call is None:
-            call = jax.jit(partial(_answers, graph, spec))
+            call = jax.jit(lambda state, x: _answers(nnx.merge(graph, state, copy=True), spec, x))
             self._compiled.append(((graph, spec), call))
         return {method: np.asarray(output) for method, output in call(state, x).items()}
 
 
-def _answers(graph: Any, spec: Spec, state: Any, x: jax.Array) -> dict[str, jax.Array]:
-    model, n, found = nnx.merge(graph, state, copy=True), len(x), {}
+def _answers(model: Any, spec: Spec, x: Any) -> dict[str, Any]:
+    n, found = len(x), {}
     if hasattr(model, "encode"):
         code = found["encode"] = model.encode(x)
         require(

@@ -8,8 +8,7 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import Unsuitable
-from aezoo.protocols import Trainable
-from aezoo.settings import roles
+from aezoo.settings import has_loss, is_outside, roles
 from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference
 from aezoo.testing.problems import CLASSES, MANY_ROWS
 from aezoo.testing.subject import SEED, Mishap, SampleFit, Subject
@@ -27,7 +26,10 @@ _TRACEABLE = (
 
 def roles_and_shapes(subject: Subject) -> None:
     model = subject.recipe.model
-    require(issubclass(model, nnx.Module), f"Make {model.__name__} a subclass of nnx.Module.")
+    require(
+        is_outside(subject.recipe) or issubclass(model, nnx.Module),
+        f"Make {model.__name__} a subclass of nnx.Module.",
+    )
     require(
         roles(subject.recipe),
         f"{model.__name__} has no role. Give it `encode`, `decode` or `class_scores`.",
@@ -43,7 +45,7 @@ def roles_and_shapes(subject: Subject) -> None:
                 raise CheckFailed(_report(mishap)) from mishap.error
     fit = subject.fits[0]
     subject.ask(fit, fit.problem.test.x[:1])
-    if isinstance(fit.model, Trainable):
+    if has_loss(fit.stage.recipe):
         for name, part in fit.losses().items():
             require(
                 not name or np.isfinite(part).all(),
@@ -191,7 +193,7 @@ def _shortfall(fit: SampleFit) -> str | None:
         if accuracy < _LEAST_ACCURACY:
             return f"the nearest code is of the same class for {accuracy:.0%} of rows, {needed}."
         # Even a random projection keeps these classes apart, and that is all a fixed encoder owes.
-        if isinstance(fit.model, Trainable) and _is_as_built(fit):
+        if has_loss(fit.stage.recipe) and _is_as_built(fit):
             return "it has a `loss`, but its weights are still those that `build` draws."
     return None
 

@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from aezoo.errors import AezooError
 from aezoo.progress import log
-from aezoo.protocols import Recipe
+from aezoo.protocols import Recipe, RecipeOptions
 from aezoo.registry import Registry
-from aezoo.settings import is_recipe, setting_fields, takes_recipe
+from aezoo.settings import is_outside, is_recipe, setting_fields, takes_recipe
 from aezoo.testing import abilities, basics
 from aezoo.testing.subject import Subject
 from aezoo.testing.verdicts import Blocked, CheckFailed, described
@@ -28,6 +28,7 @@ _FOR_ALL = (
     basics.save_and_load,
     basics.learns_something,
 )
+_FLAX_ONLY = (basics.works_under_jit, basics.save_and_load)
 _BY_METHOD = {
     "class_probabilities": abilities.probabilities_are_in_range,
     "reconstruct_by_class": abilities.each_class_reconstructs,
@@ -52,6 +53,8 @@ class Check:
     recipe: str
     name: str
     _run: Callable[[], None]
+    skipped: str = ""
+    """Why it cannot apply to the recipe, if it cannot."""
 
     def __call__(self) -> None:
         try:
@@ -63,7 +66,9 @@ class Check:
             raise CheckFailed(described(error)) from error
 
     def result(self) -> Result:
-        """Run the check, and return how it ended. A check is skipped only if another fails."""
+        """Run the check, and return how it ended."""
+        if self.skipped:
+            return Result("skipped", self.skipped)
         try:
             self()
         except CheckFailed as failure:
@@ -87,14 +92,14 @@ def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None)
     known = cache(partial(Registry.load, registry))
     if not recipes:
         plugins = known().plugins
-        named = [check for name in plugins.offered("recipes") for check in _named(name, known())]
+        named = [check for name in plugins.offered("recipes") for check in _bare(name, known())]
         return named + [_broken_plugin(name, known()) for name in plugins.broken]
     checks = []
     for recipe in recipes:
         if isinstance(recipe, str):
             checks += _named(recipe, known())
         elif not is_recipe(recipe):
-            raise AezooError(f"{recipe!r:.60} is not a dataclass with `build`.")
+            raise AezooError(f"{recipe!r:.60} is not a dataclass with `build` or `fit`.")
         else:
             instance = _with_defaults(recipe, known) if isinstance(recipe, type) else recipe
             checks += _applicable(type(instance).__name__, instance)
@@ -124,7 +129,17 @@ def parametrize_with_checks(
     import pytest
 
     checks = checks_of(*recipes, registry=registry)
-    return pytest.mark.parametrize("check", checks, ids=[f"{c.recipe}-{c.name}" for c in checks])
+    cases = [pytest.param(c, marks=pytest.mark.skip(c.skipped)) if c.skipped else c for c in checks]
+    return pytest.mark.parametrize("check", cases, ids=[f"{c.recipe}-{c.name}" for c in checks])
+
+
+def _bare(name: str, registry: Registry) -> list[Check]:
+    """A recipe with a required setting has nothing to check until a model gives it one."""
+    if name not in registry.entries["models"]:
+        for key, field in setting_fields(registry.plugins.offered("recipes")[name]).items():
+            if field.default is field.default_factory is MISSING:
+                return [_skipped(name, f"It needs the setting `{key}`. Check a model that has it.")]
+    return _named(name, registry)
 
 
 def _named(name: str, registry: Registry) -> list[Check]:
@@ -156,18 +171,27 @@ def _applicable(name: str, recipe: Any) -> list[Check]:
         return [
             _failing(name, "roles-and-shapes", "Set the recipe's `model` to the model's class.")
         ]
+    if RecipeOptions.of(recipe).needs_preparation:
+        return [_skipped(name, "It cannot be fitted to made-up rows.")]
     functions = [
         *_FOR_ALL,
         *(each for method, each in _BY_METHOD.items() if hasattr(model, method)),
     ]
     if hasattr(model, "extend") or hasattr(recipe, "refit"):
         functions.append(abilities.classes_can_change)
+    if is_outside(recipe):
+        plain = {*_FOR_ALL, abilities.probabilities_are_in_range}.difference(_FLAX_ONLY)
+        functions = [each for each in functions if each in plain]
     subject = Subject(name, recipe)
     return [Check(name, f.__name__.replace("_", "-"), partial(f, subject)) for f in functions]
 
 
 def _broken_plugin(name: str, registry: Registry) -> Check:
     return _failing(name, "plugin-loads", registry.plugins.broken[name])
+
+
+def _skipped(recipe: str, reason: str) -> Check:
+    return Check(recipe, "roles-and-shapes", lambda: None, reason)
 
 
 def _failing(recipe: str, name: str, message: str) -> Check:

@@ -10,9 +10,9 @@ from flax import nnx
 
 from aezoo.errors import Diverged, Unsuitable
 from aezoo.pipeline import Stage, StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo.protocols import Batch, Context, Recipe, RecipeOptions, Spec
-from aezoo.settings import is_recipe, needs_validation, roles, settings_of, uses_labels
+from aezoo.settings import is_outside, is_recipe, needs_validation, roles, settings_of, uses_labels
 from aezoo.testing.answers import Answerer, Answers
 from aezoo.testing.problems import (
     COLOUR,
@@ -120,26 +120,34 @@ class Subject:
 
     def fit(self, problem: Problem, recipe: Recipe) -> SampleFit:
         """Fit just as `aezoo run` does, but with nothing cached."""
-        watched, rebuilding_error = _Watched(recipe), None
         data, held_out = (
             as_handed_over(r, problem.spec) for r in (problem.train, problem.validation)
         )
-        validation = held_out if needs_validation(recipe) else None
+        rows = problem.spec, data, held_out if needs_validation(recipe) else None
+        if is_outside(recipe):
+            stage = Stage.of(*fitter().fit(self.name, recipe, *rows))
+            model, rebuilding_error = stage.model, None
+        else:
+            model, rebuilding_error = self._returned(recipe, *rows)
+            spec = problem.spec if uses_labels(recipe) else replace(problem.spec, classes=0)
+            stage = Stage(recipe, spec, weights_of(model))
+        usable = model if rebuilding_error else stage.model
+        answers = self._answerer(usable, stage.spec, problem.test.x)
+        changed = not all(map(np.allclose, map(np.asarray, data), problem.train))
+        return SampleFit(problem, stage, model, usable, rebuilding_error, answers, changed)
+
+    def _returned(self, recipe: Recipe, *rows: Any) -> tuple[Any, Exception | None]:
+        """The model that `fit` returned, and any error in rebuilding it from its arrays."""
+        watched, rebuilding_error = _Watched(recipe), None
         try:
-            fitter().fit(self.name, watched, problem.spec, data, validation)
+            fitter().fit(self.name, watched, *rows)
         except Exception as error:
             returned = watched.returned and isinstance(watched.returned[0], recipe.model)
             if not returned or isinstance(error, Diverged):
                 raise
             rebuilding_error = error
-        model = watched.returned[0]
-        model.eval()
-        spec = problem.spec if uses_labels(recipe) else replace(problem.spec, classes=0)
-        stage = Stage(recipe, spec, weights_of(model))
-        usable = model if rebuilding_error else stage.model
-        answers = self._answerer(usable, spec, problem.test.x)
-        changed = not all(map(np.allclose, map(np.asarray, data), problem.train))
-        return SampleFit(problem, stage, model, usable, rebuilding_error, answers, changed)
+        watched.returned[0].eval()
+        return watched.returned[0], rebuilding_error
 
     def ask(self, fit: SampleFit, x: np.ndarray, model: Any = None) -> Answers:
         """What the fit's model, or another of the same spec, says of `x`."""

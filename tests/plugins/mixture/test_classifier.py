@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.mixture.recipes import Mixture
 
 FEATURES = 13

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.context import Fitter
+from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.mixture.class_models import ClassRows
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.local_hull import LEAST_RESIDUAL
