@@ -6,6 +6,7 @@ import graphlib
 import inspect
 import re
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 
 import grimp
@@ -53,10 +54,19 @@ def test_every_public_function_documents_its_arguments():
     assert not {k: lacks for k, each in functions.items() if (lacks := unnamed(each, each.__doc__))}
 
 
-def test_every_public_class_has_a_docstring():
+def test_every_public_class_documents_itself_and_what_it_is_made_from():
     classes = {name: each for name, each in NAMES.items() if inspect.isclass(each)}
     trees = {name: ast.parse(inspect.getsource(each)).body[0] for name, each in classes.items()}
     assert not [name for name, tree in trees.items() if not ast.get_docstring(tree)]
+    for name in classes.keys() - {"Model", "Explanation"}:  # which only aezoo makes
+        if not issubclass(kind := classes[name], Exception) and not vars(kind).get("_is_protocol"):
+            described = [
+                field.target.id
+                for field, after in pairwise(trees[name].body)
+                if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+            ]
+            made = vars(kind).get("__init__", kind)
+            assert not unnamed(made, " ".join([kind.__doc__, *described])), name
 
 
 @pytest.mark.parametrize("name", METHODS)

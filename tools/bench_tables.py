@@ -23,7 +23,9 @@ def write_tables(folder: Path) -> dict[str, Path]:
     shop, numbers = rng.integers(0, 300, 3000), rng.normal(size=(3000, 8))
     log_odds = rng.normal(size=300)[shop] + numbers[:, :3].sum(axis=1) + rng.logistic(size=3000)
     shops = pd.DataFrame(numbers).assign(shop=[f"s{each}" for each in shop], label=log_odds > 0)
-    shops.add_prefix("c").rename(columns={"clabel": "label"}).to_csv(folder / "shops.csv", index=False)
+    shops.add_prefix("c").rename(columns={"clabel": "label"}).to_csv(
+        folder / "shops.csv", index=False
+    )
     y = np.arange(100) % 2
     wide = rng.normal(size=(100, 50_000)) + y[:, None] * (np.arange(50_000) < 50)
     header = ",".join([*(f"gene{i}" for i in range(50_000)), "label"])

@@ -52,15 +52,13 @@ def frames(folder: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     dataset = read_dataset(folder)
     preparation = learn_preparation(dataset.train)
     for part in dataset.train, dataset.test:
-        frame = pd.DataFrame(preparation.cells(part))
-        for column in preparation.columns:
-            cells = frame[column.name]
-            if column.kind == "number":
-                frame[column.name] = pd.to_numeric(cells.replace("", None))
-            else:
-                known = cells.where(cells.isin(column.categories), "")
-                frame[column.name] = pd.Categorical(known, ["", *column.categories])
-        yield frame.set_axis([f"x{i}" for i in range(frame.shape[1])], axis=1), part.labels
+        texts, numbers = preparation.cells(part)
+        frame = pd.DataFrame(numbers)
+        for i, column in enumerate(preparation.columns):
+            if column.kind == "category":
+                known = np.where(np.isin(texts[:, i], column.categories), texts[:, i], "")
+                frame[i] = pd.Categorical(known, ["", *column.categories])
+        yield frame.add_prefix("x"), part.labels
 
 
 def peers(data: Path, seeds: range) -> Rows:

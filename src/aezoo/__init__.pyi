@@ -10,6 +10,7 @@ from aezoo.model import Model as Model
 from aezoo.model import fit as fit
 from aezoo.model import load as load
 from aezoo.model.evaluation import Evaluation as Evaluation
+from aezoo.model.saved_encoder import SavedEncoder as SavedEncoder
 from aezoo.observers.events import Event as Event
 from aezoo.progress import log as log
 from aezoo.protocols import Batch as Batch
@@ -26,6 +27,7 @@ from aezoo.protocols import MultiObjective as MultiObjective
 from aezoo.protocols import NoveltyRefitter as NoveltyRefitter
 from aezoo.protocols import NoveltyScorer as NoveltyScorer
 from aezoo.protocols import Objective as Objective
+from aezoo.protocols import ParameterCounter as ParameterCounter
 from aezoo.protocols import PriorWeighted as PriorWeighted
 from aezoo.protocols import Probabilistic as Probabilistic
 from aezoo.protocols import Recipe as Recipe

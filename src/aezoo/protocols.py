@@ -222,6 +222,7 @@ class Spec:
     input_shape: tuple[int, ...]
     """(height, width, channels) for pictures, (features,) for tables."""
     target_shape: tuple[int, ...]
+    """The shape of what a decoder should produce."""
     classes: int = 0
     """0 for a recipe that uses no labels."""
     bounded: bool = False

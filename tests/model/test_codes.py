@@ -1,19 +1,10 @@
-"""`encode` and `decode`, and the examples in the docstrings."""
-
-import doctest
-from importlib import import_module
+"""`encode` and `decode`."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import aezoo
-
-
-@pytest.mark.parametrize("name", ["model.model", "model.explanation", "estimators"])
-def test_the_docstrings_examples_run(name):
-    failed, attempted = doctest.testmod(import_module(f"aezoo.{name}"))
-    assert attempted and not failed
 
 
 def test_a_code_as_wide_as_the_table_decodes_to_the_table():

@@ -71,6 +71,20 @@ def test_fit_tells_its_callback_of_epochs_and_of_failure(blobs):
     assert events[-1].kind == "failed"
 
 
+def test_epochs_are_heard_while_they_are_trained_and_an_interruption_ends_the_run():
+    kinds = []
+
+    def interrupt(event):
+        kinds.append(event.kind)
+        if event.kind == "epoch":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        aezoo.run("mlp", data="rows.npz", callback=interrupt)
+    assert kinds == ["start", "epoch", "failed"]
+    assert not list(STORE.root.glob("stages/*"))
+
+
 def test_an_observer_that_raises_is_named_once_a_run_and_changes_nothing(caplog):
     board = aezoo.run("logistic", data="rows.npz", repeats=2, callback=lambda event: 1 / 0)
     assert len(board) == 1

@@ -65,10 +65,12 @@ class Scaling(NamedTuple):
         xp = encoded.__array_namespace__()
         if len(self.sources) < encoded.shape[1]:
             encoded = xp.take(encoded, self.sources, axis=1)
-        u = (encoded - self.centre[None]) / self.spread[None]
+        u = encoded - self.centre[None]
+        u /= self.spread[None]
         if xp is not np or self.squashed.any():
             u = xp.where(self.squashed[None], xp.asinh(u), u)
-        return (u * self.weights[None]).clip(-FAR, FAR)
+        u *= self.weights[None]
+        return u.clip(-FAR, FAR)
 
     def unscale(self, u: Any) -> Any:
         xp = u.__array_namespace__()

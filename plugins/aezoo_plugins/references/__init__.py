@@ -1,7 +1,7 @@
 """Methods from outside the zoo, to measure on the same splits."""
 
 import aezoo
-from aezoo.model.saved_encoder import SavedEncoder
+from aezoo import SavedEncoder
 from aezoo_plugins.references.estimator import Estimator
 from aezoo_plugins.references.logistic import Logistic
 from aezoo_plugins.references.neighbour import NearestNeighbour

@@ -125,7 +125,7 @@ def fit_dataset(
     start = Event("start", "", chosen.name, dataset.name, flat_settings(chosen) | {"seed": seed})
     watch = Watch(open_observers(names, callback), start)
     try:
-        fitted = fit_combination(chosen, train, seed, calibrate=True)
+        fitted = fit_combination(chosen, train, seed, calibrate=True, on_epoch=watch.epoch)
     except Exception as error:
         watch.end("failed", curves_before(error), reason=explain(error))
         raise

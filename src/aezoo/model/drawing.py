@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from aezoo.model.panels import Panel, shortened
+from aezoo.report.canvas import NotebookFigure
 
 _PLAIN: Any = {"parse_math": False}
 # Okabe and Ito's colours stay apart for the colour-blind; markers take over when they run out.
@@ -27,7 +28,7 @@ def picture_explanation(
 ) -> Figure:
     """Two rows a sample: each class's reconstruction, and under it where that differs."""
     n, k = classes.shape
-    figure = Figure(figsize=(max(1.05 * (k + 1), 5), 2.45 * n + 0.5), layout="constrained")
+    figure = NotebookFigure(figsize=(max(1.05 * (k + 1), 5), 2.45 * n + 0.5), layout="constrained")
     figure.suptitle("Each class's reconstruction, best first; below, where it differs", size=10)
     grid = figure.subplots(2 * n, k + 1, squeeze=False)
     for axes in grid.flat:
@@ -50,7 +51,9 @@ def picture_explanation(
 def bar_panels(panels: Sequence[Panel]) -> Figure:
     """A chart for each panel: its values as bars, with its texts in columns beside them."""
     heights = [len(panel.bars) + 1 for panel in panels]
-    figure = Figure(figsize=(10, 0.24 * sum(heights) + 0.65 * len(panels)), layout="constrained")
+    figure = NotebookFigure(
+        figsize=(10, 0.24 * sum(heights) + 0.65 * len(panels)), layout="constrained"
+    )
     grid = figure.subplots(
         len(panels), 2, squeeze=False, height_ratios=heights, width_ratios=(2, 3)
     )
@@ -80,7 +83,7 @@ def bar_panels(panels: Sequence[Panel]) -> Figure:
 
 
 def scatter(positions: np.ndarray, labels: np.ndarray | None) -> Figure:
-    figure = Figure(figsize=(7, 6), layout="constrained")
+    figure = NotebookFigure(figsize=(7, 6), layout="constrained")
     axes = figure.subplots()
     size = float(np.clip(20_000 / len(positions), 2, 25))
     groups = [] if labels is None else sorted(set(labels.tolist()))

@@ -18,6 +18,7 @@ from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.prepared import Prepared, spec_of
 from aezoo.pipeline.timing import Duration, Stopwatch, total
+from aezoo.progress import EpochListener
 from aezoo.protocols import Batch, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
@@ -92,11 +93,14 @@ def fit_combination(
     cache: StageCache | None = None,
     *,
     calibrate: bool = False,
+    on_epoch: EpochListener | None = None,
 ) -> Fitted:
     """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
     fits: _Fits = []
     try:
-        return _fit_and_calibrate(combination, train, seed, cache or StageCache(), calibrate, fits)
+        return _fit_and_calibrate(
+            combination, train, seed, cache or StageCache(), calibrate, on_epoch, fits
+        )
     except Diverged as error:
         error.curves[:0] = _curves(fits, train.classes)
         raise
@@ -108,6 +112,7 @@ def _fit_and_calibrate(
     seed: int,
     cache: StageCache,
     calibrate: bool,
+    on_epoch: EpochListener | None,
     fits: _Fits,
 ) -> Fitted:
     if combination.uses_labels and train.data.y is None:
@@ -130,7 +135,8 @@ def _fit_and_calibrate(
     validation = whole.take(watched) if len(watched) else data if combination.validation else None
     groups = None if train.groups is None else train.groups[rows]
     fitter = Fitter(cache, seed, train.classes, groups, preparation=train.preparation)
-    chain, codes, encoding = _fit_stages(combination, fitter, samples, data, validation, fits)
+    heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
+    chain, codes, encoding = _fit_stages(combination, heard, samples, data, validation, fits)
     _try_out(chain, train.data.x[:64], len(train.classes))
 
     counts = np.zeros(0, int) if whole.y is None else np.bincount(whole.y)

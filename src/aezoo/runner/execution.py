@@ -61,7 +61,8 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
         else:
             measures = Measures.of(registry.plugins)
             for job, blanks, split in pending():
-                ledger.enter(job, measure(job, blanks, split, measures, cache))
+                on_epoch = ledger.watches[blanks[0].id].epoch
+                ledger.enter(job, measure(job, blanks, split, measures, cache, on_epoch))
     _warn_of_test_rows_in_train(ledger.records)
     _say_what_did_not_apply(ledger.records, registry.plugins)
     return Outcome(ledger.records, len(cache.fitted))

@@ -16,7 +16,7 @@ from aezoo.errors import Unsuitable, explain
 from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
-from aezoo.progress import log
+from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import curves_before
 from aezoo.registry import Metric, Plugins
@@ -56,14 +56,19 @@ class Result:
 
 
 def measure(
-    job: Job, blanks: Sequence[Record], split: Split, measures: Measures, cache: StageCache
+    job: Job,
+    blanks: Sequence[Record],
+    split: Split,
+    measures: Measures,
+    cache: StageCache,
+    on_epoch: EpochListener | None = None,
 ) -> list[Result]:
     """Fit once, and fill in each of the records. A fault in a model costs only this job."""
     blanks = [
         b.model_copy(update={"versions": _versions(), "hardware": _hardware()}) for b in blanks
     ]
     try:
-        fitted = fit_combination(job.combination, split.train, job.seed, cache)
+        fitted = fit_combination(job.combination, split.train, job.seed, cache, on_epoch=on_epoch)
         measured = [_test(fitted, split, blank.test_noise, measures) for blank in blanks]
     except WriteError:
         raise

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import softmax
 
 from aezoo.errors import Diverged
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain, Fitted
+from aezoo.pipeline.probabilities import class_probabilities
 from aezoo.protocols import Batch, Probabilistic
 
 Arrays = dict[str, Any]
@@ -114,7 +114,7 @@ class Outputs:
         return None if self.class_scores is None else self.class_scores.argmax(axis=1)
 
     @cached_property
-    def own_probabilities(self) -> np.ndarray | None:
+    def own_probabilities(self) -> Any:
         """(n, classes) from a `Probabilistic` model. They need not sum to 1."""
         chain = self.experiment.chain
         if chain.classifier and isinstance(chain.stages[chain.classifier].model, Probabilistic):
@@ -125,15 +125,10 @@ class Outputs:
     @cached_property
     def probabilities(self) -> np.ndarray | None:
         """(n, classes) as `predict` gives them, for a calibrated or `Probabilistic` model."""
-        if calibration := self.experiment.fitted.calibration:
-            temperature = np.nan_to_num(calibration.temperature, nan=1.0)
-            return softmax(self.class_scores.astype(float) / temperature, axis=1)
-        if self.own_probabilities is None:
+        fitted = self.experiment.fitted
+        if not fitted.calibration and self.own_probabilities is None:
             return None
-        if self.experiment.score_classes:
-            return softmax(self.class_scores.astype(float), axis=1)
-        chances = np.maximum(self.own_probabilities.astype(float), 1e-300)
-        return chances / chances.sum(axis=1, keepdims=True)
+        return class_probabilities(fitted, self.class_scores, lambda: self.own_probabilities)
 
     @cached_property
     def example_rows(self) -> np.ndarray:
