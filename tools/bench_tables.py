@@ -44,7 +44,7 @@ def fit(table: Path, checkout: Path | None) -> tuple[float, float]:
             environment["PYTHONPATH"] = f"{checkout}/src{os.pathsep}{checkout}/plugins"
         command = [sys.executable, "-m", "aezoo", "fit", str(table), "-o", f"{empty}/m.aezoo"]
         started = time.perf_counter()
-        process = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(command, env=environment, cwd=empty, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise SystemExit(f"{' '.join(command)} failed")
@@ -57,12 +57,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--against", type=Path)
     options = parser.parse_args()
-    adult = options.data / "tables" / "adult" / "train.csv"
+    adult = options.data.absolute() / "tables" / "adult" / "train.csv"
     with tempfile.TemporaryDirectory() as folder:
         jobs = {name: (table, None) for name, table in write_tables(Path(folder)).items()}
         jobs["adult"] = adult, None
         if options.against:
-            jobs[f"adult, by {options.against}"] = adult, options.against
+            jobs[f"adult, by {options.against}"] = adult, options.against.absolute()
         rounds = [[fit(*job) for job in jobs.values()] for _ in range(options.rounds)]
     for name, found in zip(jobs, zip(*rounds, strict=True), strict=True):
         seconds, peaks = zip(*found, strict=True)

@@ -47,3 +47,10 @@ def test_a_run_store_opens_whole(cli, cases):
         record = store.intact(run_id)
         predicted = aezoo.load(store.model_file(record)).class_scores(test).argmax(axis=1)
         np.testing.assert_array_equal(predicted, store.samples(record)["predictions"])
+
+
+def test_info_warns_that_a_format_1_mixture_leaks_rows_and_a_saved_copy_still_does():
+    aezoo.load(FORMAT_1 / "mixture.aezoo").save("copy.aezoo")
+    for path in FORMAT_1 / "mixture.aezoo", "copy.aezoo":
+        assert "training rows can be recovered" in aezoo.load(path).info()
+    assert "recovered" not in aezoo.load(FORMAT_1 / "bank.aezoo").info()

@@ -24,7 +24,9 @@ PLAIN = 0.0
 FEW_GAPS = 32
 """Up to here the work grows with the number of gaps, and beyond it with the rank."""
 
-_LEAST_RESIDUAL, _LEAST_PIVOT, _LAPACK_SIZE = 0.01, 1e-6, 8
+_LEAST_RESIDUAL, _LEAST_PIVOT = 0.01, 1e-6
+_SMALL_MATRIX = 4
+"""Up to this size, element-wise steps across all rows beat a library call for each row."""
 
 
 class Rows(NamedTuple):
@@ -124,7 +126,12 @@ def _over_few_gaps(
     moved = ((axes * explained) @ directions.reshape(size, gaps * n)).reshape(
         *axes.shape[:2], gaps, n
     )
-    hessian = rows.gram[None] - xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
+    if gaps <= _SMALL_MATRIX:
+        overlaps = xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
+    else:
+        by_row = moved.transpose(0, 3, 2, 1).copy()
+        overlaps = (by_row @ by_row.mT).transpose(0, 2, 3, 1)
+    hessian = rows.gram[None] - overlaps
     gradient = xp.sum(directions[None] * centred[:, :, None], axis=1)
     gradient = gradient - xp.sum(moved * (explained * along)[:, :, None], axis=1)
     solution, log_determinant = _solve(hessian, gradient)
@@ -162,7 +169,7 @@ def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
     have no linear solver. Every leading block of these matrices is regular, so it need not pivot.
     """
     xp, size = vector.__array_namespace__(), vector.shape[1]
-    if xp is np and size > _LAPACK_SIZE:
+    if xp is np and size > _SMALL_MATRIX:
         stacked = matrix.transpose(0, 3, 1, 2)
         solution = np.linalg.solve(stacked, vector.mT[..., None])[..., 0].mT
         return solution, np.linalg.slogdet(stacked).logabsdet

@@ -7,7 +7,7 @@ import numpy as np
 Candidate = tuple[int, int]
 """The index of a fit, and of its scoring parameters."""
 
-_NEWTON_STEPS, _SCORES_A_TEMPERATURE = 8, 4096
+_NEWTON_STEPS, _SCORES_A_TEMPERATURE = 8, 2048
 _RIDGE = 50.0
 """Pulls the weights towards equal, so that few rows give an average and many give a choice."""
 _CLEAR_GAIN, _EASY = 2.0, 0.02

@@ -96,7 +96,9 @@ class Subspaces:
         scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
         for most in np.unique(tiers).astype(int).tolist():
             alike = np.flatnonzero(tiers == most)
-            width = max(u.shape[1], len(grid)) * (1 + most) + min(self.rank, u.shape[1]) * most**2
+            width = max(u.shape[1], len(grid)) * (1 + most) + min(
+                self.rank, u.shape[1]
+            ) * most * min(most, 4)
             step = max(_LEAST_ROWS // (1 + most), _VALUES_AT_ONCE // (4 * width), 1)
             for part in np.array_split(alike, -(-len(alike) // step)):
                 rows = jax.tree.map(np.ascontiguousarray, Rows.of(u[part], stretch, most))

@@ -1,5 +1,6 @@
 """From names to recipes and combinations, with every mistake caught before any training."""
 
+import filecmp
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, replace
 from pathlib import Path
@@ -61,8 +62,9 @@ class Registry:
     def load(cls, path: str | Path | None = None, *, validate: bool = True) -> "Registry":
         """The built-in names, the plugins', and those in `path` or else in ./registry.toml."""
         packaged = RegistryFile.read(_packaged(), "the built-in registry.toml")
-        if path is None and Path("registry.toml").exists():
-            path = "registry.toml"
+        # In a clone, the working folder's file is a copy of the built-in one, and adds nothing.
+        if path is None and (local := Path("registry.toml")).exists():
+            path = None if filecmp.cmp(local, _packaged(), shallow=False) else local
         own = RegistryFile.read(Path(path), str(path)) if path is not None else None
         taken = {section: list(names) for section, names in packaged.sections.items()}
         taken["combinations"] += taken["suites"]
