@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from aezoo import AezooError
-from aezoo.pipeline.calibration import Calibration, HeldOutScores, new_category_rate
+from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
 
 
 def calibration(*novelties, **others):
@@ -58,5 +58,6 @@ def test_new_categories_reject_only_where_good_rows_seldom_bring_them():
 
 def test_a_category_that_one_subject_has_to_itself_counts_as_new():
     one_hot = np.eye(4)[[0, 0, 0, 0, 0, 1, 1, 2, 2, 3]]
-    assert new_category_rate(one_hot, None) == 0.1
-    assert new_category_rate(one_hot, np.array([0, 1, 2, 3, 4, 5, 5, 6, 7, 7])) == 0.3
+    assert as_if_new(one_hot, [slice(0, 4)], None)[1] == 0.1
+    asked, rates = as_if_new(one_hot, [slice(0, 4)], np.array([0, 1, 2, 3, 4, 5, 5, 6, 7, 7]))
+    assert rates == 0.3 and np.flatnonzero(np.isnan(asked).all(axis=1)).tolist() == [5, 6, 9]

@@ -141,8 +141,20 @@ class Calibration:
         return np.array([bound(n) if len(n) >= enough else n.max(initial=pooled) for n in by_class])
 
 
-def new_category_rate(one_hot: np.ndarray, groups: np.ndarray | None) -> float:
-    """Good and Turing's estimate: the share of rows whose category no other group has."""
-    rows, categories = np.nonzero(one_hot == 1)
-    owners = np.unique([categories, rows if groups is None else groups[rows]], axis=1)[0]
-    return float(np.sum(np.bincount(owners)[categories] == 1) / len(one_hot))
+def as_if_new(
+    x: np.ndarray, columns: list[slice], groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Training rows as they would arrive had their group not been seen, and how often that shows.
+
+    A category that no other group has would be new, so it becomes NaN. The share of such rows in
+    each of the category `columns` is Good and Turing's estimate of the rate of new categories.
+    """
+    asked, rates = x.copy() if columns else x, []
+    for column in columns:
+        rows, categories = np.nonzero(x[:, column] == 1)
+        owners = rows if groups is None else np.unique(groups, return_inverse=True)[1][rows]
+        pairs = categories * len(x) + owners
+        lone = rows[np.bincount(np.unique(pairs) // len(x))[categories] == 1]
+        asked[lone, column] = np.nan
+        rates.append(len(lone) / len(x))
+    return asked, np.array(rates)

@@ -32,12 +32,17 @@ def scored(
 
 
 def cross_fitted(
-    chain: Chain, data: Batch, rows: np.ndarray, reported: HeldOutScores | None, fitter: Fitter
+    chain: Chain,
+    data: Batch,
+    asked: np.ndarray,
+    rows: np.ndarray,
+    reported: HeldOutScores | None,
+    fitter: Fitter,
 ) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
     """The same by cross-fitting on `data`, which is the training rows at the positions `rows`."""
     name = str(chain.classifier)
     stage, folds = chain.stages[name], calibration_folds(data, fitter)
-    labels, novelty = held_out_novelty(stage, data, data.x, folds, fitter)
+    labels, novelty = held_out_novelty(stage, data, asked, folds, fitter)
     if reported or stage.spec.classes < 2:
         return labels, novelty, reported
 
@@ -49,7 +54,7 @@ def cross_fitted(
         _, found = replace(fitter, groups=groups).fit(name, stage.recipe, stage.spec, rest, watched)
         return replace(stage, weights=found.weights)
 
-    scores = held_out_scores(fit, data.y, data.x, folds, fitter.seed)
+    scores = held_out_scores(fit, data.y, asked, folds, fitter.seed)
     return labels, novelty, scores and replace(scores, rows=rows[scores.rows])
 
 

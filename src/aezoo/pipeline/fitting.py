@@ -9,7 +9,7 @@ import numpy as np
 from aezoo.data import Preparation
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.pipeline.cache import StageCache, StageResult, recipe_digest, stage_key
-from aezoo.pipeline.calibration import Calibration, HeldOutScores, new_category_rate
+from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_cross_fit, scores_novelty
 from aezoo.pipeline.context import named_curves
@@ -143,15 +143,16 @@ def _fit_and_calibrate(
     calibration, held_out = None, None
     if calibrate:
         reported = None if share else _reported(fits, chain, rows, whole.y)
-        if share:
-            labels, novelty, held_out = scored(chain, whole, calibrating)
-        else:
-            labels, novelty, held_out = cross_fitted(chain, codes, rows, reported, fitter)
-        temperature = 1.0 if reported else held_out.temperature(counts) if held_out else math.nan
         columns = samples.category_columns if chain.marginalises else []
-        rates = [new_category_rate(whole.x[:, column], train.groups) for column in columns]
+        asked, rates = as_if_new(whole.x, columns, train.groups)
+        if share:
+            labels, novelty, held_out = scored(chain, whole._replace(x=asked), calibrating)
+        else:
+            asked = asked[rows] if columns else codes.x
+            labels, novelty, held_out = cross_fitted(chain, codes, asked, rows, reported, fitter)
+        temperature = 1.0 if reported else held_out.temperature(counts) if held_out else math.nan
         starts = np.array([column.start for column in columns], int)
-        calibration = Calibration(labels, novelty, temperature, starts, np.array(rates))
+        calibration = Calibration(labels, novelty, temperature, starts, rates)
     return Fitted(
         combination.name,
         chain,
