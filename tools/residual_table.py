@@ -45,7 +45,7 @@ class Bench:
 
 
 def tables(bench: Bench) -> Rows:
-    for combination in ("residual-mixture", "residual-local"):
+    for combination in ("residual-mixture", "svm", "boosting", "residual-local"):
         yield from (bench.row(combination, name) for name in TABLES)
         mean = np.mean([bench.run(combination, name).accuracy for name in TABLES])
         yield f"`{combination}`, mean of the six", f"{mean:.4f}"

@@ -67,11 +67,11 @@ def peers(data: Path, seeds: range) -> Rows:
 
     def catboost(x: pd.DataFrame, seed: int) -> Any:
         categories = list(x.select_dtypes("category"))
-        quiet = {"verbose": False, "allow_writing_files": False}
+        quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
         return CatBoostClassifier(cat_features=categories, random_seed=seed, **quiet)
 
     makers = {
-        "LightGBM": lambda x, seed: LGBMClassifier(random_state=seed, verbose=-1),
+        "LightGBM": lambda x, seed: LGBMClassifier(random_state=seed, verbose=-1, n_jobs=1),
         "CatBoost": catboost,
     }
     for name, make in makers.items():

@@ -133,7 +133,7 @@ def _fit_and_calibrate(
     rows, watched = _hold_out(train, rows, combination.validation, seed)
     data = whole if len(rows) == len(whole.x) else whole.take(rows)
     validation = whole.take(watched) if len(watched) else data if combination.validation else None
-    groups = None if train.groups is None else train.groups[rows]
+    groups = rows if train.groups is None else train.groups[rows]  # alone, if in no group
     fitter = Fitter(cache, seed, train.classes, groups, preparation=train.preparation)
     heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
     chain, codes, encoding = _fit_stages(combination, heard, samples, data, validation, fits)
