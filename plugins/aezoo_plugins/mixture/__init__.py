@@ -2,15 +2,11 @@
 
     features -> coordinates -> scaling -> one density model a class -> weighted sum over members
 
-`coordinates` and `additive` turn a table's columns into numbers, and `scaling` chooses how distance
-is measured among them. `subspaces` and `local_hull` are the two kinds of class model. `tuning`
-cross-validates their settings, `stacking` weights the best, and `classifier` is the fitted model.
+- `recipes` has the settings and `fit`, and `classifier` the fitted model, which holds `ensemble`s.
+- `coordinates` and `additive` turn a table's columns into numbers, and `scaling` and `relevance`
+  choose how distance is measured among them.
+- `subspaces` and `local_hull` are the two kinds of class model that `class_models` describes. The
+  first is fitted by `kmeans` and `local_pca`, and scored by `density`.
+- `tuning` picks the members: `search` lists the candidates, `cross_validation` scores them, and
+  `stacking` weights the best.
 """
-
-import aezoo
-from aezoo_plugins.mixture.recipes import Local, Mixture
-
-
-@aezoo.hookimpl
-def aezoo_recipes() -> dict[str, type]:
-    return {"mixture": Mixture, "local": Local}

@@ -21,13 +21,14 @@ from aezoo_plugins.mixture.classifier import (
     novelty,
 )
 from aezoo_plugins.mixture.coordinates import Encoding, Ramps, label_free_encoding
+from aezoo_plugins.mixture.cross_validation import HALF_FOLDS
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.format_1 import migrated
 from aezoo_plugins.mixture.local_hull import LocalHull
 from aezoo_plugins.mixture.local_pca import Components
 from aezoo_plugins.mixture.scaling import Name, Scaling, ScalingLearner, Stretch
 from aezoo_plugins.mixture.subspaces import Subspaces
-from aezoo_plugins.mixture.tuning import HALF_FOLDS, Tuned, tune, tuning_sample
+from aezoo_plugins.mixture.tuning import Tuned, tune, tuning_sample
 
 Size = Annotated[int, Ge(1), Le(256)]
 Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]

@@ -7,8 +7,10 @@ from aezoo import Spec
 from aezoo.splits import stratified_folds
 from aezoo_plugins.mixture import tuning
 from aezoo_plugins.mixture.additive import fit_additive
+from aezoo_plugins.mixture.cross_validation import CrossValidation, recurring
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import ScalingLearner
+from aezoo_plugins.mixture.search import SearchSpace
 from aezoo_plugins.mixture.stacking import Labels, stack
 
 
@@ -86,8 +88,8 @@ def test_a_folds_held_out_scores_owe_nothing_to_its_own_labels(rng, gaps):
     own = np.flatnonzero(halves % 5 == 2)
 
     def scores(y):
-        space = tuning.SearchSpace.of(recipe.kind, table([1] * 6), recipe.scalings, 8, 40)
-        search = tuning._CrossValidation(space, x, Labels(y, np.bincount(y)), halves, 0)
+        space = SearchSpace.of(recipe.kind, table([1] * 6), recipe.scalings, 8, 40)
+        search = CrossValidation(space, x, Labels(y, np.bincount(y)), halves, 0)
         rows, logits = search.nested_scores(np.random.default_rng(0))
         return logits[:, np.isin(rows, own)], logits[:, ~np.isin(rows, own)]
 
@@ -101,4 +103,4 @@ def test_a_folds_held_out_scores_owe_nothing_to_its_own_labels(rng, gaps):
 def test_rows_recur_by_nature_only_where_most_have_no_copy(rng):
     x = rng.normal(size=(14, 2)).astype(np.float32)[[*range(14), 0, 10, 11, 12, 13]]
     y = np.array([0] * 10 + [1] * 4 + [0, 1, 1, 1, 1])
-    assert np.flatnonzero(tuning._recurring(x, y, np.zeros(19, int))).tolist() == [0, 14]
+    assert np.flatnonzero(recurring(x, y, np.zeros(19, int))).tolist() == [0, 14]
