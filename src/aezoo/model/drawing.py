@@ -8,13 +8,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from aezoo.model.panels import Panel, shortened
-from aezoo.report.canvas import NotebookFigure
+from aezoo.report.canvas import BLUE, GREY, ORANGE, PALETTE, NotebookFigure, colour
 
 _PLAIN: Any = {"parse_math": False}
-# Okabe and Ito's colours stay apart for the colour-blind; markers take over when they run out.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 _MARKERS = "o^sDv"
-_FOR, _AGAINST, _NEUTRAL = _COLOURS[0], _COLOURS[5], _COLOURS[6]
+"""They tell classes apart once the colours run out."""
 _TEXT_COLUMNS = ((0.01, 26), (0.3, 18), (0.5, 24), (0.76, 24))
 """Where each of a panel's texts begins, and how many characters it has room for."""
 
@@ -59,8 +57,8 @@ def bar_panels(panels: Sequence[Panel]) -> Figure:
     )
     for (chart, table), panel in zip(grid, panels, strict=True):
         values = [bar.value for bar in panel.bars]
-        colours = [_FOR if value > 0 else _AGAINST for value in values]
-        bars = chart.barh(range(len(values)), values, color=colours if panel.signed else _NEUTRAL)
+        colours = [BLUE if value > 0 else ORANGE for value in values]
+        bars = chart.barh(range(len(values)), values, color=colours if panel.signed else GREY)
         chart.bar_label(bars, panel.values(), padding=3, size=8)
         chart.axvline(0, color="black", linewidth=0.6)
         low, high = min(0, *values), max(0, *values)
@@ -87,12 +85,12 @@ def scatter(positions: np.ndarray, labels: np.ndarray | None) -> Figure:
     axes = figure.subplots()
     size = float(np.clip(20_000 / len(positions), 2, 25))
     groups = [] if labels is None else sorted(set(labels.tolist()))
-    if not 1 < len(groups) <= len(_COLOURS) * len(_MARKERS):
+    if not 1 < len(groups) <= len(PALETTE) * len(_MARKERS):
         axes.scatter(
             positions[:, 0],
             positions[:, 1],
             s=size,
-            color=_COLOURS[0],
+            color=BLUE,
             linewidths=0,
             rasterized=True,
         )
@@ -102,8 +100,8 @@ def scatter(positions: np.ndarray, labels: np.ndarray | None) -> Figure:
             positions[labels == label, 0],
             positions[labels == label, 1],
             s=size,
-            color=_COLOURS[i % len(_COLOURS)],
-            marker=_MARKERS[i // len(_COLOURS)],
+            color=colour(i),
+            marker=_MARKERS[i // len(PALETTE)],
             linewidths=0,
             rasterized=True,
         )
