@@ -36,8 +36,8 @@ def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Score:
     counts = np.bincount(labels, minlength=classes)
     mentions = counts + np.bincount(predictions, minlength=classes)
     f1 = 2 * np.bincount(labels, right, minlength=classes) / np.maximum(mentions, 1)
-    slope = sum((right - f1[each]) / mentions[each] for each in (labels, predictions))
-    influence = np.asarray(slope) * len(labels) / np.count_nonzero(mentions)
+    derivative = sum((right - f1[each]) / mentions[each] for each in (labels, predictions))
+    influence = np.asarray(derivative) * len(labels) / np.count_nonzero(mentions)
     return Score(float(f1[mentions > 0].mean()), True, influence, RATE, _leverage(counts))
 
 
@@ -69,10 +69,12 @@ def auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None =
     below = (np.cumsum(downs) - downs / 2) / downs.sum()
     above = 1 - (np.cumsum(ups) - ups / 2) / ups.sum()
     area = min(float(ups @ below / ups.sum()), 1.0)
-    slope = np.where(
+    derivative = np.where(
         positive, (below - area)[level] / ups.sum(), (above - area)[level] / downs.sum()
     )
-    return Score(area, True, len(scores) * weights * slope, RATE, _leverage(np.bincount(positive)))
+    return Score(
+        area, True, len(scores) * weights * derivative, RATE, _leverage(np.bincount(positive))
+    )
 
 
 def macro_auroc(

@@ -101,5 +101,5 @@ def adjusted_rand_index(labels: np.ndarray, clusters: np.ndarray) -> Score:
         return Score(1.0, True, np.zeros(n), limits, 2.0)
     d_chance = a * d_b + b * d_a
     index = (joint - a * b) / room
-    slope = (d_joint - d_chance - index * ((d_a + d_b) / 2 - d_chance)) / room
-    return Score(min(float(index), 1.0), True, slope, limits, 2.0)
+    derivative = (d_joint - d_chance - index * ((d_a + d_b) / 2 - d_chance)) / room
+    return Score(min(float(index), 1.0), True, derivative, limits, 2.0)

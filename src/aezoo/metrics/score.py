@@ -1,6 +1,6 @@
 """A metric's value, with how much each test row moves it.
 
-A row's influence is the slope of a metric in that row's weight. Resampling the n test rows moves
+A row's influence is a metric's derivative in that row's weight. Resampling the n test rows moves
 the metric by the mean influence of the rows drawn, so the bootstrap's variance is the influence's
 variance over n: exactly for a mean, and to first order for the rest. That needs no random numbers,
 and the paired bootstrap of two models is the difference of their influences.
@@ -25,7 +25,7 @@ class Score:
     Attributes:
         value: The metric.
         higher_is_better: Which way a board is sorted.
-        influence: (n,) with mean zero: n times the slope of `value` in each test row's weight.
+        influence: (n,) with mean zero: n times the derivative of `value` in each test row's weight.
             Without it, an interval comes from the repeats alone.
         limits: The least and the greatest possible value.
         grain: n times what one wrong answer costs. It keeps a perfect rate from looking certain.
