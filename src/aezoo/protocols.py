@@ -263,11 +263,13 @@ class Spec:
 
 
 class Recipe(Protocol):
-    """A frozen dataclass of settings that builds a model. It may also have `RecipeOptions`.
+    """A frozen dataclass of settings that builds a model.
 
     A method `fit(data: Batch, ctx: Context)` returns the fitted model. Without one, the model is
     built and then trained, with those of `Training`'s settings that the recipe has. The recipe of
     an outside model has `fit` in place of `build`.
+
+    `help(aezoo.training.RecipeOptions)` lists its optional attributes, such as `uses_labels`.
     """
 
     @property

@@ -208,3 +208,14 @@ def test_a_plugins_recipe_wins_over_a_later_built_in_name(name, monkeypatch):
     names = Registry.load()
     assert names.model(name) == Pca(3)
     assert ("svm" in names.suite("references").combinations) == (name == "saved")
+
+
+def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli, monkeypatch):
+    monkeypatch.setattr(plugins, "_from_python", {})
+    aezoo.register(recipes={"sklearn": Pca})
+    assert 'svm, boosting, forest are left out: they need the recipe "sklearn"' in cli("list").err
+    names = Registry.load()
+    assert not {"svm", "boosting", "forest"} & {
+        *names.model_names(),
+        *names.entries["combinations"],
+    }

@@ -107,9 +107,13 @@ def test_a_metric_or_option_that_does_not_apply_is_said_so(blobs, caplog):
     assert "--unknown only leaves those classes out" in caplog.text
 
 
-def test_a_plugins_metric_wins_over_one_that_aezoo_added_later(blobs):
-    aezoo.register(metrics={"roc_auc": aezoo.Metric("classify", lambda outputs: 7)})
-    assert aezoo.run("nearest-neighbour", data=blobs)["roc_auc"].tolist() == [7]
+@pytest.mark.parametrize("name", ["roc_auc", "compile_seconds"])
+def test_a_plugins_metric_wins_over_one_that_aezoo_added_later(blobs, name):
+    aezoo.register(metrics={name: aezoo.Metric("classify", lambda outputs: 7)})
+    assert aezoo.run("nearest-neighbour", data=blobs)[name].tolist() == [7]
+    assert aezoo.leaderboard(metric=name)["ranked_by"].tolist() == [name]
+    [record] = Store(Path("aezoo-runs")).records()
+    assert record.net_fit_seconds > 0
 
 
 @pytest.mark.parametrize(

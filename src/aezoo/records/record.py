@@ -171,10 +171,16 @@ class Record(_Stored):
         return f"{self.combination} {self.variant}".strip()
 
     @property
+    def compile_seconds(self) -> float | None:
+        """None if not recorded. A plugin's metric of that name has a task, and is no time."""
+        found = self.metrics.get("compile_seconds")
+        return found.value if found and found.task is None else None
+
+    @property
     def net_fit_seconds(self) -> float | None:
         """The fit time less compiling, which falls on whichever run happens to come first."""
-        whole, compiling = map(self.metrics.get, ("fit_seconds", "compile_seconds"))
-        return None if whole is None else whole.value - (compiling.value if compiling else 0.0)
+        whole = self.metrics.get("fit_seconds")
+        return None if whole is None else whole.value - (self.compile_seconds or 0.0)
 
     @property
     def parameter_count(self) -> float | None:

@@ -21,10 +21,13 @@ def give_way(
         added.append(own.sections | {"models": defined, "datasets": {}})
     kinds = ("recipes", "models", "combinations", "suites")
     users = {kind: {name for each in added for name in each.get(kind, ())} for kind in kinds}
+    lacks_recipe = "sklearn" in users["recipes"]
+    if lacks_recipe:
+        note = 'The built-in %s are left out: they need the recipe "sklearn", which yours replaces.'
+        log.info(note, ", ".join(_LATER_MODELS))
     for name in _LATER_MODELS:
         as_model = name in users["recipes"] | users["models"]
         as_run = name in users["combinations"] | users["suites"]
-        lacks_recipe = "sklearn" in users["recipes"]
         if as_model or lacks_recipe:
             del built_in["models"][name]
         if as_run or lacks_recipe:

@@ -39,10 +39,10 @@ _RESERVED_METRICS = (
     *("reconstruction_mse", "reconstruction_bce", "psnr"),
     *("knn_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
     *("one_class_auroc", "open_set_auroc"),
-    *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
+    *("fit_seconds", "predict_seconds", "parameters"),
 )
-BUILT_IN_METRICS = (*_RESERVED_METRICS, "roc_auc", "log_loss", "linear_accuracy")
-"""A plugin written for 0.1.0 may have a metric named as one of the last, and its own then wins."""
+BUILT_IN_METRICS = (*_RESERVED_METRICS, "roc_auc", "log_loss", "linear_accuracy", "compile_seconds")
+"""0.1.0 lacked the last four, so a plugin's metric of such a name wins over ours."""
 
 
 def _packaged() -> Path:

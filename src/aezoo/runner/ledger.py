@@ -144,7 +144,8 @@ def _announce(job: Job, record: Record, fresh: bool) -> None:
     if record.status != "finished":
         log.warning("%s %s: %s", subject, record.status, record.reason)
     elif fresh:
-        seconds = (record.metrics[name].value for name in ("fit_seconds", "compile_seconds"))
-        log.info("%s: fit time %.1f s, of which compiling %.1f s", subject, *seconds)
+        compiling = record.compile_seconds
+        share = "" if compiling is None else f", of which compiling {compiling:.1f} s"
+        log.info("%s: fit time %.1f s%s", subject, record.metrics["fit_seconds"].value, share)
     else:
         log.info("%s: already stored", subject)

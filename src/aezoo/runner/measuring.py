@@ -117,7 +117,9 @@ def _test(
     fit = fitted.duration
     costs = (fit.seconds, fit.compile_seconds, seconds, fitted.chain.parameters())
     for name, cost in zip(COSTS, costs, strict=True):
-        if cost is not None:  # an outside model's parameters cannot be counted
+        if name in measures.metrics:
+            log.info('A plugin\'s metric "%s" takes the place of the built-in one.', name)
+        elif cost is not None:  # an outside model's parameters cannot be counted
             metrics[name] = Measurement(value=cost, higher_is_better=False)
     ranked_by = {name: task.ranked_by for name, task in measures.tasks.items()}
     fields = {
