@@ -5,6 +5,8 @@ import doctest
 import graphlib
 import inspect
 import re
+import subprocess
+import sys
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
@@ -32,6 +34,11 @@ def test_no_files_import_each_other_in_a_circle():
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     assert "aezoo.model.evaluation" in imports["aezoo.model.model"]
     graphlib.TopologicalSorter(imports).prepare()
+
+
+def test_the_subpackages_that_the_docs_name_need_no_import_of_their_own():
+    program = "import aezoo; aezoo.training.RecipeOptions; aezoo.testing.check"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)

@@ -23,6 +23,8 @@ def __getattr__(name: str) -> Any:
         return sorted(_homes())
     if name == "__version__":
         return import_module("importlib.metadata").version("aezoo")
+    if name in ("testing", "training"):  # the public subpackages
+        return import_module(f"aezoo.{name}")
     if name not in _homes():
         raise AttributeError(f"module 'aezoo' has no attribute {name!r}")
     return getattr(import_module(_homes()[name]), name)

@@ -212,6 +212,7 @@ def test_a_plugins_recipe_wins_over_a_later_built_in_name(name, monkeypatch):
 
 def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli, monkeypatch):
     monkeypatch.setattr(plugins, "_from_python", {})
+    Path("registry.toml").write_text("")
     aezoo.register(recipes={"sklearn": Pca})
     assert 'svm, boosting, forest are left out: they need the recipe "sklearn"' in cli("list").err
     names = Registry.load()
