@@ -13,7 +13,7 @@ from aezoo.report.canvas import BLUE, GREY, ORANGE, PALETTE, NotebookFigure, col
 _PLAIN: Any = {"parse_math": False}
 _MARKERS = "o^sDv"
 """They tell classes apart once the colours run out."""
-_TEXT_COLUMNS = ((0.01, 26), (0.3, 18), (0.5, 24), (0.76, 24))
+_TEXT_COLUMNS = ((0.01, 26), (0.3, 20), (0.56, 17), (0.78, 17))
 """Where each of a panel's texts begins, and how many characters it has room for."""
 
 
