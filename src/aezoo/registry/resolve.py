@@ -34,15 +34,16 @@ from aezoo.settings import (
     takes_recipe,
 )
 
-_RESERVED_METRICS = (
+BUILT_IN_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
     *("reconstruction_mse", "reconstruction_bce", "psnr"),
     *("knn_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
     *("one_class_auroc", "open_set_auroc"),
-    *("fit_seconds", "predict_seconds", "parameters"),
+    *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
+    *("roc_auc", "log_loss", "linear_accuracy"),
 )
-BUILT_IN_METRICS = (*_RESERVED_METRICS, "roc_auc", "log_loss", "linear_accuracy", "compile_seconds")
-"""0.1.0 lacked the last four, so a plugin's metric of such a name wins over ours."""
+_LATER_METRICS = {"compile_seconds", "roc_auc", "log_loss", "linear_accuracy"}
+"""0.1.0 lacked these, so a plugin's metric of such a name wins over ours."""
 
 
 def _packaged() -> Path:
@@ -69,7 +70,7 @@ class Registry:
         taken = {section: list(names) for section, names in packaged.sections.items()}
         taken["combinations"] += taken["suites"]
         plugins = Plugins.discover(
-            own.plugins if own else [], taken | {"metrics": _RESERVED_METRICS}
+            own.plugins if own else [], taken | {"metrics": {*BUILT_IN_METRICS} - _LATER_METRICS}
         )
         entries = packaged.sections
         give_way(entries, plugins, own)
