@@ -10,3 +10,11 @@
 - `tuning` picks the members: `search` lists the candidates, `cross_validation` scores them, and
   `stacking` weights the best.
 """
+
+import aezoo
+from aezoo_plugins.mixture.recipes import Local, Mixture
+
+
+@aezoo.hookimpl
+def aezoo_recipes() -> dict[str, type]:
+    return {"mixture": Mixture, "local": Local}

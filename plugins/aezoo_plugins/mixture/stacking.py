@@ -55,9 +55,9 @@ class Labels(NamedTuple):
         for _ in range(_NEWTON_STEPS):
             posterior = self.posterior(factor[..., None, None] * scores)
             mean = np.sum(posterior * scores, axis=-2, keepdims=True)
-            slope = (mean[..., 0, :] - wanted) @ weights
+            derivative = (mean[..., 0, :] - wanted) @ weights
             curvature = np.sum(posterior * (scores - mean) ** 2, axis=-2) @ weights
-            step = np.clip(-slope / (factor * curvature + 1e-9), -1, 1)
+            step = np.clip(-derivative / (factor * curvature + 1e-9), -1, 1)
             factor = factor * np.exp(step)
             if np.abs(step).max() < 0.05:
                 break
