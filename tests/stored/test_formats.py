@@ -11,31 +11,35 @@ import pytest
 import aezoo
 from aezoo.records import Store
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
 
 
 @pytest.mark.parametrize(
-    ("name", "data"),
+    ("folder", "name", "data"),
     [
-        ("mixture", "save_load/predict.csv"),
-        ("bank", "save_load/predict.csv"),
-        ("gradients", "mixed_sizes/train"),
+        (FORMAT_1, "mixture", "save_load/predict.csv"),
+        (FORMAT_1, "bank", "save_load/predict.csv"),
+        (FORMAT_1, "gradients", "mixed_sizes/train"),
+        (FORMAT_2, "mixture", "codes_turn_float/new.csv"),
+        (FORMAT_2, "bank", "save_load/predict.csv"),
+        (FORMAT_2, "pictures", "mixed_sizes/train"),
     ],
 )
-def test_a_model_file_gives_the_answers_that_it_gave(cases, name, data):
-    model = aezoo.load(FORMAT_1 / f"{name}.aezoo")
+def test_a_model_file_gives_the_answers_that_it_gave(cases, folder, name, data):
+    model = aezoo.load(folder / f"{name}.aezoo")
     found = model.predict(cases / data, false_reject_rate=0.1, probabilities=True)
-    expected = pd.read_csv(FORMAT_1 / f"{name}.csv")
+    expected = pd.read_csv(folder / f"{name}.csv")
     assert list(found) == list(expected)
     for column in ("prediction", "rejected"):
         assert found[column].tolist() == expected[column].tolist()
     np.testing.assert_allclose(found.iloc[:, 3:], expected.iloc[:, 3:], rtol=1e-3, atol=1e-3)
 
 
-def test_a_run_store_opens_whole(cli, cases):
-    shutil.copytree(FORMAT_1 / "store", "aezoo-runs")
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])
+def test_a_run_store_opens_whole(cli, cases, folder):
+    shutil.copytree(folder / "store", "aezoo-runs")
     finished = cli("leaderboard", "--format", "json")
-    expected = json.loads((FORMAT_1 / "leaderboard.json").read_bytes())
+    expected = json.loads((folder / "leaderboard.json").read_bytes())
     assert not finished.err
     for found, row in zip(json.loads(finished.out), expected, strict=True):
         assert (found["combination"], found["rank"]) == (row["combination"], row["rank"])
@@ -54,3 +58,11 @@ def test_info_warns_that_a_format_1_mixture_leaks_rows_and_a_saved_copy_still_do
     for path in FORMAT_1 / "mixture.aezoo", "copy.aezoo":
         assert "training rows can be recovered" in aezoo.load(path).info()
     assert "recovered" not in aezoo.load(FORMAT_1 / "bank.aezoo").info()
+
+
+def test_a_format_1_mixture_marginalises_empty_cells(cases):
+    train = pd.read_csv(cases / "save_load/train.csv", dtype={"label": str}, keep_default_na=False)
+    model, nothing = aezoo.load(FORMAT_1 / "mixture.aezoo"), train[:1].drop(columns="label")
+    counts = train["label"].value_counts()[list(model.classes)]
+    scores = model.class_scores(nothing.assign(**dict.fromkeys(nothing, np.nan)))
+    np.testing.assert_allclose(scores[0], np.log(counts), rtol=1e-6)
