@@ -74,9 +74,8 @@ def chain_of(combination, registry):
 
 
 def losses(model, x, target):
-    return jax.jit(lambda model, batch: model.loss(batch, nnx.Rngs(0)))(
-        model, Batch(x, None, target)
-    )
+    parts = jax.jit(lambda model, batch: model.loss(batch, nnx.Rngs(0)))
+    return aezoo.total_loss(parts(model, Batch(x, None, target)))
 
 
 @pytest.mark.parametrize("use", ["before-classifier", "as-member"])
