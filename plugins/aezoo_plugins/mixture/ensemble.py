@@ -1,8 +1,9 @@
 """A weighted sum of a few density models for each class, as plain arrays."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -158,8 +159,10 @@ class Ensemble(NamedTuple):
 
 def in_threads(work: Callable[[_Job], _Done], jobs: Iterable[_Job]) -> list[_Done]:
     """NumPy lets go of the interpreter's lock, so the jobs share out the cores."""
-    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
-    try:
-        return list(pool.map(work, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return list(_threads(os.getpid()).map(work, jobs))
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """Kept for the life of a process: malloc holds on to freed memory for each new thread."""
+    return ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))

@@ -17,6 +17,8 @@ NARROW = 1000
 """Fits of at most this many features are kept for a second use, and wider ones made again."""
 
 _FULL_GRID = 18
+_MOST_MEMBER_FEATURES, _LEAST_MEMBERS = 2**17, 3
+"""Each member stores dozens of numbers a feature, so a very wide table gets fewer members."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class SearchSpace:
             for i, name in enumerate(scalings)
             for k in counts[::-1][(i + 1) % stride :: stride]
         ]
-        return cls(kind, spec, list(dict.fromkeys([usual, *fits])), (0, setting), most_members)
+        members = min(most_members, max(_LEAST_MEMBERS, _MOST_MEMBER_FEATURES // spec.features))
+        return cls(kind, spec, list(dict.fromkeys([usual, *fits])), (0, setting), members)
 
 
 class Candidates:

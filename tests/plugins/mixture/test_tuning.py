@@ -104,3 +104,12 @@ def test_rows_recur_by_nature_only_where_most_have_no_copy(rng):
     x = rng.normal(size=(14, 2)).astype(np.float32)[[*range(14), 0, 10, 11, 12, 13]]
     y = np.array([0] * 10 + [1] * 4 + [0, 1, 1, 1, 1])
     assert np.flatnonzero(recurring(x, y, np.zeros(19, int))).tolist() == [0, 14]
+
+
+@pytest.mark.parametrize(
+    ("columns", "asked", "members"), [(784, 8, 8), (25_000, 8, 5), (50_000, 8, 3), (50_000, 2, 2)]
+)
+def test_a_very_wide_table_gets_fewer_members(columns, asked, members):
+    recipe = Mixture()
+    space = SearchSpace.of(recipe.kind, table([1] * columns), recipe.scalings, asked, 40)
+    assert space.most_members == members
