@@ -342,7 +342,10 @@ class NoveltyRefitter(Protocol):
     """A `Refitter` with a shortcut for calibration, which needs only novelty from a refit."""
 
     def refitted_novelty(self, model: Any, data: Batch, rows: Batch, *, seed: int) -> np.ndarray:
-        """(n,) the novelty of each of `rows` under its own class, once refitted on `data`."""
+        """(n,) the novelty of each of `rows` under its own class, once refitted on `data`.
+
+        `model` has the same classes as `data`.
+        """
 
 
 class Context(Protocol):

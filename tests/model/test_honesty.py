@@ -117,3 +117,26 @@ def test_new_mice_score_as_fit_reports(fit, real_data):
     assert accuracy <= 0.92
     rejected = model.predict(real_data / "tables/mice/test.csv", false_reject_rate=0.05)["rejected"]
     assert rejected.mean() <= 0.15
+
+
+def test_large_clumpy_classes_keep_the_reject_rate_whether_fitted_or_added():
+    rng = np.random.default_rng(0)
+    centres, spreads = rng.normal(size=(3, 40, 4)), rng.lognormal(-4, 1.5, (3, 40, 4))
+
+    def rows(label, count):
+        clump = rng.integers(0, 40, count)
+        x = rng.normal(centres[label, clump], spreads[label, clump])
+        return x, np.full(count, label)
+
+    x, y = map(np.concatenate, zip(rows(0, 8000), rows(1, 8000), strict=True))
+    model = aezoo.fit((x, y), settings={"mixture.scalings": ["standard"]}).add_class(rows(2, 8000))
+    for label in range(3):
+        rejected = model.predict(rows(label, 4000)[0], false_reject_rate=0.05)["rejected"]
+        assert rejected.mean() == pytest.approx(0.05, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_shuttles_reject_rate_does_not_depend_on_the_seed(real_data, seed):
+    model = aezoo.fit(real_data / "shuttle", seed=seed)
+    rejected = model.predict(real_data / "shuttle", false_reject_rate=0.05)["rejected"]
+    assert rejected.mean() == pytest.approx(0.05, abs=0.015)

@@ -62,6 +62,12 @@ class Arrays(NamedTuple):
     def for_novelty(self) -> Ensemble:
         return self.density if self.density.size else self.blend
 
+    def novelty_on_host(self, kind: ClassModel, x: np.ndarray, label: int) -> np.ndarray:
+        """(n,) under one class, in NumPy, which needs no compiling."""
+        ensemble, (_, centres, reaches, _) = self.for_novelty, self.summaries
+        scores = ensemble.score_on_host(kind, x, [label], at_best=True)[:, 0]
+        return novelty(scores / ensemble.members.weight.sum(), x, centres[label], reaches[label])
+
 
 def novelty(log_density: Any, x: Any, centre: Any, reach: Any) -> Any:
     """(n,) minus one class's log density, plus how far each row strays outside the class's box.

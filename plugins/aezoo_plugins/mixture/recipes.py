@@ -18,7 +18,6 @@ from aezoo_plugins.mixture.classifier import (
     MixtureClassifier,
     Summaries,
     named,
-    novelty,
 )
 from aezoo_plugins.mixture.coordinates import Encoding, Ramps, label_free_encoding
 from aezoo_plugins.mixture.cross_validation import HALF_FOLDS
@@ -29,6 +28,9 @@ from aezoo_plugins.mixture.local_pca import Components
 from aezoo_plugins.mixture.scaling import Name, Scaling, ScalingLearner, Stretch
 from aezoo_plugins.mixture.subspaces import Subspaces
 from aezoo_plugins.mixture.tuning import Tuned, tune, tuning_sample
+
+_LARGE_CLASS, _MATCHED_ROWS = 100, 4000
+"""A large class has this many distinct rows for each feature, and for ten at the least."""
 
 Size = Annotated[int, Ge(1), Le(256)]
 Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]
@@ -107,21 +109,37 @@ class _SelfTuning(ABC):
     def refitted_novelty(
         self, model: DensityClassifier, data: Batch, rows: Batch, *, seed: int
     ) -> np.ndarray:
-        arrays, rng, found = model.host_arrays, np.random.default_rng(seed), []
+        fitted, rng, found = model.host_arrays, np.random.default_rng(seed), []
         with _one_blas_thread():
             classes = _classes(data, rng)
-            ensemble = arrays.for_novelty.refit(self.kind, classes, rng)
-            _, centres, reaches, _ = Summaries.of(classes, np.bincount(data.y), arrays.margin)
+            refitted = fitted._replace(
+                density=fitted.for_novelty.refit(self.kind, classes, rng),
+                summaries=Summaries.of(classes, np.bincount(data.y), fitted.margin),
+            )
             for label, own in enumerate(by_class := rows_by_class(rows.y)):
-                x = _flat(rows)[own]
-                scores = ensemble.score_on_host(self.kind, x, [label], at_best=True)[:, 0]
-                scores /= ensemble.members.weight.sum()
-                found.append(novelty(scores, x, centres[label], reaches[label]))
+                values = refitted.novelty_on_host(self.kind, _flat(rows)[own], label)
+                x, counts = classes[label]
+                large = len(x) >= _LARGE_CLASS * max(x.shape[1], 10)
+                if large and isinstance(self.kind, Subspaces):
+                    shares = counts.astype(float) / counts.sum(dtype=float)
+                    x = rng.choice(x, _MATCHED_ROWS, p=shares)
+                    seen = (fit.novelty_on_host(self.kind, x, label) for fit in (refitted, fitted))
+                    values = _quantile_mapped(values, *seen)
+                found.append(values)
         return np.concatenate(found)[np.argsort(np.concatenate(by_class))]
 
     def from_format_1(self, weights: dict[str, np.ndarray], spec: Spec) -> dict[str, np.ndarray]:
         arrays = named(migrated(weights, spec, self.kind))
         return {f"stored.{name}": array for name, array in arrays.items()}
+
+
+def _quantile_mapped(values: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Moves `values` from a refit's scale to the model's, given both their scores of seen rows.
+
+    Two fits of a large class differ more by the luck of k-means than by the rows that they saw.
+    """
+    source, target = np.sort(source), np.sort(target)
+    return (values + np.interp(values, source, target - source)).astype(np.float32)
 
 
 def _flat(data: Batch) -> np.ndarray:

@@ -59,14 +59,17 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
     groups = row_groups(x, np.concatenate(subjects) if subjects else None)
     fitter = Fitter(StageCache(), fitted.seed, new, groups)
 
-    def grown(kept: np.ndarray | slice) -> Stage:
-        added = refit(stage, data.take(kept), new, fitter)
+    def joined(added: Stage) -> Stage:
         return stage.with_model(stage.model.extend(added.model), len(classes))
 
+    def grown(kept: np.ndarray) -> Stage:
+        return joined(refit(stage, data.take(kept), new, fitter))
+
+    added = refit(stage, data, new, fitter)
     counts, calibration = tuple(np.bincount(y).tolist()), fitted.calibration
     if calibration:
         asked, folds = np.concatenate(seen), calibration_folds(data, fitter)
-        scored, novelty = held_out_novelty(stage, data, asked, folds, fitter)
+        scored, novelty = held_out_novelty(added, data, asked, folds, fitter)
         calibration = calibration.with_rows(scored + earlier, novelty)
         if math.isnan(calibration.temperature):  # one class alone could not set it
             scores = held_out_scores(grown, y + earlier, asked, folds, fitted.seed)
@@ -81,7 +84,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
             )
     return replace(
         fitted,
-        chain=chain.with_classifier(grown(slice(None))),
+        chain=chain.with_classifier(joined(added)),
         classes=classes,
         calibration=calibration,
         train_size=fitted.train_size + len(x),

@@ -82,8 +82,7 @@ def held_out_novelty(
                 present, own = np.unique(data.y[rows], return_inverse=True)
                 rest = data.take(np.isin(data.y, present) & (fold_of != fold))
                 rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
-                names = tuple(fitter.classes[index] for index in present)
-                novelty.append(_own_novelty(stage, rest, asked[rows], own, names, fitter))
+                novelty.append(_own_novelty(stage, rest, asked[rows], own, present, fitter))
                 labels.append(data.y[rows])
             advance()
     return np.concatenate(labels), np.concatenate(novelty)
@@ -126,14 +125,20 @@ def _own_novelty(
     rest: Batch,
     x: np.ndarray,
     labels: np.ndarray,
-    classes: tuple[str, ...],
+    present: np.ndarray,
     fitter: Fitter,
 ) -> np.ndarray:
-    """(n,) under each row's own class, refitted on `rest`. Not every row meets every class."""
+    """(n,) under each row's own class, refitted on `rest`. Not every row meets every class.
+
+    The labels count along `present`, which lists some of the stage's classes.
+    """
+    classes = tuple(fitter.classes[index] for index in present)
     if isinstance(stage.recipe, NoveltyRefitter):
         with standard_settings():
             rows = Batch(np.asarray(x), labels, None)
-            return stage.recipe.refitted_novelty(stage.model, rest, rows, seed=fitter.seed)
+            whole = len(present) == stage.spec.classes
+            model = stage.model if whole else stage.model.select(present.tolist())
+            return stage.recipe.refitted_novelty(model, rest, rows, seed=fitter.seed)
     refitted, novelty = refit(stage, rest, classes, fitter), np.zeros(len(labels), np.float32)
     blocks = math.ceil(len(classes) / _CLASSES_AT_ONCE)
     for block in np.array_split(np.arange(len(classes)), blocks):
