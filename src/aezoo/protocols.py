@@ -1,20 +1,17 @@
-"""The roles that a model can play, and what a recipe is.
+"""The roles that a model can play, and its further abilities.
 
     samples -> encoders -> (decoder) -> classifier
 
 A model is a Flax NNX module. It plays a role by having the role's method, and inherits nothing.
 Every method takes a batch of rows, is traced by `jax.jit`, and treats each row by itself.
 
-An outside model is any other object with such methods, which then take and give NumPy arrays. Its
-recipe has `fit` and no `build`. It is measured like any other, and never saved.
+An outside model is any other object with such methods, which then take and give NumPy arrays. It
+is measured like any other, and never saved.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
-from itertools import accumulate
+from collections.abc import Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -22,19 +19,15 @@ from typing import (
     Protocol,
     Self,
     TypeAlias,
-    TypeVar,
     runtime_checkable,
 )
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     import numpy as np
     import optax
     from flax import nnx
     from jax import Array
 
-Module = TypeVar("Module", bound="nnx.Module")
 Loss: TypeAlias = "Array | dict[str, Array]"
 """One loss a row, of shape (n,); or its parts by name, each of that shape."""
 
@@ -213,204 +206,3 @@ class Batch(NamedTuple):
         x = self.x[rows]
         y = None if self.y is None else self.y[rows]
         return Batch(x, y, x if self.target is self.x else self.target[rows])
-
-
-@dataclass(frozen=True)
-class Spec:
-    """All that a model's structure may depend on, besides its settings."""
-
-    input_shape: tuple[int, ...]
-    """(height, width, channels) for pictures, (features,) for tables."""
-    target_shape: tuple[int, ...]
-    """The shape of what a decoder should produce."""
-    classes: int = 0
-    """0 for a recipe that uses no labels."""
-    bounded: bool = False
-    """Whether the target lies in [0, 1], as pictures do."""
-    units: tuple[float, ...] = ()
-    """For a table's features: the original size of one prepared unit, or 0 for a category."""
-    column_widths: tuple[int, ...] = ()
-    """For a table: how many features each column has. A number has one, a category its one-hot."""
-
-    @property
-    def features(self) -> int:
-        """The number of values in one input."""
-        return math.prod(self.input_shape)
-
-    @property
-    def target_features(self) -> int:
-        """The number of values in one target."""
-        return math.prod(self.target_shape)
-
-    @property
-    def column_starts(self) -> list[int]:
-        """For a table: each column's first feature."""
-        return [0, *accumulate(self.column_widths)][:-1]
-
-    @property
-    def category_columns(self) -> list[slice]:
-        """For a table: the features of each category column."""
-        columns = zip(self.column_starts, self.column_widths, strict=True)
-        return [slice(start, start + width) for start, width in columns if not self.units[start]]
-
-    def of_codes(self, shape: Sequence[int]) -> Spec:
-        """The spec of a model that reads codes of this shape."""
-        return Spec(tuple(shape), tuple(shape), self.classes)
-
-    def of_decoder(self, shape: Sequence[int]) -> Spec:
-        """The spec of a model that maps codes of this shape to this spec's target."""
-        return Spec(tuple(shape), self.target_shape, self.classes, self.bounded)
-
-
-class Recipe(Protocol):
-    """A frozen dataclass of settings that builds a model.
-
-    A method `fit(data: Batch, ctx: Context)` returns the fitted model. Without one, the model is
-    built and then trained, with those of `Training`'s settings that the recipe has. The recipe of
-    an outside model has `fit` in place of `build`.
-
-    `help(aezoo.training.RecipeOptions)` lists its optional attributes, such as `uses_labels`.
-    """
-
-    @property
-    def model(self) -> type[nnx.Module]:
-        """The class of the model, so that its roles are known before fitting."""
-
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> nnx.Module:
-        """The model's structure, unfitted. Loading builds it, then fills in the saved arrays."""
-
-
-@dataclass(frozen=True)
-class RecipeOptions:
-    """The optional attributes of a recipe, with their defaults. A recipe just declares its own.
-
-    Attributes:
-        uses_labels: Whether `fit` is given labels. By default it is if the model is a classifier,
-            or if a recipe among the settings uses labels.
-        supervised: False where the labels only pick a setting, and nothing is fitted to them.
-        needs_validation: Asks for validation rows.
-        reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
-            `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
-        decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
-        keeps_training_rows: Lets users know that the model holds their data.
-        loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
-            change to their contents causes a new fit, as it does for a setting of type `Path`.
-        wrapped_classes: Classes that the settings name. A change to their code, or to their
-            library's version, causes a new fit.
-        needs_preparation: Asks for `ctx.preparation`, which says how the samples were prepared. It
-            is None unless the recipe is a combination's first stage.
-        opened: A method from the plugins to the recipe with settings that it has read from its
-            files. It is called before any fitting, and reports a missing file itself.
-        initial_model: For a recipe without `fit`, a method from the rows and the context to the
-            model that training starts from. By default that is what `build` makes.
-        from_format_1: A method from the arrays in a file of 0.1.0, and the spec, to today's arrays.
-    """
-
-    uses_labels: bool | None = None
-    supervised: bool | None = None
-    needs_validation: bool = False
-    reads_in_batches: bool = False
-    decodes_roughly: bool = False
-    keeps_training_rows: bool = False
-    loaded_files: Iterable[str | Path] = ()
-    wrapped_classes: Iterable[type] = ()
-    needs_preparation: bool = False
-    opened: Callable[[Any], Recipe] | None = None
-    initial_model: Callable[[Batch, Context], nnx.Module] | None = None
-    from_format_1: Callable[[dict[str, np.ndarray], Spec], dict[str, np.ndarray]] | None = None
-
-    @classmethod
-    def of(cls, recipe: object) -> Self:
-        """The options that `recipe` declares, and the defaults of the rest."""
-        names = (field.name for field in fields(cls))
-        return cls(**{name: getattr(recipe, name) for name in names if hasattr(recipe, name)})
-
-
-@runtime_checkable
-class Refitter(Protocol):
-    """The recipe of a `Growable` model."""
-
-    def refit(self, model: Any, data: Batch, ctx: Context) -> nnx.Module:
-        """A model of `data`'s classes, with all that `model`'s classes share left as it is.
-
-        That is its scaling and its tuned settings. A class may have as few as one row.
-        """
-
-
-@runtime_checkable
-class NoveltyRefitter(Protocol):
-    """A `Refitter` with a shortcut for calibration, which needs only novelty from a refit."""
-
-    def refitted_novelty(self, model: Any, data: Batch, rows: Batch, *, seed: int) -> np.ndarray:
-        """(n,) the novelty of each of `rows` under its own class, once refitted on `data`.
-
-        `model` has the same classes as `data`.
-        """
-
-
-class Context(Protocol):
-    """What the core lends to a recipe's `fit`."""
-
-    spec: Spec
-    rngs: nnx.Rngs
-    """Seeded by the run's seed alone."""
-    validation: Batch | None
-    """Held-out training rows, for early stopping and tuning."""
-
-    @property
-    def seed(self) -> int:
-        """The run's seed, for another library's random numbers."""
-
-    def train(
-        self,
-        model: Module,
-        data: Batch,
-        optimizer: optax.GradientTransformation,
-        *,
-        epochs: int,
-        batch_size: int,
-        schedule: Callable[[Array], Array] | None = None,
-        patience: int | None = None,
-    ) -> Module:
-        """Lower the mean of `model.loss` by moving its `nnx.Param`s in place, and return it.
-
-        Args:
-            model: A `Trainable` model, which may have several objectives.
-            data: The rows, which are shuffled for each epoch.
-            optimizer: That of the main objective. Passing the same object again saves compiling.
-            epochs: Passes over the rows.
-            batch_size: Rows in a step.
-            schedule: Maps progress, from 0 to 1, to a factor on the learning rate.
-            patience: Stop after this many epochs without a better validation loss, and keep the
-                best.
-        """
-
-    def fit(
-        self,
-        recipe: Recipe,
-        data: Batch,
-        *,
-        spec: Spec | None = None,
-        validation: Batch | None = None,
-    ) -> Any:
-        """Fit another recipe, or fetch the same fit from the cache. The model is yours to change.
-
-        Without a `spec`, the recipe gets this context's spec and validation rows.
-        """
-
-    def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
-        """Fit a label-free recipe to each class's rows, several at a time."""
-
-    def folds(self, data: Batch, count: int) -> np.ndarray:
-        """(n,) each row's fold for cross-validation, from 0 to `count` - 1.
-
-        The folds are stratified, and keep a subject's rows and a row's copies together. Rows whose
-        class could not do without them are in fold -1.
-        """
-
-    def report_held_out(self, rows: np.ndarray, scores: np.ndarray) -> None:
-        """Offer (n, classes) scores for these positions in `data`, to save aezoo from refitting.
-
-        Each row's scores must come from a model that was neither fitted nor tuned on its fold.
-        A recipe that reports them promises that the softmax of its scores is calibrated.
-        """

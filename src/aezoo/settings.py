@@ -12,7 +12,8 @@ from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from aezoo.errors import AezooError, suggestion
-from aezoo.protocols import Classifier, Decoder, Encoder, Recipe, RecipeOptions, Trainable
+from aezoo.protocols import Classifier, Decoder, Encoder, Trainable
+from aezoo.recipes import Recipe, RecipeOptions
 
 Count = Annotated[int, Ge(1), Le(10_000_000)]
 Positive = Annotated[float, Gt(0)]

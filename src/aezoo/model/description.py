@@ -6,7 +6,8 @@ from aezoo.model.reconstruction import draws_classes
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.classwise import grows
 from aezoo.progress import printable
-from aezoo.protocols import Discloser, RecipeOptions, Sampler
+from aezoo.protocols import Discloser, Sampler
+from aezoo.recipes import RecipeOptions
 from aezoo.registry import Plugins
 from aezoo.settings import nested
 

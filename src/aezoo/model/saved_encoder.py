@@ -16,7 +16,8 @@ from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError, Unsuitable
 from aezoo.pipeline import Fitted
 from aezoo.progress import log
-from aezoo.protocols import Batch, Recipe, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Recipe, Spec
 from aezoo.registry import Plugins
 from aezoo.settings import uses_labels
 

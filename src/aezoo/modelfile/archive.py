@@ -25,7 +25,7 @@ from aezoo.modelfile.migration import (
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.calibration import Calibration
-from aezoo.protocols import Spec
+from aezoo.recipes import Spec
 from aezoo.registry import Plugins
 from aezoo.settings import checked, is_outside, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix

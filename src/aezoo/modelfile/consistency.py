@@ -19,7 +19,7 @@ from aezoo.pipeline import Fitted, Stage
 from aezoo.pipeline.blueprint import limited_draws
 from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.fitting import check_seed
-from aezoo.protocols import Spec
+from aezoo.recipes import Spec
 from aezoo.training.inference import standard_settings
 
 Rows = jax.ShapeDtypeStruct

@@ -8,7 +8,7 @@ from aezoo.data import Preparation
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.pipeline import Stage
 from aezoo.pipeline.calibration import Calibration, fit_temperature
-from aezoo.protocols import RecipeOptions
+from aezoo.recipes import RecipeOptions
 from aezoo.training.weights import Weights
 
 

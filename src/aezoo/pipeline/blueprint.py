@@ -13,7 +13,7 @@ from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.pipeline.cache import recipe_digest
-from aezoo.protocols import Recipe, Spec
+from aezoo.recipes import Recipe, Spec
 from aezoo.training.weights import Weights, rebuilder, weights_of
 
 _draws_left: ContextVar[float] = ContextVar("draws_left", default=math.inf)

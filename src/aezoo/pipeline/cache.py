@@ -14,7 +14,7 @@ from flax import serialization
 from aezoo.files import discard
 from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.pipeline.timing import Duration
-from aezoo.protocols import RecipeOptions
+from aezoo.recipes import RecipeOptions
 from aezoo.records import Store
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.settings import is_recipe, map_paths, settings_of
@@ -150,5 +150,7 @@ def library_versions() -> dict[str, str]:
 
 def stage_key(*inputs: Any) -> str:
     """The key of a fit that depends on `inputs`, and on the core's numerical code."""
-    core = core_digest("protocols.py", "settings.py", "splits.py", "training/*.py", "pipeline/*.py")
+    core = core_digest(
+        "protocols.py", "recipes.py", "settings.py", "splits.py", "training/*.py", "pipeline/*.py"
+    )
     return digest(inputs, core, library_versions(), jax.default_backend())

@@ -13,7 +13,8 @@ from flax import nnx
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageResult
-from aezoo.protocols import Marginaliser, NoveltyScorer, ParameterCounter, Recipe, Spec
+from aezoo.protocols import Marginaliser, NoveltyScorer, ParameterCounter
+from aezoo.recipes import Recipe, Spec
 from aezoo.settings import is_outside, why_unsaved
 from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of

@@ -7,14 +7,8 @@ from aezoo.pipeline.cache import recipe_digest
 from aezoo.pipeline.chain import Stage
 from aezoo.pipeline.context import FitContext
 from aezoo.pipeline.fitter import Fitter
-from aezoo.protocols import (
-    Batch,
-    Growable,
-    NoveltyScorer,
-    Recipe,
-    RecipeOptions,
-    Refitter,
-)
+from aezoo.protocols import Batch, Growable, NoveltyScorer
+from aezoo.recipes import Recipe, RecipeOptions, Refitter
 from aezoo.registry import Combination
 from aezoo.settings import has_loss, is_outside, needs_validation, uses_labels
 from aezoo.training.weights import Weights, weights_of

@@ -16,7 +16,8 @@ from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageCache, StageResult
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener, EpochReport, epoch_bar
-from aezoo.protocols import Batch, Module, Recipe, RecipeOptions, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Module, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside
 from aezoo.splits import row_groups, stratified_folds
 from aezoo.training.epoch import EpochCall

@@ -11,7 +11,8 @@ from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import refit
 from aezoo.pipeline.fitter import Fitter
 from aezoo.progress import bar
-from aezoo.protocols import Batch, NoveltyRefitter
+from aezoo.protocols import Batch
+from aezoo.recipes import NoveltyRefitter
 from aezoo.settings import needs_validation
 from aezoo.training.inference import standard_settings
 

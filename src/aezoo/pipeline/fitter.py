@@ -16,7 +16,8 @@ from aezoo.pipeline.context import BaseFitter, FitContext, StageJob, named_curve
 from aezoo.pipeline.recipe_files import require_files
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import bar
-from aezoo.protocols import Batch, Recipe, RecipeOptions, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry.sources import digest
 from aezoo.settings import is_outside, nested, uses_labels
 from aezoo.training.epoch import EpochCall

@@ -19,7 +19,8 @@ from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.prepared import Prepared, spec_of
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener
-from aezoo.protocols import Batch, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest

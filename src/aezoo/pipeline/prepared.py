@@ -10,7 +10,8 @@ import numpy as np
 
 from aezoo.data import Preparation, Samples, learn_preparation, sorted_classes
 from aezoo.files import writing
-from aezoo.protocols import Batch, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Spec
 from aezoo.splits import row_groups
 from aezoo.training.pixels import Pixels, stored
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from aezoo.errors import AezooError
 from aezoo.files import sha256
-from aezoo.protocols import Recipe, RecipeOptions
+from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.settings import nested, settings_of
 
 

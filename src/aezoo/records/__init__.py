@@ -1,7 +1,16 @@
 """The run store: JSON and npz only, so that reading it needs no JAX."""
 
 from aezoo.records.cleaning import clean
-from aezoo.records.record import COSTS, FORMAT, Curve, Measurement, Plot, Record, overlap_note
+from aezoo.records.record import (
+    COSTS,
+    FORMAT,
+    Curve,
+    Measurement,
+    Plot,
+    Record,
+    Tuning,
+    overlap_note,
+)
 from aezoo.records.store import DEFAULT_STORE, DamagedRun, Store
 from aezoo.records.superseding import current, latest, outdated
 
@@ -15,6 +24,7 @@ __all__ = [
     "Plot",
     "Record",
     "Store",
+    "Tuning",
     "clean",
     "current",
     "latest",

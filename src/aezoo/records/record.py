@@ -8,6 +8,9 @@ c classes and k examples, it holds whichever of these the combination's roles al
     scale:<metric>         the metric's limits and grain; see `aezoo.Score`
     groups                 each row's subject or set of copies, if any has several rows; the rows
                            of the unknown classes follow the n others
+    test_rows              with folds: the positions in the whole data of this fold's test rows,
+                           and then of its rows of unknown classes. `groups` are then numbered
+                           across the whole data too
     labels, predictions    (n,) indices into `classes + unseen_classes`
     class_residuals        (n, c) L2 distance from each class's reconstruction, over the row's norm
     positions              (n, 2) the code, where it has two dimensions
@@ -106,12 +109,28 @@ def curves_before(error: BaseException) -> list[Curve]:
     ]
 
 
+class Tuning(_Stored):
+    """What a search on validation rows chose for one fit, and what it cost."""
+
+    chosen: dict[str, Any]
+    """The winning settings, by MODEL.KEY."""
+    trials: int
+    """How many distinct settings were tried."""
+    stopped_early: int
+    failed: int
+    metric: str
+    validation_score: float
+    """The winner's. As the best of several, it flatters the model."""
+    seconds: float
+    """Spent on the trials, each at what it first took. The winner's refit is in `fit_seconds`."""
+
+
 class Record(_Stored):
     format: int = FORMAT
     id: str
     """The evaluation key, which also names the run's folder."""
     configuration: str
-    """A digest of all that decides the result except the seed. Repeats share it."""
+    """A digest of all that decides the result except the seed and the fold. Repeats share it."""
     definition: str = ""
     """A digest of the combination's code, settings and files. Format 1 has none."""
     ingredients: dict[str, str] = {}
@@ -119,6 +138,9 @@ class Record(_Stored):
 
     combination: str
     variant: str = ""
+    changes: dict[str, Any] = {}
+    """The settings that `--set` or a sweep changed, by MODEL.KEY."""
+    tuning: Tuning | None = None
     dataset: str
     source: str = ""
     """Where the data was read from. Two sources may go by one dataset name."""
@@ -127,8 +149,13 @@ class Record(_Stored):
     test_noise: float = 0.0
     train_limit: int | None = None
     """The train size that was asked for, if any."""
+    label_limit: int | None = None
+    """How many training rows were asked to keep their labels, if not all."""
     unknown: list[str] = []
     seed: int
+    folds: int | None = None
+    """Into how many folds the seed cut the data. Each has a record of its own."""
+    fold: int | None = None
 
     status: Literal["finished", "failed", "skipped"] = "finished"
     reason: str = ""
@@ -136,6 +163,8 @@ class Record(_Stored):
     """Those that applied."""
     ranked_by: dict[str, list[str]] = {}
     """The metrics that may rank each task's board, best first. Boards come in this order."""
+    featured: list[str] = []
+    """Metrics that the run was set up to measure, which even a short board shows."""
     metrics: dict[str, Measurement] = {}
     not_measured: dict[str, str] = {}
     """The reason for each task and metric that did not apply."""
@@ -144,9 +173,11 @@ class Record(_Stored):
     curves: list[Curve] = []
 
     data_hash: str
-    """Covers the training and test rows. Runs that share it share their test rows, in order."""
+    """Covers the training and test rows. Without folds, runs that share it share their test rows,
+    in order. With folds, those that also share the seed and the fold do."""
     train_size: int
     test_size: int
+    """With folds, the rows of this one."""
     test_rows_in_train: int | None = None
     """How many test rows have the features of a training row. Format 1 does not say."""
     sample_kind: Literal["pictures", "table"] = "table"
@@ -193,7 +224,7 @@ class Record(_Stored):
 
     @property
     def condition(self) -> Hashable:
-        return self.test_noise, self.train_limit, tuple(self.unknown)
+        return self.test_noise, self.train_limit, self.label_limit, self.folds, tuple(self.unknown)
 
     @property
     def subject(self) -> Hashable:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from aezoo import protocols
 from aezoo.errors import AezooError
+from aezoo.recipes import Recipe
 from aezoo.registry.plugins import Plugin
 from aezoo.registry.resolve import BUILT_IN_METRICS, Registry
 from aezoo.settings import ROLES, setting_fields, setting_types
@@ -31,7 +32,7 @@ _PLAIN_TYPES: dict[Any, str] = {
     float: "number",
     str: "text",
     Path: "path",
-    protocols.Recipe: "a model's name",
+    Recipe: "a model's name",
 }
 _BOUNDS = {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
 _BUILT_IN = {"origin": "aezoo", "built_in": True}

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from aezoo.errors import AezooError, suggestion
-from aezoo.protocols import Recipe, RecipeOptions
+from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.settings import roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 

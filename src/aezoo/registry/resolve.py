@@ -8,7 +8,7 @@ from typing import Any
 
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import log
-from aezoo.protocols import Recipe, RecipeOptions
+from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry.entries import (
     SECTIONS,
     Combination,
@@ -118,6 +118,8 @@ class Registry:
         with located(_origin(written, changes), "model", name):
             fields = _changed(written.fields, changes)
             kind = self._recipe_class(fields.pop("recipe", name))
+            if "search" not in setting_fields(kind):
+                fields.pop("search", None)
             settings = {}
             for key, declared in setting_fields(kind).items():
                 if key not in fields and declared.default is declared.default_factory is MISSING:

@@ -10,7 +10,8 @@ from flax import nnx
 
 from aezoo.pipeline import Stage
 from aezoo.pipeline.classwise import refit
-from aezoo.protocols import Growable, Marginaliser, Refitter
+from aezoo.protocols import Growable, Marginaliser
+from aezoo.recipes import Refitter
 from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference, require_shape
 from aezoo.testing.problems import CLASSES
 from aezoo.testing.subject import SEED, SampleFit, Subject, fitter

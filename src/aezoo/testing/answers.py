@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from aezoo.protocols import Spec
+from aezoo.recipes import Spec
 from aezoo.testing.verdicts import CheckFailed, require
 
 Answers = dict[str, np.ndarray]

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from aezoo.errors import AezooError
 from aezoo.progress import log
-from aezoo.protocols import Recipe, RecipeOptions
+from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry import Registry
 from aezoo.settings import is_outside, is_recipe, setting_fields, takes_recipe
 from aezoo.testing import abilities, basics

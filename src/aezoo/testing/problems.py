@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.protocols import Batch, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Spec
 from aezoo.training.pixels import Pixels
 
 CLASSES = 3

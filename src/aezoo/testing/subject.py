@@ -11,7 +11,8 @@ from flax import nnx
 from aezoo.errors import Diverged, Unsuitable
 from aezoo.pipeline import Stage, StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo.protocols import Batch, Context, Recipe, RecipeOptions, Spec
+from aezoo.protocols import Batch
+from aezoo.recipes import Context, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside, is_recipe, needs_validation, roles, settings_of, uses_labels
 from aezoo.testing.answers import Answerer, Answers
 from aezoo.testing.problems import (

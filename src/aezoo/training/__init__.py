@@ -1,6 +1,7 @@
 """The training loop, and the losses and layers that plugins share."""
 
-from aezoo.protocols import Loss, MultiObjective, Objective, RecipeOptions
+from aezoo.protocols import Loss, MultiObjective, Objective
+from aezoo.recipes import RecipeOptions
 from aezoo.training.inference import apply, encoded
 from aezoo.training.layers import Dense, glorot
 from aezoo.training.linear import Projection, mean_row, principal_axes, row_blocks

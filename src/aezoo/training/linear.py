@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from aezoo.protocols import Spec
+from aezoo.recipes import Spec
 from aezoo.training.inference import power_of_two
 
 _BLOCK = 2048

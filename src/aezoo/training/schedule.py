@@ -10,7 +10,8 @@ import optax
 from flax import nnx
 from jax import Array
 
-from aezoo.protocols import Batch, Context, Module, RecipeOptions
+from aezoo.protocols import Batch
+from aezoo.recipes import Context, Module, RecipeOptions
 from aezoo.settings import Count, Fraction, NonNegative, Positive
 from aezoo.training.adadelta import scale_by_adadelta
 

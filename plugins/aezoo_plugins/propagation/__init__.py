@@ -1,0 +1,1 @@
+"""Learning from few labels, by spreading them over a neighbour graph."""
