@@ -22,6 +22,8 @@ class TableOptions:
     """Rows with the same value in it are never split between training and held-out rows."""
     id_column: str | None = None
     """Carried into the output as it was written."""
+    unlabelled: str | None = None
+    """This label means none; "none" says that every label is a class. It is for any data."""
 
     @classmethod
     def of(cls, **options: Any) -> "TableOptions":
@@ -33,6 +35,8 @@ class TableOptions:
         for name in lists & given.keys():
             several = isinstance(given[name], Iterable) and not isinstance(given[name], str)
             given[name] = tuple(given[name]) if several else (given[name],)
+        if "unlabelled" in given:
+            given["unlabelled"] = str(given["unlabelled"]).strip()
         return cls(**given)
 
     def over(self, defaults: "TableOptions") -> "TableOptions":

@@ -1,7 +1,7 @@
 """Which reader a source needs, and where its training and test parts are."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -43,8 +43,41 @@ def find_parts(source: Any, notes: list[str]) -> Parts:
         if not os.fspath(source):
             raise AezooError(f"the data's path is empty. Give {_KINDS}.")
         return _on_disk(Path(source).expanduser(), notes)
-    x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    if given := given_parts(source):
+        train, test = given
+        parts = find_parts(train, notes)
+        if test is None:
+            return replace(parts, test=None)
+        tested = find_parts(test, notes)
+        return replace(parts, test=tested.test or tested.train)
+    x, y = source if _is_pair(source) else (source, None)
     return Parts("data", _in_memory(x, y))
+
+
+def given_parts(source: Any) -> tuple[Any, Any] | None:
+    """The training and the test part, if `source` is the caller's own two. The test may be None."""
+    if isinstance(source, Mapping):
+        if source.get("train") is None or not set(source) <= {"train", "test"}:
+            raise AezooError(
+                'data that is a dict holds its parts under the keys "train" and "test", and this '
+                f"one has {listed(list(map(str, source)), 5) or 'none'}. Give a table as a "
+                "DataFrame."
+            )
+        return source["train"], source.get("test")
+    if not _is_pair(source):
+        return None
+    pairs = all(_is_pair(part) and hasattr(part[0], "__len__") for part in source)
+    # Two samples as nested tuples, beside two labels that are text, are no parts.
+    if pairs and not isinstance(source[1][0], str | bytes):
+        return source
+    # Labels in a DataFrame are one column, or one-hot under other names than the features'.
+    one, other = (list(getattr(part, "columns", ())) for part in source)
+    named = all(isinstance(name, str) for name in one)
+    return source if len(one) > 1 and named and set(one) == set(other) else None
+
+
+def _is_pair(source: Any) -> bool:
+    return isinstance(source, tuple) and len(source) == 2
 
 
 def _builtin(name: str) -> Parts:

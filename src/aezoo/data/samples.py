@@ -122,6 +122,13 @@ def listed(texts: Sequence[str], most: int = 20) -> str:
     return ", ".join(map(quoted, texts[:most])) + more
 
 
+def cannot_pool(train: Samples, test: Samples, reason: str) -> AezooError:
+    return AezooError(
+        f"cannot pool the training part ({train.origin}) with the test part ({test.origin}): "
+        f"{reason}. Store both parts alike, or leave out --folds."
+    )
+
+
 @contextmanager
 def reading(origin: object, form: str) -> Iterator[None]:
     """Name the file when the library that decodes it fails inside the block."""

@@ -12,14 +12,15 @@ from aezoo.data.labels import check_classes, lookalikes, spelling_among
 from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.pooling import pooled_samples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Dataset, Samples, listed
 from aezoo.data.tables.cells import folded
 from aezoo.data.tables.preparation import TablePreparation
+from aezoo.data.unlabelled import check_minus_one, note_absent_mark, settle_unlabelled, without_mark
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 from aezoo.table_options import NO_OPTIONS, TableOptions
-from aezoo.wording import counted
 
 
 def read_dataset(
@@ -28,9 +29,12 @@ def read_dataset(
     *,
     need_labels: bool = False,
     classes: Sequence[str] = (),
+    keep_unlabelled: bool = False,
+    pooled: bool = False,
 ) -> Dataset:
     """Read a path, "builtin:digits", "tfds:NAME", an array, a DataFrame, (x, y) or a Dataset.
 
+    The caller's own parts are `{"train": ..., "test": ...}`, or a pair of pairs or of DataFrames.
     Where some samples have labels, those without are left out. Where a test part has none and the
     training part has, it cannot measure anything, and is left out too.
 
@@ -39,38 +43,48 @@ def read_dataset(
         options: How a table is read. The columns that they name must be in the training part.
         need_labels: Whether to refuse data whose labels are missing, or are no classes.
         classes: A fitted model's classes. A label with the value of one is spelled as it is.
+        keep_unlabelled: Keep the training part's samples that have no label, with the label "".
+        pooled: Give the test part's samples after the training part's, all as `train`.
     """
     notes: list[str] = []
-    parts = find_parts(source, notes)
+    parts, mark = find_parts(source, notes), options.unlabelled
     train = parts.train.read(ReadRequest(options), notes).with_options(options)
-    train = _respelled(_labelled(train, notes), classes, merge=False)
+    if train.labels is not None:
+        note_absent_mark(train.labels, mark, notes)
+        if need_labels and mark is None:
+            check_minus_one(train.labels)
+    train = settle_unlabelled(without_mark(train, mark), notes, keep=keep_unlabelled)
+    train = _respelled(train, classes, merge=False)
     if need_labels and train.labels is None:
         raise AezooError(_no_labels(train))
     if need_labels and train.labels is not None:
         check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
-    train = _grouped(train, notes)
     test = None
     if parts.test:
         known = ReadRequest(replace(options, label_column=None), (options.label_column or "label",))
-        test = _labelled(_with_ids(parts.test.read(known, notes), options), notes)
+        test = settle_unlabelled(_for_a_model(parts.test.read(known, notes), options), notes)
         if train.labels is not None and test.labels is None:
             notes.append(f"{test.origin} has no labels, so it is not used as the test part.")
             test = None
     if train.labels is not None:
-        present = set(train.labels.tolist())
+        present = set(train.labels.tolist()) - {""}
         if alike := lookalikes(present):
             notes.append(f"labels that differ only in letter case stay apart: {listed(alike, 6)}.")
         if test is not None:
             test = _respelled(test, [*present, *classes])
         tested = set() if test is None or test.labels is None else set(test.labels.tolist())
-        if unseen := sorted(tested - present):
+        if not pooled and (unseen := sorted(tested - present)):
             notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
+    if pooled and test is not None:
+        notes.append(f"pooled {len(train):,} training and {len(test):,} test samples.")
+        train, test = pooled_samples(train, test), None
+    train = _grouped(train, notes)
     return Dataset(parts.name, train, test, tuple(dict.fromkeys(map(printable, notes))))
 
 
-def _with_ids(samples: Samples, options: TableOptions) -> Samples:
+def _for_a_model(samples: Samples, options: TableOptions) -> Samples:
     """For samples that a preparation will read: it knows what the other options said."""
-    return samples.with_options(
+    return without_mark(samples, options.unlabelled).with_options(
         TableOptions(id_column=options.id_column, encoding=options.encoding)
     )
 
@@ -83,19 +97,6 @@ def _grouped(samples: Samples, notes: list[str]) -> Samples:
 
     assert isinstance(samples, TableSamples)
     return with_groups(samples, notes)
-
-
-def _labelled(samples: Samples, notes: list[str]) -> Samples:
-    if samples.labels is None or (present := samples.labels != "").all():
-        return samples
-    if not present.any():
-        return replace(samples, labels=None)
-    unlabelled = samples.take(~present)
-    notes.append(
-        f"{samples.origin}: left out {counted(len(unlabelled), 'sample')} without a label: "
-        f"{listed(unlabelled.names, 5)}."
-    )
-    return samples.take(present)
 
 
 def _respelled(samples: Samples, classes: Sequence[str], *, merge: bool = True) -> Samples:
@@ -143,7 +144,7 @@ def stream(
     Args:
         source: The data, as for `read_dataset`.
         preparation: That of the model which is to read the samples. It names the label column.
-        options: Only the label column, the encoding and the id column have an effect.
+        options: Only the label column, the encoding, the id column and `unlabelled` matter.
         classes: The model's classes. A label with the value of one is spelled as it is.
         rows: The longest chunk. Wide samples come in shorter ones.
     """
@@ -159,7 +160,7 @@ def stream(
     rows = limits.chunk_rows(rows, math.prod(preparation.shape))
     for chunk in (parts.test or parts.train).chunks(request, notes, rows):
         _report(notes)
-        yield _respelled(_with_ids(chunk, options), classes)
+        yield _respelled(_for_a_model(chunk, options), classes)
     _report(notes)
 
 

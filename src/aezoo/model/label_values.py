@@ -9,6 +9,7 @@ import numpy as np
 
 from aezoo.data import Samples
 from aezoo.data.labels import label_texts, spelling_among
+from aezoo.data.locating import given_parts
 from aezoo.data.pictures.folders import PictureSamples
 
 Label = bool | int | float | str
@@ -74,7 +75,8 @@ def label_array(values: Sequence[Label]) -> np.ndarray:
 def _stored_as_text(samples: Samples) -> bool:
     """Whether the labels are names of folders, or a Parquet column of strings."""
     if isinstance(samples, PictureSamples) and samples.labels is not None:
-        return samples.labels[0] in samples.paths[0].parts
+        first = int(np.argmax(samples.labels != ""))
+        return samples.labels[first] in samples.paths[first].parts
     if not samples.origin.lower().endswith((".parquet", ".pq")):
         return False
     import pyarrow.parquet as pq
@@ -86,6 +88,8 @@ def _stored_as_text(samples: Samples) -> bool:
 
 def _given_labels(data: Any, samples: Samples) -> np.ndarray | None:
     """(n,) the caller's own labels, if they came in memory and one to a sample."""
+    if parts := given_parts(data):
+        return _given_labels(parts[0], samples)
     x, y = data if isinstance(data, tuple) else (data, None)
     if y is None and hasattr(x, "columns"):
         name = getattr(samples, "label_column", None)

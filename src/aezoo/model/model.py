@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
+from aezoo.data.locating import given_parts
 from aezoo.datasets import locate
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.description import describe
@@ -285,6 +286,8 @@ class Model:
 
 def _frame(data: Any) -> Any:
     """The DataFrame that holds `data`'s samples, or None."""
+    if parts := given_parts(data):
+        return _frame(parts[0] if parts[1] is None else parts[1])
     x = data[0] if isinstance(data, tuple) else data
     return x if hasattr(x, "iloc") else None
 

@@ -79,8 +79,8 @@ def _why_no_folds(groups: np.ndarray, labels: np.ndarray | None) -> str | None:
     if sizes.max() > len(groups) / 2:
         return "one value covers most rows"
     if labels is not None:
-        classes = np.unique(labels, return_inverse=True)[1]
-        if len(np.unique(classes * len(sizes) + groups)) == classes.max() + 1:
+        classes = np.unique(labels[labels != ""], return_inverse=True)[1]
+        if len(np.unique(classes * len(sizes) + groups[labels != ""])) == classes.max() + 1:
             return "each class has only one of its values"
     return None
 
