@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from aezoo import ZooClassifier, ZooTransformer
+from aezoo import AezooError, ZooClassifier, ZooTransformer
 
 
 @parametrize_with_checks([ZooClassifier(), ZooTransformer(settings={"autoencoder.epochs": 2})])
@@ -64,3 +64,14 @@ def test_a_classifier_takes_many_class_codes_with_few_rows_each():
     rows = np.arange(70) % 60
     x, y = np.eye(60)[rows], rows * 1000 + 7
     assert ZooClassifier("nearest-neighbour").fit(x, y).predict(x).tolist() == y.tolist()
+
+
+def test_minus_one_on_most_rows_is_no_class_in_silence(blobs):
+    x, y = blobs[0], np.unique(blobs[1], return_inverse=True)[1]
+    few = np.where(np.arange(len(y)) % 7 < 2, y, -1)
+    with pytest.raises(AezooError, match="unlabelled=-1"):
+        ZooClassifier("nearest-neighbour").fit(x, few)
+    assert -1 in ZooClassifier("nearest-neighbour", unlabelled="none").fit(x, few).classes_
+    classifier = ZooClassifier("nearest-neighbour", unlabelled=-1).fit(x, few)
+    assert classifier.classes_.tolist() == list(classifier.model_.fitted.label_values) == [0, 1, 2]
+    assert classifier.score(x, y) > 0.9

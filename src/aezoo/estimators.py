@@ -26,6 +26,7 @@ from sklearn.utils.validation import (
 
 from aezoo.data import limits, read_dataset
 from aezoo.data.labels import label_texts
+from aezoo.data.unlabelled import check_minus_one, marked
 from aezoo.errors import AezooError
 from aezoo.model import Model
 from aezoo.model.creation import fit_dataset, resolve
@@ -51,6 +52,7 @@ class _ZooEstimator(BaseEstimator):
     settings: dict[str, Any] | None
     random_state: Any
     registry: str | Path | None
+    unlabelled: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,26 +73,37 @@ class _ZooEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         return X if names is None else pd.DataFrame(X, columns=names)
 
+    def _has_label(self, y: np.ndarray) -> np.ndarray:
+        texts = y.astype(str)
+        if self.unlabelled is None:
+            check_minus_one(texts, 'pass unlabelled=-1. If it is a class, pass unlabelled="none"')
+            return np.ones(len(y), bool)
+        if (found := marked(texts, str(self.unlabelled))).all():
+            raise AezooError(f"every label in y is {self.unlabelled}, which means none.")
+        return ~found
+
     def _fit(self, X: Any, y: Any, *, balanced: bool = False) -> np.ndarray:
         """Returns the classes in scikit-learn's order, which may not be the model's own."""
         samples, classes, labels = self._samples(X, reset=True), np.array([]), None
         if y is not None:
             y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
             check_consistent_length(samples, y)
-            check_classification_targets(y)
-            classes, labels = np.unique(y, return_inverse=True)
+            known = self._has_label(y)
+            check_classification_targets(y[known])
+            classes, positions = np.unique(y[known], return_inverse=True)
             if len(classes) > limits.CLASSES:
                 raise AezooError(
                     f"y has {len(classes):,} classes; the limit is {limits.CLASSES:,}."
                 )
-            labels = _class_names(classes)[labels]
+            labels = np.zeros(len(y), (texts := _class_names(classes)).dtype)
+            labels[known] = texts[positions]
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(MOST_SEED)
         names = Registry.load(self.registry)
         chosen = resolve(self.combination, names, self.settings) if self.combination else None
         # Read without asking whether the labels look like classes: those of an estimator are.
-        dataset = read_dataset((samples, labels))
+        dataset = read_dataset((samples, labels), keep_unlabelled=True)
         seed = check_seed(int(seed))
         fitted = fit_dataset(dataset, chosen, names, self.settings, seed=seed, balanced=balanced)
         given = dict(zip(_class_names(classes).tolist(), classes, strict=True))
@@ -110,6 +123,7 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         random_state: A seed, a `RandomState` or None.
         registry: A file to read in place of ./registry.toml.
         balanced: Take all classes as equally common, whatever their share of the training rows.
+        unlabelled: The label that means none, such as -1. "none" says that every label is a class.
 
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -125,9 +139,10 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         random_state: Any = 0,
         registry: str | Path | None = None,
         balanced: bool = False,
+        unlabelled: Any = None,
     ) -> None:
         self.combination, self.settings, self.balanced = combination, settings, balanced
-        self.random_state, self.registry = random_state, registry
+        self.random_state, self.registry, self.unlabelled = random_state, registry, unlabelled
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to the samples `X`, an array or a DataFrame, and their labels `y`."""
@@ -177,6 +192,7 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
         settings: Changes like those of `--set`, as in `{"pca.components": 5}`.
         random_state: A seed, a `RandomState` or None.
         registry: A file to read in place of ./registry.toml.
+        unlabelled: The label that means none, such as -1. "none" says that every label is a class.
 
     >>> from sklearn.datasets import load_iris
     >>> ZooTransformer("pca-2d").fit_transform(load_iris().data).shape
@@ -190,9 +206,10 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
         settings: dict[str, Any] | None = None,
         random_state: Any = 0,
         registry: str | Path | None = None,
+        unlabelled: Any = None,
     ) -> None:
         self.combination, self.settings = combination, settings
-        self.random_state, self.registry = random_state, registry
+        self.random_state, self.registry, self.unlabelled = random_state, registry, unlabelled
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -97,6 +97,9 @@ class RecipeOptions:
     Attributes:
         uses_labels: Whether `fit` is given labels. By default it is if the model is a classifier,
             or if a recipe among the settings uses labels.
+        uses_unlabelled: Asks for `ctx.unlabelled`. By default a recipe does if one among its
+            settings does or needs no labels, unless its model is fitted class by class. A recipe
+            that uses no labels need not ask: its `data` holds every row.
         supervised: False where the labels only pick a setting, and nothing is fitted to them.
         search_space: What `--tune` tries by default: for each setting, a list of values or a range
             written "LOW..HIGH". It should include the recipe's own values, which are tried first.
@@ -119,6 +122,7 @@ class RecipeOptions:
     """
 
     uses_labels: bool | None = None
+    uses_unlabelled: bool | None = None
     supervised: bool | None = None
     search_space: Mapping[str, Sequence[Any] | str] | None = None
     needs_validation: bool = False
@@ -146,7 +150,8 @@ class Refitter(Protocol):
     def refit(self, model: Any, data: Batch, ctx: Context) -> nnx.Module:
         """A model of `data`'s classes, with all that `model`'s classes share left as it is.
 
-        That is its scaling and its tuned settings. A class may have as few as one row.
+        That is its scaling and its tuned settings. A class may have as few as one row. There are
+        no unlabelled rows here.
         """
 
 
@@ -169,6 +174,10 @@ class Context(Protocol):
     """Seeded by the run's seed alone."""
     validation: Batch | None
     """Held-out training rows, for early stopping and tuning."""
+
+    @property
+    def unlabelled(self) -> Batch | None:
+        """Training rows that have no label, for a recipe that `uses_unlabelled`; or else None."""
 
     @property
     def seed(self) -> int:
@@ -208,7 +217,8 @@ class Context(Protocol):
     ) -> Any:
         """Fit another recipe, or fetch the same fit from the cache. The model is yours to change.
 
-        Without a `spec`, the recipe gets this context's spec and validation rows.
+        Without a `spec`, the recipe gets this context's spec and validation rows. Given the `data`
+        that `fit` was given, it also gets the unlabelled rows, if it can use them.
         """
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:

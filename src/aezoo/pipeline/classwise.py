@@ -48,7 +48,7 @@ def refit(stage: Stage, data: Batch, classes: tuple[str, ...], fitter: Fitter) -
     inputs = ("refit", recipe_digest(recipe), asdict(spec), stage.weights)
     # Members that stop early need something to watch, and every row here is needed for fitting.
     watched = data if needs_validation(recipe) else None
-    result = replace(fitter, classes=classes, groups=None).cached(
+    result = replace(fitter, classes=classes, groups=None, pool=None).cached(
         "refit", inputs, spec, data, watched, fit
     )
     return Stage(recipe, spec, result.weights)

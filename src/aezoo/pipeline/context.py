@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from aezoo.data import Preparation
 from aezoo.errors import AezooError, Diverged
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageCache, StageResult
+from aezoo.pipeline.pool import Pool
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener, EpochReport, epoch_bar
 from aezoo.protocols import Batch
@@ -56,6 +58,8 @@ class BaseFitter(ABC):
     """Hears of each epoch that is trained, perhaps from several threads at once."""
     preparation: Preparation | None = None
     """Of the rows, while they are still the samples themselves."""
+    pool: Pool | None = None
+    """The rows of the next fit together with those that have no label, if there are any."""
     blueprints: dict[tuple[int, str], Blueprint] = field(default_factory=dict)
 
     def folds(self, data: Batch, count: int) -> np.ndarray:
@@ -93,6 +97,8 @@ class FitContext:
     """Time to add to this fit's own clock: less inner fits, plus work done before resuming."""
     _trainings: int = 0
     _fits: int = 0
+    _given: Batch | None = None
+    _in_batches: bool = True
 
     @property
     def seed(self) -> int:
@@ -102,12 +108,18 @@ class FitContext:
     def preparation(self) -> Preparation | None:
         return self.fitter.preparation
 
+    @cached_property
+    def unlabelled(self) -> Batch | None:
+        rows = self.fitter.pool and self.fitter.pool.unlabelled
+        return rows if self._in_batches else rows and as_floats(rows)
+
     def rows_for(self, recipe: Recipe, data: Batch) -> Batch:
         """Pictures stay as bytes only for a recipe that has said that it can take them so."""
-        if RecipeOptions.of(recipe).reads_in_batches:
-            return data
-        self.validation = self.validation and as_floats(self.validation)
-        return as_floats(data)
+        self._in_batches = RecipeOptions.of(recipe).reads_in_batches
+        if not self._in_batches:
+            data, self.validation = as_floats(data), self.validation and as_floats(self.validation)
+        self._given = data
+        return data
 
     def result(self, key: str, weights: Weights) -> StageResult:
         """The outcome of the fit that this context was lent to."""
@@ -170,14 +182,18 @@ class FitContext:
             spec, validation = self.spec, validation or self.validation
         self._fits += 1
         part = f"{type(recipe).__name__.strip('_').lower()} {self._fits}"
+        # Rows that the recipe has picked or mapped may no longer be like the unlabelled ones.
+        same = self._given and data.x is self._given.x and data.target is self._given.target
+        fitter = self.fitter if same else replace(self.fitter, pool=None)
         with Stopwatch() as watch:
-            made, fit = self.fitter.fit(f"{self.name}/{part}", recipe, spec, data, validation)
+            made, fit = fitter.fit(f"{self.name}/{part}", recipe, spec, data, validation)
         self.correction -= watch.elapsed()
         self._include(part, fit)
         return _model(made, fit)
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
-        classes, fitter = range(self.spec.classes), replace(self.fitter, groups=None, in_bank=True)
+        classes = range(self.spec.classes)
+        fitter = replace(self.fitter, groups=None, pool=None, in_bank=True)
         rows, held_out = _rows_by_class(data, classes), _rows_by_class(self.validation, classes)
 
         def job(index: int) -> StageJob:

@@ -10,6 +10,7 @@ from aezoo.pipeline.calibration import HeldOutScores
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import refit
 from aezoo.pipeline.fitter import Fitter
+from aezoo.pipeline.pool import uses_unlabelled
 from aezoo.progress import bar
 from aezoo.protocols import Batch
 from aezoo.recipes import NoveltyRefitter
@@ -32,31 +33,38 @@ def scored(
     return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
 
 
-def cross_fitted(
-    chain: Chain,
-    data: Batch,
-    asked: np.ndarray,
-    rows: np.ndarray,
-    reported: HeldOutScores | None,
-    fitter: Fitter,
-) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
-    """The same by cross-fitting on `data`, which is the training rows at the positions `rows`."""
+def predicted_novelty(chain: Chain, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best class of unlabelled rows that were kept from every stage, and their novelty in it.
+
+    That is the novelty which a new row is rejected by, so it needs no label.
+    """
+    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_classifier, x)
+    best = stage.apply("class_scores", x).argmax(axis=1).astype(np.int32)
+    return best, stage.apply("class_novelty", x)[np.arange(len(x)), best]
+
+
+def cross_fitted_scores(
+    chain: Chain, data: Batch, asked: np.ndarray, rows: np.ndarray, fitter: Fitter
+) -> HeldOutScores | None:
+    """Scores by cross-fitting on `data`, which is the training rows at the positions `rows`."""
     name = str(chain.classifier)
-    stage, folds = chain.stages[name], calibration_folds(data, fitter)
-    labels, novelty = held_out_novelty(stage, data, asked, folds, fitter)
-    if reported or stage.spec.classes < 2:
-        return labels, novelty, reported
+    if (stage := chain.stages[name]).spec.classes < 2:
+        return None
 
     def fit(kept: np.ndarray) -> Stage:
         # Not `refit`, which keeps what the classes share, and that was learned from every label.
         groups = None if fitter.groups is None else fitter.groups[kept]
-        rest = data.take(kept)
+        pool = fitter.pool and fitter.pool.keeping(np.flatnonzero(kept))
+        rest, own = data.take(kept), replace(fitter, groups=groups, pool=pool)
         watched = rest if needs_validation(stage.recipe) else None
-        _, found = replace(fitter, groups=groups).fit(name, stage.recipe, stage.spec, rest, watched)
+        _, found = own.fit(name, stage.recipe, stage.spec, rest, watched)
         return replace(stage, weights=found.weights)
 
+    # With unlabelled rows, a fit costs as much however few the labels are.
+    costly = fitter.pool and uses_unlabelled(stage.recipe)
+    folds = fitter.folds(data, 5) if costly else calibration_folds(data, fitter)
     scores = held_out_scores(fit, data.y, asked, folds, fitter.seed)
-    return labels, novelty, scores and replace(scores, rows=rows[scores.rows])
+    return scores and replace(scores, rows=rows[scores.rows])
 
 
 def calibration_folds(data: Batch, fitter: Fitter) -> np.ndarray:

@@ -11,7 +11,7 @@ from aezoo.pipeline.chain import Chain, Step
 from aezoo.pipeline.context import FitContext
 from aezoo.pipeline.fitter import Fitter
 from aezoo.protocols import Batch, Loss
-from aezoo.settings import has_loss
+from aezoo.settings import has_loss, uses_labels
 from aezoo.training import Training
 from aezoo.training.weights import Weights, under_prefix, weights_of, with_prefix
 
@@ -49,6 +49,10 @@ def fine_tune(
     stages = [chain.stages[name] for name in names]
     tuned_steps = [(names.index(name), method) for name, method in steps[frozen:]]
     decodes = last == chain.decoder
+    if fitter.pool and not uses_labels(chain.stages[last].recipe):
+        data, validation = fitter.pool.rows, validation and validation._replace(y=None)
+        fitter = fitter.on_every_row()
+    fitter = replace(fitter, pool=None)
 
     def arriving(batch: Batch) -> Batch:
         x = chain.through(steps[:frozen], batch.x)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from flax import nnx
 
@@ -13,6 +13,7 @@ from aezoo.errors import AezooError, Diverged
 from aezoo.pipeline.blueprint import Blueprint, saved_weights
 from aezoo.pipeline.cache import StageResult, stage_key
 from aezoo.pipeline.context import BaseFitter, FitContext, StageJob, named_curves
+from aezoo.pipeline.pool import uses_unlabelled
 from aezoo.pipeline.recipe_files import require_files
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import bar
@@ -37,6 +38,10 @@ class Fitter(BaseFitter):
         self, name: str, recipe: Recipe, spec: Spec, data: Batch, validation: Batch | None
     ) -> tuple[Blueprint, StageResult]:
         """Fit `recipe` or fetch its fit. The blueprint has the spec as the recipe saw it."""
+        if self.pool and not uses_labels(recipe):
+            return self.on_every_row().fit(name, recipe, spec, self.pool.rows, validation)
+        if self.pool and not uses_unlabelled(recipe):
+            return replace(self, pool=None).fit(name, recipe, spec, data, validation)
         job, blueprint = self._admit(StageJob(name, recipe, spec, data, validation, self.seed))
 
         def fit(ctx: FitContext) -> Any:
@@ -56,6 +61,10 @@ class Fitter(BaseFitter):
             model = fit(ctx)
             self.cache.fitted.add(key)
             return blueprint, replace(ctx.result(key, {}), outside=model)
+
+    def on_every_row(self) -> Self:
+        """The fitter of the pool's rows, which takes no notice of which of them have labels."""
+        return replace(self, groups=self.pool.groups, pool=None) if self.pool else self
 
     def fit_together(
         self, name: str, jobs: Sequence[StageJob]
@@ -141,7 +150,9 @@ class Fitter(BaseFitter):
 
     def _key(self, inputs: Any, data: Batch, validation: Batch | None, seed: int) -> str:
         groups = None if self.groups is None else digest(self.groups)
-        rows = _batch_digest(data), _batch_digest(validation), groups
+        rows = [_batch_digest(data), _batch_digest(validation), groups]
+        if pool := self.pool:
+            rows += [_batch_digest(pool.rows), digest(pool.labelled, pool.groups)]
         return stage_key(inputs, rows, seed, self.in_bank)
 
     @contextmanager

@@ -13,9 +13,16 @@ from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_cross_fit, scores_novelty
 from aezoo.pipeline.context import named_curves
-from aezoo.pipeline.cross_fitting import cross_fitted, scored
+from aezoo.pipeline.cross_fitting import (
+    calibration_folds,
+    cross_fitted_scores,
+    held_out_novelty,
+    predicted_novelty,
+    scored,
+)
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.fitter import Fitter
+from aezoo.pipeline.pool import Pool, uses_unlabelled
 from aezoo.pipeline.prepared import Prepared, spec_of
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener
@@ -28,6 +35,7 @@ from aezoo.splits import stratified_split
 
 MOST_SEED = 2**31 - 1
 _LEAST_CALIBRATION_ROWS = 200
+_MOST_SPARE_ROWS = 2000
 
 _Fits = list[tuple[str, StageResult]]
 """Each stage by name, added as it finishes, so that a later one's failure keeps its curves."""
@@ -118,6 +126,7 @@ def _fit_and_calibrate(
 ) -> Fitted:
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
+    train = train if combination.uses_labels else train.without_labels()
     share = combination.calibration
     calibrate = scores_novelty(combination) and (calibrate or share > 0)
     if calibrate and not share and not can_cross_fit(combination):
@@ -127,6 +136,9 @@ def _fit_and_calibrate(
     chain = Chain(unfitted, combination.encoders, combination.decoder, combination.classifier)
     if (x := chain.model_input(whole.x, train.gaps)) is not whole.x:
         whole = Batch(x, whole.y, x)
+    every = train.pool and train.pool.with_rows(
+        chain.model_input(train.pool.rows.x, train.pool_gaps)
+    )
     rows, calibrating = np.arange(len(whole.x)), np.zeros(0, int)
     if calibrate and share:
         wanted = max(share * len(rows), min(_LEAST_CALIBRATION_ROWS, len(rows) / 5))
@@ -135,9 +147,13 @@ def _fit_and_calibrate(
     data = whole if len(rows) == len(whole.x) else whole.take(rows)
     validation = whole.take(watched) if len(watched) else data if combination.validation else None
     groups = rows if train.groups is None else train.groups[rows]  # alone, if in no group
-    fitter = Fitter(cache, seed, train.classes, groups, preparation=train.preparation)
+    spare = _spare_rows(combination, every, seed) if calibrate and not share else rows[:0]
+    pool = None
+    if every and any(map(uses_unlabelled, combination.recipes.values())):
+        pool = every.keeping(rows, also_without=spare)
+    fitter = Fitter(cache, seed, train.classes, groups, preparation=train.preparation, pool=pool)
     heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
-    chain, codes, encoding = _fit_stages(combination, heard, samples, data, validation, fits)
+    chain, codes, pool, encoding = _fit_stages(combination, heard, samples, data, validation, fits)
     _try_out(chain, train.data.x[:64], len(train.classes))
 
     counts = np.zeros(0, int) if whole.y is None else np.bincount(whole.y)
@@ -145,12 +161,21 @@ def _fit_and_calibrate(
     if calibrate:
         reported = None if share else _reported(fits, chain, rows, whole.y)
         columns = samples.category_columns if chain.marginalises else []
-        asked, rates = as_if_new(whole.x, columns, train.groups)
+        new, rates = as_if_new(
+            every.rows.x if every else whole.x, columns, every.groups if every else train.groups
+        )
+        asked = new[every.labelled] if every else new
         if share:
             labels, novelty, held_out = scored(chain, whole._replace(x=asked), calibrating)
         else:
             asked = asked[rows] if columns else codes.x
-            labels, novelty, held_out = cross_fitted(chain, codes, asked, rows, reported, fitter)
+            last, fitter = chain.stages[str(chain.classifier)], replace(fitter, pool=pool)
+            if len(spare):
+                labels, novelty = predicted_novelty(chain, new[spare])
+            else:
+                folds = calibration_folds(codes, fitter)
+                labels, novelty = held_out_novelty(last, codes, asked, folds, fitter)
+            held_out = reported or cross_fitted_scores(chain, codes, asked, rows, fitter)
         temperature = 1.0 if reported else held_out.temperature(counts) if held_out else math.nan
         starts = np.array([column.start for column in columns], int)
         calibration = Calibration(labels, novelty, temperature, starts, rates)
@@ -177,13 +202,16 @@ def _fit_stages(
     data: Batch,
     validation: Batch | None,
     fits: _Fits,
-) -> tuple[Chain, Batch, Duration]:
-    """The chain, the rows as its last stage read them, and the time taken to encode those."""
+) -> tuple[Chain, Batch, Pool | None, Duration]:
+    """The chain, the rows and the pool as its last stage read them, and the time to encode them."""
     chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
 
-    def add(name: str, spec: Spec, data: Batch, validation: Batch | None) -> None:
+    def add(
+        name: str, spec: Spec, data: Batch, validation: Batch | None, pool: Pool | None
+    ) -> None:
         if name not in chain.stages:
-            own = replace(fitter, preparation=None) if chain.stages else fitter
+            preparation = None if chain.stages else fitter.preparation
+            own = replace(fitter, preparation=preparation, pool=pool)
             blueprint, fit = own.fit(name, combination.recipes[name], spec, data, validation)
             chain.stages[name] = Stage.of(blueprint, fit)
             fits.append((name, fit))
@@ -192,27 +220,50 @@ def _fit_stages(
         codes = _finite(name, chain.through([(name, "encode")], batch.x))
         return Batch(codes, batch.y, codes)
 
-    spec, codes, held_codes, encoding = samples, data, validation, Duration()
+    def wanted_later() -> bool:
+        later = combination.recipes.keys() - chain.stages.keys()
+        return any(uses_unlabelled(combination.recipes[name]) for name in later)
+
+    spec, codes, held_codes, pool, encoding = samples, data, validation, fitter.pool, Duration()
     for name in combination.encoders:
-        add(name, spec, codes, held_codes)
+        add(name, spec, codes, held_codes, pool)
         if len(chain.stages) < len(combination.recipes):
             with Stopwatch() as watch:
                 codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
+                pool = (
+                    pool.with_rows(encoded(name, pool.rows).x) if pool and wanted_later() else None
+                )
             encoding += watch.elapsed()
             spec = samples.of_codes(codes.x.shape[1:])
     if combination.decoder:
         held_codes = validation and held_codes and held_codes._replace(target=validation.x)
         decoding = samples.of_decoder(spec.input_shape)
-        add(combination.decoder, decoding, codes._replace(target=data.x), held_codes)
-        spec, codes, held_codes = samples, data, validation
+        pool = fitter.pool and pool and pool.with_rows(pool.rows.x, fitter.pool.rows.x)
+        add(combination.decoder, decoding, codes._replace(target=data.x), held_codes, pool)
+        spec, codes, held_codes, pool = samples, data, validation, fitter.pool
     if combination.classifier:
-        add(combination.classifier, spec, codes, held_codes)
+        add(combination.classifier, spec, codes, held_codes, pool)
     if combination.fine_tune:
         if not combination.uses_labels:
             data, validation = data._replace(y=None), validation and validation._replace(y=None)
         chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
         fits.append(("fine-tune", fit))
-    return chain, codes, encoding
+    return chain, codes, pool, encoding
+
+
+def _spare_rows(combination: Combination, pool: Pool | None, seed: int) -> np.ndarray:
+    """Unlabelled rows to calibrate novelty on, where the classifier is fitted mostly to those.
+
+    Refitted on the few labelled rows alone, it would be a far looser model than it is.
+    """
+    if pool and uses_unlabelled(combination.recipes[str(combination.classifier)]):
+        unlabelled = int((~pool.labelled).sum())
+        wanted = min(max(unlabelled // 10, _LEAST_CALIBRATION_ROWS), unlabelled // 5)
+        if unlabelled > pool.labelled.sum():
+            rows = pool.spare_rows(min(wanted, _MOST_SPARE_ROWS), seed)
+            if len(rows) >= min(pool.labelled.sum(), _LEAST_CALIBRATION_ROWS // 2):
+                return rows
+    return np.zeros(0, int)
 
 
 def _hold_out(

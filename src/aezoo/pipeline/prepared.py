@@ -1,5 +1,6 @@
 """Training rows as the arrays that models read."""
 
+import hashlib
 import math
 import tempfile
 from dataclasses import dataclass
@@ -9,7 +10,11 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Preparation, Samples, learn_preparation, sorted_classes
+from aezoo.data.pictures.decoding import Picture
+from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.samples import ArraySamples, array_content
 from aezoo.files import writing
+from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
 from aezoo.splits import row_groups
@@ -30,6 +35,14 @@ class Prepared:
     """What was filled in. See `Preparation.gaps`."""
     groups: np.ndarray | None = None
     """Subjects and copies, which every cut keeps whole. See `aezoo.splits`."""
+    pool: Pool | None = None
+    """Every row, if only some have labels. `data`, `gaps` and `groups` then cover only those."""
+    pool_gaps: np.ndarray | None = None
+
+    @property
+    def unlabelled(self) -> Batch | None:
+        """The rows that have no label, where others have."""
+        return self.pool and self.pool.unlabelled
 
     @classmethod
     def of(cls, train: Samples) -> "Prepared":
@@ -38,9 +51,40 @@ class Prepared:
             x, gaps = _pictures(preparation, train), None
         else:
             x, gaps = preparation.transform_with_gaps(train)
-        classes = () if train.labels is None else tuple(sorted_classes(train.labels))
-        y = None if train.labels is None else class_indices(train.labels, classes)
-        return cls(preparation, classes, Batch(x, y, x), gaps, row_groups(stored(x), train.groups))
+        rows, groups = Batch(x, None, x), row_groups(stored(x), train.groups)
+        if train.labels is None or not (known := train.labels != "").any():
+            return cls(preparation, (), rows, gaps, groups)
+        classes = tuple(sorted_classes(train.labels))
+        y = class_indices(train.labels[known], classes)
+        if known.all():
+            return cls(preparation, classes, rows._replace(y=y), gaps, groups)
+        pool = Pool(rows, known, np.arange(len(x)) if groups is None else groups)
+        own_gaps = gaps[known] if gaps is not None and gaps[known].any() else None
+        own_groups = None if groups is None else groups[known]
+        data = rows.take(known)._replace(y=y)
+        return cls(preparation, classes, data, own_gaps, own_groups, pool, gaps)
+
+    def without_labels(self) -> "Prepared":
+        """As a combination that uses no labels is fitted: on every row alike."""
+        if not (pool := self.pool):
+            return self
+        return Prepared(self.preparation, self.classes, pool.rows, self.pool_gaps, pool.groups)
+
+
+def groups_of(samples: Samples) -> np.ndarray | None:
+    """(n,) the subjects and copies among all of `samples`. Pictures are not resized for it."""
+    if isinstance(samples, PictureSamples):
+        digests = b"".join(map(_picture_digest, samples.pictures()))
+        x = np.frombuffer(digests, np.uint8).reshape(len(samples), 1, -1)
+    elif isinstance(samples, ArraySamples) and samples.values.ndim > 2:
+        x = samples.values
+    else:
+        x = learn_preparation(samples).transform(samples)
+    return row_groups(x, samples.groups)
+
+
+def _picture_digest(picture: Picture) -> bytes:
+    return hashlib.sha256(b"".join(array_content(picture.values))).digest()
 
 
 def spec_of(preparation: Preparation, classes: int) -> Spec:
