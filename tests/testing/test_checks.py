@@ -72,6 +72,25 @@ def fitted_to(change):
     return variant({"fit": lambda self, data, ctx: Sound.fit(self, change(data), ctx)})
 
 
+def using_unlabelled(use):
+    """A recipe whose rows, where there are unlabelled ones, are what `use` makes of the two."""
+
+    def fit(self, data, ctx):
+        return Sound.fit(self, use(data, ctx.unlabelled) if ctx.unlabelled else data, ctx)
+
+    return variant({"fit": fit, "uses_unlabelled": True})
+
+
+def all_of_the_first_class(data, unlabelled):
+    x = np.concatenate([data.x, 50 + unlabelled.x])
+    return aezoo.Batch(x, np.append(data.y, np.zeros(len(unlabelled.x), int)), x)
+
+
+def overwriting_unlabelled(data, unlabelled):
+    unlabelled.x[:] = 0
+    return data
+
+
 def select(self, classes):
     return type(self)(self.centres[...][np.array(classes)])
 
@@ -276,6 +295,18 @@ BROKEN = {
         growing(select=moving_in_place),
         *("classes-can-change", "Return a new one"),
     ),
+    "labels asked of unlabelled rows": (
+        using_unlabelled(lambda data, unlabelled: data.take(unlabelled.y > 0)),
+        *("works-with-unlabelled-rows", "With unlabelled rows: On pictures"),
+    ),
+    "misled by unlabelled rows": (
+        using_unlabelled(all_of_the_first_class),
+        *("works-with-unlabelled-rows", "the right class for"),
+    ),
+    "unlabelled rows overwritten": (
+        using_unlabelled(overwriting_unlabelled),
+        *("works-with-unlabelled-rows", "Work on a copy"),
+    ),
     "the key ignored": (
         variant(sample=lambda self, n, key: sample(self, n, key=jax.random.key(0))),
         *("samples-follow-the-key", "from `key`"),
@@ -332,6 +363,10 @@ def grey(self, z):
 )
 def test_every_role_must_learn(methods, words):
     assert_fails_only(variant(base=Untrained, **methods), "learns-something", words)
+
+
+def test_a_sound_user_of_unlabelled_rows_passes():
+    assert not failures(using_unlabelled(lambda data, unlabelled: data))
 
 
 def test_a_fixed_encoder_need_only_keep_information():

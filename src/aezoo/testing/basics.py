@@ -17,6 +17,7 @@ from aezoo.training.inference import Unhashable, graph_of
 from aezoo.training.weights import load_weights, save_weights, weights_of
 
 _LEAST_ACCURACY, _MOST_ERROR = 0.7, 0.7
+_UNLABELLED_ROWS = 180
 
 _TRACEABLE = (
     "Methods are traced by jax.jit: use jax.numpy and not numpy, and jnp.where in place of `if`, "
@@ -167,6 +168,21 @@ def learns_something(subject: Subject) -> None:
         f"Fitted to {MANY_ROWS:,} easy rows, {shortfall} See that `fit` trains the model that it "
         "returns, that the loss falls as the answers improve, and that the defaults train enough.",
     )
+
+
+def works_with_unlabelled_rows(subject: Subject) -> None:
+    """The other checks give a recipe none, as data with every label does."""
+    _ = subject.fits  # which skips this check if nothing works without them either
+    given = Subject(subject.name, subject.recipe, _UNLABELLED_ROWS)
+    try:
+        for mishap in given.mishaps:
+            raise CheckFailed(_report(mishap)) from mishap.error
+        for check in (same_seed_same_model, finite_on_constant_and_tiny_data, learns_something):
+            check(given)
+        if not is_outside(subject.recipe):
+            save_and_load(given)
+    except CheckFailed as failure:
+        raise CheckFailed(f"With unlabelled rows: {failure}") from failure
 
 
 def _shortfall(fit: SampleFit) -> str | None:

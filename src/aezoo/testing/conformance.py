@@ -182,6 +182,8 @@ def _applicable(name: str, recipe: Any) -> list[Check]:
     if is_outside(recipe):
         plain = {*_FOR_ALL, abilities.probabilities_are_in_range}.difference(_FLAX_ONLY)
         functions = [each for each in functions if each in plain]
+    if RecipeOptions.of(recipe).uses_unlabelled:
+        functions.append(basics.works_with_unlabelled_rows)
     subject = Subject(name, recipe)
     return [Check(name, f.__name__.replace("_", "-"), partial(f, subject)) for f in functions]
 

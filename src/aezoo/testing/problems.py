@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
 from aezoo.training.pixels import Pixels
@@ -26,6 +27,8 @@ class Problem:
     train: Batch
     validation: Batch
     test: Batch
+    unlabelled: Batch
+    """Further training rows, whose labels no recipe is given."""
 
     def constant(self) -> "Problem":
         def blank(rows: Batch) -> Batch:
@@ -33,11 +36,23 @@ class Problem:
             return Batch(x, rows.y, x if rows.target is rows.x else np.zeros_like(rows.target))
 
         name = f"{self.name} whose values are all 0"
-        return replace(self, name=name, train=blank(self.train), validation=blank(self.validation))
+        parts = {part: blank(getattr(self, part)) for part in ("train", "validation", "unlabelled")}
+        return replace(self, name=name, **parts)
 
     def tiny(self) -> "Problem":
         rows = self.train.take(slice(CLASSES))
-        return replace(self, name=f"{self.name} with one row a class", train=rows, validation=rows)
+        name, one = f"{self.name} with one row a class", self.unlabelled.take(slice(1))
+        return replace(self, name=name, train=rows, validation=rows, unlabelled=one)
+
+    def pool(self) -> Pool | None:
+        """The training rows and the unlabelled ones, as a run holds them."""
+        if not len(self.unlabelled.x):
+            return None
+        rows = Batch(*map(np.concatenate, zip(self.train, self.unlabelled, strict=True)))
+        rows = rows._replace(target=rows.x) if self.train.x is self.train.target else rows
+        every = np.arange(len(rows.x))
+        held = as_handed_over(rows, self.spec)._replace(y=None)
+        return Pool(held, every < len(self.train.x), every)
 
 
 def as_handed_over(rows: Batch, spec: Spec) -> Batch:
@@ -48,13 +63,15 @@ def as_handed_over(rows: Batch, spec: Spec) -> Batch:
     return Batch(target if rows.x is rows.target else rows.x.copy(), rows.y.copy(), target)
 
 
-def make_problem(shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool) -> Problem:
+def make_problem(
+    shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool, unlabelled: int = 0
+) -> Problem:
     """Each row is its class's pattern, plus some of two shared patterns, plus a little noise.
 
     With `decoding`, the input is the amount of each pattern, as a lone decoder would get a code.
     """
     rng = np.random.default_rng(0)
-    pictures, count = len(shape) == 3, rows + 2 * TEST_ROWS
+    pictures, count = len(shape) == 3, rows + unlabelled + 2 * TEST_ROWS
     patterns = _waves(shape) if pictures else rng.normal(size=(CLASSES + 2, *shape))
     y = np.arange(count, dtype=np.int32) % CLASSES
     codes = np.hstack([np.eye(CLASSES)[y], rng.normal(0, 0.2, (count, 2))]).astype(np.float32)
@@ -70,8 +87,9 @@ def make_problem(shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool
         f"pictures of shape {shape}" if pictures else f"flat rows of shape {shape}",
         spec.of_decoder(codes.shape[1:]) if decoding else spec,
         data.take(slice(rows)),
-        data.take(slice(rows, -TEST_ROWS)),
+        data.take(slice(rows + unlabelled, -TEST_ROWS)),
         data.take(slice(-TEST_ROWS, None)),
+        data.take(slice(rows, rows + unlabelled)),
     )
 
 

@@ -11,6 +11,7 @@ from flax import nnx
 from aezoo.errors import Diverged, Unsuitable
 from aezoo.pipeline import Stage, StageCache
 from aezoo.pipeline.fitter import Fitter
+from aezoo.pipeline.pool import uses_unlabelled
 from aezoo.protocols import Batch
 from aezoo.recipes import Context, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside, is_recipe, needs_validation, roles, settings_of, uses_labels
@@ -79,8 +80,8 @@ class Mishap:
 
 
 class Subject:
-    def __init__(self, name: str, recipe: Recipe) -> None:
-        self.name, self.recipe = name, recipe
+    def __init__(self, name: str, recipe: Recipe, unlabelled: int = 0) -> None:
+        self.name, self.recipe, self.unlabelled = name, recipe, unlabelled
         self._answerer = Answerer()
 
     @cached_property
@@ -111,7 +112,8 @@ class Subject:
 
     def _problem(self, shape: tuple[int, ...], **size: int) -> Problem:
         found = roles(self.recipe)
-        return make_problem(shape, decoding="decoder" in found and "encoder" not in found, **size)
+        decoding = "decoder" in found and "encoder" not in found
+        return make_problem(shape, decoding=decoding, unlabelled=self.unlabelled, **size)
 
     def attempt(self, problem: Problem) -> SampleFit | Mishap:
         try:
@@ -125,23 +127,26 @@ class Subject:
             as_handed_over(r, problem.spec) for r in (problem.train, problem.validation)
         )
         rows = problem.spec, data, held_out if needs_validation(recipe) else None
+        own = replace(fitter(), pool=problem.pool())
         if is_outside(recipe):
-            stage = Stage.of(*fitter().fit(self.name, recipe, *rows))
+            stage = Stage.of(*own.fit(self.name, recipe, *rows))
             model, rebuilding_error = stage.model, None
         else:
-            model, rebuilding_error = self._returned(recipe, *rows)
+            model, rebuilding_error = self._returned(own, recipe, *rows)
             spec = problem.spec if uses_labels(recipe) else replace(problem.spec, classes=0)
             stage = Stage(recipe, spec, weights_of(model))
         usable = model if rebuilding_error else stage.model
         answers = self._answerer(usable, stage.spec, problem.test.x)
         changed = not all(map(np.allclose, map(np.asarray, data), problem.train))
+        if own.pool:
+            changed |= not np.allclose(np.asarray(own.pool.unlabelled.x), problem.unlabelled.x)
         return SampleFit(problem, stage, model, usable, rebuilding_error, answers, changed)
 
-    def _returned(self, recipe: Recipe, *rows: Any) -> tuple[Any, Exception | None]:
+    def _returned(self, own: Fitter, recipe: Recipe, *rows: Any) -> tuple[Any, Exception | None]:
         """The model that `fit` returned, and any error in rebuilding it from its arrays."""
         watched, rebuilding_error = _Watched(recipe), None
         try:
-            fitter().fit(self.name, watched, *rows)
+            own.fit(self.name, watched, *rows)
         except Exception as error:
             returned = watched.returned and isinstance(watched.returned[0], recipe.model)
             if not returned or isinstance(error, Diverged):
@@ -183,6 +188,10 @@ class _Watched:
     @property
     def uses_labels(self) -> bool:
         return uses_labels(self.recipe)
+
+    @property
+    def uses_unlabelled(self) -> bool:
+        return uses_unlabelled(self.recipe)
 
     @property
     def reads_in_batches(self) -> bool:
