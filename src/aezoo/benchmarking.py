@@ -25,10 +25,15 @@ def run(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    unlabelled: object = None,
     seed: int = 0,
     repeats: int | None = None,
+    folds: int | None = None,
+    tune: int | None = None,
+    search: Mapping[str, Any] | None = None,
     test_noise: float | Sequence[float] = (),
     train_size: int | Sequence[int] = (),
+    labels: int | Sequence[int] = (),
     unknown: Sequence[object] = (),
     settings: Mapping[str, Any] | None = None,
     store: str | Path = DEFAULT_STORE,
@@ -45,17 +50,24 @@ def run(
 
     Args:
         *names: Combinations or suites. The default is the suite "quick".
-        data: A path, a dataset's name, an array, a pair `(x, y)` or a DataFrame.
+        data: A path, a dataset's name, an array, a pair `(x, y)` or a DataFrame; or your own
+            parts, as `{"train": ..., "test": ...}`.
         label_column: A table's column of classes, if it is not "label".
         encoding: Of a text table that is not UTF-8.
         ignore_column: Columns to leave out.
         keep_column: Columns to use even if they look like ids.
         category_column: Columns to read as categories.
         group_column: Rows that share a value in this column are held out together.
+        unlabelled: The label that means none, such as -1. "none" makes every label a class.
         seed: The first seed.
         repeats: How many seeds to fit with.
+        folds: Test every row once, in this many folds. Any test part is pooled with the rest.
+        tune: Choose each combination's settings by this many trials on validation rows.
+        search: What `tune` tries, in place of the defaults: a list or a range for each setting, as
+            in `{"mlp.dropout": [0.0, 0.5], "mlp.learning_rate": "1e-4..1e-2"}`.
         test_noise: Levels of Gaussian noise on the test samples.
         train_size: Numbers of training rows to use.
+        labels: Numbers of training rows that keep their labels. The others are given unlabelled.
         unknown: Classes to leave out of the fit, to test rejection.
         settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
         store: The folder that holds the runs.
@@ -80,9 +92,14 @@ def run(
             keep_column=keep_column,
             category_column=category_column,
             group_column=group_column,
+            unlabelled=unlabelled,
         ),
         seed=seed,
         repeats=repeats,
+        folds=folds,
+        tune=tune,
+        search=search or {},
+        labels=_listed(labels),
         test_noise=_listed(test_noise),
         train_size=_listed(train_size),
         unknown=[str(label) for label in _listed(unknown)],

@@ -1,7 +1,7 @@
 """A dense autoencoder whose decoder mirrors its encoder."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -96,6 +96,10 @@ class Autoencoder(aezoo.Training):
     noise: aezoo.NonNegative = 0.0
     grain: aezoo.Count = 1
     warp: aezoo.Fraction = 0.0
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return super().search_space | {"noise": [self.noise, 0.0, 0.1, 0.3]}
 
     def code_width(self, spec: Spec) -> int:
         return self.sizes[-1] if self.sizes[-1] < spec.features else max(1, spec.features // 2)

@@ -1,7 +1,7 @@
 """A multi-layer perceptron with one sigmoid output a class."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 from flax import nnx
@@ -45,6 +45,10 @@ class Mlp(aezoo.Training):
 
     sizes: aezoo.Widths = (512,)
     dropout: aezoo.Fraction = 0.2
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return super().search_space | {"dropout": [self.dropout, 0.0, 0.2, 0.5, 0.7]}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Perceptron:
         return Perceptron(spec, self, rngs)

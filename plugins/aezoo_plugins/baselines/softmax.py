@@ -1,7 +1,7 @@
 """A linear softmax head."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import optax
@@ -41,6 +41,10 @@ class Softmax(aezoo.Training):
     reads_in_batches: ClassVar = True
 
     label_smoothing: aezoo.Fraction = 0.0
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return super().search_space | {"label_smoothing": [self.label_smoothing, 0.0, 0.1]}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> SoftmaxHead:
         return SoftmaxHead(spec, self.label_smoothing, rngs)

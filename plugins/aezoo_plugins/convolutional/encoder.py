@@ -145,6 +145,14 @@ class ConvEncoder:
     learning_rate: aezoo.Positive = 4e-3
     weight_decay: aezoo.NonNegative = 0.1
 
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "learning_rate": f"{self.learning_rate / 4}..{self.learning_rate * 3}",
+            "warp": [self.warp, 0.0, 0.5, 1.5],
+            "dropout": [self.dropout, 0.0, 0.3],
+        }
+
     def build(self, spec: Spec, rngs: nnx.Rngs) -> ConvolutionalEncoder:
         return ConvolutionalEncoder(spec, self, rngs)
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -95,6 +95,14 @@ class NeighbourEmbedding:
     epochs: aezoo.Count | None = None
     batch_size: Annotated[int, Ge(2), Le(8192)] = 512
     learning_rate: aezoo.Positive = 2e-2
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "neighbours": [self.neighbours, 5, 15, 30],
+            "noise": [self.noise, 0.5, 2.0],
+            "attraction": [self.attraction, 1.0, 2.0, 4.0],
+        }
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> LandmarkMap:
         components = min(self.components, spec.features)

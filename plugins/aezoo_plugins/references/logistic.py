@@ -74,6 +74,10 @@ class Logistic:
     c: aezoo.Positive = 1.0
     iterations: aezoo.Count = 200
 
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {"c": f"{self.c / 1000}..{self.c * 1000}"}
+
     def build(self, spec: Spec, rngs: nnx.Rngs) -> LinearScores:
         return LinearScores(jnp.zeros((spec.features, spec.classes)), jnp.zeros(spec.classes))
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,10 @@ class ContractiveAe(aezoo.Training):
     width: aezoo.Count = 128
     penalty: aezoo.NonNegative = 0.1
     learning_rate: aezoo.Positive = 1e-2
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return super().search_space | {"penalty": [self.penalty, 0.01, 0.1, 1.0]}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> ContractiveAutoencoder:
         return ContractiveAutoencoder(spec, self, rngs)

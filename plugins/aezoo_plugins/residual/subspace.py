@@ -1,7 +1,7 @@
 """The linear autoencoder in closed form: an affine subspace from the SVD."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
@@ -25,6 +25,10 @@ class Subspace:
     reads_in_batches: ClassVar = True
 
     rank: aezoo.Count | None = None
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {"rank": [self.rank, 1, 2, 4, 8, 12, 20, 30, 45, 70]}
 
     def _rank(self, spec: Spec) -> int:
         return min(self.rank or min(_USUAL_RANK, spec.features // 3), spec.features - 1)

@@ -16,8 +16,11 @@ from aezoo.cli.options import (
     KeepColumnOption,
     LabelColumnOption,
     RegistryOption,
+    SearchOption,
     SeedOption,
     SetOption,
+    TuneOption,
+    UnlabelledOption,
 )
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.progress import log
@@ -84,6 +87,9 @@ def fit(
     keep_column: KeepColumnOption = None,
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
+    unlabelled: UnlabelledOption = None,
+    tune: TuneOption = None,
+    search: SearchOption = None,
     balanced: BalancedOption = False,
     seed: SeedOption = 0,
     assignments: SetOption = None,
@@ -111,6 +117,9 @@ def fit(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        unlabelled=unlabelled,
+        tune=tune,
+        search=parse_assignments(search or ()),
         seed=seed,
         settings=settings,
         registry=registry,

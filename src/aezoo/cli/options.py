@@ -31,6 +31,20 @@ GroupColumnOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Hold out rows that share a value in this column together."),
 ]
+UnlabelledOption = Annotated[
+    str | None,
+    typer.Option(metavar="VALUE", help='The label that means none, such as -1; or "none".'),
+]
+TuneOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Choose settings by N trials on validation rows.")
+]
+SearchOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODEL.KEY=VALUES",
+        help="What --tune tries: a list in square brackets, or LOW..HIGH. Repeatable.",
+    ),
+]
 BalancedOption = Annotated[
     bool, typer.Option("--balanced", help="Take all classes as equally common, to find rare ones.")
 ]

@@ -16,8 +16,11 @@ from aezoo.cli.options import (
     KeepColumnOption,
     LabelColumnOption,
     RegistryOption,
+    SearchOption,
     SeedOption,
     SetOption,
+    TuneOption,
+    UnlabelledOption,
 )
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
@@ -46,16 +49,26 @@ def run(
     keep_column: KeepColumnOption = None,
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
+    unlabelled: UnlabelledOption = None,
     seed: SeedOption = 0,
     repeats: Annotated[
         int | None, typer.Option(metavar="N", help="Fit this many times, with seeds from S up.")
     ] = None,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="Test every row once, in this many folds.")
+    ] = None,
+    tune: TuneOption = None,
+    search: SearchOption = None,
     test_noise: Annotated[
         list[float] | None,
         typer.Option(metavar="S", help="Gaussian noise on the test samples. Repeatable."),
     ] = None,
     train_size: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Use this many training rows. Repeatable.")
+    ] = None,
+    labels: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", help="Keep only this many training labels. Repeatable."),
     ] = None,
     unknown: Annotated[
         str,
@@ -100,9 +113,14 @@ def run(
             keep_column=keep_column,
             category_column=category_column,
             group_column=group_column,
+            unlabelled=unlabelled,
         ),
         seed=seed,
         repeats=repeats,
+        folds=folds,
+        tune=tune,
+        search=parse_assignments(search or ()),
+        labels=labels or (),
         test_noise=test_noise or (),
         train_size=train_size or (),
         unknown=[label.strip() for label in next(csv.reader([unknown]), [])],

@@ -16,15 +16,19 @@ from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import warn_of_rare_classes
 from aezoo.model.priors import with_equal_priors
+from aezoo.model.tuning import tuned_combination
 from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
 from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
+from aezoo.recipes import RecipeOptions
 from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Registry
+from aezoo.registry.search import check_tuning
 from aezoo.table_options import ColumnNames, TableOptions
 
 DEFAULTS = {"table": "residual-mixture", "pictures": "residual-gradients"}
+FOR_FEW_LABELS = "residual-propagated"
 
 _USUAL_RATE = 0.05
 _FEW_ROWS = 5
@@ -40,6 +44,9 @@ def fit(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    unlabelled: object = None,
+    tune: int | None = None,
+    search: Mapping[str, Any] | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     registry: str | Path | None = None,
@@ -59,6 +66,9 @@ def fit(
         keep_column: Columns to use even if they look like ids.
         category_column: Columns to read as categories.
         group_column: Rows that share a value in this column are held out together.
+        unlabelled: The label that means none, such as -1. "none" makes every label a class.
+        tune: Choose the settings by this many trials on validation rows, and fit the winner.
+        search: What `tune` tries, in place of the defaults. See `aezoo.run`.
         seed: The random seed.
         settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
         registry: A file to read in place of ./registry.toml.
@@ -71,6 +81,7 @@ def fit(
     ('a', 'b')
     """
     check_seed(seed)
+    check_tuning(tune, search or {})
     names = Registry.load(registry)
     chosen = resolve(combination, names, settings) if combination else None
     options = TableOptions.of(
@@ -80,10 +91,13 @@ def fit(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        unlabelled=unlabelled,
     )
     located = locate(data, names, options)
     need_labels = chosen is None or chosen.uses_labels
-    dataset = read_dataset(located.source, located.options, need_labels=need_labels)
+    dataset = read_dataset(
+        located.source, located.options, need_labels=need_labels, keep_unlabelled=True
+    )
     fitted = fit_dataset(
         dataset,
         chosen,
@@ -93,6 +107,8 @@ def fit(
         score=score,
         balanced=balanced,
         callback=callback,
+        tune=tune,
+        search=search,
     )
     values = label_values(located.source, dataset.train, fitted.classes)
     return Model(replace(fitted, label_values=values), names)
@@ -112,6 +128,8 @@ def fit_dataset(
     score: bool = False,
     balanced: bool = False,
     callback: Observer | None = None,
+    tune: int | None = None,
+    search: Mapping[str, Any] | None = None,
 ) -> Fitted:
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     if chosen and not chosen.uses_labels:
@@ -121,6 +139,9 @@ def fit_dataset(
     if balanced and not chosen.classifier:
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
     _say_what_was_read(dataset, train)
+    _suggest_propagation(train, chosen, dataset)
+    tuned = tuned_combination(chosen, dataset, names, tune, search or {}, seed) if tune else None
+    chosen = tuned or chosen
     log.info("fitting %s", chosen.name)
     start = Event("start", "", chosen.name, dataset.name, flat_settings(chosen) | {"seed": seed})
     watch = Watch(open_observers(names, callback), start)
@@ -137,8 +158,20 @@ def fit_dataset(
     for sentence in disclosures(fitted):
         log.warning("%s", sentence)
     if score:
-        say_score(fitted, chosen, dataset, train.groups)
+        say_score(fitted, chosen, dataset, train.groups, tuned=tuned is not None)
     return fitted
+
+
+def _suggest_propagation(train: Prepared, chosen: Combination, dataset: Dataset) -> None:
+    """Where most labels are empty, and the last stage learns nothing from those rows."""
+    labelled, rows = len(train.data.x), len(dataset.train)
+    asks = (RecipeOptions.of(recipe).uses_unlabelled for recipe in chosen.recipes.values())
+    if 2 * labelled < rows and not any(asks):
+        log.warning(
+            "Only %s of the %s samples have a label. To learn the classes from the others too, "
+            "try --combination %s.",
+            *(f"{labelled:,}", f"{rows:,}", FOR_FEW_LABELS),
+        )
 
 
 def _say_what_was_read(dataset: Dataset, train: Prepared) -> None:

@@ -1,7 +1,5 @@
 """What `fit` says of how well its model does, from rows that the scored model never saw."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import softmax
 
@@ -15,40 +13,54 @@ from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.calibration import HeldOutScores
 from aezoo.pipeline.prepared import class_indices
 from aezoo.pipeline.probabilities import temperature
+from aezoo.pipeline.rows import Rows
 from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
-from aezoo.splits import stratified_split, stratified_subset
 from aezoo.tasks import Embed, Reconstruct
 from aezoo.tasks.experiment import Outputs
 from aezoo.tasks.grouping import Grouping
 from aezoo.wording import counted
 
-_MOST_TRIAL_ROWS = 10_000
+_MOST_TRIAL_ROWS, _MOST_HELD_OUT = 10_000, 2_000
 _MOST_NAMED = 10
 _TOO_FEW = "There are too few rows for a held-out score."
 
 
 def say_score(
-    fitted: Fitted, combination: Combination, dataset: Dataset, groups: np.ndarray | None
+    fitted: Fitted,
+    combination: Combination,
+    dataset: Dataset,
+    groups: np.ndarray | None,
+    *,
+    tuned: bool = False,
 ) -> None:
-    """Log the score. `groups` are those of the training rows."""
+    """Log the score. `groups` are those of the labelled training rows.
+
+    If the combination was `tuned`, only the rows that `trial_parts` holds out can score it fairly.
+    """
     if dataset.test is not None:
         _say_test_score(fitted, dataset.test, "the test part")
-    elif fitted.held_out and len(fitted.classes) > 1:
+    elif fitted.held_out and len(fitted.classes) > 1 and not tuned:
         _say_cross_fitted(fitted, fitted.held_out, groups)
     elif len(fitted.classes) != 1 or not combination.classifier:
         # The saved model has seen every row, so the score comes from a smaller twin.
-        pool = replace(dataset.train, groups=groups)
-        pool = pool.take(stratified_subset(pool.labels, len(pool), _MOST_TRIAL_ROWS, 0, groups))
-        kept, held_out = stratified_split(pool.labels, len(pool), 0.2, fitted.seed, pool.groups)
+        kept, held_out = trial_parts(dataset.train, fitted.seed)
         if not len(held_out):
             log.info(_TOO_FEW)
             return
-        twin = fit_combination(combination, Prepared.of(pool.take(kept)), fitted.seed)
+        rows = kept.subset(_MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0).samples
+        twin = fit_combination(combination, Prepared.of(rows), fitted.seed)
         twin = with_equal_priors(twin) if fitted.balanced else twin
-        _say_test_score(twin, pool.take(held_out), f"a trial fit to {len(kept):,} others")
+        _say_test_score(twin, held_out, f"a trial fit to {len(rows):,} others")
+
+
+def trial_parts(samples: Samples, seed: int) -> tuple[Rows, Samples]:
+    """The rows that a trial may use, and the fifth that is held out to score it."""
+    rows = Rows.of(samples)
+    held = rows.held_out(min(0.2, _MOST_HELD_OUT / len(rows.labelled)), seed)
+    return rows.without(held), samples.take(held)
 
 
 def _say_cross_fitted(fitted: Fitted, held: HeldOutScores, groups: np.ndarray | None) -> None:

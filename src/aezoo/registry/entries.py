@@ -15,6 +15,7 @@ from aezoo.settings import roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 SECTIONS = ("models", "combinations", "datasets", "suites")
+MOST_FOLDS, MOST_TRIALS = 100, 1000
 
 _Item = TypeVar("_Item")
 _OneOrMore = Annotated[list[_Item], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
@@ -32,6 +33,7 @@ class CombinationEntry(_Entry):
     fine_tune: dict[str, Any] | bool = False
     validation: Annotated[float, Field(ge=0, le=0.5)] | None = None
     calibration: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    search: dict[str, Any] = {}
 
     def check_wiring(self, recipes: Mapping[str, Recipe]) -> None:
         encoders, decoder, classifier = self.encoder, self.decoder, self.classifier
@@ -67,6 +69,7 @@ class DatasetEntry(_Entry):
     keep_column: _OneOrMore[str] = []
     category_column: _OneOrMore[str] = []
     group_column: str | None = None
+    unlabelled: Annotated[str, BeforeValidator(str)] | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25
     """The share held out for testing, where the data has no test part."""
 
@@ -81,7 +84,11 @@ class Suite(_Entry):
     datasets: _OneOrMore[str] = []
     test_noise: Annotated[_OneOrMore[Annotated[float, Field(ge=0)]], Field(min_length=1)] = [0.0]
     train_size: _OneOrMore[Annotated[int, Field(ge=1)]] = []
+    labels: _OneOrMore[Annotated[int, Field(ge=1)]] = []
     repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
+    tune: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
+    search: dict[str, Any] = {}
     sweep: dict[str, Any] = {}
 
 
@@ -104,6 +111,10 @@ class Combination:
     """Every name whose settings matter here: the slots, and the models that those name."""
     shared_settings: dict[str, Any] = field(default_factory=dict)
     """Those names' settings as they are written, less any that this variant changes."""
+    changes: dict[str, Any] = field(default_factory=dict)
+    """The settings that this variant changes, by MODEL.KEY."""
+    search: dict[str, Any] = field(default_factory=dict)
+    """The search space in the combination's own entry."""
 
     @property
     def uses_labels(self) -> bool:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -23,11 +24,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         path, equals, text = (part.strip() for part in assignment.partition("="))
         if not (equals and text):
             raise AezooError(f'"{assignment}" is not of the form MODEL.KEY=VALUE.')
-        try:
-            settings[path] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            settings[path] = text
+        settings[path] = parse_value(text)
     return settings
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        if words := re.fullmatch(r"\[([^][]+)]", text):  # a shell has taken their quotes
+            return [parse_value(word.strip()) for word in words[1].split(",")]
+        return text
 
 
 def spell(settings: Mapping[str, Any]) -> str:
@@ -41,20 +48,19 @@ def spell(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{path}={text(value)}" for path, value in sorted(settings.items()))
 
 
-def flatten(sweep: Mapping[str, Any], prefix: str = "") -> dict[str, list[Any]]:
-    """TOML reads `sae.epochs = [...]` as nested tables; this gives the dotted name back."""
-    flat: dict[str, list[Any]] = {}
-    for key, values in sweep.items():
-        if isinstance(values, dict):
-            flat |= flatten(values, f"{prefix}{key}.")
-        elif isinstance(values, list) and values:
-            flat[prefix + key] = values
-        else:
-            raise AezooError(f"sweep: {prefix}{key} must be a list of the values to try.")
+def dotted(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads `sae.epochs = [...]` as nested tables; this gives the dotted names back."""
+    flat = {}
+    for key, value in tables.items():
+        inner = isinstance(value, Mapping)
+        flat |= dotted(value, f"{prefix}{key}.") if inner else {prefix + key: value}
     return flat
 
 
 def grid(sweep: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    for path, values in sweep.items():
+        if not (isinstance(values, list) and values):
+            raise AezooError(f"sweep: {path} must be a list of the values to try.")
     if (points := math.prod(map(len, sweep.values()))) > MOST_GRID_POINTS:
         raise AezooError(f"the sweep has {points:,} points; the limit is {MOST_GRID_POINTS:,}.")
     for values in itertools.product(*sweep.values()):

@@ -20,7 +20,7 @@ from aezoo.registry.entries import (
     located,
     parse,
 )
-from aezoo.registry.overrides import Overrides, flatten, grid, spell
+from aezoo.registry.overrides import Overrides, dotted, grid, spell
 from aezoo.registry.plugins import Plugins
 from aezoo.registry.precedence import give_way
 from aezoo.settings import (
@@ -118,8 +118,8 @@ class Registry:
         with located(_origin(written, changes), "model", name):
             fields = _changed(written.fields, changes)
             kind = self._recipe_class(fields.pop("recipe", name))
-            if "search" not in setting_fields(kind):
-                fields.pop("search", None)
+            if "search" not in setting_fields(kind) and type(fields.pop("search", {})) is not dict:
+                raise AezooError("search must be a table of the settings to tune.")
             settings = {}
             for key, declared in setting_fields(kind).items():
                 if key not in fields and declared.default is declared.default_factory is MISSING:
@@ -151,6 +151,12 @@ class Registry:
         if name in self.plugins.offered("recipes"):
             return Written({}, f'plugin "{self.plugins.owner("recipes", name).name}"')
         raise AezooError(self.unknown("model", name, self.model_names()))
+
+    def written_search(self, model: str) -> dict[str, Any] | None:
+        """The search space in a model's entry, if it has one."""
+        fields = self._written_model(model).fields
+        is_setting = "search" in setting_fields(self._recipe_class(fields.get("recipe", model)))
+        return None if is_setting else fields.get("search")
 
     def _recipe_class(self, name: Any) -> Any:
         recipes = self.plugins.offered("recipes")
@@ -186,10 +192,10 @@ class Registry:
             entry = parse(CombinationEntry, _changed(written.fields, changes))
             combination = self._combine(name, entry)
         changed = {key.partition(".")[0] for key in changes}
-        shared = entry.model_dump(exclude={"description", *changed})
+        shared = entry.model_dump(exclude={"description", "search", *changed})
         for model in combination.mentions - {f"combination {name}"}:
             shared |= self._unchanged_settings(model)
-        return replace(combination, shared_settings=shared)
+        return replace(combination, shared_settings=shared, search=entry.search)
 
     def _unchanged_settings(self, model: str) -> dict[str, Any]:
         """A model's settings as MODEL.KEY, written or by default, less the overridden ones."""
@@ -199,7 +205,8 @@ class Registry:
         recipe = fields.get("recipe", model)
         declared = setting_fields(self._recipe_class(recipe)).items()
         settings = {key: None if one.default is MISSING else one.default for key, one in declared}
-        settings |= fields | {"recipe": recipe}
+        settings |= {key: fields[key] for key in settings.keys() & fields.keys()}
+        settings |= {"recipe": recipe}
         return {f"{model}.{key}": value for key, value in settings.items() if key not in changes}
 
     def _combine(self, name: str, entry: CombinationEntry) -> Combination:
@@ -255,7 +262,7 @@ class Registry:
                         raise AezooError(self.unknown("dataset", dataset, self.dataset_names()))
                     dataset = str(written.folder / dataset)
                 datasets.append(dataset)
-            suite = suite.model_copy(update={"sweep": flatten(suite.sweep), "datasets": datasets})
+            suite = suite.model_copy(update={"sweep": dotted(suite.sweep), "datasets": datasets})
             for point in grid(suite.sweep):
                 self._variants(suite.combinations, point, all_used=True)
             return suite
@@ -278,21 +285,24 @@ class Registry:
     def _variants(
         self, names: list[str], settings: Mapping[str, Any], all_used: bool
     ) -> list[tuple[Combination, str]]:
-        targets = {path: self._target(path) for path in settings}
-        overrides: Overrides = {}
-        for path, (target, key) in targets.items():
-            overrides.setdefault(target, {})[key] = settings[path]
-        changed = replace(self, overrides=overrides)
-        combinations = [changed.combination(name) for name in names]
-        for path, (target, _) in targets.items():
-            if all_used and not any(target in each.mentions for each in combinations):
+        found = []
+        for each in map(self.changed(settings).combination, names):
+            own = {p: v for p, v in settings.items() if self.target(p)[0] in each.mentions}
+            found.append((replace(each, changes=own), spell(own)))
+        for path in settings if all_used else ():
+            if not any(path in each.changes for each, _ in found):
                 raise AezooError(f"{path} would change nothing in {', '.join(names)}.")
-        return [
-            (each, spell({p: v for p, v in settings.items() if targets[p][0] in each.mentions}))
-            for each in combinations
-        ]
+        return found
 
-    def _target(self, path: str) -> tuple[str, str]:
+    def changed(self, settings: Mapping[str, Any]) -> "Registry":
+        """This registry with `settings`, by MODEL.KEY, in place of those that are written."""
+        overrides: Overrides = {}
+        for path, value in settings.items():
+            target, key = self.target(path)
+            overrides.setdefault(target, {})[key] = value
+        return replace(self, overrides=overrides)
+
+    def target(self, path: str) -> tuple[str, str]:
         """What MODEL.KEY sets: a model's setting, or a combination's slot or fine-tuning."""
         for name in self.entries["combinations"]:
             key = path.removeprefix(f"{name}.")

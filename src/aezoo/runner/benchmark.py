@@ -1,40 +1,35 @@
-"""A dataset as the runner uses it: one test part for everybody, and training rows by seed."""
+"""A dataset as the runner uses it: the same training and test rows for every combination."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
-from aezoo.pipeline import Prepared
-from aezoo.pipeline.prepared import class_indices
+from aezoo.pipeline.rows import Rows, labelled, with_few_labels
 from aezoo.progress import log
-from aezoo.protocols import Batch
 from aezoo.registry.sources import digest
-from aezoo.splits import row_identities, stratified_split, stratified_subset
+from aezoo.runner.split import Split
 from aezoo.table_options import TableOptions
-from aezoo.tasks.grouping import Grouping
-from aezoo.training.pixels import Pixels
 
 
-@dataclass(frozen=True)
-class Split:
-    """Prepared rows for one train size and seed."""
+class Draw(NamedTuple):
+    """Which of a benchmark's rows one fit gets."""
 
-    train: Prepared
-    test: Batch
-    """With something in every gap."""
-    gaps: np.ndarray | None
-    groups: np.ndarray | None
-    """Subjects and copies among the test rows, followed by those among `novel`."""
-    test_rows_in_train: int
-    unseen_classes: tuple[str, ...] = ()
-    novel: tuple[np.ndarray, np.ndarray | None] | None = None
-    """Test samples of the classes that were left out on purpose, and their gaps."""
+    seed: int = 0
+    train_limit: int | None = None
+    label_limit: int | None = None
+    fold: int | None = None
+
+    @property
+    def phrases(self) -> list[str]:
+        found = [f"{self.train_limit:,} rows"] if self.train_limit else []
+        found += [f"{self.label_limit:,} labels"] if self.label_limit else []
+        return [*found, f"seed {self.seed}", *([] if self.fold is None else [f"fold {self.fold}"])]
 
 
 @dataclass
@@ -42,134 +37,156 @@ class Benchmark:
     name: str
     place: str
     train: Samples
-    test: Samples
+    """With folds, all the rows."""
+    test: Samples | None
+    """None with folds."""
     digest: str
     table_options: str
+    folds: int | None = None
     unknown: tuple[str, ...] = ()
-    novel: Samples | None = None
-    _last: tuple[object, Split] | None = field(default=None, repr=False)
+    _partitions: dict[int, list[np.ndarray]] = field(default_factory=dict, repr=False)
+    _last: tuple[Draw, Split] | None = field(default=None, repr=False)
 
     @classmethod
-    def read(cls, located: Located, unknown: Sequence[str], *, need_labels: bool) -> "Benchmark":
+    def read(
+        cls,
+        located: Located,
+        unknown: Sequence[str] = (),
+        folds: int | None = None,
+        *,
+        need_labels: bool,
+    ) -> "Benchmark":
         dataset = read_dataset(
             located.source,
             located.options,
             need_labels=need_labels or bool(unknown),
+            keep_unlabelled=True,
+            pooled=bool(folds),
         )
         name, train, test = located.name or dataset.name, dataset.train, dataset.test
         for note in dataset.notes:
             log.info("%s: %s", name, note)
-        if train.labels is not None and not need_labels:  # they still split and measure the rows
-            check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
-        if test is None:
+        labels = [] if train.labels is None else train.labels[labelled(train)].tolist()
+        if labels and not need_labels:  # they still split and measure the rows
+            check_classes(labels, by_folder=train.labelled_by_folder)
+        if test is None and not folds:
             # Not the run's seed: repeats and rivals can only be paired on the same test rows.
-            # Copies stay together, unless each class is nothing but copies of one row.
-            for groups in (Prepared.of(train).groups, train.groups):
-                share = located.test_fraction
-                kept, held_out = stratified_split(train.labels, len(train), share, 0, groups)
-                if len(held_out):
-                    break
-            else:
+            rows = _separable(train)
+            if not len(held_out := rows.held_out(located.test_fraction, 0)):
                 raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")
-            train, test = train.take(kept), train.take(held_out)
+            train, test = rows.without(held_out).samples, train.take(held_out)
+        classes = sorted_classes(labels) if unknown else []
+        for label in set(unknown) - set(classes):
+            raise AezooError(f'{name} has no class "{label}". {suggestion(label, classes)}')
         # The label column and the encoding already show in the rows.
         reading = _spelled(replace(located.options, label_column=None))
-        data_hash = digest(train.digest(), test.digest(), *([reading] if reading else []))
-        whole = cls(name, located.place, train, test, data_hash, _spelled(located.options))
-        return whole._without(unknown) if unknown else whole
+        parts = [part.digest() for part in (train, test) if part is not None]
+        data_hash = digest(*parts, *([reading] if reading else []))
+        left_out = tuple(label for label in classes if label in unknown)
+        options = _spelled(located.options)
+        return cls(name, located.place, train, test, data_hash, options, folds, left_out)
 
-    def _without(self, unknown: Sequence[str]) -> "Benchmark":
-        assert self.train.labels is not None and self.test.labels is not None
-        classes = sorted_classes(self.train.labels)
-        for label in set(unknown) - set(classes):
-            raise AezooError(f'{self.name} has no class "{label}". {suggestion(label, classes)}')
-        known, novel = ~np.isin(self.train.labels, unknown), np.isin(self.test.labels, unknown)
-        if not known.any() or novel.all() or not novel.any():
-            raise AezooError(f"{self.name} needs test rows of both known and unknown classes.")
-        return replace(
-            self,
-            train=self.train.take(np.flatnonzero(known)),
-            test=self.test.take(np.flatnonzero(~novel)),
-            novel=self.test.take(np.flatnonzero(novel)),
-            unknown=tuple(label for label in classes if label in unknown),
+    def sizes(self, draw: Draw) -> tuple[int, int]:
+        """The numbers of training and test rows. It refuses a draw that the data cannot give."""
+        if self.test is None:
+            held = self._fold(draw)
+            kept, tested = np.setdiff1d(labelled(self.train), held), self.train.take(held)
+        else:
+            kept, tested = labelled(self.train), self.test
+        kept, known = kept[self._known(self.train)[kept]], self._known(tested)
+        if self.unknown and not (len(kept) and known.any() and not known.all()):
+            where = " in each fold" if self.folds else ""
+            raise AezooError(
+                f"{self.name} needs test rows of both known and unknown classes{where}."
+            )
+        if draw.label_limit and self.train.labels is None:
+            raise AezooError(f"{self.name} has no labels, so leave out --labels.")
+        rows, where = len(kept), f"a fold of {self.name}" if self.folds else self.name
+        for what, limit in ("train size", draw.train_limit), ("number of labels", draw.label_limit):
+            if limit is None:
+                continue
+            if limit > rows:
+                raise AezooError(f"the {what} is {limit:,}, but {where} has {rows:,} rows.")
+            classes = 0 if self.train.labels is None else len(np.unique(self.train.labels[kept]))
+            if limit < classes:
+                raise AezooError(f"the {what} is {limit}, but {self.name} has {classes} classes.")
+            rows = limit
+        return draw.train_limit or len(kept), int(known.sum())
+
+    def training_rows(self, draw: Draw) -> Samples:
+        """All that a fit, or a search for its settings, may see."""
+        samples = (
+            self.train if self.test is not None else self._rows.without(self._fold(draw)).samples
+        )
+        if self.unknown:
+            samples = samples.take(self._known(samples))
+        if draw.train_limit:
+            rows = self._grouped if samples is self.train else Rows.of(samples)
+            samples = rows.subset(draw.train_limit, draw.seed).samples
+            if abs((size := len(labelled(samples))) - draw.train_limit) > draw.train_limit / 10:
+                log.warning(
+                    "%s: train size %d takes %d rows, since subjects and copies stay whole.",
+                    *(self.name, draw.train_limit, size),
+                )
+        return (
+            with_few_labels(samples, draw.label_limit, draw.seed) if draw.label_limit else samples
         )
 
-    def train_size(self, limit: int | None) -> int:
-        if limit is not None and limit > len(self.train):
-            raise AezooError(
-                f"the train size is {limit:,}, but {self.name} has {len(self.train):,} rows."
-            )
-        classes = 0 if limit is None or self.train.labels is None else len(set(self.train.labels))
-        if limit is not None and limit < classes:
-            raise AezooError(f"the train size is {limit}, but {self.name} has {classes} classes.")
-        return limit or len(self.train)
-
-    def split(self, limit: int | None, seed: int) -> Split:
-        """Jobs come in order of size and seed, so only the latest split is kept."""
-        key = limit and (limit, seed)
-        if self._last is None or self._last[0] != key:
+    def split(self, draw: Draw) -> Split:
+        """Jobs come in the order of their draws, so only the latest split is kept."""
+        if draw == Draw(draw.seed):
+            draw = Draw()
+        if self._last is None or self._last[0] != draw:
             self._last = None
-            self._last = key, self._prepare(limit, seed)
+            self._last = draw, self._prepare(draw)
         return self._last[1]
 
-    @cached_property
-    def _train_groups(self) -> np.ndarray | None:
-        return Prepared.of(self.train).groups
-
-    def _prepare(self, limit: int | None, seed: int) -> Split:
-        rows = self.train
-        if limit:
-            chosen = stratified_subset(rows.labels, len(rows), limit, seed, self._train_groups)
-            rows = rows.take(chosen)
-            if abs(len(rows) - limit) > limit / 10:
-                why = "since subjects and copies stay whole"
-                log.warning(
-                    "%s: train size %d takes %d rows, %s.", self.name, limit, len(rows), why
-                )
-        train = Prepared.of(rows)
-        x, gaps = train.preparation.transform_with_gaps(self.test)
-        groups, repeated = _groups(train, self.test, x), _rows_in_train(x, train.data.x)
-        if self.test.labels is None or train.data.y is None:
-            return Split(train, Batch(x, None, x), gaps, groups, repeated)
-        unseen = tuple(sorted(set(map(str, self.test.labels)) - set(train.classes)))
-        if unseen:
+    def _prepare(self, draw: Draw) -> Split:
+        test = self.train.take(self._fold(draw)) if self.test is None else self.test
+        known = self._known(test)
+        parts = (test.take(known), test.take(~known)) if self.unknown else (test,)
+        split = Split.of(self.training_rows(draw), *parts)
+        if split.unseen_classes:
             log.warning(
                 "%s: no training row has the class %s. Such test rows count as mistakes.",
-                *(self.name, ", ".join(unseen[:5])),
+                *(self.name, ", ".join(split.unseen_classes[:5])),
             )
-        labels = class_indices(self.test.labels, train.classes + unseen)
-        novel = None
-        if self.novel is not None:
-            novel = train.preparation.transform_with_gaps(self.novel)
-            others = _groups(train, self.novel, novel[0])
-            if groups is not None or others is not None:
-                own = np.arange(len(x)) if groups is None else groups
-                others = np.arange(len(self.novel)) if others is None else others
-                groups = np.concatenate([own, own.max() + 1 + others])
-        return Split(train, Batch(x, labels, x), gaps, groups, repeated, unseen, novel)
+        if self.test is not None:
+            return split
+        held, groups = self._fold(draw), self._rows.groups
+        held = np.concatenate([held[known], held[~known]])
+        return replace(split, test_rows=held, groups=None if groups is None else groups[held])
+
+    def _fold(self, draw: Draw) -> np.ndarray:
+        """The positions of a fold's test rows. Each seed cuts the data anew."""
+        assert self.folds and draw.fold is not None
+        if draw.seed not in self._partitions:
+            self._partitions[draw.seed] = self._rows.folds(self.folds, draw.seed)
+        if (found := len(self._partitions[draw.seed])) < self.folds:
+            raise AezooError(
+                f"{self.name} has rows or groups for only {found} folds, not {self.folds}. "
+                "Subjects and copies stay whole."
+            )
+        return self._partitions[draw.seed][draw.fold]
+
+    def _known(self, samples: Samples) -> np.ndarray:
+        if samples.labels is None or not self.unknown:
+            return np.ones(len(samples), bool)
+        return ~np.isin(samples.labels, self.unknown)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return _separable(self.train)
+
+    @cached_property
+    def _grouped(self) -> Rows:
+        return Rows.of(self.train)
 
 
-def _groups(train: Prepared, test: Samples, x: np.ndarray) -> np.ndarray | None:
-    grouping = Grouping(train.preparation)
-    grouping.add(test, x)
-    return grouping.groups()
-
-
-def _rows_in_train(test: np.ndarray, train: Any) -> int:
-    """How many test rows a model cannot tell from a training row. Both are in prepared units."""
-    if isinstance(train, Pixels):
-        train, test = train.raw, _as_bytes(test)
-    test_rows, train_rows = row_identities(test, train)
-    return int(np.isin(test_rows, train_rows).sum())
-
-
-def _as_bytes(pictures: np.ndarray) -> np.ndarray:
-    """Those of the pictures that bytes hold exactly, as bytes."""
-    levels, exact = np.empty(pictures.shape, np.uint8), np.empty(len(pictures), bool)
-    for row, picture in enumerate(pictures):
-        levels[row] = np.rint(np.clip(picture * 255, 0, 255))
-        exact[row] = np.abs(picture * 255 - levels[row]).max() < 1e-4
-    return levels[exact]
+def _separable(samples: Samples) -> Rows:
+    """Copies stay together, unless each class is nothing but copies of one row."""
+    rows = Rows.of(samples)
+    return rows if len(rows.held_out(0.5, 0)) else Rows(samples, samples.groups)
 
 
 def _spelled(options: TableOptions) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 
 from aezoo.datasets import locate
@@ -11,11 +12,13 @@ from aezoo.observers.events import open_observers
 from aezoo.pipeline import StageCache
 from aezoo.progress import bar, log
 from aezoo.records import Record, Store, overlap_note
-from aezoo.registry import Plugins, Registry
-from aezoo.runner.benchmark import Benchmark, Split
+from aezoo.registry import Combination, Plugins, Registry
+from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.ledger import Ledger
-from aezoo.runner.measuring import Measures, measure
+from aezoo.runner.measuring import Evaluation, Measures
 from aezoo.runner.planning import Job, Request, plan
+from aezoo.runner.steps import Step, Workflow, do_here
+from aezoo.runner.trials import TrialCache
 
 
 @dataclass(frozen=True)
@@ -37,35 +40,68 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     for source in sources:
         located = locate(source.data, registry, request.options, typed=source.typed)
         need_labels = all(job.combination.uses_labels for job in source.jobs)
-        benchmark = Benchmark.read(located, request.unknown, need_labels=need_labels)
-        for limit in {job.train_limit for job in source.jobs}:
-            benchmark.train_size(limit)
+        benchmark = Benchmark.read(located, request.unknown, source.folds, need_labels=need_labels)
+        for draw in dict.fromkeys(job.draw for job in source.jobs):
+            benchmark.sizes(draw)
         work.append((benchmark, source.jobs))
-    combinations = [job.combination for _, jobs in work for job in jobs]
+    every_job = [job for _, jobs in work for job in jobs]
     ledger, cache = Ledger(store, registry.plugins, force, observers), StageCache(store, force)
 
-    def pending() -> Iterator[tuple[Job, list[Record], Split]]:
+    def pending() -> Iterator[Workflow]:
         while work:  # popped, so that each dataset's arrays are freed in turn
             benchmark, jobs = work.pop(0)
             for job in jobs:
                 if blanks := ledger.pending(job, benchmark):
                     advance(0, note=job.title)
-                    yield job, blanks, benchmark.split(job.train_limit, job.seed)
+                    yield _workflow(job, blanks, benchmark, registry, ledger)
                 advance()
 
-    with store.in_use(), closing(ledger), bar("runs", len(combinations)) as advance:
+    with store.in_use(), closing(ledger), bar("runs", len(every_job)) as advance:
         if on_cluster:
             from aezoo.runner.cluster import dispatch
 
-            dispatch(pending(), combinations, request, ledger, cache)
+            dispatch(pending(), _combinations(every_job), request, registry.plugins, cache)
         else:
-            measures = Measures.of(registry.plugins)
-            for job, blanks, split in pending():
-                on_epoch = ledger.watches[blanks[0].id].epoch
-                ledger.enter(job, measure(job, blanks, split, measures, cache, on_epoch))
+            for workflow in pending():
+                do_here(workflow, cache)
     _warn_of_test_rows_in_train(ledger.records)
     _say_what_did_not_apply(ledger.records, registry.plugins)
     return Outcome(ledger.records, len(cache.fitted))
+
+
+def _workflow(
+    job: Job, blanks: list[Record], benchmark: Benchmark, registry: Registry, ledger: Ledger
+) -> Workflow:
+    """Any search, which is given the training rows alone; and then the one fit that is tested."""
+    measures = Measures.of(registry.plugins)
+    if job.search:
+        from aezoo.runner.tuning import Tuner  # only a search pays for importing Optuna
+
+        rows, scores = benchmark.training_rows(job.draw), TrialCache(ledger.store, ledger.force)
+        tuner = Tuner(job.combination, job.search, rows, job.draw.seed, registry, scores)
+        yield from tuner.workflow()
+        try:
+            winner, tuning = tuner.winner()
+        except AezooError as error:
+            ledger.enter(job, Evaluation(job.combination, blanks, measures).given_up(error))
+            return
+        chosen = {"tuning": tuning, "settings": ledger.settings(winner), "stages": tuner.keys}
+        job, blanks = (
+            replace(job, combination=winner),
+            [b.model_copy(update=chosen) for b in blanks],
+        )
+    work, on_epoch = (
+        Evaluation(job.combination, blanks, measures),
+        ledger.watches[blanks[0].id].epoch,
+    )
+    yield [Step(work, benchmark.split(job.draw), partial(ledger.enter, job), on_epoch)]
+
+
+def _combinations(jobs: list[Job]) -> list[Combination]:
+    """Enough to hold every recipe that the jobs may fit."""
+    named = {job.title: job for job in jobs}.values()
+    searched = [each for job in named if job.search for each in job.search.extremes]
+    return [job.combination for job in named] + searched
 
 
 def _say_what_did_not_apply(records: list[Record], plugins: Plugins) -> None:

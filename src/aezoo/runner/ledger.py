@@ -1,9 +1,12 @@
 """The runner's dealings with the store: what is already there, and what has just been measured."""
 
+import json
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from importlib.metadata import version
+from typing import Any
 
 from aezoo import modelfile
 from aezoo.observers.events import Event, Observer, Watch, flat_settings
@@ -13,13 +16,13 @@ from aezoo.pipeline.recipe_files import path_hashes, recipe_files
 from aezoo.progress import log
 from aezoo.records import Record, Store
 from aezoo.registry import Combination, Plugins
-from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.registry.overrides import spell
+from aezoo.registry.sources import digest, source_digest
 from aezoo.runner.benchmark import Benchmark
-from aezoo.runner.measuring import Result
+from aezoo.runner.measuring import Measures, Result
 from aezoo.runner.planning import Job
 from aezoo.settings import nested
 
-_MEASURING = ("metrics/*.py", "tasks/*.py", "runner/benchmark.py", "runner/measuring.py")
 _OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients")
 """The fields of a record that can differ between two requests for the same run."""
 
@@ -58,7 +61,7 @@ class Ledger:
 
     def enter(self, job: Job, results: Sequence[Result]) -> None:
         for result in results:
-            fitted = result.fitted
+            fitted = result.with_recipes(job.combination.recipes).fitted
             save = partial(modelfile.save, fitted, plugins=self.plugins) if fitted else None
             with self.store.locked(result.record.id):
                 self.records.append(self.store.add(result.record, result.samples, save))
@@ -72,7 +75,7 @@ class Ledger:
     def _start(self, job: Job, blank: Record, stored: bool) -> None:
         conditions = blank.model_dump(
             include={"dataset", "seed", "train_size", "test_noise", "unknown"}
-        )
+        ) | blank.model_dump(include={"label_limit", "fold"}, exclude_none=True)
         settings = flat_settings(job.combination) | conditions
         start = Event("start", blank.id, blank.name, blank.dataset, settings, stored)
         self.watches[blank.id] = Watch(self.observers, start)
@@ -83,48 +86,62 @@ class Ledger:
             watch.end(record.status, record.curves, values=values, reason=record.reason)
 
     def _blank(self, job: Job, benchmark: Benchmark, noise: float) -> Record:
-        combination, plugins = job.combination, self.plugins
+        combination, draw = job.combination, job.draw
+        train_size, test_size = benchmark.sizes(draw)
         names = (combination.name, job.variant, benchmark.name)
         configuration = digest(
             names,
             combination_key(combination),
-            (benchmark.digest, benchmark.unknown, job.train_limit, noise),
-            core_digest(*_MEASURING),
-            {name: source_digest(task) for name, task in plugins.offered("tasks").items()},
-            {
-                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
-                for name, metric in plugins.offered("metrics").items()
-            },
+            definition := _definition(job),
+            job.search and version("optuna"),
+            (benchmark.digest, benchmark.unknown, benchmark.folds),
+            (draw.train_limit, draw.label_limit, noise),
+            Measures.of(self.plugins).digest(),
         )
         return Record(
-            id=digest(configuration, job.seed),
+            id=digest(configuration, draw.seed, draw.fold),
             configuration=configuration,
-            definition=combination_digest(combination),
+            definition=definition,
             ingredients=_ingredients(combination),
             combination=combination.name,
             variant=job.variant,
+            changes=json.loads(json.dumps(combination.changes, default=str)),
             dataset=benchmark.name,
             source=benchmark.place,
             table_options=benchmark.table_options,
             test_noise=noise,
-            train_limit=job.train_limit,
+            train_limit=draw.train_limit,
+            label_limit=draw.label_limit,
             unknown=list(benchmark.unknown),
-            seed=job.seed,
+            seed=draw.seed,
+            folds=benchmark.folds,
+            fold=draw.fold,
             data_hash=benchmark.digest,
-            train_size=job.train_limit or len(benchmark.train),
-            test_size=len(benchmark.test),
+            train_size=train_size,
+            test_size=test_size,
             uses_labels=combination.uses_labels,
-            settings={
-                "encoder": combination.encoders,
-                "decoder": combination.decoder,
-                "classifier": combination.classifier,
-                "fine_tune": combination.fine_tune and asdict(combination.fine_tune),
-                "validation": combination.validation,
-                "calibration": combination.calibration,
-                "models": {name: plugins.describe(r) for name, r in combination.recipes.items()},
-            },
+            settings=self.settings(combination),
             requested_at=time.time(),
         )
+
+    def settings(self, combination: Combination) -> dict[str, Any]:
+        """As a record has them."""
+        return {
+            "encoder": combination.encoders,
+            "decoder": combination.decoder,
+            "classifier": combination.classifier,
+            "fine_tune": combination.fine_tune and asdict(combination.fine_tune),
+            "validation": combination.validation,
+            "calibration": combination.calibration,
+            "models": {name: self.plugins.describe(r) for name, r in combination.recipes.items()},
+        }
+
+
+def _definition(job: Job) -> str:
+    own = combination_digest(job.combination)
+    if not job.search:
+        return own
+    return digest(own, repr(job.search.space), list(map(combination_digest, job.search.extremes)))
 
 
 def _ingredients(combination: Combination) -> dict[str, str]:
@@ -139,13 +156,16 @@ def _ingredients(combination: Combination) -> dict[str, str]:
 
 
 def _announce(job: Job, record: Record, fresh: bool) -> None:
-    size = f", {job.train_limit:,} rows" if job.train_limit else ""
-    subject = f"{job.title} on {record.dataset}{size}, seed {job.seed}"
+    subject = ", ".join([f"{job.title} on {record.dataset}", *job.draw.phrases])
     if record.status != "finished":
         log.warning("%s %s: %s", subject, record.status, record.reason)
     elif fresh:
         compiling = record.compile_seconds
         share = "" if compiling is None else f", of which compiling {compiling:.1f} s"
+        if tuning := record.tuning:
+            share += (
+                f"; {tuning.trials} trials in {tuning.seconds:.1f} s chose {spell(tuning.chosen)}"
+            )
         log.info("%s: fit time %.1f s%s", subject, record.metrics["fit_seconds"].value, share)
     else:
         log.info("%s: already stored", subject)

@@ -1,4 +1,4 @@
-"""Doing one job: the part that is the same in this process and on a cluster's worker."""
+"""Measuring one fit: the part that is the same in this process and on a cluster's worker."""
 
 import platform
 import time
@@ -19,12 +19,14 @@ from aezoo.pipeline.cache import library_versions
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import curves_before
-from aezoo.registry import Metric, Plugins
-from aezoo.runner.benchmark import Split
-from aezoo.runner.planning import Job
+from aezoo.registry import Combination, Metric, Plugins
+from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.runner.split import Split
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 from aezoo.tasks.findings import Findings
 from aezoo.training.inference import usable_cores
+
+_MEASURING = ("benchmark", "split", "measuring", "trials", "tuning", "proposals")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,19 @@ class Measures:
     @classmethod
     def of(cls, plugins: Plugins) -> "Measures":
         return cls(plugins.offered("tasks"), plugins.offered("metrics"))
+
+    def digest(self) -> str:
+        """Of all the code that cuts rows and measures a fit."""
+        return digest(
+            core_digest(
+                "metrics/*.py", "tasks/*.py", *(f"runner/{name}.py" for name in _MEASURING)
+            ),
+            {name: source_digest(task) for name, task in self.tasks.items()},
+            {
+                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
+                for name, metric in self.metrics.items()
+            },
+        )
 
 
 @dataclass(frozen=True)
@@ -55,39 +70,59 @@ class Result:
         return replace(self, fitted=replace(self.fitted, chain=replace(chain, stages=stages)))
 
 
-def measure(
-    job: Job,
-    blanks: Sequence[Record],
-    split: Split,
-    measures: Measures,
-    cache: StageCache,
-    on_epoch: EpochListener | None = None,
-) -> list[Result]:
-    """Fit once, and fill in each of the records. A fault in a model costs only this job."""
-    blanks = [
-        b.model_copy(update={"versions": _versions(), "hardware": _hardware()}) for b in blanks
-    ]
-    try:
-        fitted = fit_combination(job.combination, split.train, job.seed, cache, on_epoch=on_epoch)
-        measured = [_test(fitted, split, blank.test_noise, measures) for blank in blanks]
-    except WriteError:
-        raise
-    except Exception as error:
-        return given_up(blanks, error)
-    facts = {
-        "curves": list(fitted.curves),
-        "stages": list(fitted.durations),
-        "test_rows_in_train": split.test_rows_in_train,
-        "sample_kind": fitted.preparation.kind,
-        "feature_names": list(fitted.preparation.feature_names),
-        "classes": list(fitted.classes),
-        "unseen_classes": list(split.unseen_classes),
-    }
-    kept = None if fitted.chain.unsaved else fitted
-    return [
-        Result(blank.model_copy(update=facts | found), samples, kept)
-        for blank, (found, samples) in zip(blanks, measured, strict=True)
-    ]
+@dataclass(frozen=True)
+class Evaluation:
+    """The `Work` of fitting once, and filling in a record for each level of test noise."""
+
+    combination: Combination
+    blanks: Sequence[Record]
+    measures: Measures
+
+    def do(
+        self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
+    ) -> list[Result]:
+        """The results leave out the recipes, which the user's process has."""
+        seed, nothing = self.blanks[0].seed, dict.fromkeys(self.combination.recipes)
+        try:
+            fitted = fit_combination(self.combination, split.train, seed, cache, on_epoch=on_epoch)
+            measured = [
+                _test(fitted, split, each.test_noise, self.measures) for each in self.blanks
+            ]
+        except WriteError:
+            raise
+        except Exception as error:
+            return self.given_up(error)
+        facts = {
+            "curves": list(fitted.curves),
+            "stages": [*fitted.durations, *self.blanks[0].stages],
+            "test_rows_in_train": split.test_rows_in_train,
+            "sample_kind": fitted.preparation.kind,
+            "feature_names": list(fitted.preparation.feature_names),
+            "classes": list(fitted.classes),
+            "unseen_classes": list(split.unseen_classes),
+        }
+        kept = None if fitted.chain.unsaved else fitted
+        return [
+            Result(_filled(blank, facts | found), samples, kept).with_recipes(nothing)
+            for blank, (found, samples) in zip(self.blanks, measured, strict=True)
+        ]
+
+    def given_up(self, error: BaseException) -> list[Result]:
+        log.debug("%s raised:", self.combination.name, exc_info=error)
+        fate = {
+            "status": "skipped" if isinstance(error, Unsuitable) else "failed",
+            "reason": explain(error),
+            "curves": curves_before(error),
+        }
+        return [Result(_filled(blank, fate)) for blank in self.blanks]
+
+
+def ranking_metrics(task: Task) -> list[str]:
+    return [task.ranked_by] if isinstance(task.ranked_by, str) else list(task.ranked_by)
+
+
+def _filled(blank: Record, fields: dict[str, Any]) -> Record:
+    return blank.model_copy(update=fields | {"versions": _versions(), "hardware": _hardware()})
 
 
 def _test(
@@ -108,7 +143,8 @@ def _test(
     plots, arrays = found.figures(outputs)
     rows = outputs.example_rows
     arrays |= {"example_rows": rows, "example_clean": test.x[rows], "example_input": noisy[rows]}
-    arrays |= {k: v for k, v in (("labels", test.y), ("groups", split.groups)) if v is not None}
+    marks = {"labels": test.y, "groups": split.groups, "test_rows": split.test_rows}
+    arrays |= {name: values for name, values in marks.items() if values is not None}
     metrics = {}
     for name, score in found.scores.items():
         task, higher = found.task_of[name], score.higher_is_better
@@ -121,10 +157,11 @@ def _test(
             log.info('A plugin\'s metric "%s" takes the place of the built-in one.', name)
         elif cost is not None:  # an outside model's parameters cannot be counted
             metrics[name] = Measurement(value=cost, higher_is_better=False)
-    ranked_by = {name: task.ranked_by for name, task in measures.tasks.items()}
+    featured = (name for task in measures.tasks.values() for name in getattr(task, "featured", ()))
     fields = {
         "tasks": list(found.rows),
-        "ranked_by": {k: [v] if isinstance(v, str) else list(v) for k, v in ranked_by.items()},
+        "ranked_by": {name: ranking_metrics(task) for name, task in measures.tasks.items()},
+        "featured": [name for name in featured if name in metrics],
         "metrics": metrics,
         "not_measured": found.not_measured,
         "code_width": None if outputs.codes is None else outputs.codes.shape[1],
@@ -151,16 +188,6 @@ def _predict_seconds(outputs: Outputs) -> float:
     started = time.perf_counter()
     getattr(outputs, answer)
     return time.perf_counter() - started
-
-
-def given_up(blanks: Sequence[Record], error: BaseException) -> list[Result]:
-    log.debug("%s raised:", blanks[0].combination, exc_info=error)
-    fate = {
-        "status": "skipped" if isinstance(error, Unsuitable) else "failed",
-        "reason": explain(error),
-        "curves": curves_before(error),
-    }
-    return [Result(blank.model_copy(update=fate)) for blank in blanks]
 
 
 @cache

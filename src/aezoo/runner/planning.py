@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -11,7 +11,10 @@ from aezoo.observers.events import Observer
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.recipe_files import require_files
 from aezoo.registry import Combination, Registry, Suite
+from aezoo.registry.entries import MOST_FOLDS
 from aezoo.registry.overrides import grid
+from aezoo.registry.search import Search, check_reach, check_tuning, search_for
+from aezoo.runner.benchmark import Draw
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 DEFAULT_SUITE, DEFAULT_DATA = "quick", "digits"
@@ -28,6 +31,10 @@ class Request:
     repeats: int | None = None
     test_noise: Sequence[float] = ()
     train_size: Sequence[int] = ()
+    labels: Sequence[int] = ()
+    folds: int | None = None
+    tune: int | None = None
+    search: Mapping[str, Any] = field(default_factory=dict)
     unknown: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     workers: int | None = None
@@ -46,9 +53,11 @@ class Request:
         for noise in self.test_noise:
             if not 0 <= noise < math.inf:
                 raise AezooError(f"the test noise must be 0 or more, not {noise}.")
-        for size in self.train_size:
-            if size < 1:
-                raise AezooError(f"the train size must be 1 or more, not {size}.")
+        for what, sizes in ("train size", self.train_size), ("number of labels", self.labels):
+            if min(sizes, default=1) < 1:
+                raise AezooError(f"the {what} must be 1 or more, not {min(sizes)}.")
+        if self.folds is not None and not 2 <= self.folds <= MOST_FOLDS:
+            raise AezooError(f"folds must be from 2 to {MOST_FOLDS}, not {self.folds}.")
 
 
 @dataclass(frozen=True)
@@ -57,9 +66,10 @@ class Job:
 
     combination: Combination
     variant: str
-    train_limit: int | None
-    seed: int
+    draw: Draw
     test_noise: tuple[float, ...]
+    search: Search | None = None
+    """How its settings are chosen first, if they are."""
 
     @property
     def title(self) -> str:
@@ -73,19 +83,22 @@ class Source:
     data: Any
     typed: bool
     """Whether the user gave it, rather than a suite."""
+    folds: int | None
     jobs: list[Job]
 
 
 def plan(request: Request, registry: Registry) -> list[Source]:
     suites = [_suite(name, registry) for name in request.names or [DEFAULT_SUITE]]
-    registry.variants([name for suite in suites for name in suite.combinations], request.settings)
+    names = [name for suite in suites for name in suite.combinations]
+    registry.variants(names, request.settings)
+    check_reach(registry, request.search, names, request.settings)
     sources: dict[Any, Source] = {}
     for suite in suites:
-        jobs = list(_jobs(suite, request, registry))
+        jobs, folds = list(_jobs(suite, request, registry)), request.folds or suite.folds
         for data in request.data or suite.datasets or [DEFAULT_DATA]:
-            key = data if isinstance(data, str) else id(data)
-            sources.setdefault(key, Source(data, bool(request.data), [])).jobs.extend(jobs)
-    return [Source(each.data, each.typed, _merged(each.jobs)) for each in sources.values()]
+            key = data if isinstance(data, str) else id(data), folds
+            sources.setdefault(key, Source(data, bool(request.data), folds, [])).jobs.extend(jobs)
+    return [replace(each, jobs=_merged(each.jobs)) for each in sources.values()]
 
 
 def _suite(name: str, registry: Registry) -> Suite:
@@ -115,16 +128,35 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
     noise = tuple(float(level) for level in request.test_noise or suite.test_noise)
     limits: Sequence[int | None] = request.train_size or suite.train_size or [None]
     seeds = range(request.seed, request.seed + (request.repeats or suite.repeats))
-    for limit, seed, (combination, variant) in product(limits, seeds, variants):
-        yield Job(combination, variant, limit, check_seed(seed), noise)
+    labels: Sequence[int | None] = request.labels or suite.labels or [None]
+    count = request.folds or suite.folds
+    folds: Sequence[int | None] = range(count) if count else [None]
+    searches = list(_searches(suite, request, registry, [each for each, _ in variants]))
+    for limit, label_limit, seed, fold in product(limits, labels, seeds, folds):
+        draw = Draw(check_seed(seed), limit, label_limit, fold)
+        for (combination, variant), search in zip(variants, searches, strict=True):
+            named = f"{variant} {search.label}".strip() if search else variant
+            yield Job(combination, named, draw, noise, search)
+
+
+def _searches(
+    suite: Suite, request: Request, registry: Registry, combinations: list[Combination]
+) -> Iterator[Search | None]:
+    trials = suite.tune if request.tune is None else request.tune
+    check_tuning(trials, request.search)
+    if suite.search:
+        check_reach(registry, suite.search, suite.combinations, request.settings)
+    for combination in combinations:
+        given = request.search or suite.search
+        yield search_for(registry, combination, trials, given) if trials else None
 
 
 def _merged(jobs: list[Job]) -> list[Job]:
     """Each fit once, however many suites or points of a sweep ask for it."""
     merged: dict[Any, Job] = {}
     for job in jobs:
-        key = (job.title, job.train_limit, job.seed)
+        key = (job.title, job.draw)
         earlier = merged[key].test_noise if key in merged else ()
         noise = tuple(dict.fromkeys(earlier + job.test_noise))
-        merged[key] = Job(job.combination, job.variant, job.train_limit, job.seed, noise)
+        merged[key] = replace(job, test_noise=noise)
     return list(merged.values())

@@ -20,6 +20,7 @@ class Classify:
     """Name each test row's class."""
 
     ranked_by = ("accuracy",)
+    featured = ("open_set_auroc",)
 
     def per_row(self, outputs: Outputs) -> Arrays:
         chain, labels = outputs.experiment.chain, outputs.labels

@@ -153,7 +153,8 @@ class Task(Protocol):
 
     A task may also have `figures(outputs, rows)`, which `run` calls with all the test rows and
     with `per_row`'s arrays. It returns an `aezoo.Plot` by name for each of its figures, and any
-    arrays to store with the run.
+    arrays to store with the run. Any metrics that it lists in `featured` are shown even on the
+    terminal's short board, wherever they were measured.
     """
 
     @property

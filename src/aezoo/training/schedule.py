@@ -53,6 +53,16 @@ class Training:
         """Whether it stops early, and so needs validation rows."""
         return self.patience is not None
 
+    @property
+    def search_space(self) -> dict[str, Any]:
+        """What `--tune` tries: learning rates around this one, and some weight decay."""
+        # Only Adam's is decoupled, and so scaled by the learning rate.
+        decays = [0.0, 0.01, 0.1, 1.0] if self.optimizer == "adam" else [0.0, 1e-5, 1e-4, 1e-3]
+        return {
+            "learning_rate": f"{self.learning_rate / 8}..{self.learning_rate * 4}",
+            "weight_decay": [self.weight_decay, *decays],
+        }
+
     def epochs_for(self, rows: int) -> int:
         """The passes to make over this number of `rows`."""
         steps_per_epoch = math.ceil(rows / self.batch_size)

@@ -14,23 +14,21 @@ from distributed import Client, KilledWorker, Queue
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
 from aezoo.pipeline.recipe_files import file_hashes
-from aezoo.records import Record
-from aezoo.registry import Combination
-from aezoo.runner.benchmark import Split
+from aezoo.registry import Combination, Plugins
 from aezoo.runner.cluster import connection
 from aezoo.runner.cluster.worker import BUSY, CLAIM, FIT, do_job
-from aezoo.runner.ledger import Ledger
-from aezoo.runner.measuring import Measures, given_up
-from aezoo.runner.planning import Job, Request
+from aezoo.runner.measuring import Measures
+from aezoo.runner.planning import Request
+from aezoo.runner.split import Split
+from aezoo.runner.steps import Step, Workflow
 
 _MOST_RESUBMISSIONS = 5
 
 
 @dataclass
 class _Submitted:
-    job: Job
-    blanks: list[Record]
-    split: Split
+    step: Step
+    workflow: Workflow
     future: Any = None
     awaits: str | None = None
     """The stage that another job is fitting, while this one is set aside."""
@@ -38,34 +36,34 @@ class _Submitted:
 
 
 def dispatch(
-    pending: Iterator[tuple[Job, list[Record], Split]],
+    pending: Iterator[Workflow],
     combinations: list[Combination],
     request: Request,
-    ledger: Ledger,
+    plugins: Plugins,
     cache: StageCache,
 ) -> None:
     if (first := next(pending, None)) is None:
         return
-    required = connection.requirements(combinations, ledger.plugins)
-    code = connection.pack((combinations, Measures.of(ledger.plugins)))
+    required = connection.requirements(combinations, plugins)
+    code = connection.pack((combinations, Measures.of(plugins)))
     with connection.connect(request.workers, request.scheduler) as client:
         connection.check_workers(client, required, code)
-        _Dispatcher(client, ledger, cache, required).run(chain([first], pending))
+        _Dispatcher(client, cache, required).run(chain([first], pending))
 
 
 @dataclass
 class _Dispatcher:
     client: Client
-    ledger: Ledger
     cache: StageCache
     required: dict[str, str]
     tasks: dict[int, _Submitted] = field(default_factory=dict)
     owners: dict[str, int] = field(default_factory=dict)
     """The job that is fitting each stage. A job rerun after its worker died is still the owner."""
     scattered: dict[int, tuple[Split, Any]] = field(default_factory=dict)
+    numbers: Iterator[int] = field(default_factory=count)
 
-    def run(self, pending: Iterator[tuple[Job, list[Record], Split]]) -> None:
-        inbox, numbers, more = Queue(uuid.uuid4().hex, self.client), count(), True
+    def run(self, pending: Iterator[Workflow]) -> None:
+        inbox, more = Queue(uuid.uuid4().hex, self.client), True
         while more or self.tasks:
             if self.client.status != "running":
                 raise AezooError("the scheduler has gone. The runs that finished are stored.")
@@ -75,7 +73,7 @@ class _Dispatcher:
             running = sum(task.future is not None for task in self.tasks.values())
             if more and running < 2 * threads:
                 if drawn := next(pending, None):
-                    self.tasks[next(numbers)] = _Submitted(*drawn)
+                    self._draw_round(drawn)
                 more = drawn is not None
             elif not self._answer(inbox):
                 time.sleep(0.02)
@@ -88,16 +86,21 @@ class _Dispatcher:
                 if task.future is None and task.awaits not in self.owners:
                     self._submit(number, task, inbox.name)
 
+    def _draw_round(self, workflow: Workflow) -> None:
+        for step in next(filter(None, workflow), []):
+            self.tasks[next(self.numbers)] = _Submitted(step, workflow)
+
     def _submit(self, number: int, task: _Submitted, inbox: str) -> None:
-        _, data = self.scattered.get(id(task.split), (None, None))
+        work, split = task.step.work, task.step.split
+        _, data = self.scattered.get(id(split), (None, None))
         if data is None or data.status != "finished":
             # The newest data is kept even when idle, since the next job most likely needs it.
-            in_use = {id(each.split) for each in self.tasks.values()}
+            in_use = {id(each.step.split) for each in self.tasks.values()}
             self.scattered = {key: kept for key, kept in self.scattered.items() if key in in_use}
-            [data] = self.client.scatter([task.split], broadcast=True, hash=False)
-            self.scattered[id(task.split)] = task.split, data
-        files = {name: file_hashes(recipe) for name, recipe in task.job.combination.recipes.items()}
-        packed = connection.pack((task.job, task.blanks, Measures.of(self.ledger.plugins), files))
+            [data] = self.client.scatter([split], broadcast=True, hash=False)
+            self.scattered[id(split)] = split, data
+        files = {name: file_hashes(recipe) for name, recipe in work.combination.recipes.items()}
+        packed = connection.pack((work, files))
         arguments = (number, packed, data, inbox, self.required)
         task.future = self.client.submit(do_job, *arguments, pure=False, priority=-number)
 
@@ -105,7 +108,8 @@ class _Dispatcher:
         messages = inbox.get(batch=True)
         for kind, number, key, payload in messages:
             if kind != CLAIM:
-                with self.ledger.store.locked(key):
+                assert self.cache.store
+                with self.cache.store.locked(key):
                     self.cache.keep(key, pickle.loads(payload))
                 self.owners.pop(key, None)
                 continue
@@ -125,15 +129,16 @@ class _Dispatcher:
         try:
             outcome = future.result()
         except KilledWorker:
-            outcome = given_up(task.blanks, AezooError("it killed every worker that tried it."))
+            outcome = task.step.work.given_up(AezooError("it killed every worker that tried it."))
         except CancelledError as error:  # its data died with the last worker that held it
             task.lost += 1
             if task.lost <= _MOST_RESUBMISSIONS:
                 return
-            outcome = given_up(task.blanks, error)
+            outcome = task.step.work.given_up(error)
         if isinstance(outcome, str):
             task.awaits = outcome
         else:
-            recipes = task.job.combination.recipes
-            self.ledger.enter(task.job, [result.with_recipes(recipes) for result in outcome])
+            task.step.done(outcome)
             del self.tasks[number]
+            if not any(each.workflow is task.workflow for each in self.tasks.values()):
+                self._draw_round(task.workflow)

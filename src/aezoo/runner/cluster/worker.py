@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from distributed import Queue, get_client
 
@@ -12,9 +13,8 @@ from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
 from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.recipe_files import file_hashes
-from aezoo.runner.benchmark import Split
 from aezoo.runner.cluster.connection import differences
-from aezoo.runner.measuring import Result, given_up, measure
+from aezoo.runner.split import Split
 
 CLAIM, DONE, FIT, BUSY = "claim", "done", "fit", "busy"
 
@@ -51,25 +51,19 @@ class _RemoteCache(StageCache):
         self._inbox.close()
 
 
-def do_job(
-    number: int, packed: bytes, split: Split, inbox: str, required: dict[str, str]
-) -> list[Result] | str:
-    """The job's results; or the key of a stage that it must wait for, without holding a worker."""
+def do_job(number: int, packed: bytes, split: Split, inbox: str, required: dict[str, str]) -> Any:
+    """The work's outcome; or the key of a stage that it must wait for, without holding a worker."""
     if faults := differences(required):  # a worker may have joined since all were checked
         raise AezooError(f"a worker that joined late {'; '.join(faults)}.")
-    job, blanks, measures, files = pickle.loads(packed)
-    for name, recipe in job.combination.recipes.items():
+    work, files = pickle.loads(packed)
+    for name, recipe in work.combination.recipes.items():
         here = file_hashes(recipe)
         if any(file not in here for file in files[name]):
             fault = f'a worker lacks, or has another version of, a file that model "{name}" loads.'
-            return given_up(blanks, AezooError(f"{fault} Copy it to the same path there."))
+            return work.given_up(AezooError(f"{fault} Copy it to the same path there."))
     cache = _RemoteCache(number, inbox)
     try:
-        # The user's process has the recipes; only their fitted arrays go back.
-        nothing = dict.fromkeys(job.combination.recipes)
-        return [
-            result.with_recipes(nothing) for result in measure(job, blanks, split, measures, cache)
-        ]
+        return work.do(split, cache)
     except _Busy as busy:
         return str(busy)
     finally:

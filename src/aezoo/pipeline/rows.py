@@ -1,0 +1,91 @@
+"""Choosing among samples of which only some may have labels.
+
+Only labelled rows are counted, sampled and held out. The others stay in the training part, unless
+they are in a held-out row's group.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from aezoo.data import Samples
+from aezoo.pipeline.prepared import groups_of
+from aezoo.splits import stratified_folds, stratified_split, stratified_subset
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Samples, with the subjects and copies among them. See `aezoo.splits`."""
+
+    samples: Samples
+    groups: np.ndarray | None
+
+    @classmethod
+    def of(cls, samples: Samples) -> Self:
+        return cls(samples, groups_of(samples))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """The positions of the rows that have labels, or of all the rows if none has."""
+        return labelled(self.samples)
+
+    def take(self, positions: np.ndarray) -> Self:
+        groups = None if self.groups is None else self.groups[positions]
+        return replace(self, samples=self.samples.take(positions), groups=groups)
+
+    def without(self, held: np.ndarray) -> Self:
+        """All but the rows at the positions `held`, and the rest of their groups."""
+        groups = np.arange(len(self.samples)) if self.groups is None else self.groups
+        return self.take(np.flatnonzero(~np.isin(groups, groups[held])))
+
+    def held_out(self, share: int | float, seed: int) -> np.ndarray:
+        """The positions of a stratified number or fraction of the rows."""
+        rows, labels, groups = self._strata()
+        return rows[stratified_split(labels, len(rows), share, seed, groups)[1]]
+
+    def folds(self, count: int, seed: int) -> list[np.ndarray]:
+        """The positions in each fold. There are fewer than `count` if there are fewer groups."""
+        rows, labels, groups = self._strata()
+        fold_of = partition(labels, len(rows), count, seed, groups)
+        return [rows[fold_of == fold] for fold in np.unique(fold_of)]
+
+    def subset(self, size: int, seed: int) -> Self:
+        """A stratified `size` of the labelled rows, with all the unlabelled ones."""
+        rows, labels, groups = self._strata()
+        dropped = np.delete(rows, stratified_subset(labels, len(rows), size, seed, groups))
+        return self.take(np.delete(np.arange(len(self.samples)), dropped))
+
+    def _strata(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        rows, labels, groups = self.labelled, self.samples.labels, self.groups
+        return rows, *(None if each is None else each[rows] for each in (labels, groups))
+
+
+def labelled(samples: Samples) -> np.ndarray:
+    labels = samples.labels
+    return np.arange(len(samples)) if labels is None else np.flatnonzero(labels != "")
+
+
+def with_few_labels(samples: Samples, count: int, seed: int) -> Samples:
+    """The same rows, of which a stratified `count` keep their labels."""
+    assert samples.labels is not None
+    rows = labelled(samples)
+    kept = rows[stratified_subset(samples.labels[rows], len(rows), count, seed)]
+    labels = np.full_like(samples.labels, "")
+    labels[kept] = samples.labels[kept]
+    return replace(samples, labels=labels)
+
+
+def partition(
+    labels: np.ndarray | None, n: int, count: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """`stratified_folds` with every row in a fold, and no fold empty if there are enough groups."""
+    group_of = np.arange(n) if groups is None else np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(group_of)
+    folds = np.empty(len(sizes), int)
+    folds[group_of] = stratified_folds(labels, n, count, seed, groups)
+    for group in np.flatnonzero(folds < 0):
+        folds[group] = np.bincount(folds[folds >= 0], sizes[folds >= 0], count).argmin()
+    while (members := np.bincount(folds, minlength=count)).min() == 0 and members.max() > 1:
+        folds[np.argmax(folds == members.argmax())] = members.argmin()
+    return folds[group_of]

@@ -1,0 +1,101 @@
+"""One trial of a search on one validation split: its score, and where that is kept."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ValidationError
+
+from aezoo.errors import Unsuitable, explain
+from aezoo.files import WriteError, discard, replacing
+from aezoo.pipeline import StageCache, fit_combination
+from aezoo.pipeline.timing import Stopwatch
+from aezoo.progress import EpochListener, log
+from aezoo.records import Store
+from aezoo.registry import Combination
+from aezoo.runner.measuring import Measures, ranking_metrics
+from aezoo.runner.split import Split
+from aezoo.tasks.experiment import Experiment, Outputs
+from aezoo.tasks.findings import Findings
+
+_FILE = "trial.json"
+
+
+class TrialScore(BaseModel):
+    """The ranking metric of a combination's first task, on validation rows."""
+
+    metric: str
+    value: float
+    higher_is_better: bool
+    rows: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TrialFault:
+    reason: str
+    unsuitable: bool
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The `Work` of fitting one trial's settings, and scoring them on validation rows."""
+
+    combination: Combination
+    seed: int
+    measures: Measures
+
+    def do(
+        self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
+    ) -> TrialScore | TrialFault:
+        try:
+            return self._score(split, cache)
+        except WriteError:
+            raise
+        except Exception as error:
+            return self.given_up(error)
+
+    def given_up(self, error: BaseException) -> TrialFault:
+        log.debug("a trial of %s raised:", self.combination.name, exc_info=error)
+        return TrialFault(explain(error), isinstance(error, Unsuitable))
+
+    def _score(self, split: Split, cache: StageCache) -> TrialScore:
+        fitted, test = fit_combination(self.combination, split.train, self.seed, cache), split.test
+        experiment = Experiment(fitted, split.train.data)
+        outputs = Outputs(experiment, test.x, test.x, test.y, split.gaps)
+        with Stopwatch() as watch:
+            for name, task in self.measures.tasks.items():
+                found, wanted = Findings(experiment, {name: task}), ranking_metrics(task)
+                found.add(outputs)
+                found.score()
+                further = {k: v for k, v in self.measures.metrics.items() if k in wanted}
+                found.score_metrics({k: v for k, v in further.items() if v.task == name}, outputs)
+                if metric := next(filter(found.scores.__contains__, wanted), None):
+                    return TrialScore(
+                        metric=metric,
+                        value=found.scores[metric].value,
+                        higher_is_better=found.scores[metric].higher_is_better,
+                        rows=len(test.x),
+                        seconds=fitted.duration.seconds + watch.elapsed().seconds,
+                    )
+        raise Unsuitable("no task has a score for it on the validation rows.")
+
+
+@dataclass(frozen=True)
+class TrialCache:
+    """Scores lie among a store's stages, so `clean` keeps those that a run names."""
+
+    store: Store | None = None
+    force: bool = False
+
+    def fetch(self, key: str) -> TrialScore | None:
+        if self.store and not self.force:
+            with suppress(OSError, ValidationError):  # one that is damaged is simply done again
+                return TrialScore.model_validate_json((self.store.stage(key) / _FILE).read_bytes())
+        return None
+
+    def keep(self, key: str, score: TrialScore) -> None:
+        if self.store:
+            with self.store.locked(key), replacing(self.store.stage(key)) as folder:
+                folder.mkdir()
+                (folder / _FILE).write_bytes(score.model_dump_json().encode())
+                discard(self.store.stage(key))

@@ -1,0 +1,191 @@
+"""Choosing a combination's settings on validation rows, which are cut from its training rows.
+
+Trials come in batches. Each is first scored cheaply: on one of three folds, or on large data after
+fitting a quarter of the rows. Only those in the better half of all so far are then scored in full.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from aezoo.data import Samples
+from aezoo.errors import AezooError, Unsuitable, explain
+from aezoo.pipeline import combination_key
+from aezoo.pipeline.rows import Rows
+from aezoo.progress import bar, log
+from aezoo.records import Tuning
+from aezoo.registry import Combination, Registry
+from aezoo.registry.overrides import spell
+from aezoo.registry.search import Search
+from aezoo.registry.sources import digest
+from aezoo.runner.measuring import Measures
+from aezoo.runner.proposals import Proposal, Proposer
+from aezoo.runner.split import Split
+from aezoo.runner.steps import Step, Workflow
+from aezoo.runner.trials import TrialCache, TrialFault, TrialScore, Validation
+
+_FOLDS = 3
+_LARGE = 5_000
+"""From this many labelled rows on, one validation part takes the place of the folds."""
+_VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.2, 10_000
+
+
+@dataclass
+class _Cut:
+    """One way to cut the training rows, which is prepared only if a trial is fitted on it."""
+
+    train: Samples
+    validation: Samples
+
+    @cached_property
+    def split(self) -> Split:
+        return Split.of(self.train, self.validation)
+
+
+def _cuts(samples: Samples, seed: int) -> tuple[list[_Cut], range]:
+    """The cuts, of which the first gives the cheap score; and those that give the full one."""
+    rows = Rows.of(samples)
+    if (count := len(rows.labelled)) >= _LARGE:
+        held = rows.held_out(min(round(_VALIDATION_SHARE * count), _MOST_VALIDATION_ROWS), seed)
+        if len(held):
+            kept = rows.without(held)
+            parts = kept.subset(len(kept.labelled) // 4, seed), kept
+            return [_Cut(part.samples, samples.take(held)) for part in parts], range(1, 2)
+    folds = rows.folds(_FOLDS, seed)
+    cuts = [_Cut(rows.without(held).samples, samples.take(held)) for held in folds]
+    return cuts if len(cuts) > 1 else [], range(len(cuts))
+
+
+@dataclass
+class _Trial:
+    proposal: Proposal
+    combination: Combination | None = None
+    scores: dict[int, TrialScore] = field(default_factory=dict)
+    """By the number of the cut."""
+    fault: TrialFault | None = None
+
+    def merit(self, cuts: Sequence[int]) -> float | None:
+        """The mean over those cuts' validation rows, with higher as better."""
+        if self.fault or not self.scores.keys() >= set(cuts):
+            return None
+        scores = [self.scores[cut] for cut in cuts]
+        mean = np.average([one.value for one in scores], weights=[one.rows for one in scores])
+        # Equal counts of mistakes must tie, in whichever folds they fell.
+        return float(f"{mean if scores[0].higher_is_better else -mean:.12g}")
+
+
+@dataclass
+class Tuner:
+    """Do all of `workflow`, and then ask for the `winner`."""
+
+    combination: Combination
+    search: Search
+    samples: Samples
+    """The training rows. It is given no others."""
+    seed: int
+    registry: Registry
+    cache: TrialCache = field(default_factory=TrialCache)
+    keys: list[str] = field(default_factory=list)
+    """Of the scores that the choice rests on."""
+    _trials: list[_Trial] = field(default_factory=list)
+    _full: range = range(0)
+
+    def workflow(self) -> Workflow:
+        cuts, self._full = _cuts(self.samples, self.seed)
+        proposer = Proposer(self.search, self.seed)
+        with bar(f"tuning {self.combination.name}", self.search.trials) as advance:
+            while cuts and (batch := [self._trial(each) for each in proposer.batch()]):
+                self._trials += batch
+                yield self._steps(batch, {0: cuts[0]})
+                yield self._steps(self._promising(batch), {n: cuts[n] for n in self._full if n})
+                for trial in batch:
+                    if (merit := trial.merit(self._full)) is None:
+                        proposer.stop(trial.proposal, trial.merit([0]))
+                    else:
+                        proposer.finish(trial.proposal, merit)
+                advance(len(batch))
+
+    def winner(self) -> tuple[Combination, Tuning]:
+        """The best trial that was scored in full. Of equals, it is the earliest."""
+        if not self._trials:
+            raise Unsuitable("there are too few rows or groups to hold any out for tuning.")
+        faults = [(trial.proposal, trial.fault) for trial in self._trials if trial.fault]
+        if not (ranked := self._ranked(self._full)):
+            fault = faults[0][1]
+            if fault.unsuitable:
+                raise Unsuitable(fault.reason)
+            raise AezooError(f"no trial finished. The first to fail: {fault.reason}")
+        for proposal, fault in faults[:1]:
+            log.warning(
+                "%s: %d of %d trials failed. With %s: %s",
+                *(self.combination.name, len(faults), len(self._trials)),
+                *(spell(proposal.settings), fault.reason),
+            )
+        if len(metrics := {one.metric for trial in ranked for one in trial.scores.values()}) > 1:
+            raise AezooError(f"its trials have no metric in common: {', '.join(sorted(metrics))}.")
+        best = ranked[0]
+        score, merit = best.scores[0], best.merit(self._full)
+        assert best.combination and merit is not None
+        return best.combination, Tuning(
+            chosen=best.proposal.settings,
+            trials=len(self._trials),
+            stopped_early=len(self._trials) - len(ranked) - len(faults),
+            failed=len(faults),
+            metric=score.metric,
+            validation_score=merit if score.higher_is_better else -merit,
+            seconds=sum(one.seconds for trial in self._trials for one in trial.scores.values()),
+        )
+
+    def _trial(self, proposal: Proposal) -> _Trial:
+        settings = self.combination.changes | proposal.settings
+        try:
+            # A searched slot may leave out a model whose settings are searched too.
+            variants = self.registry.variants([self.combination.name], settings, all_used=False)
+        except AezooError as error:  # values that are each allowed may not go together
+            return _Trial(proposal, fault=TrialFault(explain(error), unsuitable=False))
+        return _Trial(proposal, variants[0][0])
+
+    def _promising(self, batch: list[_Trial]) -> list[_Trial]:
+        """The very first trial is never stopped, so the winner is no worse than the defaults."""
+        ranked = self._ranked([0])
+        kept = [self._trials[0], *ranked[: math.ceil(len(ranked) / 2)]]
+        return [trial for trial in batch if any(trial is each for each in kept)]
+
+    def _ranked(self, cuts: Sequence[int]) -> list[_Trial]:
+        scored = [(trial.merit(cuts), trial) for trial in self._trials]
+        known = [(merit, trial) for merit, trial in scored if merit is not None]
+        return [trial for _, trial in sorted(known, key=lambda pair: -pair[0])]
+
+    def _steps(self, trials: list[_Trial], cuts: dict[int, _Cut]) -> list[Step]:
+        steps = []
+        for trial in trials:
+            if trial.fault or trial.combination is None:
+                continue
+            work = Validation(trial.combination, self.seed, self._measures)
+            for number, cut in cuts.items():
+                self.keys.append(
+                    key := digest(combination_key(work.combination), self._key, number)
+                )
+                if stored := self.cache.fetch(key):
+                    trial.scores[number] = stored
+                else:
+                    steps.append(Step(work, cut.split, partial(self._done, trial, number, key)))
+        return steps
+
+    def _done(self, trial: _Trial, cut: int, key: str, outcome: TrialScore | TrialFault) -> None:
+        if isinstance(outcome, TrialFault):
+            trial.fault = outcome
+        else:
+            self.cache.keep(key, outcome)
+            trial.scores[cut] = outcome
+
+    @cached_property
+    def _measures(self) -> Measures:
+        return Measures.of(self.registry.plugins)
+
+    @cached_property
+    def _key(self) -> str:
+        return digest(self.samples.digest(), self.seed, self._measures.digest())
