@@ -74,6 +74,8 @@ def _recipe(recipe: Entry, usual: dict[str, object]) -> Iterator[str]:
         changed = {name: value for name, value in shared.items() if value != usual[name]}
         defaults = f", with `{assignments(changed)}`" if changed else ""
         yield f"It takes the [training settings](#training-settings){defaults}."
+    if space := recipe["search_space"]:
+        yield f"`--tune` searches `{assignments(space)}`."
 
 
 def _settings(settings: Iterable[Entry]) -> str:

@@ -48,7 +48,9 @@ def test_folds_test_every_row_once_as_scikit_learn_would_on_the_same_folds(cli):
     y = np.arange(90) % 3
     x = (np.random.default_rng(0).normal(size=(90, 4)) + np.eye(3, 4)[y]) * [1, 100, 1, 0.01]
     np.savez("rows.npz", x=x, y=y)
-    [row] = json.loads(cli("run", "svm", "--data", "rows.npz", "--folds", 4, "--format", "json").out)
+    [row] = json.loads(
+        cli("run", "svm", "--data", "rows.npz", "--folds", 4, "--format", "json").out
+    )
 
     store, fold_of = Store(Path("aezoo-runs")), np.full(90, -1)
     for record in store.records():

@@ -100,7 +100,9 @@ def test_garbage_in_place_of_the_test_rows_changes_nothing_that_is_chosen():
     aezoo.run("knn", data=PARTS, tune=7, store="true")
     aezoo.run("knn", data=garbage, tune=7, store="garbage")
 
-    first, second = (only_record(s).tuning.model_dump(exclude={"seconds"}) for s in ("true", "garbage"))
+    first, second = (
+        only_record(s).tuning.model_dump(exclude={"seconds"}) for s in ("true", "garbage")
+    )
     assert first == second
 
 
@@ -176,7 +178,9 @@ def test_a_damaged_trial_is_done_again(fits):
 def test_trials_share_the_stages_before_the_searched_one():
     aezoo.run("pca-knn", data=PARTS, tune=5)
 
-    assert len(list(Path("aezoo-runs").rglob("arrays.msgpack"))) == 3 + 1  # the folds, and the refit
+    assert (
+        len(list(Path("aezoo-runs").rglob("arrays.msgpack"))) == 3 + 1
+    )  # the folds, and the refit
 
 
 def test_a_trial_that_fails_costs_no_other(caplog):
@@ -272,7 +276,10 @@ def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings():
         (["--tune", 2, "--search", "mlp.dropout=0.5..2.0"], "dropout = 2.0 is not allowed"),
         (["--tune", 2, "--search", "mlp.dropuot=[0.1]"], 'Did you mean "dropout"'),
         (["--tune", 2, "--search", "vae.beta=[1,2]"], "would change nothing in mlp"),
-        (["--tune", 2, "--search", "mlp.epochs=[1,2]", "--set", "mlp.epochs=1"], "set and searched"),
+        (
+            ["--tune", 2, "--search", "mlp.epochs=[1,2]", "--set", "mlp.epochs=1"],
+            "set and searched",
+        ),
     ],
 )
 def test_a_mistake_in_a_search_is_named_before_any_training(cli, arguments, message):
@@ -294,7 +301,9 @@ def test_fit_scores_the_winner_on_rows_that_the_search_never_saw(monkeypatch):
     from aezoo.model import held_out
 
     searched, scored, cuts = [], [], tuning._cuts
-    monkeypatch.setattr(tuning, "_cuts", lambda rows, seed: searched.append(rows) or cuts(rows, seed))
+    monkeypatch.setattr(
+        tuning, "_cuts", lambda rows, seed: searched.append(rows) or cuts(rows, seed)
+    )
     monkeypatch.setattr(held_out, "_say_test_score", lambda _, rows, __: scored.append(rows))
     aezoo.fit(PARTS["train"], "residual-svd", tune=2, score=True)
 

@@ -99,7 +99,7 @@ class Autoencoder(aezoo.Training):
 
     @property
     def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"noise": [self.noise, 0.0, 0.1, 0.3]}
+        return super().search_space | {"noise": sorted({self.noise, 0.0, 0.1, 0.3})}
 
     def code_width(self, spec: Spec) -> int:
         return self.sizes[-1] if self.sizes[-1] < spec.features else max(1, spec.features // 2)

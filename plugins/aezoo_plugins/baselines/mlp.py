@@ -48,7 +48,7 @@ class Mlp(aezoo.Training):
 
     @property
     def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"dropout": [self.dropout, 0.0, 0.2, 0.5, 0.7]}
+        return super().search_space | {"dropout": sorted({self.dropout, 0.0, 0.2, 0.5, 0.7})}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Perceptron:
         return Perceptron(spec, self, rngs)

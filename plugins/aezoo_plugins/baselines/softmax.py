@@ -44,7 +44,7 @@ class Softmax(aezoo.Training):
 
     @property
     def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"label_smoothing": [self.label_smoothing, 0.0, 0.1]}
+        return super().search_space | {"label_smoothing": sorted({self.label_smoothing, 0.0, 0.1})}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> SoftmaxHead:
         return SoftmaxHead(spec, self.label_smoothing, rngs)

@@ -148,9 +148,9 @@ class ConvEncoder:
     @property
     def search_space(self) -> dict[str, Any]:
         return {
-            "learning_rate": f"{self.learning_rate / 4}..{self.learning_rate * 3}",
-            "warp": [self.warp, 0.0, 0.5, 1.5],
-            "dropout": [self.dropout, 0.0, 0.3],
+            "learning_rate": f"{self.learning_rate / 4:g}..{self.learning_rate * 3:g}",
+            "warp": sorted({self.warp, 0.0, 0.5, 1.5}),
+            "dropout": sorted({self.dropout, 0.0, 0.3}),
         }
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> ConvolutionalEncoder:

@@ -99,9 +99,9 @@ class NeighbourEmbedding:
     @property
     def search_space(self) -> dict[str, Any]:
         return {
-            "neighbours": [self.neighbours, 5, 15, 30],
-            "noise": [self.noise, 0.5, 2.0],
-            "attraction": [self.attraction, 1.0, 2.0, 4.0],
+            "neighbours": sorted({self.neighbours, 5, 15, 30}),
+            "noise": sorted({self.noise, 0.5, 2.0}),
+            "attraction": sorted({self.attraction, 1.0, 2.0, 4.0}),
         }
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> LandmarkMap:

@@ -76,7 +76,7 @@ class Logistic:
 
     @property
     def search_space(self) -> dict[str, Any]:
-        return {"c": f"{self.c / 1000}..{self.c * 1000}"}
+        return {"c": f"{self.c / 1000:g}..{self.c * 1000:g}"}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> LinearScores:
         return LinearScores(jnp.zeros((spec.features, spec.classes)), jnp.zeros(spec.classes))

@@ -61,7 +61,7 @@ class ContractiveAe(aezoo.Training):
 
     @property
     def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"penalty": [self.penalty, 0.01, 0.1, 1.0]}
+        return super().search_space | {"penalty": sorted({self.penalty, 0.01, 0.1, 1.0})}
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> ContractiveAutoencoder:
         return ContractiveAutoencoder(spec, self, rngs)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from aezoo import protocols
 from aezoo.errors import AezooError
-from aezoo.recipes import Recipe
+from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry.plugins import Plugin
 from aezoo.registry.resolve import BUILT_IN_METRICS, Registry
 from aezoo.settings import ROLES, setting_fields, setting_types
@@ -127,12 +127,12 @@ def _written(section: str, registry: Registry) -> Iterator[Entry]:
 def _recipe(name: str, registry: Registry, training: list[Entry]) -> Entry:
     plugin = registry.plugins.owner("recipes", name)
     kind = plugin.offers["recipes"][name]
-    model = kind.model
-    if not isinstance(model, type):  # the roles depend on the settings
-        try:
-            model = registry.model(name).model
-        except AezooError:
-            model = object
+    try:
+        recipe = registry.model(name)
+    except AezooError:  # it has a setting with no default
+        recipe = None
+    # The roles may depend on the settings.
+    model = kind.model if isinstance(kind.model, type) else getattr(recipe, "model", object)
     shared = {(each["name"], each["description"]) for each in training}
     settings = [
         each | {"training": (each["name"], each["description"]) in shared}
@@ -147,6 +147,7 @@ def _recipe(name: str, registry: Registry, training: list[Entry]) -> Entry:
         "roles": [role for role, protocol in ROLES.items() if issubclass(model, protocol)],
         "abilities": [each for each, protocol in _ABILITIES.items() if issubclass(model, protocol)],
         "settings": sorted(settings, key=lambda each: each["training"]),
+        "search_space": dict(RecipeOptions.of(recipe).search_space or {}),
     }
 
 

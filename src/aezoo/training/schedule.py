@@ -59,8 +59,8 @@ class Training:
         # Only Adam's is decoupled, and so scaled by the learning rate.
         decays = [0.0, 0.01, 0.1, 1.0] if self.optimizer == "adam" else [0.0, 1e-5, 1e-4, 1e-3]
         return {
-            "learning_rate": f"{self.learning_rate / 8}..{self.learning_rate * 4}",
-            "weight_decay": [self.weight_decay, *decays],
+            "learning_rate": f"{self.learning_rate / 8:g}..{self.learning_rate * 4:g}",
+            "weight_decay": sorted({self.weight_decay, *decays}),
         }
 
     def epochs_for(self, rows: int) -> int:
