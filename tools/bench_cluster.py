@@ -12,7 +12,7 @@ from pathlib import Path
 import aezoo
 from aezoo.datasets import locate
 from aezoo.registry import Registry
-from aezoo.runner.benchmark import Benchmark
+from aezoo.runner.benchmark import Benchmark, Draw
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=8)
     options = parser.parse_args()
     benchmark = Benchmark.read(locate(options.data, Registry.load()), (), need_labels=True)
-    print(f"data for each worker: {len(pickle.dumps(benchmark.split(None, 0))) / 1e6:.0f} MB")
+    print(f"data for each worker: {len(pickle.dumps(benchmark.split(Draw()))) / 1e6:.0f} MB")
 
     def cost(jobs: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as store:

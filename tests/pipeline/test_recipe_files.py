@@ -11,7 +11,7 @@ import aezoo
 from aezoo.pipeline import recipe_files
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.registry import Registry
-from aezoo.runner.planning import Job
+from aezoo.runner.measuring import Evaluation
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -166,8 +166,7 @@ def test_a_worker_with_another_version_of_the_file_refuses_the_job(weights, blob
     combination = Registry.load(OWN[1]).combination("loaded")
     files = {"loaded": recipe_files.file_hashes(combination.recipes["loaded"])}
     blank = SimpleNamespace(combination="loaded", model_copy=lambda update: update)
-    job = Job(combination, "", None, 0, (0.0,))
-    packed = pytest.importorskip("cloudpickle").dumps((job, [blank], {}, files))
+    packed = pytest.importorskip("cloudpickle").dumps((Evaluation(combination, [blank], {}), files))
     np.save(weights, np.eye(7, 3))
     [result] = worker.do_job(0, packed, None, "", {})
     assert result.record["status"] == "failed"

@@ -1,5 +1,6 @@
 """A real scheduler and worker processes, all on loopback, each in a folder of its own."""
 
+import json
 import os
 import re
 import socket
@@ -112,6 +113,31 @@ def test_a_worker_killed_in_mid_run_loses_nothing(cli, cluster, numbers):
     assert numbers() == numbers("local")
     assert fitted(remote) == fitted(local)
     assert fitted(cli(*RUN[:4], *RUN[5:], "--test-noise", 1)) == 0  # the stages came back too
+
+
+def test_workers_choose_what_a_local_search_chooses(cli):
+    tuned = (
+        "run",
+        "svm",
+        "--data",
+        "rows.npz",
+        "--tune",
+        7,
+        "--search",
+        "svm.parameters.C=1e-3..1.0",
+    )
+    cli(*tuned, "--workers", 2)
+    cli(*tuned, "--store", "local")
+    remote, local = (
+        {
+            path.parent.name: json.loads(path.read_text())["value"]
+            for path in Path(store).rglob("trial.json")
+        }
+        for store in ("aezoo-runs", "local")
+    )
+    assert len(remote) > 7 and remote == local
+    [first], [second] = (Store(Path(store)).records() for store in ("aezoo-runs", "local"))
+    assert first.tuning.chosen == second.tuning.chosen
 
 
 def test_a_worker_without_a_plugin_or_with_another_version_is_reported_first(

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from aezoo.datasets import Located
-from aezoo.runner.benchmark import Benchmark
+from aezoo.runner.benchmark import Benchmark, Draw
 from aezoo.table_options import NO_OPTIONS
 
 SAID = "40 test rows are also in the training part"
@@ -17,7 +17,7 @@ SAID = "40 test rows are also in the training part"
 
 def counted(folder="data", limit=None):
     benchmark = Benchmark.read(Located(folder, NO_OPTIONS), (), need_labels=False)
-    return benchmark.split(limit, 0).test_rows_in_train
+    return benchmark.split(Draw(0, limit)).test_rows_in_train
 
 
 def test_run_the_board_and_the_report_say_how_many_test_rows_were_trained_on(cli, cases):

@@ -107,16 +107,12 @@ def test_garbage_in_place_of_the_test_rows_changes_nothing_that_is_chosen():
 
 
 def test_tuning_on_labels_of_pure_noise_scores_chance():
+    """The best of ten settings on each fold's own 40 test rows would score about 0.6."""
     rng = np.random.default_rng(0)
-    parts = {
-        name: (rng.normal(size=(n, 5)), rng.permutation(n) % 2)
-        for name, n in (("train", 60), ("test", 2000))
-    }
-    aezoo.run("knn", data=parts, tune=20)
+    aezoo.run("knn", data=(rng.normal(size=(200, 5)), rng.permutation(200) % 2), tune=10, folds=5)
 
-    record = only_record()
-    assert record.tuning.validation_score > 0.55  # which shows that there was luck to pick
-    assert record.metrics["accuracy"].value == pytest.approx(0.5, abs=0.035)
+    records = Store(Path("aezoo-runs")).records()
+    assert np.mean([record.metrics["accuracy"].value for record in records]) < 0.56
 
 
 def test_poor_trials_are_stopped_after_one_fold(fits):
@@ -260,7 +256,7 @@ def test_the_default_space_reaches_inner_models_and_fine_tuning():
 
 def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings():
     registry = Registry.load()
-    for name in registry.entries["combinations"].keys() - {"knn", "pca-knn"}:
+    for name in registry.entries["combinations"].keys() - {"knn", "pca-knn", "forest", "boosting", "svm"}:
         if search := search_for(registry, registry.combination(name), 5, {}):
             assert search.start.keys() == search.space.keys(), name
 

@@ -18,7 +18,7 @@ from aezoo.datasets import Located
 from aezoo.model.evaluation import evaluate
 from aezoo.model.rows import prepared
 from aezoo.records import Store
-from aezoo.runner.benchmark import Benchmark
+from aezoo.runner.benchmark import Benchmark, Draw
 from aezoo.splits import stratified_split
 from aezoo.table_options import NO_OPTIONS
 
@@ -122,7 +122,7 @@ def test_unlabelled_pictures_get_what_applies_or_a_way_out(cli, digits):
 def test_runs_own_split_and_a_train_size_keep_groups_whole(repeated, limit):
     frame = table(60, 0)
     rows = by_subject(frame, 4) if repeated == "subjects" else pd.concat([frame] * 4)
-    split = Benchmark.read(Located(rows, NO_OPTIONS), (), need_labels=True).split(limit, 1)
+    split = Benchmark.read(Located(rows, NO_OPTIONS), (), need_labels=True).split(Draw(1, limit))
     train, test = (np.asarray(part.x)[:, 1] for part in (split.train.data, split.test))
     assert not set(train) & set(test)
     assert {*np.unique_counts(train).counts, *np.unique_counts(split.groups).counts} == {4}

@@ -58,7 +58,8 @@ class Rows:
 
     def _strata(self) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
         rows, labels, groups = self.labelled, self.samples.labels, self.groups
-        return rows, *(None if each is None else each[rows] for each in (labels, groups))
+        labels, groups = (None if each is None else each[rows] for each in (labels, groups))
+        return rows, labels, groups
 
 
 def labelled(samples: Samples) -> np.ndarray:

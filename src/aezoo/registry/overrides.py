@@ -50,7 +50,7 @@ def spell(settings: Mapping[str, Any]) -> str:
 
 def dotted(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `sae.epochs = [...]` as nested tables; this gives the dotted names back."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tables.items():
         inner = isinstance(value, Mapping)
         flat |= dotted(value, f"{prefix}{key}.") if inner else {prefix + key: value}
@@ -63,5 +63,5 @@ def grid(sweep: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
             raise AezooError(f"sweep: {path} must be a list of the values to try.")
     if (points := math.prod(map(len, sweep.values()))) > MOST_GRID_POINTS:
         raise AezooError(f"the sweep has {points:,} points; the limit is {MOST_GRID_POINTS:,}.")
-    for values in itertools.product(*sweep.values()):
-        yield dict(zip(sweep, values, strict=True))
+    for point in itertools.product(*sweep.values()):
+        yield dict(zip(sweep, point, strict=True))

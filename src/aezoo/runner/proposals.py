@@ -14,7 +14,7 @@ from aezoo.registry.search import Dimension, Range, Search
 
 BATCH = 5
 """Trials proposed at once. It is fixed, so that the number of workers changes no result."""
-_REDRAWS = 50
+_REDRAWS = 200
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,12 @@ class Proposer:
         self._space, self._left = search.space, search.trials
         self._distributions = {path: _distribution(each) for path, each in search.space.items()}
         self._seen: set[str] = set()
+        self._guided = optuna.samplers.TPESampler(seed=seed, n_startup_trials=BATCH)
+        self._random = optuna.samplers.RandomSampler(seed=seed + 1)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces the study
         try:
-            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=BATCH)
-            self._study = optuna.create_study(direction="maximize", sampler=sampler)
+            self._study = optuna.create_study(direction="maximize")
         finally:
             optuna.logging.set_verbosity(verbosity)
         own = {path: _encoded(self._space[path], value) for path, value in search.start.items()}
@@ -48,9 +49,9 @@ class Proposer:
 
     def batch(self) -> list[Proposal]:
         """The next trials, or none once all have been proposed."""
-        found = [self._new() for _ in range(min(BATCH, self._left))]
+        found = list(itertools.islice(iter(self._new, None), min(BATCH, self._left)))
         self._left -= len(found)
-        return [proposal for proposal in found if proposal]
+        return found
 
     def finish(self, proposal: Proposal, score: float) -> None:
         self._study.tell(proposal.trial, score)
@@ -62,7 +63,9 @@ class Proposer:
         self._study.tell(proposal.trial, state=TrialState.PRUNED)
 
     def _new(self) -> Proposal | None:
-        for _ in range(_REDRAWS):
+        """Among few values the guided sampler keeps to its favourite, so redraws are random."""
+        for sampler in [self._guided, *[self._random] * _REDRAWS]:
+            self._study.sampler = sampler
             trial = self._study.ask(self._distributions)
             settings = {path: _decoded(self._space[path], v) for path, v in trial.params.items()}
             settings |= self._start if trial.number == 0 else {}  # as they are, with no rounding
