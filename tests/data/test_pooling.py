@@ -99,3 +99,9 @@ def test_pooled_picture_folders_keep_each_picture_with_its_class():
 def test_parts_that_cannot_be_pooled_are_refused_with_the_reason(train, test, reason):
     with pytest.raises(AezooError, match=f"cannot pool.*{reason}"):
         pooled(train, test)
+
+
+def test_a_faulty_cell_of_a_pooled_test_part_can_be_found_from_the_message():
+    FRAME.assign(b=[1, 2, "inf", *range(9)]).to_csv("test.csv", index=False)
+    with pytest.raises(AezooError, match=r"after row 12, test.csv\), data row 15, column .b."):
+        learn_preparation(pooled(FRAME, "test.csv"))

@@ -14,9 +14,10 @@ def pooled_samples(train: Samples, test: Samples) -> Samples:
     """The samples of `train` and then those of `test`, numbered on, and not yet grouped."""
     if type(train) is not type(test):
         raise cannot_pool(train, test, "they are different kinds of data")
+    last = train.rows.max()
     marks: dict[str, Any] = {
-        "origin": f"{train.origin} with its test part",
-        "rows": np.append(train.rows, test.rows + train.rows.max()),
+        "origin": f"{train.origin} (and, after row {last}, {test.origin})",
+        "rows": np.append(train.rows, test.rows + last),
         "labels": _both(train.labels, test.labels),
         "ids": _both(train.ids, test.ids),
         "groups": None,

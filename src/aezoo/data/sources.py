@@ -73,7 +73,7 @@ def read_dataset(
         if test is not None:
             test = _respelled(test, [*present, *classes])
         tested = set() if test is None or test.labels is None else set(test.labels.tolist())
-        if not pooled and (unseen := sorted(tested - present)):
+        if unseen := sorted(tested - present):
             notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
     if pooled and test is not None:
         notes.append(f"pooled {len(train):,} training and {len(test):,} test samples.")
