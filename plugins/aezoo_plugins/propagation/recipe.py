@@ -1,0 +1,137 @@
+"""The settings of label propagation, and its fit."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import jax
+import numpy as np
+from annotated_types import Ge, Le
+from flax import nnx
+
+import aezoo
+from aezoo import Batch, Context, Recipe, Spec
+from aezoo_plugins.propagation.classifier import PropagatedClassifier
+from aezoo_plugins.propagation.evidence import cross_validate
+from aezoo_plugins.propagation.graph import Graph, graph_space
+from aezoo_plugins.propagation.guessing import Guesser
+
+_FOLDS = 5
+_MOST_LABELS_A_GUESS = 4
+_ABILITIES = (
+    aezoo.Classifier,
+    aezoo.PriorWeighted,
+    aezoo.NoveltyScorer,
+    aezoo.ClassReconstructor,
+    aezoo.Growable,
+    aezoo.Marginaliser,
+)
+
+
+@dataclass(frozen=True)
+class Propagated:
+    """A residual classifier of the labelled rows, and of the others under labels that it guesses.
+
+    Rows are joined to their nearest neighbours, in a space that no label has shaped. Each starts
+    from a blend of two opinions: that of a classifier fitted to the labels alone, and that of
+    Poisson learning (Calder and others 2020). These are smoothed along the graph, and the
+    classifier is fitted again to every row's likeliest class. The graph is not kept.
+
+    The whole method is cross-validated on the labelled rows. That sets the blend, calibrates the
+    probabilities, and keeps the classifier of the labels alone if the guesses do not help. That
+    classifier is also kept if there are more than four labelled rows to each unlabelled one.
+
+    Attributes:
+        neighbours: How many nearest rows each row is joined to.
+        unlabelled_rows: The most unlabelled rows to use. More than this are sampled.
+        encoder: What makes codes of pictures. It must decode too, and not be trained on labels.
+        picture_classifier: The classifier of those codes: a model of the recipe `mixture`.
+        table_classifier: The same for tables, and for all else that is not pictures.
+    """
+
+    model: ClassVar = PropagatedClassifier
+    uses_unlabelled: ClassVar = True
+    reads_in_batches: ClassVar = True
+    search_space: ClassVar = {"neighbours": "4..30"}
+
+    neighbours: Annotated[int, Ge(2), Le(100)] = 10
+    unlabelled_rows: aezoo.Count = 100_000
+    encoder: Recipe = aezoo.model_named("gradients")
+    picture_classifier: Recipe = aezoo.model_named("code-mixture")
+    table_classifier: Recipe = aezoo.model_named("mixture")
+
+    def __post_init__(self) -> None:
+        aezoo.require_roles(self.encoder, "encoder", aezoo.Encoder, aezoo.Decoder)
+        supervised = aezoo.RecipeOptions.of(self.encoder).supervised
+        if aezoo.uses_labels(self.encoder) and supervised is not False:
+            raise ValueError("encoder must not be trained on labels, since some are held out.")
+        for setting in ("picture_classifier", "table_classifier"):
+            recipe = getattr(self, setting)
+            able = all(issubclass(recipe.model, ability) for ability in _ABILITIES)
+            if not (able and isinstance(recipe, aezoo.NoveltyRefitter)):
+                raise ValueError(f'{setting} must be a model of the recipe "mixture", or as able.')
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> PropagatedClassifier:
+        encoder = self.encoder.build(spec, rngs) if _is_pictures(spec) else None
+        return PropagatedClassifier(
+            encoder, self._classifier(encoder).build(_code_spec(encoder, spec), rngs)
+        )
+
+    def fit(self, data: Batch, ctx: Context) -> PropagatedClassifier:
+        encoder = ctx.fit(self.encoder, data) if _is_pictures(ctx.spec) else None
+        spec, labelled = _code_spec(encoder, ctx.spec), _codes(encoder, data)
+
+        def fit(rows: Batch) -> Any:
+            return ctx.fit(self._classifier(encoder), rows, spec=spec)
+
+        alone, rng = fit(labelled), np.random.default_rng(ctx.seed)
+        pool = ctx.unlabelled
+        sample = pool and pool.take(rng.permutation(len(pool.x))[: self.unlabelled_rows])
+        if not sample or _MOST_LABELS_A_GUESS * len(sample.x) < len(data.x) or spec.classes < 2:
+            return PropagatedClassifier(encoder, alone)
+
+        x = np.concatenate([labelled.x, _codes(encoder, sample).x])
+        points = graph_space(x.reshape(len(x), -1), rng, unit_length=encoder is not None)
+        guesser = Guesser(x, data.y, Graph.of(points, self.neighbours, rng), fit)
+        known, unlabelled = np.split(np.arange(len(x)), [len(data.x)])
+        verdict = cross_validate(guesser, ctx.folds(data, _FOLDS), unlabelled)
+        if verdict.held_out:
+            ctx.report_held_out(*verdict.held_out)
+        if not verdict.use_guesses:
+            aezoo.log.info(
+                "Guessing the missing labels did not help on held-out rows, so the classifier is "
+                "fitted to the labelled rows alone."
+            )
+            return PropagatedClassifier(encoder, alone)
+        taught = guesser.taught(guesser.opinions(known, alone), verdict.poisson_share, unlabelled)
+        return PropagatedClassifier(encoder, taught, verdict.temperature)
+
+    def refit(self, model: PropagatedClassifier, data: Batch, ctx: Context) -> PropagatedClassifier:
+        of_codes = copy(ctx)
+        of_codes.spec = _code_spec(model.encoder, ctx.spec)
+        recipe, codes = self._classifier(model.encoder), _codes(model.encoder, data)
+        return model.with_classifier(recipe.refit(model.classifier, codes, of_codes))
+
+    def refitted_novelty(
+        self, model: PropagatedClassifier, data: Batch, rows: Batch, *, seed: int
+    ) -> np.ndarray:
+        codes = (_codes(model.encoder, each) for each in (data, rows))
+        return self._classifier(model.encoder).refitted_novelty(model.classifier, *codes, seed=seed)
+
+    def _classifier(self, encoder: Any) -> Any:
+        return self.table_classifier if encoder is None else self.picture_classifier
+
+
+def _is_pictures(spec: Spec) -> bool:
+    return len(spec.input_shape) == 3 and spec.bounded
+
+
+def _codes(encoder: Any, data: Batch) -> Batch:
+    return data if encoder is None else aezoo.encoded(encoder, data)
+
+
+def _code_spec(encoder: Any, spec: Spec) -> Spec:
+    if encoder is None:
+        return spec
+    picture = jax.ShapeDtypeStruct((1, *spec.input_shape), np.float32)
+    return spec.of_codes(jax.eval_shape(encoder.encode, picture).shape[1:])
