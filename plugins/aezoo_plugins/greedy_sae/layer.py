@@ -24,6 +24,7 @@ class GreedyLayer(nnx.Module):
         self.bounded = spec.bounded
         self.classifier_weight = recipe.classifier_weight
         self.reconstruction_weight = recipe.reconstruction_weight
+        self.masking = recipe.masking
 
     def encode(self, x: Array) -> Array:
         return jax.nn.relu(self.encoder(x))
@@ -34,7 +35,12 @@ class GreedyLayer(nnx.Module):
         return self.head(jax.nn.sigmoid(output) if self.bounded else jax.nn.relu(output))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Loss:
-        output = self.decoder(self.encode(batch.x))
+        x = batch.x
+        if self.masking:
+            kept = jax.random.bernoulli(aezoo.fast_key(rngs.noise()), 1 - self.masking, x.shape)
+            # Scaled as in dropout, so that whole inputs give codes of the same size.
+            x = x * kept / (1 - self.masking)
+        output = self.decoder(self.encode(x))
         parts = {}
         if self.classifier_weight:
             wrong = aezoo.one_versus_rest_loss(self.logits(output), batch.y)
@@ -55,6 +61,7 @@ class Layer(aezoo.Training):
     width: int
     classifier_weight: float
     reconstruction_weight: float
+    masking: float = 0.0
 
     @property
     def uses_labels(self) -> bool:

@@ -74,6 +74,8 @@ class GreedyStack(aezoo.Training):
         sizes: Each layer's code width.
         classifier_weight: On each layer's classifier loss. At 0 the stack needs no labels.
         reconstruction_weight: On each layer's own reconstruction loss.
+        masking: The share of each layer's inputs that is zeroed in pretraining, which makes this a
+            stacked denoising autoencoder (Vincent et al., 2010).
         pretrain: Without it the layers stay random, for fine-tuning from scratch.
         dropout: Between the layers, in fine-tuning only.
     """
@@ -85,6 +87,7 @@ class GreedyStack(aezoo.Training):
     reconstruction_weight: aezoo.NonNegative = 0.0
     pretrain: bool = True
     dropout: aezoo.Fraction = 0.0
+    masking: aezoo.Fraction = 0.0
 
     def __post_init__(self) -> None:
         if not (self.classifier_weight or self.reconstruction_weight):
@@ -98,8 +101,9 @@ class GreedyStack(aezoo.Training):
 
     def _layers(self, spec: Spec) -> Iterator[tuple[Layer, Spec]]:
         training = {field.name: getattr(self, field.name) for field in fields(aezoo.Training)}
+        loss = self.classifier_weight, self.reconstruction_weight, self.masking
         for width in self.sizes:
-            yield Layer(width, self.classifier_weight, self.reconstruction_weight, **training), spec
+            yield Layer(width, *loss, **training), spec
             spec = spec.of_codes([width])
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Stack:
