@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import aezoo
 from aezoo import AezooError
 from aezoo.data import read_dataset
 from aezoo.table_options import TableOptions
@@ -75,3 +76,11 @@ def test_subjects_are_grouped_over_rows_with_and_without_labels():
     frame["label"] = ["a", None, "b", None] * 6
     groups = read_dataset(frame, keep_unlabelled=True).train.groups
     assert groups.tolist() == np.repeat(np.arange(12), 2).tolist()
+
+
+def test_a_saved_model_remembers_the_mark_and_does_not_score_marked_rows():
+    data = np.array([[0.0], [5.0], [0.1], [5.1], [0.2]]), [0, 1, -1, -1, -1]
+    aezoo.fit(data, "nearest-neighbour", unlabelled=-1).save("m.aezoo")
+    model = aezoo.load("m.aezoo")
+    assert model.predict(data)["prediction"].tolist() == [0, 1, 0, 1, 0]
+    assert model.evaluate(data).metrics["accuracy"].mean == 1

@@ -20,6 +20,11 @@ from aezoo.progress import printable
 def learn_preparation(train: Samples) -> Preparation:
     if not len(train):
         raise AezooError(f"{train.origin} has no rows to learn from.")
+    learned = _learned(train)
+    return learned.model_copy(update={"unlabelled": train.mark}) if train.mark else learned
+
+
+def _learned(train: Samples) -> Preparation:
     if isinstance(train, PictureSamples):
         return learn_picture_files(train)
     if isinstance(train, ArraySamples):

@@ -25,6 +25,8 @@ class Stored(BaseModel):
 
 class Preparation(Stored, ABC):
     kind: Literal["pictures", "table"]
+    unlabelled: str | None = None
+    """The label that meant none in the training data, and so does in later data."""
 
     @property
     @abstractmethod
@@ -81,7 +83,7 @@ class Preparation(Stored, ABC):
         """What data this expects, a line for each fact."""
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude=None if self.unlabelled else {"unlabelled"})
 
     @cached_property
     def _warned(self) -> set[str]:

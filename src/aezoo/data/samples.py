@@ -33,6 +33,8 @@ class Samples(ABC):
     """Integers. Samples that share one come from one subject, and are never split apart."""
     ids: np.ndarray | None = None
     """The cells of the id column that the user named, as written."""
+    mark: str | None = None
+    """The label that the user said means none. It is no longer among `labels`."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -143,12 +143,14 @@ def stream(
 
     Args:
         source: The data, as for `read_dataset`.
-        preparation: That of the model which is to read the samples. It names the label column.
+        preparation: That of the model which is to read the samples. It names the label column,
+            and any label that means none.
         options: Only the label column, the encoding, the id column and `unlabelled` matter.
         classes: The model's classes. A label with the value of one is spelled as it is.
         rows: The longest chunk. Wide samples come in shorter ones.
     """
     notes: list[str] = []
+    options = options.over(TableOptions(unlabelled=preparation.unlabelled))
     parts, request = find_parts(source, notes), ReadRequest(options)
     if isinstance(preparation, TablePreparation):
         taken = {folded(column.name) for column in preparation.columns}

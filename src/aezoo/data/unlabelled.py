@@ -32,9 +32,10 @@ def marked(labels: np.ndarray, mark: str | None) -> np.ndarray:
 
 def without_mark(samples: Samples, mark: str | None) -> Samples:
     """`samples` with an empty label wherever they had `mark`."""
-    if samples.labels is None or not (found := marked(samples.labels, mark)).any():
+    if samples.labels is None or mark in (None, NO_MARK):
         return samples
-    return replace(samples, labels=np.where(found, "", samples.labels))
+    labels = np.where(marked(samples.labels, mark), "", samples.labels)
+    return replace(samples, labels=labels, mark=mark)
 
 
 def note_absent_mark(labels: np.ndarray, mark: str | None, notes: list[str]) -> None:

@@ -246,7 +246,8 @@ class Model:
         text = None if name is None else class_named(name, self.classes, earlier)
         remembered = None if text else getattr(preparation, "label_column", None)
         unusual = remembered if remembered and remembered.casefold() != "label" else None
-        located = locate(data, self.registry, TableOptions(label_column or unusual, encoding))
+        options = TableOptions(label_column or unusual, encoding, unlabelled=preparation.unlabelled)
+        located = locate(data, self.registry, options)
         dataset = read_dataset(located.source, located.options, classes=self.classes)
         for note in dataset.notes:
             log.info("%s", note)
