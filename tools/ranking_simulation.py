@@ -1,15 +1,16 @@
 """Measure how often the leaderboard's intervals cover the truth, and how often equals are split.
 
-    python tools/ranking_simulation.py [--trials 1000]
+    python tools/ranking_simulation.py [--trials 1000] [--only folds|seeds]
 
-A trial draws a new test set and new fits. Rows differ in difficulty, which all fits share; fits
-differ in skill by `wobble`, in standard errors of one run's score. The truth is the mean score over
-all trials.
+tools/fold_simulation.py has the scenarios with folds. In those without, a trial draws a new test
+set and new fits. Rows differ in difficulty, which all fits share; fits differ in skill by `wobble`,
+in standard errors of one run's score. The truth is the mean score over all trials.
 """
 
 import argparse
 from functools import partial
 
+import fold_simulation
 import numpy as np
 from scipy.special import ndtri
 
@@ -129,18 +130,38 @@ def difference_coverage(rng, trials, case, unit, repeats, wobble):
     return np.mean([one.interval[0] <= truth <= one.interval[1] for one in found])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=1000)
-    trials, rng = parser.parse_args().trials, np.random.default_rng(0)
+def print_heading(title, size, settings):
+    print(f"| {title} | {size} |", " | ".join(f"{a}, {b}" for a, b in settings), "|")
+    print("|:--" + "|--:" * (len(settings) + 1) + "|")
 
+
+def print_row(label, size, shares):
+    print(f"| {label} | {size} |", " | ".join(f"{100 * s:.1f}" for s in shares), "|", flush=True)
+
+
+def with_folds(trials, rng):
+    split = []
+    print_heading("Covered, %", "Rows", fold_simulation.SETTINGS)
+    for scenario in (*fold_simulation.TUNED_ON, *fold_simulation.HELD_OUT):
+        counts = dict.fromkeys(folds for folds, _ in fold_simulation.SETTINGS)
+        found = np.concatenate([fold_simulation.simulate(scenario, k, trials, rng) for k in counts])
+        label = scenario.name + " (tuned on)" * (scenario in fold_simulation.TUNED_ON)
+        print_row(label, scenario.rows, found[:, 0])
+        split.append((label, scenario.rows, found[:, 1]))
+    print()
+    print_heading("Equal methods split, %", "Rows", fold_simulation.SETTINGS)
+    for row in split:
+        print_row(*row)
+    print()
+
+
+def without_folds(trials, rng):
     def table(title, rows):
-        print(f"| {title} | Test rows |", " | ".join(f"{r}, {w}" for r, w in SETTINGS), "|")
-        print("|:--" + "|--:" * (len(SETTINGS) + 1) + "|")
+        print_heading(title, "Test rows", SETTINGS)
         for label, case, measure in rows:
             unit = one_standard_error(rng, *case)
             shares = [measure(rng, trials, case, unit, *setting) for setting in SETTINGS]
-            print(f"| {label} | {case[2]} |", " | ".join(f"{100 * s:.1f}" for s in shares), "|")
+            print_row(label, case[2], shares)
         print()
 
     usual, errors = CASES[1][1:], CASES[7][1:]
@@ -158,6 +179,16 @@ def main():
             ("2 classifiers 3 standard errors apart", usual, partial(splits, models=2, lead=-3)),
         ],
     )
+
+
+def main():
+    parts = {"folds": with_folds, "seeds": without_folds}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--only", choices=parts)
+    arguments = parser.parse_args()
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](arguments.trials, np.random.default_rng(1))
 
 
 if __name__ == "__main__":

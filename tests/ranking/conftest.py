@@ -51,6 +51,7 @@ class Runs:
             "metrics": metrics | (extra or {}),
         } | fields
         decisive = ("combination", "variant", "data_hash", "test_noise", "train_limit", "unknown")
+        decisive += ("folds", "label_limit")
         fields.setdefault("configuration", repr([fields.get(name) for name in decisive]))
         record = Record(id=f"run{self.clock:04}", **fields)
         samples = dict(arrays or {})
@@ -67,6 +68,21 @@ class Runs:
         return self.add(
             combination, rows, arrays=arrays, classes=list(classes), uses_labels=True, **fields
         )
+
+    def cross_validated(self, combination, wrong, *, n=200, folds=4, seed=0, only=None, **fields):
+        """Store a run for each fold, or for `only` some. `wrong` are rows of the whole data."""
+        groups, names = fields.pop("groups", None), np.array(list("abcd"))
+        units = np.arange(n) if groups is None else groups
+        fold_of = (np.random.default_rng(seed).permutation(units.max() + 1) % folds)[units]
+        for fold in range(folds) if only is None else only:
+            rows = np.flatnonzero(fold_of == fold)
+            right = ~np.isin(rows, list(wrong))
+            # Each fold numbers the classes in its own way.
+            arrays = {"labels": (rows - fold) % 4, "predictions": (rows + ~right - fold) % 4}
+            arrays |= {"test_rows": rows} | ({} if groups is None else {"groups": groups[rows]})
+            own = {"folds": folds, "fold": fold, "seed": seed, "train_size": n - len(rows)}
+            own |= {"classes": np.roll(names, -fold).tolist(), "uses_labels": True}
+            self.add(combination, {"accuracy": right}, arrays=arrays, **own | fields)
 
     def all_rounder(self, combination, shape, *, classes="abcd", n=120, wrong=range(9), **fields):
         """Store a run with every array that figures are made from. No classes, no labels."""

@@ -6,6 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 from aezoo.cli import boards
+from aezoo.ranking import leaderboard
 
 
 @pytest.fixture
@@ -39,6 +40,19 @@ def test_report_writes_the_page_and_the_figures(aezoo, tmp_path):
     assert printed.strip() == str(page)
     assert page.read_text("utf-8").startswith("<!doctype html>")
     assert (tmp_path / "toy-time.svg").exists()
+
+
+def test_figures_are_saved_as_pdf_without_type_3_fonts(aezoo, tmp_path):
+    aezoo("report", "-o", tmp_path / "page.html", "--figures", tmp_path, "--figure-format", "pdf")
+    content = (tmp_path / "toy-time.pdf").read_bytes()
+    assert content.startswith(b"%PDF") and b"/Type3" not in content
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "csv", "json", "latex"])
+def test_the_summary_is_the_same_from_python(aezoo, runs, format):
+    expected = leaderboard(runs.store, summary=True, format=format)
+    assert aezoo("leaderboard", "--summary", "--format", format) == expected
+    assert "0.01" in expected and "fit_seconds" not in expected and "Params" not in expected
 
 
 @pytest.mark.parametrize(

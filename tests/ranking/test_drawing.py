@@ -1,10 +1,15 @@
+from itertools import product
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 from aezoo import Diverged, figures, write_report
+from aezoo.ranking import Leaderboard
+from aezoo.report.canvas import FigureSpec
+from aezoo.report.mean_ranks import critical_difference
 from aezoo.runner.measuring import given_up
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -37,6 +42,55 @@ def test_the_confusion_matrix_counts_true_by_predicted(runs):
     assert counts == {(0, 0): "7", (1, 0): "3", (1, 1): "10"}
 
 
+def test_the_confusion_matrix_pools_folds_that_number_their_classes_differently(runs):
+    runs.cross_validated("a", [0, 4, 8], n=40)
+    (axes,) = figures(runs.store)["toy-4-folds-confusion"].axes
+    counts = {text.get_position(): text.get_text() for text in axes.texts}
+    assert counts == {(0, 0): "7", (1, 0): "3", (1, 1): "10", (2, 2): "10", (3, 3): "10"}
+
+
+def test_variants_are_drawn_against_their_setting_beside_the_unchanged_one(runs):
+    usual = {"models": {"m": {"settings": {"width": 16}}}}
+    runs.classifier("a", range(40), settings=usual)
+    for width, wrong in [(64, 20), (4, 80)]:
+        runs.classifier("a", range(wrong), variant=f"m.width={width}", changes={"m.width": width})
+    (axes,) = figures(runs.store)["toy-sweep"].axes
+    assert axes.lines[0].get_xydata().tolist() == [[4, 0.6], [16, 0.8], [64, 0.9]]
+    assert axes.get_xlabel() == "m.width"
+    bar = axes.collections[0].get_segments()[0][:, 1]
+    assert bar == pytest.approx(stats.binomtest(120, 200).proportion_ci(method="wilson"))
+
+
+def test_a_sweep_of_two_settings_has_a_panel_for_each_and_a_line_for_the_others_values(runs):
+    for sizes, kind in product([[16], [8, 4]], ["relu", "tanh"]):
+        changes = {"m.sizes": sizes, "m.kind": kind}
+        runs.classifier("a", [], variant=str(changes), changes=changes)
+    by_kind, by_sizes = figures(runs.store)["toy-sweep"].axes
+    assert [label.get_text() for label in by_sizes.get_xticklabels()] == ["[8,4]", "[16]"]
+    assert {text.get_text() for text in by_kind.texts} == {"m.sizes=[16]", "m.sizes=[8,4]"}
+
+
+def test_long_variant_names_keep_what_tells_them_apart(runs):
+    names = [f"encoder.depth=3 encoder.learning_rate={r} encoder.width=512" for r in (0.01, 0.001)]
+    for name in names:
+        runs.classifier("sae", [], variant=name)
+    found = figures(runs.store)
+    labels = {"".join(text.get_text().split()) for text in found["toy-time"].axes[0].texts}
+    assert labels == {"sae…encoder.learning_rate=0.01", "sae…encoder.learning_rate=0.001"}
+    titles = {" ".join(axes.get_title("left").split()) for axes in found["toy-confusion"].axes}
+    assert titles == {f"sae {name}" for name in names}
+
+
+def test_the_critical_difference_diagram_joins_only_rows_that_are_close(runs):
+    for dataset, (name, wrong) in product("pqrs", [("a", 0.9), ("b", 0.8), ("c", 0.7)]):
+        runs.add(name, {"accuracy": np.arange(10) < 10 * wrong}, dataset=dataset)
+    (overall,) = Leaderboard.of(runs.store).overall
+    figure = FigureSpec("", "", "", [critical_difference(overall)]).figure()
+    # With three methods on four datasets, the critical difference is 1.66.
+    bars = [line.get_xdata() for line in figure.axes[0].lines if len(line.get_xdata()) == 2]
+    assert np.round(bars).tolist() == [[1, 2], [2, 3]]
+
+
 def test_a_table_shows_the_residual_of_each_column_worst_first(runs):
     arrays = {"example_clean": np.zeros((2, 2)), "example_reconstructed": [[1, 3], [-1, -3]]}
     runs.add("a", {"reconstruction_mse": [5, 5]}, arrays=arrays, feature_names=["age", "mass"])
@@ -54,6 +108,7 @@ def test_a_table_shows_the_residual_of_each_column_worst_first(runs):
             "toy-size",
             [[50, 0.6], [1000, 0.9]],
         ),
+        ([{}, {"label_limit": 50}], "toy-labels", [[50, 0.6], [1000, 0.9]]),
     ],
 )
 def test_a_sweep_is_drawn_as_a_line(runs, conditions, name, line):

@@ -10,8 +10,10 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from aezoo.errors import AezooError
+from aezoo.metrics import Score
 from aezoo.ranking import Leaderboard, leaderboard
 from aezoo.records import Measurement
+from aezoo.records.record import Tuning
 
 
 def listed(runs, **options):
@@ -79,6 +81,7 @@ def test_only_the_newest_configuration_is_shown(runs):
     [
         ({"test_noise": 0.5}, "toy, test noise 0.5: classify"),
         ({"train_limit": 100}, "toy, train size 100: classify"),
+        ({"label_limit": 100}, "toy, 100 labels: classify"),
         ({"unknown": ["e"]}, "toy, unknown e: classify"),
         ({"data_hash": "edited"}, "toy (data edited): classify"),
         ({"data_hash": "other", "source": "b/toy.csv"}, "toy (b/toy.csv): classify"),
@@ -137,7 +140,39 @@ def test_skipping_a_hard_dataset_earns_no_overall_rank(runs):
         runs.classifier("poor", range(90), dataset=dataset)
     runs.classifier("picky", [], dataset="easy")
     assert column(runs, "overall_rank") == {"picky": None, "good": 1, "poor": 2}
-    assert "1 good 1.00 2/2 2 poor 2.00 2/2 - picky - 1/2" in text(runs)
+    rows = "1 good 1.00 2/2 0.9000 0.9000+ 2 poor 2.00 2/2 0.5500 0.5500 - picky - 1/2 1.0000+ -"
+    assert rows in text(runs)
+
+
+def test_a_featured_metric_gets_ranks_and_intervals_under_the_board(runs):
+    for name, wrong, rejects in [("a", range(5), 100), ("b", range(60), 190)]:
+        score = Score.mean(np.arange(200) < rejects)
+        extra = {
+            "rejection": Measurement(value=score.value, higher_is_better=True, task="classify")
+        }
+        arrays = score.arrays("rejection")
+        runs.classifier(name, wrong, extra=extra, arrays=arrays, featured=["rejection"])
+    runs.classifier("plain", [])
+    shown = text(runs).partition("rejection, higher is better")[2]
+    assert "1 b 0.9500 0.9104 to 0.9726 2 a 0.5000 0.4314 to 0.5686 Rank:" in shown
+
+
+@pytest.mark.parametrize(("widths", "chosen"), [((8, 16, 16), 16), ((8, 16, 32), 8)])
+def test_a_tuned_row_says_what_was_most_often_chosen_and_what_that_cost(runs, widths, chosen):
+    for fold, width in enumerate(widths):
+        costs = {"trials": 10, "stopped_early": 0, "failed": 0, "seconds": 1.5}
+        tuning = Tuning(chosen={"a.width": width}, metric="accuracy", validation_score=1, **costs)
+        runs.cross_validated("a", [], folds=3, only=[fold], variant="tune=10", tuning=tuning)
+    runs.cross_validated("b", range(90), folds=3)
+    tuned, plain = listed(runs)
+    assert (tuned["chosen"], plain["chosen"], plain["tuning"]) == ({"a.width": chosen}, None, None)
+    assert (tuned["tuning"]["trials"], tuned["tuning"]["seconds"]) == (10, 4.5)
+    assert tuple(fit["chosen"]["a.width"] for fit in tuned["tuning"]["fits"]) == widths
+    sentence = f"a tune=10 chose a.width={chosen} in {widths.count(chosen)} of 3 fits; 10 trials"
+    assert f"{sentence} a fit, 4.5 s in all." in text(runs)
+    row, _ = csv.DictReader(io.StringIO(leaderboard(runs.store, format="csv")))
+    assert (json.loads(row["chosen"]), row["tuning_seconds"]) == (tuned["chosen"], "4.5")
+    assert leaderboard(runs.store)["chosen"][0] == tuned["chosen"]
 
 
 def test_failed_and_skipped_runs_are_explained_but_not_ranked(runs):

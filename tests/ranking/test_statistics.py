@@ -37,6 +37,10 @@ def test_identical_repeats_add_no_false_certainty():
     assert estimate(rows, rows, rows).interval == pytest.approx(estimate(rows).interval)
 
 
+def test_one_mistake_in_two_repeats_leaves_a_useful_interval():
+    assert estimate(np.ones(80), np.arange(80) > 0).interval[0] > 0.75
+
+
 def test_copies_of_rows_add_no_certainty():
     rows, groups = np.arange(100) < 80, np.arange(400) // 4
     expected = stats.binomtest(80, 100).proportion_ci(method="wilson")
@@ -76,6 +80,8 @@ def test_holm_matches_a_hand_calculation():
     ("accuracy", "n", "repeats", "wobble", "most"),
     [
         (0.85, 300, 1, 0, 0.98),
+        (0.85, 300, 2, 0.3, 0.98),
+        (0.98, 80, 2, 0.9, 1),
         (0.85, 300, 3, 0, 0.99),
         (0.85, 300, 3, 0.15, 0.98),
         (0.85, 300, 5, 0.15, 0.98),

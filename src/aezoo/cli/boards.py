@@ -14,6 +14,7 @@ class Format(StrEnum):
     json = "json"
     csv = "csv"
     markdown = "markdown"
+    latex = "latex"
 
 
 class ComparisonFormat(StrEnum):
@@ -25,6 +26,7 @@ class ComparisonFormat(StrEnum):
 class FigureFormat(StrEnum):
     png = "png"
     svg = "svg"
+    pdf = "pdf"
 
 
 StoresOption = Annotated[
@@ -45,16 +47,23 @@ CombinationsOption = Annotated[
 def leaderboard(
     store: StoresOption = None,
     format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="JSON and CSV hold every metric.")
+        Format,
+        typer.Option(
+            case_sensitive=False,
+            help="JSON and CSV hold every metric. LaTeX is the methods-by-datasets table.",
+        ),
     ] = Format.table,
     metric: MetricOption = None,
     dataset: DatasetsOption = None,
     combination: CombinationsOption = None,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Print only the methods-by-datasets table.")
+    ] = False,
 ) -> None:
     """Rank the stored runs, with 95% intervals. Rows too close to tell apart share a rank."""
     from aezoo.ranking.api import ranked_runs
 
-    ranked_runs(store or STORE, metric, dataset, combination).show(format)
+    ranked_runs(store or STORE, metric, dataset, combination).show(format, summary)
 
 
 def compare(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 from aezoo.errors import AezooError
 from aezoo.ranking.comparison import Comparison
@@ -17,13 +17,39 @@ Names = str | Iterable[str] | None
 Stores = str | Path | Store | Sequence[str | Path | Store]
 
 
+@overload
+def leaderboard(
+    store: Stores = ...,
+    *,
+    metric: str | None = ...,
+    dataset: Names = ...,
+    combination: Names = ...,
+    summary: bool = ...,
+    format: None = ...,
+) -> "pd.DataFrame": ...
+
+
+@overload
+def leaderboard(
+    store: Stores = ...,
+    *,
+    metric: str | None = ...,
+    dataset: Names = ...,
+    combination: Names = ...,
+    summary: bool = ...,
+    format: str,
+) -> str: ...
+
+
 def leaderboard(
     store: Stores = DEFAULT_STORE,
     *,
     metric: str | None = None,
     dataset: Names = None,
     combination: Names = None,
-) -> "pd.DataFrame":
+    summary: bool = False,
+    format: str | None = None,
+) -> "pd.DataFrame | str":
     """The stored runs, ranked: a row for each combination, dataset and condition.
 
     Each metric has a column of means, with its 95% interval in `<metric>_low` and `<metric>_high`.
@@ -33,13 +59,20 @@ def leaderboard(
         metric: The metric to rank by, in place of each task's usual one.
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
+        summary: Give the methods-by-datasets table: a row for each method, and such columns for
+            each dataset.
+        format: Return text in place of a DataFrame: "table", "markdown", "csv", "json", or "latex",
+            which is always the methods-by-datasets table.
 
     >>> import aezoo
     >>> _ = aezoo.run("nearest-neighbour", data="digits", store="digit-runs")
     >>> aezoo.leaderboard("digit-runs")[["combination", "rank"]].values.tolist()
     [['nearest-neighbour', 1]]
+    >>> "toprule" in aezoo.leaderboard("digit-runs", format="latex")
+    True
     """
-    return ranked_runs(store, metric, dataset, combination).frame()
+    ranked = ranked_runs(store, metric, dataset, combination)
+    return ranked.frame(summary) if format is None else ranked.render(format, summary=summary)
 
 
 def compare(

@@ -1,4 +1,4 @@
-"""Boards: the entries of one condition and task, in order, and their standing across datasets."""
+"""Boards: the entries of one condition and task, in order."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -43,27 +43,25 @@ class Board:
 
     @property
     def overlap_note(self) -> str:
-        return overlap_note(record for entry in self.entries for record in entry.records)
-
-
-@dataclass(frozen=True)
-class OverallStanding:
-    name: str
-    datasets: int
-    mean_rank: float | None
-    rank: int | None
-    """None unless it ran on every dataset: missing the hard ones must not help."""
-
-
-@dataclass(frozen=True)
-class Overall:
-    boards: list[Board]
-    standings: list[OverallStanding]
+        return overlap_note(repeat.whole for entry in self.entries for repeat in entry.repeats)
 
     @property
-    def title(self) -> str:
-        first = self.boards[0]
-        return f"{', '.join(['overall', *first.condition.qualifiers])}: {first.task}"
+    def direction(self) -> str:
+        return f"{self.metric}, {'higher' if self.higher_is_better else 'lower'} is better"
+
+    @property
+    def tuning_notes(self) -> list[str]:
+        return [f"{one.name} {tuned.sentence()}." for one in self.entries if (tuned := one.tuning)]
+
+    def featured(self) -> list["Board"]:
+        """Its entries, ranked by each other metric that their runs were set up to measure."""
+        names = (name for entry in self.entries for name in entry.record.featured)
+        return [
+            board
+            for name in dict.fromkeys(names)
+            if name != self.metric
+            and (board := _board(self.condition, self.task, name, self.entries))
+        ]
 
 
 def tasks_of(entries: Sequence[Entry]) -> list[str]:
@@ -91,20 +89,20 @@ def make_boards(entries: Sequence[Entry], metric: str | None) -> list[Board]:
     for condition, rivals in grouped(entries, lambda entry: entry.condition).items():
         for task in tasks_of(rivals):
             able = [entry for entry in rivals if task in entry.record.tasks]
-            if (ranked_by := metric or default_metric(task, able)) is None:
-                continue
-            measured = [
-                entry
-                for entry in able
-                if ranked_by in entry.estimates
-                and entry.record.metrics[ranked_by].task in (task, None)
-            ]
-            if measured:
-                boards.append(_board(condition, task, ranked_by, measured))
+            ranked_by = metric or default_metric(task, able)
+            if ranked_by and (board := _board(condition, task, ranked_by, able)):
+                boards.append(board)
     return boards
 
 
-def _board(condition: Condition, task: str, metric: str, entries: Sequence[Entry]) -> Board:
+def _board(condition: Condition, task: str, metric: str, rivals: Sequence[Entry]) -> Board | None:
+    entries = [
+        entry
+        for entry in rivals
+        if metric in entry.estimates and entry.record.metrics[metric].task in (task, None)
+    ]
+    if not entries:
+        return None
     higher = entries[0].record.metrics[metric].higher_is_better
     estimates = [entry.estimates[metric] for entry in entries]
     # The seeds that survive are a flattering sample, so whatever never failed goes first.
@@ -122,32 +120,3 @@ def _board(condition: Condition, task: str, metric: str, entries: Sequence[Entry
     ]
     order = sorted(range(len(entries)), key=lambda j: (standings[j].rank, -quality[j], seconds[j]))
     return Board(condition, task, metric, higher, [standings[j] for j in order])
-
-
-def make_overall(boards: Sequence[Board]) -> list[Overall]:
-    """Mean ranks, for each task and condition that was contested on several datasets."""
-    contested = [board for board in boards if len(board.standings) > 1]
-    alike = grouped(contested, lambda board: (board.task, tuple(board.condition.qualifiers)))
-    overall = [_overall(group) for group in alike.values() if len(group) > 1]
-    return [one for one in overall if sum(row.rank is not None for row in one.standings) > 1]
-
-
-def _overall(boards: list[Board]) -> Overall:
-    by_name = grouped(
-        (standing for board in boards for standing in board.standings),
-        lambda standing: standing.entry.name,
-    )
-    datasets = {name: len({one.entry.condition for one in rows}) for name, rows in by_name.items()}
-    everywhere = {name for name, count in datasets.items() if count == len(boards)}
-    means = {
-        name: 1
-        + sum(rival.name in everywhere for one in by_name[name] for rival in one.beaten_by)
-        / len(by_name[name])
-        for name in everywhere
-    }
-    ranks = {name: 1 + sum(other < own for other in means.values()) for name, own in means.items()}
-    order = sorted(by_name, key=lambda name: (-datasets[name], means.get(name, 0), name))
-    return Overall(
-        boards,
-        [OverallStanding(name, datasets[name], means.get(name), ranks.get(name)) for name in order],
-    )

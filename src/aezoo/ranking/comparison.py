@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from aezoo.errors import AezooError
-from aezoo.metrics.score import PREFIXES, Score
+from aezoo.metrics.score import PREFIXES
 from aezoo.ranking import tables
 from aezoo.ranking.boards import default_metric, tasks_of
-from aezoo.ranking.entries import Entry, pool, warn_of_outdated
+from aezoo.ranking.entries import Entry, pool, warn_of_left_out
+from aezoo.ranking.folds import Fold
+from aezoo.ranking.repeats import class_names, class_numbers
 from aezoo.ranking.runs import Run, Samples, grouped, require, select, stored_runs
 from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
 from aezoo.ranking.tables import NOTHING, Notes, Table
@@ -46,7 +49,10 @@ class Gap:
 
 @dataclass(frozen=True)
 class Disagreement:
-    """A test row, counted from 1, and what most of each side's repeats call it."""
+    """A test row, counted from 1, and what most of each side's repeats call it.
+
+    With folds, it is counted among all the rows of the data.
+    """
 
     row: int
     label: str
@@ -81,10 +87,12 @@ class HeadToHead:
             "dataset": record.dataset,
             "test_noise": record.test_noise,
             "unknown": record.unknown,
+            "folds": record.folds,
+            "label_limit": record.label_limit,
             "train_size": record.train_size,
             "test_size": record.test_size,
             "test_rows_in_train": self.a.test_rows_in_train,
-            "repeats": [len(self.a.records), len(self.b.records)],
+            "repeats": [len(self.a.repeats), len(self.b.repeats)],
             "failed_repeats": [self.a.failures, self.b.failures],
             "metric": self.metric,
             "better": self.winner and self.winner.name,
@@ -98,12 +106,12 @@ class HeadToHead:
 
     def parts(self) -> list[Table | Notes]:
         sides = [
-            f"{letter}: {entry.name}, {counted(len(entry.records), 'run')}"
+            f"{letter}: {entry.name}, {counted(len(entry.repeats), 'run')}"
             + (f" and {entry.failures} that failed" if entry.failures else "")
             for letter, entry in zip("AB", (self.a, self.b), strict=True)
         ]
         title = f"{self.a.condition.title}: {counted(self.a.record.test_size, 'test row')}"
-        overlap = overlap_note([*self.a.records, *self.b.records])
+        overlap = overlap_note(one.whole for one in (*self.a.repeats, *self.b.repeats))
         parts: list[Table | Notes] = [
             Notes(title, [*sides, self._verdict(), *filter(None, [overlap])])
         ]
@@ -130,7 +138,7 @@ class HeadToHead:
         p_value = self.metrics[self.metric].difference.p_value
         if p_value is None:
             return f"Single runs cannot show whether {self.metric} differs: add --repeats 3."
-        evidence = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+        evidence = tables.p_value(p_value)
         if self.winner:
             return f"{self.winner.name} is better by {self.metric} ({evidence})."
         if p_value < ALPHA:
@@ -165,7 +173,7 @@ class Comparison:
             if run.name in (a, b) and test_noise in (None, run.record.test_noise)
         ]
         entries, unranked = pool(chosen)
-        warn_of_outdated(unranked)
+        warn_of_left_out(unranked)
         conditions = grouped(entries, lambda entry: entry.condition).values()
         named = [{entry.name: entry for entry in rivals} for rivals in conditions]
         pairs = [(sides[a], sides[b]) for sides in named if len(sides) == 2]
@@ -241,30 +249,39 @@ def _head_to_head(a: Entry, b: Entry, metric: str) -> HeadToHead:
         name: Gap.of(name, a.record.test_size, a.estimates[name], b.estimates[name])
         for name in shared
     }
-    runs_a, runs_b = ([run.samples(_is_compared) for run in entry.runs] for entry in (a, b))
-    arrays = set.intersection(*(set(samples) for samples in (*runs_a, *runs_b)))
+    stored = [[repeat.samples(_is_compared) for repeat in entry.repeats] for entry in (a, b)]
+    runs = [samples for side in stored for repeat in side for samples in repeat]
+    arrays = set.intersection(*map(set, runs))
     if "labels" not in arrays:
         return HeadToHead(a, b, metric, metrics, None, [], None)
-    labels, classes = runs_a[0]["labels"], a.classes
+    classes = class_names([*a.records, *b.records])
+    sides = list(zip((a, b), stored, strict=True))
+    answers = [
+        [repeat.by_row(samples, classes) for repeat, samples in zip(one.repeats, kept, strict=True)]
+        for one, kept in sides
+    ]
+    labels, test_rows = answers[0][0]["labels"], answers[0][0]["test_rows"]
 
     by_class = []
     task = a.record.metrics[metric].task
     alike = (name for name in shared if task in (None, a.record.metrics[name].task))
-    whole = (name for name in alike if f"row:{name}" in arrays)
-    if class_metric := next((m for m in whole if len(runs_a[0][f"row:{m}"]) == len(labels)), None):
-        scores = [_row_means(class_metric, runs) for runs in (runs_a, runs_b)]
-        for label in np.unique(labels):
-            rows = np.flatnonzero(labels == label)
-            groups = None if a.groups is None else a.groups[rows]
-            sides = (Estimate.of([one.of_rows(rows) for one in side], groups) for side in scores)
-            by_class.append(Gap.of(classes[label], len(rows), *sides))
+    means = (name for name in alike if f"row:{name}" in arrays)
+    whole = (m for m in means if all(len(run[f"row:{m}"]) == len(run["labels"]) for run in runs))
+    if class_metric := next(whole, None):
+        of_a, of_b = (_by_class(*side, class_metric, classes) for side in sides)
+        by_class = [
+            Gap.of(classes[label], int(count), of_a[label], of_b[label])
+            for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
+            if label in of_b
+        ]
 
     disagreements = None
-    if "predictions" in arrays:
-        says_a, says_b = _majority(runs_a), _majority(runs_b)
+    same_rows = all(np.array_equal(one["test_rows"], test_rows) for side in answers for one in side)
+    if "predictions" in arrays and same_rows:
+        says_a, says_b = map(_majority, answers)
         disagreements = [
-            Disagreement(int(row) + 1, *(classes[one[row]] for one in (labels, says_a, says_b)))
-            for row in np.flatnonzero(says_a != says_b)
+            Disagreement(int(test_rows[i]) + 1, *(classes[x[i]] for x in (labels, says_a, says_b)))
+            for i in np.flatnonzero(says_a != says_b)
         ]
     return HeadToHead(a, b, metric, metrics, class_metric, by_class, disagreements)
 
@@ -273,8 +290,24 @@ def _is_compared(array: str) -> bool:
     return array.startswith(PREFIXES) or array in ("labels", "predictions")
 
 
-def _row_means(metric: str, runs: Sequence[Samples]) -> list[Score]:
-    return [Score.stored(metric, run[f"row:{metric}"].mean(dtype=float), run) for run in runs]
+def _by_class(
+    entry: Entry, stored: Sequence[Sequence[Samples]], metric: str, classes: Sequence[str]
+) -> dict[int, Estimate]:
+    """A metric that is a mean over rows, for the test rows of each class alone."""
+    parts: dict[int, dict[int, list[Fold]]] = defaultdict(lambda: defaultdict(list))
+    for repeat, samples in zip(entry.repeats, stored, strict=True):
+        folds = repeat.folds(metric, samples)
+        for record, fold, arrays in zip(repeat.records, folds, samples, strict=True):
+            labels = class_numbers(record, classes)[arrays["labels"]]
+            for label in np.unique(labels).tolist():
+                parts[label][record.seed].append(fold.of_rows(np.flatnonzero(labels == label)))
+    estimates = {}
+    for label, by_seed in parts.items():
+        repeats = list(by_seed.values())
+        groups = None if entry.condition.folds else entry.groups
+        groups = None if groups is None else groups[repeats[0][0].positions]
+        estimates[label] = entry.condition.estimate(repeats, groups)
+    return estimates
 
 
 def _majority(runs: Sequence[Samples]) -> np.ndarray:

@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from aezoo.metrics.score import PREFIXES, Score
+from aezoo.metrics.score import PREFIXES
 from aezoo.progress import log
+from aezoo.ranking.folds import Fold, cross_validated
+from aezoo.ranking.repeats import Repeat, class_names
 from aezoo.ranking.runs import Run, Samples, grouped
 from aezoo.ranking.statistics import Estimate
+from aezoo.ranking.tuning import TunedFits
 from aezoo.records import Curve, DamagedRun, Record
+from aezoo.wording import counted
 
-OUTDATED = "outdated"
+OUTDATED, INCOMPLETE = "outdated", "incomplete"
 _WHY_OUTDATED = (
     "the combination has since been run with other code or settings. Run it here again to rank it."
 )
@@ -20,13 +25,15 @@ _WHY_OUTDATED = (
 
 @dataclass(frozen=True)
 class Condition:
-    """A dataset, with its train size, unknown classes and noise. Only its entries are paired."""
+    """A dataset, and how it was cut and corrupted. Only its entries are paired."""
 
     dataset: str
     data_hash: str
     train_limit: int | None
     unknown: tuple[str, ...]
     test_noise: float
+    folds: int | None = None
+    label_limit: int | None = None
     origin: str = ""
     """Tells this dataset from another of the same name, where there is one."""
 
@@ -37,7 +44,9 @@ class Condition:
     @property
     def qualifiers(self) -> list[str]:
         phrases = [
+            self.folds is not None and f"{self.folds} folds",
             self.train_limit is not None and f"train size {self.train_limit:,}",
+            self.label_limit is not None and counted(self.label_limit, "label"),
             self.unknown and f"unknown {', '.join(self.unknown)}",
             self.test_noise and f"test noise {self.test_noise:g}",
         ]
@@ -49,41 +58,56 @@ class Condition:
 
     @property
     def order(self) -> tuple:
-        return (self.data, self.unknown, self.train_limit or 0, self.test_noise, self.data_hash)
+        sizes = (size or 0 for size in (self.folds, self.train_limit, self.label_limit))
+        return (self.data, self.unknown, *sizes, self.test_noise, self.data_hash)
+
+    def estimate(self, repeats: Sequence[Sequence[Fold]], groups: np.ndarray | None) -> Estimate:
+        """From each repeat's folds, or its one run. Folds have their own groups."""
+        if self.folds is None:
+            return Estimate.of([only.score for (only,) in repeats], groups)
+        return cross_validated(repeats, subsampled=bool(self.train_limit or self.label_limit))
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
     condition: Condition
-    runs: tuple[Run, ...]
-    """The finished repeats, by seed."""
+    repeats: tuple[Repeat, ...]
+    """Those that finished in every fold, by seed."""
     failures: int
     estimates: dict[str, Estimate]
     groups: np.ndarray | None
     """The subjects and copies among the test rows, if there are any."""
 
     @property
+    def runs(self) -> list[Run]:
+        return [run for repeat in self.repeats for run in repeat.runs]
+
+    @property
     def records(self) -> list[Record]:
         return [run.record for run in self.runs]
 
-    @property
+    @cached_property
     def record(self) -> Record:
         """The first repeat, which speaks for all in what they share."""
-        return self.runs[0].record
+        return self.repeats[0].whole
 
     @property
     def name(self) -> str:
-        return self.runs[0].name
+        return self.repeats[0].runs[0].name
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The names behind the first run's labels and predictions, and then any others."""
+        return class_names(self.records)
 
     @property
-    def classes(self) -> list[str]:
-        """The names behind the stored labels and predictions."""
-        return [*self.record.classes, *self.record.unseen_classes]
+    def tuning(self) -> TunedFits | None:
+        return TunedFits.of(self.records)
 
     @property
     def test_rows_in_train(self) -> int | None:
         """The most in any repeat."""
-        counts = (record.test_rows_in_train for record in self.records)
+        counts = (repeat.whole.test_rows_in_train for repeat in self.repeats)
         return max((count for count in counts if count is not None), default=None)
 
     @property
@@ -119,15 +143,15 @@ def unranked_lines(unranked: Sequence[UnrankedRun]) -> list[str]:
     for (name, status, reason), group in alike.items():
         places = "; ".join(dict.fromkeys(one.condition.title for one in group))
         seeds = sorted({seed for one in group for seed in one.seeds})
-        if status in ("failed", "damaged"):
+        if status in ("failed", "damaged", INCOMPLETE):
             status += f" (seed {', '.join(map(str, seeds))})"
         lines.append(f"{name} on {places}: {status}{f': {reason}' if reason else ''}")
     return lines
 
 
-def warn_of_outdated(unranked: Sequence[UnrankedRun]) -> None:
+def warn_of_left_out(unranked: Sequence[UnrankedRun]) -> None:
     """For output that has no place of its own for the runs that it leaves out."""
-    for line in unranked_lines([one for one in unranked if one.status == OUTDATED]):
+    for line in unranked_lines([one for one in unranked if one.status in (OUTDATED, INCOMPLETE)]):
         log.warning("%s", line)
 
 
@@ -139,13 +163,14 @@ def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
         record = run.record
         data = (record.dataset, record.data_hash)
         unknown = tuple(sorted(record.unknown))
-        condition = Condition(*data, record.train_limit, unknown, record.test_noise, origins[data])
-        return condition, run.name, record.configuration
+        cut = (record.train_limit, unknown, record.test_noise, record.folds, record.label_limit)
+        return Condition(*data, *cut, origins[data]), run.name, record.configuration
 
-    def precedence(run: Run) -> tuple[int, bool, bool, float]:
+    def precedence(run: Run) -> tuple[int, int, bool, bool, float]:
         """Of the same run in several stores, the last in this order counts."""
         record = run.record
-        return record.seed, not run.outdated, record.status == "finished", record.requested_at
+        finished = record.status == "finished"
+        return record.seed, record.fold or 0, not run.outdated, finished, record.requested_at
 
     entries: list[Entry] = []
     unranked: list[UnrankedRun] = []
@@ -154,54 +179,68 @@ def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
     for condition, rivals in grouped(keys, lambda key: key[0]).items():
         read = [_read(condition, alike[key], unranked) for key in rivals]
         # Rows are paired, so the groups that any run knows of hold for all of them.
-        arrays = (samples for finished, _ in read for _, samples in finished)
+        arrays = (samples[0] for finished, _ in read for _, samples in finished)
         groups = next((samples["groups"] for samples in arrays if "groups" in samples), None)
         entries += [_entry(condition, *each, groups) for each in read if each[0]]
     return entries, unranked
 
 
 def _read(
-    condition: Condition, repeats: Sequence[Run], unranked: list[UnrankedRun]
-) -> tuple[list[tuple[Run, Samples]], int]:
-    """The finished repeats with their scores' arrays, and how many failed. Adds to `unranked`."""
-    finished: list[tuple[Run, Samples]] = []
-    lost = defaultdict(list)
-    for run in {run.record.seed: run for run in repeats}.values():
-        if run.outdated:
-            lost[OUTDATED, _WHY_OUTDATED].append(run.record)
-        elif run.record.status != "finished":
-            lost[run.record.status, run.record.reason].append(run.record)
+    condition: Condition, runs: Sequence[Run], unranked: list[UnrankedRun]
+) -> tuple[list[tuple[Repeat, list[Samples]]], int]:
+    """The whole repeats with their scores' arrays, and how many failed. Adds to `unranked`."""
+    finished: list[tuple[Repeat, list[Samples]]] = []
+    lost, failures = defaultdict(list), 0
+    distinct = {(run.record.seed, run.record.fold): run for run in runs}
+    for folds in grouped(distinct.values(), lambda run: run.record.seed).values():
+        repeat, first = Repeat(tuple(folds)), folds[0].record
+        if any(run.outdated for run in folds):
+            lost[OUTDATED, _WHY_OUTDATED].append(first)
+        elif unfinished := [record for record in repeat.records if record.status != "finished"]:
+            failures += any(record.status == "failed" for record in unfinished)
+            for record in unfinished:
+                lost[record.status, record.reason].append(record)
+        elif len(folds) < (condition.folds or 1):
+            why = f"only {len(folds)} of its {condition.folds} folds finished; run it again"
+            lost[INCOMPLETE, why].append(first)
         else:
             try:
-                finished.append((run, run.samples(lambda k: k.startswith((*PREFIXES, "groups")))))
+                finished.append((repeat, repeat.samples(lambda name: name.startswith(PREFIXES))))
             except DamagedRun as error:
                 log.warning("%s", error)
-                lost["damaged", "its samples cannot be read; run it again"].append(run.record)
-    failures = 0
+                lost["damaged", "its samples cannot be read; run it again"].append(first)
     for (status, reason), records in lost.items():
-        seeds, failed = tuple(record.seed for record in records), status == "failed"
-        curves = records[0].curves if failed else ()
-        unranked.append(UnrankedRun(condition, repeats[0].name, status, reason, seeds, curves))
-        failures += len(records) * failed
+        seeds = tuple(record.seed for record in records)
+        curves = records[0].curves if status == "failed" else ()
+        unranked.append(UnrankedRun(condition, runs[0].name, status, reason, seeds, curves))
     return finished, failures
 
 
 def _entry(
     condition: Condition,
-    finished: Sequence[tuple[Run, Samples]],
+    finished: Sequence[tuple[Repeat, list[Samples]]],
     failures: int,
     groups: np.ndarray | None,
 ) -> Entry:
-    runs = tuple(run for run, _ in finished)
+    repeats = tuple(repeat for repeat, _ in finished)
+    records = [record for repeat in repeats for record in repeat.records]
     estimates = {
-        name: Estimate.of(
-            [Score.stored(name, run.record.metrics[name].value, kept) for run, kept in finished],
-            groups,
-        )
-        for name in runs[0].record.metrics
-        if all(name in run.record.metrics for run in runs)
+        name: condition.estimate([repeat.folds(name, kept) for repeat, kept in finished], groups)
+        for name in records[0].metrics
+        if all(name in record.metrics for record in records)
     }
-    return Entry(condition, runs, failures, estimates, groups)
+    if condition.folds:
+        groups = _groups_of_folds(*finished[0])
+    return Entry(condition, repeats, failures, estimates, groups)
+
+
+def _groups_of_folds(repeat: Repeat, samples: Sequence[Samples]) -> np.ndarray | None:
+    if not any("groups" in arrays for arrays in samples):
+        return None
+    # A fold without groups has each row in one of its own.
+    parts = (arrays.get("groups", -1 - arrays["test_rows"].astype(int)) for arrays in samples)
+    sizes = (record.test_size for record in repeat.records)
+    return np.concatenate([part[:size] for part, size in zip(parts, sizes, strict=True)])
 
 
 def _origins(records: Sequence[Record]) -> dict[tuple[str, str], str]:

@@ -6,10 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from aezoo.progress import log
 from aezoo.ranking import tables
-from aezoo.ranking.boards import Board, Overall, Standing, make_boards, make_overall
-from aezoo.ranking.entries import Entry, UnrankedRun, pool, unranked_lines, warn_of_outdated
+from aezoo.ranking.boards import Board, Standing, make_boards
+from aezoo.ranking.entries import Entry, UnrankedRun, pool, unranked_lines, warn_of_left_out
+from aezoo.ranking.overall import Overall, make_overall
 from aezoo.ranking.runs import FORMAT_1_ORIGIN, require, runs_of, select, stored_runs
+from aezoo.ranking.summary import as_latex, for_markdown, for_terminal, summary_objects
 from aezoo.ranking.tables import NOTHING, Notes, Table
 from aezoo.records import Record, Store
 from aezoo.wording import counted
@@ -17,9 +20,10 @@ from aezoo.wording import counted
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMATS = ("table", "json", "csv", "markdown")
+FORMATS = ("table", "json", "csv", "markdown", "latex")
 
 _FIRST_COLUMNS = ("combination", "variant", "dataset", "test_noise", "rank", "ranked_by")
+_FIRST_OF_SUMMARY = ("name", "task", "condition")
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,16 @@ class Leaderboard:
     def entries(self) -> list[Entry]:
         return list(dict.fromkeys(entry for board in self.boards for entry in board.entries))
 
-    def objects(self) -> list[dict[str, Any]]:
-        """The JSON list: each entry once, with its rank on the board of its first task."""
-        warn_of_outdated(self.unranked)
+    @property
+    def across_datasets(self) -> list[Overall]:
+        """The methods-by-datasets tables that say more than a board does."""
+        return [one for one in self.overall if len(one.boards) > 1 and len(one.standings) > 1]
+
+    def objects(self, summary: bool = False) -> list[dict[str, Any]]:
+        """The JSON list: each entry once, ranked by its first task; or the `summary`'s rows."""
+        warn_of_left_out(self.unranked)
+        if summary:
+            return [row for one in self.overall for row in summary_objects(one)]
         overall = {
             (board, standing.name): standing.rank
             for one in self.overall
@@ -76,32 +87,36 @@ class Leaderboard:
                     found[entry] = _object(board, standing, overall.get((board, entry.name)))
         return list(found.values())
 
-    def frame(self) -> "pd.DataFrame":
-        """One row for each JSON object. A metric has a column, and `_low` and `_high` beside it."""
+    def frame(self, summary: bool = False) -> "pd.DataFrame":
+        """One row for each JSON object. A score has a column, and `_low` and `_high` beside it."""
         import pandas as pd
 
-        columns, rows = self._flat()
+        columns, rows = self._flat(summary)
         return pd.DataFrame(rows, columns=columns)
 
-    def render(self, format: str = "table", width: int = 80) -> str:
+    def render(self, format: str = "table", width: int = 80, summary: bool = False) -> str:
+        """The boards, or with `summary` only the methods-by-datasets tables, as LaTeX always is."""
         tables.require_format(format, FORMATS)
         if format == "json":
-            return json.dumps(self.objects(), indent=2, allow_nan=False) + "\n"
+            return json.dumps(self.objects(summary), indent=2, allow_nan=False) + "\n"
         if format == "csv":
-            return tables.as_csv(*self._flat())
-        parts: list[Table | Notes] = []
-        for board in self.boards:
-            parts.append(board_table(board))
-            if note := board.overlap_note:
-                parts.append(Notes("", [note]))
-        parts += map(overall_table, self.overall)
-        if self.unranked:
+            return tables.as_csv(*self._flat(summary))
+        if summary or format == "latex":
+            for line in unranked_lines(self.unranked):
+                log.warning("%s", line)
+        if format == "latex":
+            return as_latex(self.overall)
+        parts = [] if summary else [part for board in self.boards for part in _board_parts(board)]
+        for one in self.overall if summary else self.across_datasets:
+            parts += [for_markdown(one)] if format == "markdown" else for_terminal(one, width)
+        if self.unranked and not summary:
             parts.append(Notes("Not ranked", unranked_lines(self.unranked)))
-        parts.append(Notes("", self.legend()))
+        if not (summary and parts):
+            parts.append(Notes("", self.legend()))
         return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
 
-    def show(self, format: str = "table") -> None:
-        sys.stdout.write(self.render(format, tables.terminal_width()))
+    def show(self, format: str = "table", summary: bool = False) -> None:
+        sys.stdout.write(self.render(format, tables.terminal_width(), summary))
 
     def legend(self) -> list[str]:
         if not self.boards:
@@ -110,9 +125,13 @@ class Leaderboard:
             "Rank: 1 + the rows that are significantly better. Close rows share a rank.",
             "Fit: the time less compiling. *: no other row is both quicker and better.",
         ]
+        if any(entry.condition.folds for entry in self.entries):
+            lines.append("Folds: a run tests every row once. Fit and Params are those of one fold.")
+        if self.across_datasets:
+            lines.append("For a paper: leaderboard --format latex, or --summary with any format.")
         if any(entry.record.code_width for entry in self.entries):
             lines.append("Code: the code's width. A wider code keeps more of a sample.")
-        if any(len(entry.records) == 1 for entry in self.entries):
+        if any(len(entry.repeats) == 1 for entry in self.entries):
             lines.append("One run cannot show how a score varies with the seed: add --repeats 3.")
         if any(entry.failures for entry in self.entries):
             lines.append("Runs 2/3: a seed failed, so the row ranks below all that never failed.")
@@ -123,17 +142,25 @@ class Leaderboard:
             lines.append("[STORE]: the stores hold differing configurations of this name.")
         return lines
 
-    def _flat(self) -> tuple[list[str], list[dict[str, Any]]]:
-        rows = []
-        for fields in self.objects():
-            metrics, _ = fields.pop("metrics"), fields.pop("not_measured")
-            for metric, parts in metrics.items():
-                # A plugin's metric may go by the name of one of our own columns.
-                column = f"metric_{metric}" if metric in fields else metric
-                for part, value in parts.items():
-                    fields[column if part == "mean" else f"{column}_{part}"] = value
-            rows.append(fields)
-        return list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)])), rows
+    def _flat(self, summary: bool) -> tuple[list[str], list[dict[str, Any]]]:
+        rows, first = self.objects(summary), _FIRST_OF_SUMMARY if summary else _FIRST_COLUMNS
+        for fields in rows:
+            if summary:
+                _spread(fields, fields.pop("datasets"), "dataset")
+                continue
+            tuning, _ = fields.pop("tuning") or {}, fields.pop("not_measured")
+            fields |= {f"tuning_{part}": tuning.get(part) for part in ("trials", "seconds")}
+            _spread(fields, fields.pop("metrics"), "metric")
+        return list(dict.fromkeys([*first, *(key for row in rows for key in row)])), rows
+
+
+def _spread(fields: dict[str, Any], scores: dict[str, dict[str, Any]], kind: str) -> None:
+    """Give each score a column, with its other parts beside it."""
+    for name, parts in scores.items():
+        columns = {"" if part == "mean" else f"_{part}": value for part, value in parts.items()}
+        # A dataset or a plugin's metric may go by the name of one of our own columns.
+        stem = f"{kind}_{name}" if any(name + suffix in fields for suffix in columns) else name
+        fields |= {stem + suffix: value for suffix, value in columns.items()}
 
 
 def _why_unmeasured(entry: Entry, metric: str | None) -> str:
@@ -142,7 +169,7 @@ def _why_unmeasured(entry: Entry, metric: str | None) -> str:
 
 
 def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[str, Any]:
-    entry, record = standing.entry, standing.entry.record
+    entry, record, tuned = standing.entry, standing.entry.record, standing.entry.tuning
     metrics = {
         name: estimate.fields() if record.metrics[name].task else {"mean": estimate.mean}
         for name, estimate in entry.estimates.items()
@@ -157,7 +184,7 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
         "train_size": record.train_size,
         "test_size": record.test_size,
         "test_rows_in_train": entry.test_rows_in_train,
-        "repeats": len(entry.records),
+        "repeats": len(entry.repeats),
         "failed_repeats": entry.failures,
         "rank": standing.rank,
         "ranked_by": board.metric,
@@ -169,6 +196,11 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
         "data_hash": record.data_hash,
         "metrics": metrics,
         "not_measured": record.not_measured,
+        "folds": record.folds,
+        "label_limit": record.label_limit,
+        "changes": record.changes,
+        "chosen": tuned and tuned.chosen,
+        "tuning": tuned and tuned.fields(),
     }
 
 
@@ -176,17 +208,20 @@ def board_table(board: Board) -> Table:
     estimates = [entry.estimates[board.metric] for entry in board.entries]
     format = tables.number_format(estimate.mean for estimate in estimates)
     record = board.entries[0].record
-    caption = (
-        f"{board.metric}, {'higher' if board.higher_is_better else 'lower'} is better; "
-        f"{record.train_size:,} training and {counted(record.test_size, 'test row')}"
-    )
+    training = "training rows a fold" if record.folds else "training"
+    sizes = f"{record.train_size:,} {training} and {counted(record.test_size, 'test row')}"
+    caption = f"{board.direction}; {sizes}"
     if (groups := board.entries[0].groups) is not None:
         caption += f" in {counted(len(set(groups[: record.test_size].tolist())), 'group')}"
     if any(estimate.influence is None for estimate in estimates):
-        caption += "; intervals from repeats alone, and single runs in plain order"
+        caption += (
+            "; intervals from the folds' scores alone"
+            if record.folds
+            else "; intervals from repeats alone, and single runs in plain order"
+        )
     rows = []
     for standing, estimate in zip(board.standings, estimates, strict=True):
-        entry, runs = standing.entry, len(standing.entry.records)
+        entry, runs = standing.entry, len(standing.entry.repeats)
         rows.append(
             [
                 str(standing.rank),
@@ -206,17 +241,13 @@ def board_table(board: Board) -> Table:
     return Table(board.title, caption, header, rows, name_column=1)
 
 
-def overall_table(overall: Overall) -> Table:
-    datasets = [board.condition.data for board in overall.boards]
-    rows = [
-        [
-            str(standing.rank or NOTHING),
-            standing.name,
-            NOTHING if standing.mean_rank is None else f"{standing.mean_rank:.2f}",
-            f"{standing.datasets}/{len(datasets)}",
-        ]
-        for standing in overall.standings
-    ]
-    caption = f"mean rank on {', '.join(datasets)}, among the rows that ran on all of them"
-    header = ["Rank", "Combination", "Mean rank", "Datasets"]
-    return Table(overall.title, caption, header, rows, name_column=1)
+def _board_parts(board: Board) -> list[Table | Notes]:
+    """A board, a short one for each of its featured metrics, and its notes."""
+    parts: list[Table | Notes] = [board_table(board)]
+    for other in board.featured():
+        whole = board_table(other)
+        rows = [row[:4] for row in whole.rows]
+        parts.append(Table("", other.direction, whole.header[:4], rows, whole.name_column))
+    if notes := [*board.tuning_notes, *filter(None, [board.overlap_note])]:
+        parts.append(Notes("", notes))
+    return parts

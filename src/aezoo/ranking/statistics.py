@@ -6,7 +6,7 @@ part of it that the rows already explain.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,19 +24,38 @@ _FLOOR, _FLOOR_UNDER_HOLM = 1 / 3, 2 / 3
 
 
 @dataclass(frozen=True)
+class Folds:
+    """What an estimate from cross-validation needs in order to be paired with another."""
+
+    units: np.ndarray
+    """The position in the data that each influence belongs to."""
+    inflation: float
+    """The factor on the rows' variance, since folds share training rows."""
+    repeats: int
+    deviations: Mapping[int, float]
+    """Of each fold's score, by a hash of its rows. Their squares sum to the variance by fold."""
+    variance_by_seed: float
+    """What is left of `seed_variance` if two methods rise and fall together from fold to fold."""
+
+
+@dataclass(frozen=True)
 class Estimate:
     """One metric of one configuration, over its repeats."""
 
     mean: float
-    repeats: int
+    freedom: int
+    """The degrees of freedom of `seed_variance`: one less than the repeats, without folds."""
     seed_variance: float
-    """What the choice of seeds adds to the variance of `mean`."""
+    """What the luck of whole fits adds to the variance of `mean`."""
+    rough_variance: float = 0.0
+    """How much of that variance is known only to those few degrees of freedom."""
     interaction_variance: float = 0.0
     """Seed by row: how far equally good fits differ on these rows, over the number of repeats."""
     influence: np.ndarray | None = None
     """Of each test row or group of rows, as a mean over the repeats. The rest is as in `Score`."""
     limits: tuple[float, float] = UNBOUNDED
     grain: float = 0.0
+    folds: Folds | None = None
 
     @classmethod
     def of(cls, scores: Sequence[Score], groups: np.ndarray | None = None) -> "Estimate":
@@ -47,18 +66,24 @@ class Estimate:
         influences = (score.by_group(groups).influence for score in scores)
         known = [one for one in influences if one is not None]
         if len(known) < repeats or len(set(map(len, known))) > 1:
-            return cls(mean, repeats, spread / repeats)
+            return cls(mean, repeats - 1, spread / repeats, spread / repeats)
         rows = np.stack(known)
         shared, n = rows.mean(axis=0), rows.shape[1]
         # Equally good fits still differ on a finite test set, and `shared` has counted that.
         interaction = float(np.sum((rows - shared) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
         seeds, least = max(0.0, spread - interaction), min(scores, key=lambda score: score.grain)
-        variances = seeds / repeats, interaction / repeats
-        return cls(mean, repeats, *variances, shared, least.limits, least.grain)
+        # With very few repeats, a spread that the rows could explain may still be the seeds'.
+        rough = max(seeds, 2 * spread / max(repeats, 2))
+        variances = seeds / repeats, rough / repeats, interaction / repeats
+        return cls(mean, repeats - 1, *variances, shared, least.limits, least.grain)
 
     def repeat_variance(self, floor: float = _FLOOR) -> float:
         """The part of the variance that has only the repeats' few degrees of freedom."""
-        return max(self.seed_variance, floor * self.interaction_variance)
+        return max(self.rough_variance, floor * self.interaction_variance)
+
+    @property
+    def inflation(self) -> float:
+        return self.folds.inflation if self.folds else 1.0
 
     @property
     def is_rate(self) -> bool:
@@ -72,9 +97,9 @@ class Estimate:
     def interval(self) -> tuple[float, float] | None:
         """The 95% interval: Wilson's for one run's rate, Student's for repeats alone."""
         if self.influence is None:
-            if self.repeats == 1:
+            if not self.freedom:
                 return None
-            reach = _critical(self.repeats - 1) * math.sqrt(self.seed_variance)
+            reach = _critical(self.freedom) * math.sqrt(self.seed_variance)
             return self.mean - reach, self.mean + reach
         low, high = (self._bound(self.influence, side) for side in (-1, 1))
         return min(low, self.mean), max(high, self.mean)
@@ -89,17 +114,20 @@ class Estimate:
         slope = side * float(squares @ rows) / (n * spread) if spread else 0.0
         if grain:
             slope = max(slope, side * grain * (1 - 2 * self.mean))
-        variance = spread / (n if grain else max(n - 1, 1)) + self.seed_variance
-        freedom = _freedom(
-            variance, self.repeat_variance(), self.repeats - 1, math.inf if grain else n - 1
-        )
-        z2 = _critical(float(freedom)) ** 2
+        variance = self.inflation * spread / (n if grain else max(n - 1, 1)) + self.seed_variance
+        rough, row_freedom = self.repeat_variance(), math.inf if grain else max(n - 1, 1)
+        z2 = _critical(float(_freedom(variance, rough, self.freedom + 1, row_freedom))) ** 2
+        margin = variance
+        if not variance and self.freedom and not self.folds:
+            # Perfect repeats say no more of the seeds than they would with one mistake among them.
+            margin = rough = (grain / (n * (self.freedom + 1))) ** 2
+        margin *= _critical(float(_freedom(margin, rough, self.freedom, row_freedom))) ** 2
         if grain and 0 < self.mean < 1 and variance:
             # Seeds, like rows, vary more as a rate leaves 0 or 1: they act as fewer rows would.
             n = min(n, grain * self.mean * (1 - self.mean) / variance)
-        # reach² = z² (variance + (slope reach - reach²) / n), with the last term for rates only.
+        # reach² = t² variance + z² (slope reach - reach²) / n, with the last term for rates only.
         a, b = 1 + (z2 / n if grain else 0), z2 * slope / n
-        reach = (b + math.sqrt(b * b + 4 * a * z2 * variance)) / (2 * a)
+        reach = (b + math.sqrt(b * b + 4 * a * margin)) / (2 * a)
         room = side * (self.limits[side > 0] - self.mean)
         if grain and variance and room > 0:
             # After a handful of mistakes the score test is too bold; Poisson's bound is not.
@@ -155,20 +183,20 @@ class _Pairs:
         self.gap = means[:, None] - means
         seeds = np.array([one.seed_variance for one in estimates])
         self._estimates = estimates
-        self._spare = np.array([one.repeats - 1 for one in estimates])
+        self._spare = np.array([one.freedom for one in estimates])
         self._row_freedom = math.inf
-        self.variance = seeds[:, None] + seeds
-        known = [one.influence for one in estimates if one.influence is not None]
-        if len(set(map(len, known))) == 1:
-            blank = np.zeros(n := len(known[0]))
-            rows = np.stack([blank if e.influence is None else e.influence for e in estimates])
-            products = rows @ rows.T
-            own = np.diag(products)
-            squares = np.maximum(own[:, None] + own - 2 * products, 0)
+        self.variance = of_fits = seeds[:, None] + seeds
+        self._unshared = np.ones_like(of_fits)
+        if (rows := _paired_influences(estimates)) is not None:
+            n, squares = rows.shape[1], _squared_distances(rows)
             # Bonett and Price's smoothing, one more disagreement each way: four rows prove nothing.
             grains = np.array([one.grain for one in estimates]) ** 2
             squares += grains[:, None] + grains
-            self.variance = self.variance + squares / (n * max(n - 1, 1))
+            inflations = np.array([one.inflation for one in estimates])
+            of_rows = squares * (inflations[:, None] + inflations) / (2 * n * max(n - 1, 1))
+            if len(folds := [one.folds for one in estimates if one.folds]) == len(estimates):
+                self._unshared = np.minimum(_ratio(_paired_by_fold(folds, of_rows), of_fits, 1), 1)
+            self.variance = of_rows + self._unshared * of_fits
             self._row_freedom = n - 1
 
     def freedom(self, *, pooled: bool) -> np.ndarray:
@@ -180,11 +208,49 @@ class _Pairs:
         if not pooled:
             each = own**2 / np.maximum(self._spare, 1)
             spare = _ratio(both**2, each[:, None] + each)
-        return _freedom(self.variance, both, spare, self._row_freedom)
+        return _freedom(self.variance, self._unshared * both, spare, self._row_freedom)
 
     def p_values(self, freedom: np.ndarray) -> np.ndarray:
         t = _ratio(np.abs(self.gap), np.sqrt(self.variance), np.inf)
         return np.where(self.gap == 0, 1.0, 2 * stdtr(freedom, -t))
+
+
+def _paired_influences(estimates: Sequence[Estimate]) -> np.ndarray | None:
+    """(k, n), with zeros for an estimate that has none. None if there are no rows to pair."""
+    known = [(one.folds, one.influence) for one in estimates if one.influence is not None]
+    if placed := [(folds.units, influence) for folds, influence in known if folds]:
+        found = aligned(placed)[1]
+    elif len({len(influence) for _, influence in known}) == 1:
+        found = np.stack([influence for _, influence in known])
+    else:
+        return None
+    rows = np.zeros((len(estimates), found.shape[1]))
+    rows[[one.influence is not None for one in estimates]] = found
+    return rows
+
+
+def _paired_by_fold(folds: Sequence[Folds], of_rows: np.ndarray) -> np.ndarray:
+    """(k, k) what whole fits add to a difference. A fold that is hard for both cancels."""
+    keys = dict.fromkeys(key for one in folds for key in one.deviations)
+    deviations = np.array([[one.deviations.get(key, 0.0) for key in keys] for one in folds])
+    repeats, by_seed = np.array([(one.repeats, one.variance_by_seed) for one in folds]).T
+    excess = _squared_distances(deviations) - of_rows / np.maximum.outer(repeats, repeats)
+    return np.maximum(excess, by_seed[:, None] + by_seed)
+
+
+def _squared_distances(rows: np.ndarray) -> np.ndarray:
+    products = rows @ rows.T
+    own = np.diag(products)
+    return np.maximum(own[:, None] + own - 2 * products, 0)
+
+
+def aligned(parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """From several (units, influences): all the units, and each one's influence in each part."""
+    everything = np.unique(np.concatenate([units for units, _ in parts]))
+    rows = np.zeros((len(parts), len(everything)))
+    for row, (units, influence) in zip(rows, parts, strict=True):
+        row[np.searchsorted(everything, units)] = influence * (len(everything) / len(units))
+    return everything, rows
 
 
 def _freedom(
@@ -195,9 +261,11 @@ def _freedom(
 ) -> np.ndarray:
     """Degrees of freedom of a variance that is part repeats and part rows.
 
-    Satterthwaite squares the shares, which trusts three repeats too much.
+    Satterthwaite squares the repeats' share, which trusts two or three of them too much. Here its
+    power is f / (f + 1) for f degrees of freedom: a square root for two repeats.
     """
     share = np.minimum(_ratio(repeat_variance, variance), 1)
+    share = np.where(share > 0, share ** (repeat_freedom / (repeat_freedom + 1)), 0)
     inverse = _ratio(share, repeat_freedom) + (1 - share) / max(row_freedom, 1)
     return 1 / np.maximum(inverse, 1e-9)
 
@@ -209,5 +277,5 @@ def _critical(freedom: float) -> float:
 def _ratio(
     top: np.ndarray | float, bottom: np.ndarray | float, otherwise: float = 0.0
 ) -> np.ndarray:
-    out = np.full(np.broadcast(top, bottom).shape, otherwise)
+    out = np.full(np.broadcast(top, bottom).shape, otherwise, float)
     return np.divide(top, bottom, out=out, where=np.asarray(bottom) > 0)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 import shutil
@@ -30,6 +31,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     name_column: int = 0
     """The column of users' names, which may be of any length. The others hold numbers."""
+    best: Collection[tuple[int, int]] = ()
+    """The (row, column) of each cell whose leading number is bold, where a format has bold."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ def as_text(parts: Iterable[Table | Notes], width: int) -> str:
             lines += textwrap.wrap(printable(part.caption), width) + _grid(part, width)
         else:
             for line in part.lines:
-                lines += textwrap.wrap(printable(line), width, subsequent_indent=_GAP)
+                lines += textwrap.wrap(
+                    printable(line), width, subsequent_indent=_GAP, break_on_hyphens=False
+                )
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks) + "\n"
 
@@ -66,9 +71,9 @@ def _grid(table: Table, width: int) -> list[str]:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     named = table.name_column
     room = width - sum(widths) + widths[named] - len(_GAP) * (len(widths) - 1)
-    # The last gaps give up a space each if that keeps every name on the line of its numbers.
-    lacking = widths[named] - room
-    narrowed = lacking if 0 < lacking < len(widths) else 0
+    # The last gaps give up a space each if that keeps more names on the line of their numbers.
+    lacking = (cell_len(row[named]) - room for row in rows)
+    narrowed = max((spaces for spaces in lacking if 0 < spaces < len(widths)), default=0)
     gaps = [""] + [_GAP] * (len(widths) - 1 - narrowed) + [" "] * narrowed
     room += narrowed
 
@@ -104,7 +109,10 @@ def as_markdown(parts: Iterable[Table | Notes]) -> str:
             blocks.append("\n".join(f"- {text(line)}" for line in part.lines))
             continue
         rule = [":--" if i == part.name_column else "--:" for i in range(len(part.header))]
-        rows = [map(text, part.header), rule, *(map(text, row) for row in part.rows)]
+        cells = [list(map(text, row)) for row in part.rows]
+        for row, column in part.best:
+            cells[row][column] = re.sub(r"^\S+", r"**\g<0>**", cells[row][column])
+        rows = [list(map(text, part.header)), rule, *cells]
         blocks += [text(part.caption), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -113,6 +121,8 @@ def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     def cell(value: object) -> object:
         if isinstance(value, list):
             value = ",".join(value)
+        if isinstance(value, dict):
+            value = json.dumps(value, ensure_ascii=False)
         if isinstance(value, bool):
             return str(value).lower()
         return spreadsheet_text(printable(value)) if isinstance(value, str) else value
@@ -136,6 +146,16 @@ def number_format(values: Iterable[float]) -> str:
 
 def span(interval: tuple[float, float] | None, format: str, to: str = " to ") -> str:
     return f"{interval[0]:{format}}{to}{interval[1]:{format}}" if interval else NOTHING
+
+
+def pieces(name: str, longest: int) -> list[str]:
+    """`name`, cut where a line may break: between the parts of a setting, not within a number."""
+    parts = re.split(r"(?<=[=,/_ ])|(?<=\.)(?!\d)", name)
+    return [part[i : i + longest] for part in parts for i in range(0, len(part), longest)]
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def duration(seconds: float | None) -> str:

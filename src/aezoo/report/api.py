@@ -9,15 +9,14 @@ from matplotlib.figure import Figure
 from aezoo.errors import AezooError
 from aezoo.files import check_destination, replacing, writing
 from aezoo.ranking.api import Names, Stores, ranked_runs
-from aezoo.ranking.entries import Condition
 from aezoo.ranking.standings import Leaderboard
 from aezoo.ranking.tables import require_format
 from aezoo.records import DEFAULT_STORE
 from aezoo.report.canvas import FigureSpec, save
-from aezoo.report.gallery import figure_specs
+from aezoo.report.gallery import Home, figure_specs
 from aezoo.report.page import render
 
-FIGURE_FORMATS = ("png", "svg")
+FIGURE_FORMATS = ("png", "svg", "pdf")
 _DOCTYPE = b"<!doctype html>"
 
 
@@ -38,14 +37,14 @@ def figures(
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
         folder: Where to save each figure as a file too.
-        format: Of those files: "png" or "svg".
+        format: Of those files: "png", "svg" or "pdf".
     """
 
     require_format(format, FIGURE_FORMATS)
     ranked = ranked_runs(store, metric, dataset, combination)
     specs = list(figure_specs(ranked))
     _check_figure_files(specs, folder, format, _inputs(ranked))
-    return {name: _figure(condition, name, spec, folder, format) for condition, name, spec in specs}
+    return {name: _figure(home, name, spec, folder, format) for home, name, spec in specs}
 
 
 def write_report(
@@ -67,7 +66,7 @@ def write_report(
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
         figures: A folder in which to save each figure as a file too.
-        figure_format: Of those files: "png" or "svg".
+        figure_format: Of those files: "png", "svg" or "pdf".
     """
     require_format(figure_format, FIGURE_FORMATS)
     if (path := Path(path)).is_dir():
@@ -81,8 +80,8 @@ def write_report(
     with replacing(path) as scratch:
         scratch.write_text(render(ranked, specs), encoding="utf-8")
     if figures is not None:
-        for condition, name, spec in specs:
-            _figure(condition, name, spec, figures, figure_format)
+        for home, name, spec in specs:
+            _figure(home, name, spec, figures, figure_format)
     return path
 
 
@@ -103,7 +102,7 @@ def _page_suffixes(path: Path) -> tuple[str, ...]:
 
 
 def _check_figure_files(
-    specs: Sequence[tuple[Condition, str, FigureSpec]],
+    specs: Sequence[tuple[Home, str, FigureSpec]],
     folder: str | Path | None,
     format: str,
     inputs: set[Path],
@@ -114,9 +113,9 @@ def _check_figure_files(
 
 
 def _figure(
-    condition: Condition, name: str, spec: FigureSpec, folder: str | Path | None, format: str
+    home: Home, name: str, spec: FigureSpec, folder: str | Path | None, format: str
 ) -> Figure:
-    figure = spec.figure(f"{spec.title}: {condition.title}")
+    figure = spec.figure(f"{spec.title}: {home.title}")
     if folder is not None:
         save(figure, Path(folder) / f"{name}.{format}")
     return figure

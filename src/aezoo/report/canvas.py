@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 
 from aezoo.files import replacing
 from aezoo.progress import printable
+from aezoo.ranking.tables import pieces
 
 # The report's style sheet swaps these four for its own, so one drawing serves light and dark.
 INK, MUTED, RULE, PAPER = "#1c2230", "#5c6577", "#e1e5ec", "#fffffe"
@@ -31,6 +32,8 @@ BLUE, ORANGE, GREY = PALETTE[0], PALETTE[6], PALETTE[3]
 
 WIDTH = 4.6
 """Of a panel, in inches: narrow enough for its text to be read on a phone."""
+
+_MOST_LINES, _LONG_NAME = 6, 44
 
 _STYLE = {
     "font.size": 9.5,
@@ -56,6 +59,8 @@ _STYLE = {
     "figure.facecolor": PAPER,
     "savefig.dpi": 150,
     "svg.fonttype": "none",
+    # Publishers refuse the Type 3 fonts that are the default.
+    "pdf.fonttype": 42,
 }
 
 
@@ -86,16 +91,19 @@ class FigureSpec:
     def figure(self, heading: str = "") -> Figure:
         columns = 2 if len(self.panels) == 4 else min(len(self.panels), 3)
         rows = math.ceil(len(self.panels) / columns)
-        height = rows * max(panel.height for panel in self.panels) + (
-            0.3 * (rows + 1) if heading else 0
-        )
+        titles = [wrapped(panel.title, 42) for panel in self.panels]
+        height = rows * max(panel.height for panel in self.panels)
+        if heading:
+            heading = wrapped(heading, 52 * columns)
+            further_lines = heading.count("\n") + rows * max(one.count("\n") for one in titles)
+            height += 0.3 * (rows + 1) + 0.18 * further_lines
         with _style():
             figure = NotebookFigure((WIDTH * columns, height), layout="constrained")
             if heading:
-                figure.suptitle(plain(heading, 52 * columns), x=0.01, ha="left", color=MUTED)
-            for place, panel in enumerate(self.panels, 1):
-                axes = figure.add_subplot(rows, columns, place)
-                axes.set_title(plain(panel.title, 36))
+                figure.suptitle(heading, x=0.01, ha="left", color=MUTED)
+            for place, panel in enumerate(self.panels):
+                axes = figure.add_subplot(rows, columns, place + 1)
+                axes.set_title(titles[place])
                 panel.draw(axes)
         return figure
 
@@ -134,16 +142,45 @@ def plain(name: str, room: int = 22) -> str:
     return name.replace("$", r"\$")
 
 
+def wrapped(name: str, room: int = 22) -> str:
+    """The same over several lines, broken between settings or within one, up to six lines."""
+    lines = [""]
+    for word in printable(name).split():
+        for index, piece in enumerate([word] if len(word) <= room else pieces(word, room)):
+            longer = f"{lines[-1]}{'' if index else ' '}{piece}".lstrip()
+            lines[-1:] = [longer] if len(longer) <= room else [lines[-1], piece]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 2 : -1] = ["…"]
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Long names without the settings that all of a combination's variants here have in common."""
+    words, short = [name.split(" ") for name in names], []
+    for name, (combination, *settings) in zip(names, words, strict=True):
+        variants = [other for other in words if other[0] == combination and other[1:]]
+        own = [one for one in settings if not all(one in other for other in variants)]
+        is_long = len(name) > _LONG_NAME and own != settings
+        short.append(" ".join([combination, "…", *own]) if is_long else name)
+    return short
+
+
+def height_for(names: Sequence[str]) -> float:
+    """Of a panel that has these names in its right margin."""
+    lines = sum(1.3 + wrapped(name).count("\n") for name in short_names(names))
+    return max(3.2, 0.9 + 0.15 * lines)
+
+
 def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
-def name_columns(axes: Axes, names: Sequence[str]) -> None:
-    shown = [plain(name, 14) for name in names]
+def name_columns(axes: Axes, names: Sequence[str], places: Sequence[float] = ()) -> None:
+    shown, places = [plain(name, 14) for name in names], places or range(len(names))
     if max(map(len, shown)) * len(shown) <= 40:
-        axes.set_xticks(range(len(shown)), shown)
+        axes.set_xticks(places, shown)
     else:
-        axes.set_xticks(range(len(shown)), shown, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_xticks(places, shown, rotation=45, ha="right", rotation_mode="anchor")
 
 
 def tint(axes: Axes, strength: np.ndarray) -> None:
@@ -161,16 +198,18 @@ def name_at_right(axes: Axes, marks: Sequence[tuple[str, float, float, str]]) ->
     axes.set_autoscale_on(False)
     heights = (axes.transScale + axes.transLimits).transform([mark[1:3] for mark in marks])[:, 1]
     order = np.argsort(heights, kind="stable")
-    step = min(0.065, 0.96 / len(marks))
-    ladder = step * np.arange(len(marks))
+    labels = [wrapped(name) for name in short_names([mark[0] for mark in marks])]
+    sizes = np.array([1 + 0.8 * labels[index].count("\n") for index in order])
+    sizes *= min(0.065, 0.96 / sizes.sum())
+    ladder = np.cumsum(sizes) - sizes / 2 - sizes[0] / 2
     wanted = heights[order] - ladder
     lifted, lowered = np.maximum.accumulate(wanted), np.minimum.accumulate(wanted[::-1])[::-1]
-    places = np.clip((lifted + lowered) / 2, 0.02, 0.98 - ladder[-1]) + ladder
+    places = np.clip((lifted + lowered) / 2, sizes[0] / 2, 1 - sizes[-1] / 2 - ladder[-1]) + ladder
     for index, place in zip(order, places, strict=True):
-        name, x, y, shade = marks[index]
+        _, x, y, shade = marks[index]
         leader = {"arrowstyle": "-", "color": shade, "ls": ":", "lw": 0.7, "relpos": (0, 0.5)}
         axes.annotate(
-            plain(name),
+            labels[index],
             (x, y),
             (1.06, place),
             textcoords="axes fraction",

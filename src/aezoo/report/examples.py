@@ -72,7 +72,7 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
         gaps = (seen[0] - rebuilt[0, shown[0]]).reshape(shown.shape[1], -1)
         draw = partial(_gaps_by_class, entry, gaps, residuals[0, shown[0]], shown[0])
         height = 1.4 + 0.2 * min(gaps.shape[1], _MOST_COLUMNS)
-        return [Panel(f"{entry.name}: test row {row + 1}{label}", height, draw)]
+        return [Panel(f"{entry.name}: {_row_name(samples, row, 'test row')}{label}", height, draw)]
     picked = np.unique(np.linspace(0, len(rebuilt) - 1, 4).astype(int))
     across = max(shown.shape[1] + 1, 6)
     room, spacing = 50 // across, 1 + 0.085 * across
@@ -124,7 +124,8 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
 
     def draw_table(axes: Axes) -> None:
         _columns_grid(axes, entry, seen.reshape(len(seen), -1))
-        labels = [f"row {row + 1}\n{text}" for row, text in zip(rows, captions, strict=True)]
+        names = (_row_name(samples, row, "row") for row in rows)
+        labels = [f"{name}\n{text}" for name, text in zip(names, captions, strict=True)]
         axes.set_xticks(range(len(rows)), labels, size=7.5)
         axes.set_xlabel("scaled values of the test rows")
 
@@ -140,6 +141,11 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
             _caption(axes, index % across, pitch * (index // across), caption)
 
     return [Panel(entry.name, 0.15 + len(lines) * spacing * 4.5 / across, draw_pictures)]
+
+
+def _row_name(samples: Samples, row: int, noun: str) -> str:
+    """Counted from 1: among the test rows, or with folds, in the whole data."""
+    return f"row {samples['test_rows'][row] + 1}" if "test_rows" in samples else f"{noun} {row + 1}"
 
 
 def _column_names(entry: Entry, columns: np.ndarray) -> list[str]:

@@ -9,10 +9,12 @@ from aezoo.metrics.score import PREFIXES
 from aezoo.progress import log
 from aezoo.ranking.boards import Board
 from aezoo.ranking.entries import Condition, Entry
+from aezoo.ranking.overall import Overall
 from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.standings import Leaderboard
+from aezoo.ranking.summary import verdict
 from aezoo.records import DamagedRun
-from aezoo.report import classes, examples, scores
+from aezoo.report import classes, examples, mean_ranks, scores, sweeps
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -25,6 +27,8 @@ class _Subject:
     most: int = 6
     """How many entries are drawn, from the top of the boards."""
     with_noise: bool = False
+    all_folds: bool = False
+    """Whether it can draw the test rows of several fits together."""
 
 
 _SUBJECTS = (
@@ -41,6 +45,7 @@ _SUBJECTS = (
         "class's model rebuilds it best, orange where another does. The marked line is the median.",
         classes.residuals,
         most=3,
+        all_folds=True,
     ),
     _Subject(
         "by-class",
@@ -62,6 +67,7 @@ _SUBJECTS = (
         classes.confusion,
         most=12,
         with_noise=True,
+        all_folds=True,
     ),
     _Subject(
         "mistakes",
@@ -81,27 +87,44 @@ _SUBJECTS = (
 )
 
 
-def figure_specs(leaderboard: Leaderboard) -> Iterator[tuple[Condition, str, FigureSpec]]:
-    """Each figure, with the condition that it belongs to and a name that is safe for a file."""
+_CONDITIONS: tuple[tuple[str, str, str, Callable[[Entry], float]], ...] = (
+    ("noise", "test noise", "test_noise", lambda entry: entry.condition.test_noise),
+    ("size", "train size", "train_limit", lambda entry: entry.record.train_size),
+    ("labels", "labels", "label_limit", lambda e: e.record.label_limit or e.record.train_size),
+)
+"""What a score is drawn against: the figure's kind, its axis, the `Condition` field, the level."""
+
+Home = Condition | Overall
+"""What a figure is about: one dataset under a condition, or a task across datasets."""
+
+
+def figure_specs(leaderboard: Leaderboard) -> Iterator[tuple[Home, str, FigureSpec]]:
+    """Each figure, with its home and a name that is safe for a file."""
     taken: set[str] = set()
-    for condition, spec in _all_figures(leaderboard):
-        stem, kind = _file_safe(condition.title) or "data", _file_safe(spec.kind)
+    for home, spec in _all_figures(leaderboard):
+        stem, kind = _file_safe(home.title) or "data", _file_safe(spec.kind)
         name, copy = f"{stem}-{kind}", 1
         while name in taken:
             name = f"{stem}-{(copy := copy + 1)}-{kind}"
         taken.add(name)
-        yield condition, name, spec
+        yield home, name, spec
 
 
 def _file_safe(text: str) -> str:
     return re.sub(r"[\W_]+", "-", text).strip("-").lower()[:60]
 
 
-def _all_figures(leaderboard: Leaderboard) -> Iterator[tuple[Condition, FigureSpec]]:
+def _all_figures(leaderboard: Leaderboard) -> Iterator[tuple[Home, FigureSpec]]:
+    for overall in leaderboard.overall:
+        if panel := mean_ranks.critical_difference(overall):
+            caption = f"A bar joins rows that cannot be told apart. {verdict(overall)}"
+            yield overall, FigureSpec("critical-difference", "Mean ranks", caption, [panel])
     for condition, boards in grouped(leaderboard.boards, lambda board: board.condition).items():
         found = [*_trends(condition, boards, leaderboard.boards)]
         # A sweep of noise gets samples from its two ends, or the page would grow without need.
-        noises = [one.condition.test_noise for one in _along_noise(condition, leaderboard.boards)]
+        noises = [
+            one.condition.test_noise for one in _along("test_noise", condition, leaderboard.boards)
+        ]
         if condition.test_noise in (min(noises), max(noises)):
             found += _samples(boards, noisy=condition.test_noise > min(noises))
         yield from ((condition, spec) for spec in found)
@@ -118,12 +141,10 @@ def _plots(entries: Sequence[Entry]) -> Iterator[_Subject]:
         yield _Subject(key, plot.title, plot.caption, panels, most=12, with_noise=True)
 
 
-def _along_noise(condition: Condition, boards: Sequence[Board]) -> list[Board]:
-    return [
-        one
-        for one in boards
-        if replace(one.condition, test_noise=condition.test_noise) == condition
-    ]
+def _along(field: str, condition: Condition, boards: Sequence[Board]) -> list[Board]:
+    """The boards whose condition differs from this one in nothing but `field`."""
+    same = {field: getattr(condition, field)}
+    return [board for board in boards if replace(board.condition, **same) == condition]
 
 
 def _trends(
@@ -137,51 +158,50 @@ def _trends(
         caption = f"Nothing beats a blue diamond on both time and quality. {intervals}"
         yield FigureSpec("time", "Quality against fit time", caption, panels)
 
-    along_size = [
-        board
-        for board in everything
-        if replace(board.condition, train_limit=condition.train_limit) == condition
-    ]
-    along_size.sort(key=lambda board: -board.entries[0].record.train_size)
-    sweeps: list[tuple[str, list[Board], Callable[[Entry], float]]] = [
-        (
-            "test noise",
-            _along_noise(condition, everything),
-            lambda entry: entry.condition.test_noise,
-        ),
-        ("train size", along_size, lambda entry: entry.record.train_size),
-    ]
-    for label, sweep, level in sweeps:
+    if panels := [panel for board in boards for panel in sweeps.against_settings(board)]:
+        yield FigureSpec("sweep", "Quality against a setting", "Bars are 95% intervals.", panels)
+
+    for kind, label, field, level in _CONDITIONS:
+        sign = 1 if kind == "noise" else -1
+        sweep = _along(field, condition, everything)
+        sweep.sort(key=lambda board: sign * level(board.entries[0]))
         # A sweep is drawn once, with its kindest condition.
         if sweep[0].condition != condition:
             continue
         panels = [
             panel
             for alike in grouped(sweep, lambda board: (board.task, board.metric)).values()
-            if (panel := scores.against_condition(alike, label, level, log=label == "train size"))
+            if (panel := scores.against_condition(alike, label, level, log=kind != "noise"))
         ]
         if panels:
-            yield FigureSpec(label.split()[1], f"Quality against {label}", intervals, panels)
+            yield FigureSpec(kind, f"Quality against {label}", intervals, panels)
 
 
 def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[FigureSpec]:
     @cache
-    def samples(entry: Entry) -> Samples:
+    def samples(entry: Entry, all_folds: bool) -> Samples:
         try:
+            if all_folds:
+                first = entry.repeats[0]
+                return first.by_row(first.samples(_is_drawn), entry.classes)
             return entry.runs[0].samples(_is_drawn)
         except DamagedRun as error:
             log.warning("%s", error)
             return {}
 
     entries = list(dict.fromkeys(entry for board in boards for entry in board.entries))
+    has_folds = boards[0].condition.folds is not None
     for subject in (*_SUBJECTS, *_plots(entries)):
         if noisy and not subject.with_noise:
             continue
-        drawn = [panels for entry in entries if (panels := subject.panels(entry, samples(entry)))]
+        pooled = subject.all_folds and has_folds
+        drawn = [panels for one in entries if (panels := subject.panels(one, samples(one, pooled)))]
         if not drawn:
             continue
         caption = subject.caption
-        if any(len(entry.records) > 1 for entry in entries):
+        if has_folds:
+            caption += f" From {'all the folds' if pooled else 'the first fold'} of the first seed."
+        elif any(len(entry.repeats) > 1 for entry in entries):
             caption += " From each combination's first seed."
         if len(drawn) > subject.most:
             caption += f" The first {subject.most} of {len(drawn)}; --combination picks others."

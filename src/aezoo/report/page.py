@@ -11,12 +11,18 @@ from jinja2 import Environment, StrictUndefined
 from aezoo.progress import bar, printable
 from aezoo.ranking import tables
 from aezoo.ranking.boards import Board
-from aezoo.ranking.entries import Condition, unranked_lines
+from aezoo.ranking.entries import unranked_lines
+from aezoo.ranking.overall import Overall
 from aezoo.ranking.runs import grouped
-from aezoo.ranking.standings import Leaderboard, board_table, overall_table
+from aezoo.ranking.standings import Leaderboard, board_table
+from aezoo.ranking.statistics import Estimate
+from aezoo.ranking.summary import summary_table
 from aezoo.report import canvas
 from aezoo.report.canvas import FigureSpec, inline_svg
+from aezoo.report.gallery import Home
 from aezoo.wording import counted
+
+_EN_DASH = "\N{EN DASH}"
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class Cell:
     note: str = ""
     whisker: tuple[float, float, float] | None = None
     """Low, mean and high, in percent of the column's range."""
+    bold: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,10 @@ class Sheet:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
 
 
-def render(leaderboard: Leaderboard, specs: Sequence[tuple[Condition, str, FigureSpec]]) -> str:
+def render(leaderboard: Leaderboard, specs: Sequence[tuple[Home, str, FigureSpec]]) -> str:
     drawings: dict[str, list[str]] = {}
     with bar("drawing", sum(len(spec.panels) for *_, spec in specs)) as advance:
         for _, name, spec in specs:
@@ -45,13 +53,17 @@ def render(leaderboard: Leaderboard, specs: Sequence[tuple[Condition, str, Figur
             for place, panel in enumerate(spec.panels):
                 drawings[name].append(inline_svg(panel, f"{name}/{place}"))
                 advance()
+
+    def at(*homes: Home) -> list[tuple[str, FigureSpec]]:
+        return [(name, spec) for home, name, spec in specs if home in homes]
+
     sections = [
         {
             "title": condition.title,
             "overlap": next(filter(None, (board.overlap_note for board in boards)), ""),
             "leaders": [_leader(board) for board in boards],
             "sheets": [_board_sheet(board) for board in boards],
-            "specs": [(name, spec) for home, name, spec in specs if home == condition],
+            "specs": at(condition),
             "settings": {
                 entry.name: json.dumps(entry.record.settings, ensure_ascii=False)
                 for board in boards
@@ -85,10 +97,10 @@ def render(leaderboard: Leaderboard, specs: Sequence[tuple[Condition, str, Figur
         assets=assets,
         inks={"ink": canvas.INK, "muted": canvas.MUTED, "rule": canvas.RULE, "card": canvas.PAPER},
         counts=counts,
-        overall=[_overall_sheet(overall_table(one)) for one in leaderboard.overall],
+        overall=[(_overall_sheet(one), at(one)) for one in leaderboard.across_datasets],
         sections=sections,
         drawings=drawings,
-        unranked_specs=[(name, spec) for home, name, spec in specs if home not in with_boards],
+        unranked_specs=at(*({run.condition for run in leaderboard.unranked} - with_boards)),
         unranked=unranked_lines(leaderboard.unranked),
         legend=leaderboard.legend(),
         facts=grouped(facts, lambda fact: fact[0]),
@@ -144,7 +156,7 @@ def _board_sheet(board: Board) -> Sheet:
                 Cell("", estimate.mean, whisker=whisker),
                 Cell(fit, entry.net_fit_seconds),
                 Cell(parameters, entry.parameter_count),
-                Cell(runs, len(entry.records)),
+                Cell(runs, len(entry.repeats)),
                 Cell(labels, labels),
                 *(Cell(width, entry.record.code_width) for width in code),
                 *rest,
@@ -153,7 +165,11 @@ def _board_sheet(board: Board) -> Sheet:
     interval = "95% interval, logit\N{NO-BREAK SPACE}scale" if logit else "95% interval"
     header = ["Rank", "Combination", board.metric, interval, "Fit", "Params", "Runs"]
     return Sheet(
-        board.task.capitalize(), table.caption, [*header, *table.header[7:], *others], rows
+        board.task.capitalize(),
+        table.caption,
+        [*header, *table.header[7:], *others],
+        rows,
+        board.tuning_notes,
     )
 
 
@@ -161,18 +177,28 @@ def _metric_cells(board: Board, metric: str) -> list[Cell]:
     estimates = [entry.estimates.get(metric) for entry in board.entries]
     format = tables.number_format(one.mean for one in estimates if one)
     return [
-        Cell(f"{one.mean:{format}}", one.mean, tables.span(one.interval, format, "\N{EN DASH}"))
+        Cell(f"{one.mean:{format}}", one.mean, tables.span(one.interval, format, _EN_DASH))
         if one
         else Cell(tables.NOTHING, None)
         for one in estimates
     ]
 
 
-def _overall_sheet(table: tables.Table) -> Sheet:
-    def number(text: str) -> Cell:
-        return Cell(text, None if text == tables.NOTHING else float(text.partition("/")[0]))
+def _overall_sheet(overall: Overall) -> Sheet:
+    def cell(estimate: Estimate, format: str, _: bool) -> str:
+        return f"{estimate.mean:{format}} {tables.span(estimate.interval, format, _EN_DASH)}"
 
+    def number(text: str, bold: bool = False) -> Cell:
+        text, _, note = text.partition(" ")
+        order = None if text == tables.NOTHING else float(text.partition("/")[0])
+        return Cell(text, order, "" if note == tables.NOTHING else note, bold=bold)
+
+    table = summary_table(overall, "Bold", cell, with_ranks=True)
     rows = [
-        [number(rank), Cell(name, name), *map(number, rest)] for rank, name, *rest in table.rows
+        [
+            Cell(text, text) if j == table.name_column else number(text, (i, j) in table.best)
+            for j, text in enumerate(row)
+        ]
+        for i, row in enumerate(table.rows)
     ]
     return Sheet(table.title.capitalize(), table.caption, table.header, rows)

@@ -12,7 +12,7 @@ from aezoo.ranking.entries import Entry
 from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.statistics import Estimate
 from aezoo.records import Curve
-from aezoo.report.canvas import BLUE, GREY, Panel, colour, name_at_right, plain
+from aezoo.report.canvas import BLUE, GREY, Panel, colour, height_for, name_at_right, plain
 
 MOST_NAMES = 20
 _RATE_TICKS = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
@@ -28,7 +28,7 @@ def against_time(board: Board) -> Panel | None:
     def draw(axes: Axes) -> None:
         axes.set(xscale="log", xlabel="fit time less compiling, seconds")
         axes.set_xlim(seconds.min() / 1.6, seconds.max() * 1.6)
-        _score_axis(axes, board.metric, estimates)
+        score_axis(axes, board.metric, estimates)
         marks = [
             (one.entry.name, x, estimate.mean, BLUE if one.pareto else GREY)
             for one, x, estimate in zip(timed, seconds, estimates, strict=True)
@@ -37,11 +37,11 @@ def against_time(board: Board) -> Panel | None:
         if front:
             axes.step(*zip(*front, strict=True), where="post", color=BLUE, lw=1.2, alpha=0.5)
         for (_, x, _, shade), one, estimate in zip(marks, timed, estimates, strict=True):
-            _points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
+            points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
         _plain_log(axes.xaxis, seconds.max() / seconds.min())
         name_at_right(axes, marks)
 
-    return Panel(board.task, max(3.2, 0.9 + 0.19 * len(timed)), draw)
+    return Panel(board.task, height_for([one.entry.name for one in timed]), draw)
 
 
 def against_condition(
@@ -57,11 +57,11 @@ def against_condition(
 
     def draw(axes: Axes) -> None:
         axes.set(xlabel=label, xscale="log" if log else "linear")
-        _score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
+        score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
         marks = []
         for index, line in enumerate(lines):
             xs, estimates = [*map(level, line)], [entry.estimates[metric] for entry in line]
-            _points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
+            points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
             marks.append((line[0].name, xs[-1], estimates[-1].mean, colour(index)))
         levels = sorted({level(entry) for entry in entries})
         levels = levels[:: (len(levels) + 5) // 6]
@@ -69,7 +69,7 @@ def against_condition(
         axes.xaxis.set_minor_locator(NullLocator())
         name_at_right(axes, marks)
 
-    return Panel(boards[0].task, max(3.2, 0.9 + 0.19 * len(lines)), draw)
+    return Panel(boards[0].task, height_for([line[0].name for line in lines]), draw)
 
 
 def plot(key: str, entry: Entry, _: Samples) -> list[Panel]:
@@ -127,19 +127,25 @@ def training(title: str, curves: Sequence[Curve]) -> list[Panel]:
     return [Panel(title, 2.6, draw)]
 
 
-def _points(
-    axes: Axes, xs: Sequence[float], estimates: Sequence[Estimate], *, color: str, marker: str
+def points(
+    axes: Axes,
+    xs: Sequence[float],
+    estimates: Sequence[Estimate],
+    *,
+    color: str,
+    marker: str,
+    joined: bool = True,
 ) -> None:
     means, (lows, highs) = [one.mean for one in estimates], _bounds(estimates)
     axes.vlines(xs, lows, highs, color=color, lw=1.2)
-    axes.plot(xs, means, color=color, marker=marker, ms=4.5, lw=1.4)
+    axes.plot(xs, means, color=color, marker=marker, ms=4.5, lw=1.4, ls="-" if joined else "")
 
 
 def _bounds(estimates: Sequence[Estimate]) -> np.ndarray:
     return np.array([one.interval or (one.mean, one.mean) for one in estimates]).T
 
 
-def _score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
+def score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
     """Stretch the top of a rate's scale when the best would otherwise sit on one line."""
     lows, highs = _bounds(estimates)
     low, high = lows.min(), highs.max()
