@@ -1,7 +1,7 @@
 """Measure the default table model beside CatBoost and LightGBM, and test what it says of itself.
 
     pip install catboost lightgbm
-    python tools/table_comparison.py DATA [--only aezoo peers honesty impute] [--repeats 3]
+    python tools/table_comparison.py DATA [--only aezoo peers honesty impute explain] [--repeats 3]
 
 DATA holds penguins/ and tables/, with a train.csv and a test.csv for each table. The peers get
 their default settings, the columns that aezoo keeps, and its verdict on which are categories.
@@ -135,7 +135,21 @@ def impute(data: Path, seeds: range) -> Rows:
     )
 
 
-PARTS = {"aezoo": ours, "peers": peers, "honesty": honesty, "impute": impute}
+def explain(data: Path, seeds: range) -> Rows:
+    folder, found = data / "tables" / "titanic", []
+    test = pd.read_csv(folder / "test.csv")
+    flipped = test.assign(Sex=test.Sex.map({"male": "female", "female": "male"}))
+    for model in (aezoo.fit(folder, seed=seed) for seed in seeds):
+        decided = test[model.predict(test).prediction != model.predict(flipped).prediction]
+        records = model.explain(decided, range(1, len(decided) + 1)).records()
+        found.append(np.mean(["Sex" in list(each["contributions"])[:3] for each in records]))
+    yield (
+        "titanic: Sex in the top three, where flipping it changes the class",
+        f"{np.mean(found):.1%}",
+    )
+
+
+PARTS = {"aezoo": ours, "peers": peers, "honesty": honesty, "impute": impute, "explain": explain}
 
 
 def main() -> None:

@@ -105,16 +105,21 @@ def _category_basis(features: slice) -> _Basis:
 
 def _number_ramps(values: np.ndarray, feature: int, count: int) -> Ramps:
     """The constant, then a ramp between each two neighbouring knots, which are at quantiles."""
-    values = values[~np.isnan(values)]
+    values = np.sort(values[~np.isnan(values)])
     knots, levels = np.unique(values), (np.arange(count) + 0.5) / count
     if len(knots) > count:
-        distinct, knots = knots, np.unique(np.quantile(values, levels))
+        distinct, knots = knots, np.unique(_quantiles(values, levels))
         if len(knots) <= count / 2:  # most rows share one value, and the others need knots too
-            knots = np.union1d(knots, np.quantile(distinct, levels))
+            knots = np.union1d(knots, _quantiles(distinct, levels))
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-5 * np.maximum(np.abs(knots), 1)]
     scales = 1 / np.diff(knots.astype(float))
     features = np.full(len(scales) + 1, feature)
     return _ramps(features, np.append(0, scales), np.append(1, -knots[:-1] * scales))
+
+
+def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """`np.quantile` takes far longer on few values."""
+    return np.interp(levels * (len(ordered) - 1), np.arange(len(ordered)), ordered)
 
 
 def _curve_basis(values: np.ndarray, feature: int) -> _Basis:
@@ -179,7 +184,7 @@ def _logistic_regression(
         chances, ridge = expit(design @ coefficients), np.append(precisions[term_of], 1e-3)
         # One bound on the curvature serves every output, so that there is one matrix to invert.
         weighted = design * np.sqrt(np.max(chances * (1 - chances), axis=1, keepdims=True) + 1e-4)
-        covariance = np.linalg.inv(weighted.T @ weighted + np.diag(ridge))
+        covariance = _ridged_inverse(weighted, ridge)
         coefficients += covariance @ (
             design.T @ (targets - chances) - ridge[:, None] * coefficients
         )
@@ -191,6 +196,16 @@ def _logistic_regression(
             precisions = (determined + 2) / (squares + 2 * pooled)
     values = [basis.mixing @ coefficients[:-1][term_of == i] for i, basis in enumerate(bases)]
     return values, design @ coefficients
+
+
+def _ridged_inverse(x: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """(xᵀx + diag(ridge))⁻¹, by Woodbury's identity where `x` has few rows."""
+    if 2 * len(x) > len(ridge):
+        return np.linalg.inv(x.T @ x + np.diag(ridge))
+    scaled = x / ridge
+    inverse = scaled.T @ (-np.linalg.inv(np.eye(len(x)) + scaled @ x.T) @ scaled)
+    inverse[np.diag_indices_from(inverse)] += 1 / ridge
+    return inverse
 
 
 def _lone_codes(one_hot: np.ndarray, targets: np.ndarray, logits: np.ndarray) -> np.ndarray:

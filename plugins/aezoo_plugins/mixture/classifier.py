@@ -1,8 +1,9 @@
 """The fitted model: one ensemble that tells the classes apart, and one that says what is usual."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from aezoo_plugins.mixture.coordinates import FAR
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.ensemble import Ensemble
 from aezoo_plugins.mixture.kmeans import LEAST_ROWS
+from aezoo_plugins.mixture.loops import fold, map_over
 from aezoo_plugins.mixture.subspaces import Subspaces, weighted_mean
 
 SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
@@ -62,32 +64,34 @@ class Arrays(NamedTuple):
     def for_novelty(self) -> Ensemble:
         return self.density if self.density.size else self.blend
 
-    def novelty_on_host(self, kind: ClassModel, x: np.ndarray, label: int) -> np.ndarray:
-        """(n,) under one class, in NumPy, which needs no compiling."""
-        ensemble, (_, centres, reaches, _) = self.for_novelty, self.summaries
-        scores = ensemble.score_on_host(kind, x, [label], at_best=True)[:, 0]
-        return novelty(scores / ensemble.members.weight.sum(), x, centres[label], reaches[label])
+    def select(self, classes: Sequence[int]) -> "Arrays":
+        kept = Summaries(*(each[list(classes)] for each in self.summaries))
+        return Arrays(self.blend.select(classes), self.density.select(classes), kept, self.margin)
 
+    def novelty(self, kind: ClassModel, x: Any, most_gaps: int = 0) -> Any:
+        """(n, classes) minus the log density, plus how far a row strays outside the class's box.
 
-def novelty(log_density: Any, x: Any, centre: Any, reach: Any) -> Any:
-    """(n,) minus one class's log density, plus how far each row strays outside the class's box.
+        The box catches a wild value in one column among many, which heavy tails would let pass.
+        """
+        xp, ensemble = x.__array_namespace__(), self.for_novelty
+        _, centres, reaches, _ = self.summaries
 
-    The box catches a wild value in one column among many, which heavy tails would let pass.
-    """
-    xp = x.__array_namespace__()
-    offsets = xp.abs(x.clip(-FAR, FAR) - centre[None]) / reach[None]
-    strayed = xp.max(xp.where(xp.isnan(x), 0, offsets), axis=1)
-    return _STRAY_PENALTY * (strayed - 1).clip(0, 1e30) - log_density
+        def strayed(centre: Any, reach: Any) -> Any:
+            offsets = xp.abs(x.clip(-FAR, FAR) - centre[None]) / reach[None]
+            return (xp.max(xp.where(xp.isnan(x), 0, offsets), axis=1) - 1).clip(0, 1e30)
+
+        scores = ensemble.score_samples(kind, x, most_gaps, at_best=True)
+        penalties = _STRAY_PENALTY * map_over(strayed, centres, reaches).T
+        return penalties - scores / ensemble.members.weight.sum()
 
 
 class DensityClassifier(nnx.Module):
     """Bayes' rule over one density model a class."""
 
-    def __init__(
-        self, kind: ClassModel, spec: Spec, arrays: Arrays, most_gaps: tuple[int, int] = (0, 0)
-    ) -> None:
-        """`most_gaps` bounds a row's missing coordinates in the blend, and in the novelty model."""
-        self.kind, self.shape, self.most_gaps = kind, spec.input_shape, most_gaps
+    def __init__(self, kind: ClassModel, spec: Spec, arrays: Arrays) -> None:
+        self.kind, self.shape = kind, spec.input_shape
+        self.most_gaps = (0, 0)
+        """Bounds on a row's missing coordinates in the blend, and in the novelty model."""
         self.stored = nnx.Dict(
             {name: nnx.Variable(jax.device_put(array)) for name, array in named(arrays).items()}
         )
@@ -102,27 +106,28 @@ class DensityClassifier(nnx.Module):
     def host_arrays(self) -> Arrays:
         return jax.device_get(self.arrays)
 
+    def _arrays_like(self, x: Any) -> Arrays:
+        return self.host_arrays if isinstance(x, np.ndarray) else self.arrays
+
     def class_scores(self, x: Array) -> Array:
         """The log density plus the log of the class's count, which needs no other class."""
-        blend, _, summaries, _ = self.arrays
+        xp, (blend, _, summaries, _) = x.__array_namespace__(), self._arrays_like(x)
         flat = x.reshape(len(x), summaries.centres.shape[1])
         scores = blend.score_samples(self.kind, flat, self.most_gaps[0])
-        if self.most_gaps[0]:  # exactly, and not to within rounding
-            scores = jnp.where(jnp.isnan(flat).all(axis=1, keepdims=True), 0, scores)
+        # A row with no cells gets the priors exactly, and not to within rounding.
+        scores = xp.where(xp.isnan(flat).all(axis=1, keepdims=True), 0, scores)
         return scores + summaries.log_counts[None]
 
     def class_probabilities(self, x: Array) -> Array:
-        return jax.nn.softmax(self.class_scores(x))
+        scores = self.class_scores(x)
+        odds = x.__array_namespace__().exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
 
     def class_log_priors(self) -> np.ndarray:
         return np.asarray(self.arrays.summaries.log_counts)
 
     def class_novelty(self, x: Array) -> Array:
-        arrays, flat = self.arrays, x.reshape(len(x), -1)
-        ensemble = arrays.for_novelty
-        scores = ensemble.score_samples(self.kind, flat, self.most_gaps[1], at_best=True)
-        by_class = scores.T / ensemble.members.weight.sum(), *arrays.summaries[1:3]
-        return jax.lax.map(lambda own: novelty(own[0], flat, own[1], own[2]), by_class).T
+        return self._arrays_like(x).novelty(self.kind, x.reshape(len(x), -1), self.most_gaps[1])
 
     def reconstruct_by_class(self, x: Array) -> Array:
         view = self._view(x)
@@ -135,9 +140,7 @@ class DensityClassifier(nnx.Module):
         return drawn.swapaxes(0, 1).reshape(len(x), -1, *self.shape)
 
     def select(self, classes: Sequence[int]) -> Self:
-        blend, density, summaries, margin = self.host_arrays
-        kept = Summaries(*(each[list(classes)] for each in summaries))
-        return self._with(Arrays(blend.select(classes), density.select(classes), kept, margin))
+        return self._with(self.host_arrays.select(classes))
 
     def extend(self, other: Self) -> Self:
         own, new = self.host_arrays, other.host_arrays
@@ -145,8 +148,8 @@ class DensityClassifier(nnx.Module):
         blend, density = own.blend.extend(new.blend), own.density.extend(new.density)
         return self._with(Arrays(blend, density, summaries, own.margin))
 
-    def _with(self, arrays: Arrays, most_gaps: tuple[int, int] = (0, 0)) -> Self:
-        return type(self)(self.kind, Spec(self.shape, self.shape), arrays, most_gaps)
+    def _with(self, arrays: Arrays) -> Self:
+        return type(self)(self.kind, Spec(self.shape, self.shape), arrays)
 
     def _view(self, x: Array) -> "_View":
         """`x` as the novelty model's weightiest member sees it."""
@@ -171,11 +174,15 @@ class MixtureClassifier(DensityClassifier):
     """Its class models are mixtures, which can leave out a gap, and which hold no rows."""
 
     kind: Subspaces
+    numpy_methods: ClassVar = ("class_scores", "class_probabilities", "class_novelty")
+    """These also take NumPy rows, gaps and all, and then compile nothing."""
 
     def for_gaps(self, missing: np.ndarray) -> Self:
         arrays = self.host_arrays
         most_gaps = arrays.blend.most_gaps(missing), arrays.for_novelty.most_gaps(missing)
-        return self._with(self.arrays, most_gaps)
+        model = copy(self)
+        model.most_gaps = most_gaps
+        return model
 
     def impute(self, x: Array) -> Array:
         """The mean over classes and components, weighted by their posterior probabilities."""
@@ -187,7 +194,7 @@ class MixtureClassifier(DensityClassifier):
 
         flat = x.reshape(len(x), -1)
         start = jnp.full(len(x), -jnp.inf, jnp.float32), jnp.zeros_like(flat)
-        means = jax.lax.fori_loop(0, len(log_counts), add, start)[1]
+        means = fold(0, len(log_counts), add, start)[1]
         return jnp.where(jnp.isnan(x), means.reshape(x.shape), x)
 
     def disclosures(self, classes: Sequence[str]) -> list[str]:

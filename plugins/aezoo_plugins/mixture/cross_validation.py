@@ -61,7 +61,8 @@ class CrossValidation:
         if not rows:
             return {self.space.usual: 1.0}
         labels, space = self.labels.take(np.concatenate(rows)), self.space
-        return stack(np.concatenate(scores, axis=-1), labels, space.usual, space.most_members)
+        together = np.concatenate(scores, axis=-1)
+        return stack(together, labels, space.usual, space.most_members, space.pruning)
 
     def nested_scores(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Rows, and their scores (classes, n) under the members that the other parts choose."""

@@ -13,10 +13,10 @@ run along the last axis of each array.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from aezoo_plugins.mixture.local_pca import Components
+from aezoo_plugins.mixture.loops import fold
 from aezoo_plugins.mixture.scaling import Stretch
 
 PLAIN = 0.0
@@ -25,7 +25,7 @@ FEW_GAPS = 32
 """Up to here the work grows with the number of gaps, and beyond it with the rank."""
 
 _LEAST_RESIDUAL, _LEAST_PIVOT = 0.01, 1e-6
-_SMALL_MATRIX = 4
+_SMALL_MATRIX, _SMALL_ON_HOST = 4, 8
 """Up to this size, element-wise steps across all rows beat a library call for each row."""
 
 
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
         unit_vectors = number[None] == xp.arange(1, most_gaps + 1)[:, None, None]
         directions = stretch(unit_vectors.astype(u.dtype)).transpose(1, 0, 2)
         gram = directions @ directions.mT
-        gram = gram + (xp.eye(most_gaps, dtype=bool)[None] & (gram == 0))
+        gram = gram + (np.eye(most_gaps, dtype=bool)[None] & (gram == 0))
         return rows._replace(directions=directions.transpose(2, 1, 0), gram=gram.transpose(1, 2, 0))
 
 
@@ -126,7 +126,9 @@ def _over_few_gaps(
     moved = ((axes * explained) @ directions.reshape(size, gaps * n)).reshape(
         *axes.shape[:2], gaps, n
     )
-    if gaps <= _SMALL_MATRIX:
+    if xp is np and gaps <= _SMALL_ON_HOST:
+        overlaps = np.einsum("crin,crjn->cijn", moved, moved)
+    elif gaps <= _SMALL_MATRIX:
         overlaps = xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
     else:
         by_row = moved.transpose(0, 3, 2, 1).copy()
@@ -169,7 +171,7 @@ def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
     have no linear solver. Every leading block of these matrices is regular, so it need not pivot.
     """
     xp, size = vector.__array_namespace__(), vector.shape[1]
-    if xp is np and size > _SMALL_MATRIX:
+    if xp is np and size > _SMALL_ON_HOST:
         stacked = matrix.transpose(0, 3, 1, 2)
         solution = np.linalg.solve(stacked, vector.mT[..., None])[..., 0].mT
         return solution, np.linalg.slogdet(stacked).logabsdet
@@ -183,9 +185,5 @@ def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
         return augmented, log_determinant + xp.log(xp.abs(pivot))
 
     state = xp.concat([matrix, vector[:, :, None]], axis=2), xp.zeros_like(vector[:, 0])
-    if xp is np:
-        for k in range(size):
-            state = eliminate(k, state)
-    else:
-        state = jax.lax.fori_loop(0, size, eliminate, state)
-    return state[0][:, :, -1], state[1]
+    augmented, log_determinant = fold(0, size, eliminate, state)
+    return augmented[:, :, -1], log_determinant

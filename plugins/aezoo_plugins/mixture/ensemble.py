@@ -7,7 +7,6 @@ from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -15,9 +14,12 @@ from aezoo.training.inference import usable_cores
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed
 from aezoo_plugins.mixture.coordinates import Encoding
 from aezoo_plugins.mixture.density import FEW_GAPS, Rows
+from aezoo_plugins.mixture.loops import fold
 from aezoo_plugins.mixture.scaling import Scaling
 
-_MOST_THREADS, _VALUES_A_JOB, _GAP_ROWS = 8, 2**19, 32
+_MOST_THREADS, _VALUES_A_JOB = 8, 2**19
+_BLOCK, _BLOCK_WITH_GAPS = 256, 32
+"""So many rows stay in the processor's cache while every component passes over them."""
 
 _Job = TypeVar("_Job")
 _Done = TypeVar("_Done")
@@ -118,18 +120,26 @@ class Ensemble(NamedTuple):
         )
 
     def score_samples(
-        self, kind: ClassModel, x: Array, most_gaps: int, *, at_best: bool = False
-    ) -> Array:
-        """(n, classes) each class's log densities, summed over the members with their weights."""
-        if most_gaps > 4 and len(x) > _GAP_ROWS and not len(x) % _GAP_ROWS:
-            # Each row has a matrix, and those of a few rows stay in the processor's cache.
+        self, kind: ClassModel, x: Any, most_gaps: int = 0, *, at_best: bool = False
+    ) -> Any:
+        """(n, classes) each class's log densities, summed over the members with their weights.
+
+        With NumPy's arrays nothing is compiled, and a row may have any number of gaps.
+        """
+        xp, block = x.__array_namespace__(), _BLOCK_WITH_GAPS if most_gaps > 4 else _BLOCK
+        if xp is not np and len(x) > block and not len(x) % block:
             score = partial(self.score_samples, kind, most_gaps=most_gaps, at_best=at_best)
-            return jax.lax.map(score, x.reshape(-1, _GAP_ROWS, x.shape[1])).reshape(len(x), -1)
+            return jax.lax.map(score, x.reshape(-1, block, x.shape[1])).reshape(len(x), -1)
         encoded = self.encoding(x)
 
-        def add_member(index: Array, total: Array) -> Array:
+        def add_member(index: Any, total: Any) -> Any:
             scaling, _, parameters, weight = self.member(index)
-            rows = Rows.of(scaling.scale(encoded), scaling.stretch, most_gaps)
+            u = scaling.scale(encoded)
+            if xp is np:
+                models = self.model(np.arange(self.classes), index)
+                scores = kind.score_grid(models, u, scaling.stretch, parameters[None], at_best)
+                return total + weight * scores[0]
+            rows = Rows.of(u, scaling.stretch, most_gaps)
 
             def add_class(label: Array, total: Array) -> Array:
                 score = kind.score_samples(self.model(label, index), rows, parameters, at_best)
@@ -137,24 +147,10 @@ class Ensemble(NamedTuple):
 
             # With the count hidden from the compiler, it can't unroll or fuse the loop. So a class
             # meets the same instructions, and rounds alike, whatever other classes there are.
-            classes = jnp.sum(self.models.offsets[:, 1] > 0) // self.size
-            return jax.lax.fori_loop(0, classes, add_class, total)
+            classes = xp.sum(self.models.offsets[:, 1] > 0) // self.size
+            return fold(0, classes, add_class, total)
 
-        nothing = jnp.zeros((self.classes, len(x)), jnp.float32)
-        return jax.lax.fori_loop(0, self.size, add_member, nothing).T
-
-    def score_on_host(
-        self, kind: ClassModel, x: np.ndarray, classes: Sequence[int], *, at_best: bool = False
-    ) -> np.ndarray:
-        """`score_samples` for these classes, with nothing to compile."""
-        encoded, total = self.encoding(x), np.zeros((len(classes), len(x)), np.float32)
-        for index in range(self.size):
-            scaling, _, parameters, weight = self.member(index)
-            models, u = self.model(np.array(classes), index), scaling.scale(encoded)
-            total += (
-                weight * kind.score_grid(models, u, scaling.stretch, parameters[None], at_best)[0]
-            )
-        return total.T
+        return fold(0, self.size, add_member, xp.zeros((self.classes, len(x)), xp.float32)).T
 
 
 def in_threads(work: Callable[[_Job], _Done], jobs: Iterable[_Job]) -> list[_Done]:

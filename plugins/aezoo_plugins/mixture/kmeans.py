@@ -5,7 +5,7 @@ import numpy as np
 LEAST_ROWS = 6
 """No cluster is smaller, unless its whole class is."""
 
-_LLOYD_STEPS, _ROWS_A_CENTRE = 4, 48
+_SMALL_CLASS, _LARGE_CLASS = 128, 12_000
 
 
 def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -13,15 +13,12 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
 
     A cluster with few rows borrows the nearest others. The restarts share each matrix product.
     """
+    restarts, steps, rows_a_centre = _effort(len(z), restarts)
     z = z - z.mean(axis=0)
     centres = z[np.concatenate([rng.choice(len(z), count, replace=False) for _ in range(restarts)])]
     offsets = count * np.arange(restarts)
-    # A few dozen rows a cluster are enough to place the centres.
-    some = (
-        z
-        if len(z) <= _ROWS_A_CENTRE * count
-        else z[rng.permutation(len(z))[: _ROWS_A_CENTRE * count]]
-    )
+    enough = rows_a_centre * count
+    some = z if len(z) <= enough else z[rng.permutation(len(z))[:enough]]
 
     def assign(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         closeness = rows @ centres.T
@@ -29,7 +26,7 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
         nearest = closeness.reshape(len(rows), restarts, count).argmax(axis=2) + offsets
         return nearest, np.bincount(nearest.ravel(), minlength=len(centres))
 
-    for _ in range(_LLOYD_STEPS):
+    for _ in range(steps):
         nearest, sizes = assign(some)
         members = np.zeros((len(some), len(centres)), np.float32)
         members[np.arange(len(some))[:, None], nearest] = 1
@@ -43,3 +40,14 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
     for cluster, own in zip(small, np.argpartition(distances, LEAST_ROWS), strict=True):
         clusters[cluster] = own[:LEAST_ROWS]
     return [own for own in clusters if len(own)]
+
+
+def _effort(rows: int, restarts: int) -> tuple[int, int, int]:
+    """The number of partitions, of Lloyd's steps, and of rows a cluster that place the centres.
+
+    A small class's partitions vary the most, and cost the least. In a large class, one careful
+    partition does as well as three rough ones, and takes a third of the time to score.
+    """
+    if rows >= _LARGE_CLASS:
+        return -(-restarts // 3), 8, 400
+    return restarts * (2 if rows < _SMALL_CLASS else 1), 4, 48

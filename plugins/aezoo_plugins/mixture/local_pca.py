@@ -124,10 +124,10 @@ def _decompose(x: np.ndarray, rank: int, most: np.ndarray) -> tuple[np.ndarray, 
         x = _sketch(x, rank + _SPARE_AXES)
     axes, squares = _singular_vectors(x, rank)
     kept = (squares > 0) & (np.arange(squares.shape[1]) < most[:, None])
-    squares, others, more = squares * kept, size - kept.sum(axis=1), rank - squares.shape[1]
+    squares, others = squares * kept, size - kept.sum(axis=1)
     rest = np.maximum(total - squares.sum(axis=1), 0) * (others > 0) / np.maximum(others, 1)
-    axes = np.pad(axes * kept[..., None], ((0, 0), (0, more), (0, 0)))
-    return axes, np.pad(squares, ((0, 0), (0, more))), rest
+    none = np.zeros((len(x), rank - squares.shape[1], size), axes.dtype)
+    return np.hstack([axes * kept[..., None], none]), np.hstack([squares, none[..., 0]]), rest
 
 
 def _singular_vectors(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,9 @@
 """The two self-tuning residual classifiers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import jax
@@ -32,6 +34,7 @@ from aezoo_plugins.mixture.tuning import Tuned, tune, tuning_sample
 _LARGE_CLASS, _MATCHED_ROWS = 100, 4000
 """A large class has this many distinct rows for each feature, and for ten at the least."""
 
+Novelty = Callable[[np.ndarray], np.ndarray]
 Size = Annotated[int, Ge(1), Le(256)]
 Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]
 Freedom = Annotated[float, Ge(1), Le(1000)]
@@ -117,29 +120,27 @@ class _SelfTuning(ABC):
                 summaries=Summaries.of(classes, np.bincount(data.y), fitted.margin),
             )
             for label, own in enumerate(by_class := rows_by_class(rows.y)):
-                values = refitted.novelty_on_host(self.kind, _flat(rows)[own], label)
-                x, counts = classes[label]
-                large = len(x) >= _LARGE_CLASS * max(x.shape[1], 10)
-                if large and isinstance(self.kind, Subspaces):
-                    shares = counts.astype(float) / counts.sum(dtype=float)
-                    x = rng.choice(x, _MATCHED_ROWS, p=shares)
-                    seen = (fit.novelty_on_host(self.kind, x, label) for fit in (refitted, fitted))
-                    values = _quantile_mapped(values, *seen)
-                found.append(values)
+                old, new = (partial(self._novelty, each, label) for each in (fitted, refitted))
+                found.append(self._rescaled(new(_flat(rows)[own]), new, old, classes[label], rng))
         return np.concatenate(found)[np.argsort(np.concatenate(by_class))]
+
+    def _novelty(self, arrays: Arrays, label: int, x: np.ndarray) -> np.ndarray:
+        return arrays.select([label]).novelty(self.kind, x)[:, 0]
+
+    def _rescaled(
+        self,
+        values: np.ndarray,
+        refit: Novelty,
+        model: Novelty,
+        seen: ClassRows,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """One class's novelties under a refit, on the model's scale. Both were fitted on `seen`."""
+        return values
 
     def from_format_1(self, weights: dict[str, np.ndarray], spec: Spec) -> dict[str, np.ndarray]:
         arrays = named(migrated(weights, spec, self.kind))
         return {f"stored.{name}": array for name, array in arrays.items()}
-
-
-def _quantile_mapped(values: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Moves `values` from a refit's scale to the model's, given both their scores of seen rows.
-
-    Two fits of a large class differ more by the luck of k-means than by the rows that they saw.
-    """
-    source, target = np.sort(source), np.sort(target)
-    return (values + np.interp(values, source, target - source)).astype(np.float32)
 
 
 def _flat(data: Batch) -> np.ndarray:
@@ -165,8 +166,9 @@ class Mixture(_SelfTuning):
     cell is marginalised.
 
     Every scaling, number of clusters, tail and floor is cross-validated on at most 12,000 rows, and
-    the best few are stacked. A subspace summarises six distinct rows or more, except in a smaller
-    class, which `fit` and `info` name.
+    the best few are stacked. From 20,000 rows, slow members that add little are left out. A
+    subspace summarises six distinct rows or more, except in a smaller class, which `fit` and `info`
+    name.
 
     Attributes:
         scalings: The ways of measuring distance to try, shared by all classes. "raw" is in the
@@ -180,7 +182,8 @@ class Mixture(_SelfTuning):
         members: The most candidates to stack. Fewer make a smaller and faster model.
         cells: The numbers of clusters a class to try. Those too many for the data are left out.
         cell_rows: A class gets no more clusters than leave this many rows to each, on average.
-        restarts: How many different k-means partitions are averaged; twice this under 128 rows.
+        restarts: How many different k-means partitions are averaged. A class of under 128 rows
+            gets twice as many, and one of 12,000 or more a third as many.
         rank: The most dimensions of a subspace.
         tails: The densities to try: Student's t with these degrees of freedom, or "plain" for the
             distance alone, whatever the cluster's volume.
@@ -189,6 +192,7 @@ class Mixture(_SelfTuning):
 
     model: ClassVar = MixtureClassifier
     component_arrays: ClassVar = Components._fields
+    search_space: ClassVar = {"rank": [2, 8, 32], "cell_rows": [6, 12], "members": [3, 8]}
 
     cells: Sizes = (1, 4, 16, 64)
     cell_rows: Annotated[int, Ge(6)] = 6
@@ -202,6 +206,25 @@ class Mixture(_SelfTuning):
         return Subspaces(
             self.cells, self.floors, self.rank, self.restarts, self.tails, self.cell_rows
         )
+
+    def _rescaled(
+        self,
+        values: np.ndarray,
+        refit: Novelty,
+        model: Novelty,
+        seen: ClassRows,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Quantile by quantile, for a large class.
+
+        Two fits of such a class differ more by the luck of k-means than by the rows that they saw.
+        """
+        x, counts = seen
+        if len(x) < _LARGE_CLASS * max(x.shape[1], 10):
+            return values
+        x = rng.choice(x, _MATCHED_ROWS, p=counts.astype(float) / counts.sum(dtype=float))
+        source, target = np.sort(refit(x)), np.sort(model(x))
+        return (values + np.interp(values, source, target - source)).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -222,6 +245,7 @@ class Local(_SelfTuning):
     model: ClassVar = DensityClassifier
     component_arrays: ClassVar = ("rows",)
     keeps_training_rows: ClassVar = True
+    search_space: ClassVar = {"members": [1, 3, 8]}
 
     neighbours: Sizes = (2, 4, 10, 30)
     ridges: Shares = (0.1, 0.5, 2.5)

@@ -1,7 +1,7 @@
 """The candidates that tuning chooses among, and their fits to some rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from aezoo_plugins.mixture.additive import fit_additive
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
 from aezoo_plugins.mixture.ensemble import Member, in_threads
 from aezoo_plugins.mixture.scaling import ON_CURVES, Name, Scaling, ScalingLearner
-from aezoo_plugins.mixture.stacking import Candidate
+from aezoo_plugins.mixture.stacking import Candidate, Pruning
 
 NARROW = 1000
 """Fits of at most this many features are kept for a second use, and wider ones made again."""
@@ -19,6 +19,8 @@ NARROW = 1000
 _FULL_GRID = 18
 _MOST_MEMBER_FEATURES, _LEAST_MEMBERS = 2**17, 3
 """Each member stores dozens of numbers a feature, so a very wide table gets fewer members."""
+_PRUNED_ROWS, _TOLERANCES = (20_000, 100_000), (0.005, 0.02)
+"""A larger table is taken to have more rows to predict, so its stack is pruned harder."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class SearchSpace:
     """Each a scaling and a number of clusters."""
     usual: Candidate
     most_members: int
+    pruning: Pruning | None = None
 
     @classmethod
     def of(
@@ -49,6 +52,15 @@ class SearchSpace:
         ]
         members = min(most_members, max(_LEAST_MEMBERS, _MOST_MEMBER_FEATURES // spec.features))
         return cls(kind, spec, list(dict.fromkeys([usual, *fits])), (0, setting), members)
+
+    def pruned_for(self, counts: np.ndarray) -> "SearchSpace":
+        """With pruning, if classes of these sizes make a large table."""
+        columns = len(self.spec.column_widths)
+        if not columns or counts.sum() < _PRUNED_ROWS[0]:
+            return self
+        costs = np.array([clusters for _, clusters in self.fits]) * len(counts) * columns
+        tolerance = float(np.interp(counts.sum(), _PRUNED_ROWS, _TOLERANCES))
+        return replace(self, pruning=Pruning(costs, tolerance))
 
 
 class Candidates:

@@ -12,6 +12,17 @@ _RIDGE = 50.0
 """Pulls the weights towards equal, so that few rows give an average and many give a choice."""
 _CLEAR_GAIN, _EASY = 2.0, 0.02
 """In Brier score: what one confidently wrong row costs, and the mean of an easy problem."""
+_QUICK = 3000
+"""The cost of a stack that scores about 100,000 rows a second, which is not worth pruning."""
+
+
+class Pruning(NamedTuple):
+    """How much accuracy a stack may give up for quicker prediction."""
+
+    costs: np.ndarray
+    """(fits,) clusters times classes times columns, with which the time to score a row grows."""
+    tolerance: float
+    """The share by which the log loss may rise."""
 
 
 class Labels(NamedTuple):
@@ -47,6 +58,9 @@ class Labels(NamedTuple):
     def brier(self, scores: np.ndarray) -> np.ndarray:
         return np.sum((self.posterior(scores) - self.targets) ** 2, axis=-2) @ self.weights
 
+    def log_loss(self, scores: np.ndarray) -> np.ndarray:
+        return -np.sum(self.targets * np.log(self.posterior(scores)), axis=-2) @ self.weights
+
     def inverse_temperature(self, scores: np.ndarray) -> np.ndarray:
         """The factor on `scores` with the least log loss, by Newton's method on its logarithm."""
         scores, weights = scores - scores.max(axis=-2, keepdims=True), self.weights
@@ -65,7 +79,7 @@ class Labels(NamedTuple):
 
 
 def stack(
-    scores: np.ndarray, labels: Labels, usual: Candidate, most: int
+    scores: np.ndarray, labels: Labels, usual: Candidate, most: int, pruning: Pruning | None = None
 ) -> dict[Candidate, float]:
     """Weights for at most `most` candidates. `scores` is (fits, settings, classes, n).
 
@@ -81,6 +95,8 @@ def stack(
     logits = factor[:, None, None] * scores[fits, settings]
     logits -= logits.max(axis=1, keepdims=True)
     chosen = np.sort(np.argsort(-_weights(logits, labels), kind="stable")[:most])
+    if pruning:
+        chosen = _pruned(chosen, logits, labels, pruning)
     weights = _weights(logits[chosen], labels)
     gain = losses[usual] - labels.brier(np.tensordot(weights, logits[chosen], 1))
     if not weights.any() or (gain < _CLEAR_GAIN and losses[usual] < _EASY * len(labels.y)):
@@ -90,6 +106,23 @@ def stack(
         for fit, weight in zip(chosen, weights, strict=True)
         if weight > 0.01 * weights.max()
     }
+
+
+def _pruned(chosen: np.ndarray, logits: np.ndarray, labels: Labels, pruning: Pruning) -> np.ndarray:
+    """Backward elimination, which tries first the candidate with the least weight for its cost."""
+
+    def stacked(fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = _weights(logits[fits], labels)
+        return weights, labels.log_loss(np.tensordot(weights, logits[fits], 1))
+
+    weights, whole_loss = stacked(chosen)
+    for fit in chosen[np.argsort(weights / pruning.costs[chosen], kind="stable")]:
+        if len(chosen) == 1 or pruning.costs[chosen].sum() <= _QUICK:
+            break
+        others = chosen[chosen != fit]
+        if stacked(others)[1] <= whole_loss * (1 + pruning.tolerance):
+            chosen = others
+    return chosen
 
 
 def _weights(logits: np.ndarray, labels: Labels) -> np.ndarray:

@@ -14,13 +14,12 @@ from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_rat
 from aezoo_plugins.mixture.density import FEW_GAPS, PLAIN, Likelihood, Rows, likelihood
 from aezoo_plugins.mixture.kmeans import kmeans
 from aezoo_plugins.mixture.local_pca import Components, local_pca
+from aezoo_plugins.mixture.loops import fold
 from aezoo_plugins.mixture.scaling import Stretch
 
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
 _NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
 _SMALL_MODEL = 2**19
-_SMALL_CLASS = 128
-"""The partitions of a class with fewer rows vary the most, and cost the least."""
 _VALUES_AT_ONCE, _LEAST_ROWS = 2**18, 64
 
 
@@ -70,12 +69,11 @@ class Subspaces:
         for u, counts in classes:
             own = [(np.arange(first, first + len(u)), counts)]
             if (count := min(clusters, len(u) // self.cell_rows)) > 1:
-                restarts = self.restarts * (2 if len(u) < _SMALL_CLASS else 1)
                 # Clusters overlap. If a row weighed the same in each, then the difference of two
                 # that share all rows but one would be that row.
                 own = [
                     (first + rows, counts[rows] * (0.5 + rng.random(len(rows), np.float32)))
-                    for rows in kmeans(stretch(u), count, restarts, rng)
+                    for rows in kmeans(stretch(u), count, self.restarts, rng)
                 ]
             found += own
             sizes.append(len(own))
@@ -92,7 +90,8 @@ class Subspaces:
         self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
     ) -> np.ndarray:
         gaps = np.isnan(u).sum(axis=1)
-        tiers = np.minimum(2 ** np.ceil(np.log2(np.maximum(gaps, 1))) * (gaps > 0), FEW_GAPS + 1)
+        tiers = 2 ** np.ceil(np.log2(np.maximum(gaps, 1))) * (gaps > 0)
+        tiers = np.minimum(tiers, min(gaps.max(initial=0), FEW_GAPS + 1))
         scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
         for most in np.unique(tiers).astype(int).tolist():
             alike = np.flatnonzero(tiers == most)
@@ -118,7 +117,7 @@ class Subspaces:
             return jnp.logaddexp(total, found.log_density[0, 0])
 
         nothing = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32)
-        return _fold(add, nothing, model, rows, parameters, at_best) / rows.z.shape[0]
+        return _over_components(add, nothing, model, rows, parameters, at_best) / rows.z.shape[0]
 
     def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
         """The projection on the likeliest subspace, kept within two deviations on each axis."""
@@ -131,7 +130,7 @@ class Subspaces:
             return jnp.maximum(density, best[0]), drawn
 
         start = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32), rows.z
-        return _fold(better, start, model, rows, parameters)[1].T
+        return _over_components(better, start, model, rows, parameters)[1].T
 
     def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
         """The log density (n,), and the rows (n, coordinates) with each gap at its mean."""
@@ -142,7 +141,7 @@ class Subspaces:
             )
 
         start = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32), rows.z.T
-        return _fold(add, start, model, rows, parameters)
+        return _over_components(add, start, model, rows, parameters)
 
 
 def weighted_mean(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -152,7 +151,7 @@ def weighted_mean(first: tuple[Array, Array], second: tuple[Array, Array]) -> tu
     return total, first[1] * (1 - share) + second[1] * share
 
 
-def _fold(
+def _over_components(
     step: Callable[[Any, Components, Likelihood], Any],
     start: Any,
     model: Packed,
@@ -166,7 +165,7 @@ def _fold(
         one = Components(**{name: each[index][None] for name, each in model.components.items()})
         return step(state, one, likelihood(one, rows, parameters[None], at_best=at_best))
 
-    return jax.lax.fori_loop(model.offsets[0], model.offsets[1], visit, start)
+    return fold(model.offsets[0], model.offsets[1], visit, start)
 
 
 def _log_sum(logs: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def tune(
     rows = rows[tuning_sample(np.searchsorted(tried, y[rows]), x.shape[1], rng)]
     labels = Labels(np.searchsorted(tried, y[rows]), counts[tried])
     space = SearchSpace.of(kind, spec, scalings, most_members, np.bincount(labels.y).max())
-    search = CrossValidation(space, x[rows], labels, halves[rows], seed)
+    search = CrossValidation(space.pruned_for(counts), x[rows], labels, halves[rows], seed)
     weights = search.choose()
 
     held_out = None

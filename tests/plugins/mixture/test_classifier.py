@@ -12,7 +12,7 @@ import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.mixture.recipes import Mixture
+from aezoo_plugins.mixture.recipes import Local, Mixture
 
 FEATURES = 13
 """That of the wine data. Tests that share a width share their compilations."""
@@ -76,11 +76,31 @@ def test_each_class_draws_a_row_on_its_own_ring(rings):
     np.testing.assert_allclose(drawn.mean(axis=0), radii, rtol=0.3)
 
 
-def test_selecting_and_extending_move_no_score_by_a_bit(rings):
+@pytest.mark.parametrize(
+    "ask", [ask, lambda method, x: method(np.float32(x))], ids=["xla", "numpy"]
+)
+def test_selecting_and_extending_move_no_score_by_a_bit(rings, ask):
     model, x, _ = rings
     before, lone = ask(model.class_scores, x[200:]), model.select([1])
     assert np.array_equal(ask(lone.class_scores, x[200:]), before[:, [1]])
     assert np.array_equal(ask(lone.extend(model).class_scores, x[200:]), before[:, [1, 0, 1]])
+
+
+def test_numpy_gives_the_compiled_answers_for_blocks_of_rows_with_and_without_gaps(rings, rng):
+    model, x, _ = rings
+    x = x.astype(np.float32)
+    np.testing.assert_allclose(model.class_scores(x), ask(model.class_scores, x), atol=1e-3)
+    x[rng.random(x.shape) < 0.3] = np.nan
+    for name in model.numpy_methods:
+        found, compiled = getattr(model, name)(x), getattr(model.for_gaps(np.isnan(x)), name)
+        assert isinstance(found, np.ndarray)
+        np.testing.assert_allclose(found, ask(compiled, x), rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("recipe", [Mixture, Local])
+def test_the_search_space_holds_the_recipes_own_values(recipe):
+    for setting, values in recipe.search_space.items():
+        assert getattr(recipe(), setting) in values
 
 
 def test_a_single_class_detects_a_row_far_along_its_own_axis(rng):

@@ -8,6 +8,7 @@ from scipy.stats import multivariate_t, rankdata
 
 from aezoo_plugins.mixture.density import Rows, likelihood
 from aezoo_plugins.mixture.imputation import hot_deck
+from aezoo_plugins.mixture.kmeans import kmeans
 from aezoo_plugins.mixture.local_pca import Components, local_pca
 from aezoo_plugins.mixture.relevance import _centred_ranks
 from aezoo_plugins.mixture.scaling import Stretch
@@ -62,6 +63,12 @@ def test_gaps_are_marginalised_as_scipy_and_numpy_do_it(rng, size, rank, most, b
         assert density + constant + np.log(stretch.gains).sum() == pytest.approx(expected, abs=0.02)
         regression = mean + scale[:, seen] @ np.linalg.solve(own, row[seen] - mean[seen])
         np.testing.assert_allclose(completed, regression, atol=0.02)
+
+
+@pytest.mark.parametrize(("rows", "partitions"), [(127, 6), (11_999, 3), (12_000, 1)])
+def test_a_larger_class_gets_fewer_partitions(rng, rows, partitions):
+    clusters = kmeans(rng.normal(size=(rows, 3)).astype(np.float32), 2, 3, rng)
+    assert set(np.bincount(np.concatenate(clusters))) == {partitions}
 
 
 def test_ranks_match_scipys(rng):

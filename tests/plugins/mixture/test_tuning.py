@@ -6,12 +6,12 @@ from scipy.special import expit, log_softmax, softmax
 from aezoo import Spec
 from aezoo.splits import stratified_folds
 from aezoo_plugins.mixture import tuning
-from aezoo_plugins.mixture.additive import fit_additive
+from aezoo_plugins.mixture.additive import _ridged_inverse, fit_additive
 from aezoo_plugins.mixture.cross_validation import CrossValidation, recurring
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import ScalingLearner
 from aezoo_plugins.mixture.search import SearchSpace
-from aezoo_plugins.mixture.stacking import Labels, stack
+from aezoo_plugins.mixture.stacking import Labels, Pruning, stack
 
 
 def table(units, widths=None):
@@ -77,6 +77,33 @@ def test_the_usual_settings_stay_on_an_easy_problem(rng):
         return list(stack(scores, Labels(y, np.bincount(y)), (0, 0), 1))
 
     assert (chosen(0.1), chosen(1.0)) == ([(0, 0)], [(1, 0)])
+
+
+@pytest.mark.parametrize(
+    ("own_signal", "cost", "kept"), [(0.15, 10**5, [0]), (1.0, 10**5, [0, 1]), (0.15, 10, [0, 1])]
+)
+def test_pruning_drops_a_member_only_if_it_is_slow_and_adds_little(rng, own_signal, cost, kept):
+    y = np.arange(4000) % 2
+    scores = np.multiply.outer([1, own_signal], np.eye(2)[y].T) + rng.normal(size=(2, 2, 4000))
+    arguments = np.float32(scores[:, None]), Labels(y, np.bincount(y)), (0, 0), 8
+    assert len(stack(*arguments)) == 2
+    assert [fit for fit, _ in stack(*arguments, Pruning(np.array([10, cost]), 0.02))] == kept
+
+
+def test_only_a_table_of_many_rows_is_pruned():
+    def pruning(spec, rows):
+        space = SearchSpace.of(Mixture().kind, spec, ["raw"], 8, 6000)
+        return space.pruned_for(np.array([rows // 2] * 2)).pruning
+
+    assert pruning(table([1] * 50), 19_000) is None
+    assert pruning(Spec((50,), (50,), 2), 10**6) is None
+    assert pruning(table([1] * 50), 10**6).tolerance == 0.02
+
+
+def test_woodburys_identity_gives_numpys_inverse(rng):
+    x, ridge = rng.normal(size=(5, 40)), rng.uniform(1e-3, 2, 40)
+    expected = np.linalg.inv(x.T @ x + np.diag(ridge))
+    np.testing.assert_allclose(_ridged_inverse(x, ridge), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
