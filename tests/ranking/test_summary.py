@@ -39,8 +39,8 @@ def test_mean_ranks_tell_apart_rows_that_share_first_place_on_every_board(contes
 def test_the_tests_across_datasets_match_scipys(contest):
     (overall,) = Leaderboard.of(contest).overall
     assert overall.p_value == pytest.approx(stats.friedmanchisquare(*WRONG.values()).pvalue)
-    # Demšar's table 5 has 2.343 for three methods.
-    assert overall.critical_difference == pytest.approx(2.343 * np.sqrt(3 * 4 / (6 * 3)), abs=1e-3)
+    q = stats.studentized_range.ppf(0.95, 3, np.inf) / np.sqrt(2)
+    assert overall.critical_difference == pytest.approx(q * np.sqrt(3 * 4 / (6 * 3)), abs=1e-3)
 
 
 def test_a_lower_error_ranks_first_and_a_failed_seed_last(runs):

@@ -162,9 +162,16 @@ def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
     def identity(run: Run) -> tuple[Condition, str, str]:
         record = run.record
         data = (record.dataset, record.data_hash)
-        unknown = tuple(sorted(record.unknown))
-        cut = (record.train_limit, unknown, record.test_noise, record.folds, record.label_limit)
-        return Condition(*data, *cut, origins[data]), run.name, record.configuration
+        condition = Condition(
+            *data,
+            train_limit=record.train_limit,
+            unknown=tuple(sorted(record.unknown)),
+            test_noise=record.test_noise,
+            folds=record.folds,
+            label_limit=record.label_limit,
+            origin=origins[data],
+        )
+        return condition, run.name, record.configuration
 
     def precedence(run: Run) -> tuple[int, int, bool, bool, float]:
         """Of the same run in several stores, the last in this order counts."""

@@ -1,10 +1,10 @@
 """An estimate from cross-validation, whose folds share training rows.
 
-It estimates the method's expected score at the folds' training size. Treating the rows as
-independent is right for a stable learner (Bayle and others 2020). For an unstable one the variance
-is up to twice as great (Bates, Hastie and Tibshirani 2021), since one row moves another's score
-while that row moves its own. No unbiased estimate of that covariance exists, so the rows' variance
-is inflated by a factor that was set by simulation: see tools/ranking_simulation.py.
+It estimates the method's expected score at the folds' training size (Bates, Hastie and Tibshirani
+2021). Treating the rows as independent is right for a stable learner. For an unstable one the
+variance is up to twice as great, since one row moves another's score while that row moves its own.
+The folds cannot show that covariance, so the rows' variance is inflated by factors that were set by
+simulation: see tools/fold_simulation.py.
 """
 
 import math

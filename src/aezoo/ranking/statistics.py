@@ -2,7 +2,7 @@
 
 A score varies with the test rows drawn and with the seed. The first share of the variance is the
 paired bootstrap's (see `aezoo.metrics.score`). The second is the spread of the repeats, less the
-part of it that the rows already explain.
+part of it that the rows already explain. `aezoo.ranking.folds` does the same for cross-validation.
 """
 
 import math

@@ -86,7 +86,8 @@ def _latex_table(overall: Overall) -> str:
     def cell(estimate: Estimate, format: str, best: bool) -> str:
         return latex.score(estimate.mean, estimate.interval, format, bold=best)
 
-    columns = list(zip(_headings(overall), zip(*_cells(overall, cell), strict=True), strict=True))
+    by_dataset = zip(*_cells(overall, cell), strict=True)
+    columns: list[latex.Column] = list(zip(_headings(overall), by_dataset, strict=True))
     blocks = [
         columns[start : start + _DATASETS_ACROSS_A_PAGE]
         for start in range(0, len(columns), _DATASETS_ACROSS_A_PAGE)

@@ -40,8 +40,10 @@ def critical_difference(overall: Overall) -> Panel | None:
             y = top + pitch * (index if left else count - 1 - index)
             end, side = (1 - margin, "right") if left else (count + margin, "left")
             axes.plot([rank, rank, end], [0, y, y], color=INK, lw=0.8)
-            offset = {"xytext": (-4 if left else 4, 0), "textcoords": "offset points"}
-            axes.annotate(label, (end, y), ha=side, va="center", size=8.5, **offset)
+            name = axes.annotate(
+                label, (end, y), (-4 if left else 4, 0), textcoords="offset points"
+            )
+            name.set(ha=side, va="center", size=8.5)
             align = "left" if left else "right"
             axes.text(end, y - 0.01, f"{rank:.2f}", ha=align, va="bottom", size=7.5, color=MUTED)
         for row, (first, last) in enumerate(groups, 1):

@@ -36,7 +36,7 @@ def _lines(variants: Sequence[Entry], key: str, keys: Sequence[str]) -> dict[str
     def others(entry: Entry) -> tuple[str, ...]:
         values = ((one, _value(entry.record, one)) for one in keys if one != key)
         settings = (f"{one}={value_text(value)}" for one, value in values if value is not _UNKNOWN)
-        return (*settings, *filter(None, [entry.tuning and "tuned", entry.runs[0].origin]))
+        return (*settings, *filter(None, ["tuned" if entry.tuning else "", entry.runs[0].origin]))
 
     lines = {}
     for shared, entries in grouped(variants, others).items():
