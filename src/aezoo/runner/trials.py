@@ -27,7 +27,9 @@ class TrialScore(BaseModel):
     value: float
     higher_is_better: bool
     rows: int
-    seconds: float
+    stage_seconds: dict[str, float]
+    """By key, so that a stage which trials share is counted once."""
+    other_seconds: float
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Validation:
                         value=found.scores[metric].value,
                         higher_is_better=found.scores[metric].higher_is_better,
                         rows=len(test.x),
-                        seconds=fitted.duration.seconds + watch.elapsed().seconds,
+                        stage_seconds={key: one.seconds for key, one in fitted.durations.items()},
+                        other_seconds=fitted.encoding.seconds + watch.elapsed().seconds,
                     )
         raise Unsuitable("no task has a score for it on the validation rows.")
 

@@ -129,6 +129,8 @@ class Tuner:
         best = ranked[0]
         score, merit = best.scores[0], best.merit(self._full)
         assert best.combination and merit is not None
+        scores = [one for trial in self._trials for one in trial.scores.values()]
+        stages = {key: taken for one in scores for key, taken in one.stage_seconds.items()}
         return best.combination, Tuning(
             chosen=best.proposal.settings,
             trials=len(self._trials),
@@ -136,7 +138,7 @@ class Tuner:
             failed=len(faults),
             metric=score.metric,
             validation_score=merit if score.higher_is_better else -merit,
-            seconds=sum(one.seconds for trial in self._trials for one in trial.scores.values()),
+            seconds=sum(stages.values()) + sum(one.other_seconds for one in scores),
         )
 
     def _trial(self, proposal: Proposal) -> _Trial:
