@@ -89,8 +89,8 @@ def test_a_test_part_is_pooled_only_with_folds(blobs):
 
 
 def test_the_only_row_of_a_class_is_tested_too_and_counts_as_a_mistake(blobs):
-    x, y = np.vstack([blobs[0], np.full((1, 6), 30)]), np.append(blobs[1], 7)
-    board = aezoo.run("svm", data=(x, y), folds=3)
+    x, y = np.vstack([blobs[0], np.zeros((1, 6))])[:, :3], np.append(blobs[1], 7)
+    board = aezoo.run("svm", data=(x, y), folds=3, settings={"svm.parameters.C": 0.5})
 
     assert board["accuracy"][0] == pytest.approx(120 / 121)
 

@@ -299,7 +299,7 @@ def test_fit_saves_the_winner(cli):
     assert aezoo.load("m.aezoo").encode(x).shape == (240, 2)
 
 
-def test_fit_scores_the_winner_on_rows_that_the_search_never_saw(monkeypatch):
+def test_fit_scores_the_winner_on_rows_that_the_search_never_saw(monkeypatch, caplog):
     from aezoo.model import held_out
 
     searched, scored, cuts = [], [], tuning._cuts
@@ -307,7 +307,8 @@ def test_fit_scores_the_winner_on_rows_that_the_search_never_saw(monkeypatch):
         tuning, "_cuts", lambda rows, seed: searched.append(rows) or cuts(rows, seed)
     )
     monkeypatch.setattr(held_out, "_say_test_score", lambda _, rows, __: scored.append(rows))
-    aezoo.fit(PARTS["train"], "residual-svd", tune=2, score=True)
+    aezoo.fit(PARTS["train"], "residual-svd", tune=2, search={"subspace.rank": [1, 9]}, score=True)
 
     assert (len(searched[0]), len(scored[0])) == (192, 48)
     assert not set(searched[0].rows) & set(scored[0].rows)
+    assert "capped" not in caplog.text  # only the losing trial had anything to remark on

@@ -1,6 +1,8 @@
 """One trial of a search on one validation split: its score, and where that is kept."""
 
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
@@ -50,7 +52,8 @@ class Validation:
         self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
     ) -> TrialScore | TrialFault:
         try:
-            return self._score(split, cache)
+            with _quietly():
+                return self._score(split, cache)
         except WriteError:
             raise
         except Exception as error:
@@ -81,6 +84,20 @@ class Validation:
                         other_seconds=fitted.encoding.seconds + watch.elapsed().seconds,
                     )
         raise Unsuitable("no task has a score for it on the validation rows.")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """What a recipe remarks on matters only for the winner, whose refit says it again."""
+
+    def is_debugging(record: logging.LogRecord) -> bool:
+        return record.levelno == logging.DEBUG
+
+    log.addFilter(is_debugging)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_debugging)
 
 
 @dataclass(frozen=True)
