@@ -10,14 +10,15 @@ from aezoo_plugins.propagation.guessing import Guesser, class_scores
 _ENOUGH_ROWS, _TRIAL_GUESSES, _TRIAL_GUESSES_A_CLASS = 500, 3000, 50
 _MOST_POISSON_SHARE, _LOG_ODDS_A_STANDARD_ERROR = 0.7, 1.5
 _DISTINCT_CLASSES, _DOUBT = 0.5, 1.5
-_TEMPERATURES = np.geomspace(0.25, 256, 81)
+_TEMPERATURES = np.geomspace(1, 4096, 121)
+"""None is below 1, since the truth is no easier to predict than guesses of it."""
 
 
 class Verdict(NamedTuple):
     use_guesses: bool
     poisson_share: float
-    temperature: float = 1.0
-    """For the scores of the classifier that is kept."""
+    accuracy: float | None = None
+    """To expect of a classifier that guesses have taught. None if no row could be held out."""
     held_out: tuple[np.ndarray, np.ndarray] | None = None
     """Rows, and their calibrated scores under choices that were made on the other folds."""
 
@@ -46,14 +47,15 @@ def cross_validate(guesser: Guesser, fold_of: np.ndarray, unlabelled: np.ndarray
         found.append(class_scores(classifier, guesser.x[own]))
     taught = np.concatenate(found)
 
-    temperature = fitted_temperature(taught, y)
-    taught /= temperature
+    # Half a miss is added, so that a few flawless rows do not ask for certainty.
+    accuracy = float(np.sum(taught.argmax(axis=1) == y) + 0.5) / (len(y) + 1)
+    taught /= temperature_for(taught, accuracy)
     scores = alone.copy()
     for rest in others:
         if guesses_help(alone[rest], taught[rest], y[rest]):
             scores[~rest] = taught[~rest]
-    use, share = guesses_help(alone, taught, y), poisson_share(labels_a_class, poisson_gains)
-    return Verdict(use, share, temperature if use else 1.0, (rows, scores))
+    share = poisson_share(labels_a_class, poisson_gains)
+    return Verdict(guesses_help(alone, taught, y), share, accuracy, (rows, scores))
 
 
 def poisson_share(labels_a_class: float, gains: np.ndarray) -> float:
@@ -78,9 +80,13 @@ def guesses_help(alone: np.ndarray, taught: np.ndarray, y: np.ndarray) -> bool:
     return _z(brier_scores(alone, y) - brier_scores(taught, y)) > (-_DOUBT if distinct else _DOUBT)
 
 
-def fitted_temperature(scores: np.ndarray, y: np.ndarray) -> float:
-    """The divisor of held-out scores with the least Brier score."""
-    return float(min(_TEMPERATURES, key=lambda each: brier_scores(scores / each, y).mean()))
+def temperature_for(scores: np.ndarray, accuracy: float) -> float:
+    """The divisor of new rows' scores that makes their best class's mean probability `accuracy`."""
+
+    def excess(temperature: float) -> float:
+        return abs(softmax(scores / temperature, axis=1).max(axis=1).mean() - accuracy)
+
+    return float(min(_TEMPERATURES, key=excess))
 
 
 def brier_scores(scores: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ from aezoo import Batch
 from aezoo_plugins.propagation.graph import Graph
 from aezoo_plugins.propagation.spreading import diffused, label_counts, poisson_votes
 
+_BLOCK = 4096
+
 
 class Opinions(NamedTuple):
     """What some of the labels say of every row, in two independent ways."""
@@ -31,12 +33,14 @@ class Guesser:
     x: np.ndarray
     y: np.ndarray
     graph: Graph
-    fit: Callable[[Batch], Any]
+    fit_to_labels: Callable[[Batch], Any]
+    fit_to_guesses: Callable[[Batch], Any]
 
     def opinions(self, known: np.ndarray, classifier: Any = None) -> Opinions:
         """`classifier` is the one fitted to the rows at `known`, if it is at hand."""
         x = self.x[known]
-        scores = class_scores(classifier or self.fit(Batch(x, self.y[known], x)), self.x)
+        classifier = classifier or self.fit_to_labels(Batch(x, self.y[known], x))
+        scores = class_scores(classifier, self.x)
         return Opinions(known, scores, poisson_votes(self.graph, self._counts(known)))
 
     def taught(self, opinions: Opinions, poisson_share: float, unlabelled: np.ndarray) -> Any:
@@ -48,17 +52,16 @@ class Guesser:
         guesses = diffused(self.graph, self._counts(opinions.known), start).argmax(axis=1)
         y = np.append(self.y[opinions.known], guesses[self.graph.nodes[unlabelled]])
         x = self.x[np.append(opinions.known, unlabelled)]
-        return self.fit(Batch(x, y.astype(np.int32), x))
+        return self.fit_to_guesses(Batch(x, y.astype(np.int32), x))
+
+    def agreement(self, opinions: Opinions) -> float:
+        """The share of rows on which the two opinions agree, which roughly follows accuracy."""
+        return float(opinions.votes[self.graph.nodes, opinions.scores.argmax(axis=1)].mean())
 
     def _counts(self, known: np.ndarray) -> np.ndarray:
         return label_counts(self.graph, known, self.y[known], self.y.max() + 1)
 
 
 def class_scores(classifier: Any, x: np.ndarray) -> np.ndarray:
-    """(n, classes) for rows that may have empty cells, which only those rows then pay for."""
-    missing = np.isnan(x)
-    if not (gappy := missing.reshape(len(x), -1).any(axis=1)).any():
-        return aezoo.apply(classifier.class_scores, x)
-    scores = aezoo.apply(classifier.class_scores, np.nan_to_num(x))
-    scores[gappy] = aezoo.apply(classifier.for_gaps(missing[gappy]).class_scores, x[gappy])
-    return scores
+    """(n, classes) in NumPy, since each classifier is used once and would be slower to compile."""
+    return np.concatenate([classifier.class_scores(block) for block in aezoo.row_blocks(x, _BLOCK)])

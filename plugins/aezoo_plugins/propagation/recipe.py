@@ -1,7 +1,8 @@
 """The settings of label propagation, and its fit."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import jax
@@ -12,20 +13,14 @@ from flax import nnx
 import aezoo
 from aezoo import Batch, Context, Recipe, Spec
 from aezoo_plugins.propagation.classifier import PropagatedClassifier
-from aezoo_plugins.propagation.evidence import cross_validate
+from aezoo_plugins.propagation.evidence import cross_validate, temperature_for
 from aezoo_plugins.propagation.graph import Graph, graph_space
-from aezoo_plugins.propagation.guessing import Guesser
+from aezoo_plugins.propagation.guessing import Guesser, class_scores
 
-_FOLDS = 5
+_FOLDS, _MOST_SPARE_ROWS = 5, 500
 _MOST_LABELS_A_GUESS = 4
-_ABILITIES = (
-    aezoo.Classifier,
-    aezoo.PriorWeighted,
-    aezoo.NoveltyScorer,
-    aezoo.ClassReconstructor,
-    aezoo.Growable,
-    aezoo.Marginaliser,
-)
+_SCALINGS_FOR_GUESSES = ("standard", "whitened")
+"""Guesses follow the graph, so the others learn them no better, and take three times as long."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +62,8 @@ class Propagated:
             raise ValueError("encoder must not be trained on labels, since some are held out.")
         for setting in ("picture_classifier", "table_classifier"):
             recipe = getattr(self, setting)
-            able = all(issubclass(recipe.model, ability) for ability in _ABILITIES)
-            if not (able and isinstance(recipe, aezoo.NoveltyRefitter)):
-                raise ValueError(f'{setting} must be a model of the recipe "mixture", or as able.')
+            if not (hasattr(recipe, "scalings") and issubclass(recipe.model, aezoo.Marginaliser)):
+                raise ValueError(f'{setting} must be a model of the recipe "mixture".')
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> PropagatedClassifier:
         encoder = self.encoder.build(spec, rngs) if _is_pictures(spec) else None
@@ -80,19 +74,16 @@ class Propagated:
     def fit(self, data: Batch, ctx: Context) -> PropagatedClassifier:
         encoder = ctx.fit(self.encoder, data) if _is_pictures(ctx.spec) else None
         spec, labelled = _code_spec(encoder, ctx.spec), _codes(encoder, data)
-
-        def fit(rows: Batch) -> Any:
-            return ctx.fit(self._classifier(encoder), rows, spec=spec)
-
-        alone, rng = fit(labelled), np.random.default_rng(ctx.seed)
-        pool = ctx.unlabelled
+        recipe = self._classifier(encoder)
+        fits = [partial(ctx.fit, each, spec=spec) for each in (recipe, _for_guesses(recipe))]
+        alone, pool, rng = fits[0](labelled), ctx.unlabelled, np.random.default_rng(ctx.seed)
         sample = pool and pool.take(rng.permutation(len(pool.x))[: self.unlabelled_rows])
         if not sample or _MOST_LABELS_A_GUESS * len(sample.x) < len(data.x) or spec.classes < 2:
             return PropagatedClassifier(encoder, alone)
 
         x = np.concatenate([labelled.x, _codes(encoder, sample).x])
         points = graph_space(x.reshape(len(x), -1), rng, unit_length=encoder is not None)
-        guesser = Guesser(x, data.y, Graph.of(points, self.neighbours, rng), fit)
+        guesser = Guesser(x, data.y, Graph.of(points, self.neighbours, rng), *fits)
         known, unlabelled = np.split(np.arange(len(x)), [len(data.x)])
         verdict = cross_validate(guesser, ctx.folds(data, _FOLDS), unlabelled)
         if verdict.held_out:
@@ -103,8 +94,13 @@ class Propagated:
                 "fitted to the labelled rows alone."
             )
             return PropagatedClassifier(encoder, alone)
-        taught = guesser.taught(guesser.opinions(known, alone), verdict.poisson_share, unlabelled)
-        return PropagatedClassifier(encoder, taught, verdict.temperature)
+        # A classifier is surer of its own rows, so a few are kept from it to set its temperature.
+        spare, rest = np.split(unlabelled, [np.clip(len(unlabelled) // 10, 1, _MOST_SPARE_ROWS)])
+        opinions = guesser.opinions(known, alone)
+        taught = guesser.taught(opinions, verdict.poisson_share, rest)
+        accuracy = verdict.accuracy or guesser.agreement(opinions)
+        temperature = temperature_for(class_scores(taught, x[spare]), accuracy)
+        return PropagatedClassifier(encoder, taught, temperature)
 
     def refit(self, model: PropagatedClassifier, data: Batch, ctx: Context) -> PropagatedClassifier:
         of_codes = copy(ctx)
@@ -120,6 +116,11 @@ class Propagated:
 
     def _classifier(self, encoder: Any) -> Any:
         return self.table_classifier if encoder is None else self.picture_classifier
+
+
+def _for_guesses(mixture: Any) -> Any:
+    quick = tuple(name for name in mixture.scalings if name in _SCALINGS_FOR_GUESSES)
+    return replace(mixture, scalings=quick or mixture.scalings)
 
 
 def _is_pictures(spec: Spec) -> bool:

@@ -24,9 +24,14 @@ def poisson_votes(graph: Graph, counts: np.ndarray) -> np.ndarray:
     It solves (D - W + leak D) u = b for the weights W and degrees D. Each class's labels share a
     unit source in b, less the mean over classes. See Calder, Cook, Thorpe and Slepčev (2020).
     """
-    from scipy.sparse.linalg import LinearOperator, cg  # every command loads every plugin
+    from scipy.sparse.csgraph import connected_components  # every command loads every plugin
+    from scipy.sparse.linalg import LinearOperator, cg
 
-    sources = counts / counts.sum(axis=0)
+    # Shared out in each part of the graph, or a class with more of its source there would flood it.
+    parts, part_of = connected_components(graph.weights, directed=False)
+    totals = np.zeros((parts, counts.shape[1]), np.float32)
+    np.add.at(totals, part_of, counts)
+    sources = counts / np.maximum(totals[part_of], 1)
     sources -= sources.mean(axis=1, keepdims=True)
     # Scaling by the degrees speeds up the solver, and changes no node's best class.
     scale = sparse.diags_array(graph.weights.sum(axis=1) ** -0.5)
