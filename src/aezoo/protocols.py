@@ -143,7 +143,8 @@ class Marginaliser(Protocol):
     """A classifier that reads a table's empty cells as unknown, and needs nothing filled in.
 
     Where it is a combination's only stage, `x` has NaN on every feature of an empty cell or a new
-    category, in `fit` too.
+    category, in `fit` too. A class attribute `numpy_methods` may name the methods that also take
+    NumPy rows, with any gaps. Those are then called on a few rows without being compiled.
     """
 
     def for_gaps(self, missing: np.ndarray) -> Self:

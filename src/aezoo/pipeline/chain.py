@@ -20,6 +20,8 @@ from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of
 
 _GAP_TIERS = (0, 4, 16, 64)
+_FEW_ROWS, _FEW_GAPS = 512, 16
+"""NumPy answers so many rows, with so many missing features, sooner than XLA compiles."""
 _OUTSIDE_VALUES = 2**20
 """The most input values in one call of an outside model."""
 
@@ -55,6 +57,8 @@ class Stage:
 
     def apply(self, method: str, x: Any) -> np.ndarray:
         """The model's `method` on any number of rows, which may have NaN if it marginalises."""
+        if self._sooner_in_numpy(method, x):
+            return getattr(self.model, method)(np.asarray(x, np.float32))
         if self.marginalises and (missing := np.isnan(x)).any():
             return self._apply_with_gaps(method, x, missing)
         if method not in self._methods:
@@ -67,6 +71,10 @@ class Stage:
         return (
             is_table and not is_outside(self.recipe) and issubclass(self.recipe.model, Marginaliser)
         )
+
+    def _sooner_in_numpy(self, method: str, x: Any) -> bool:
+        offered = self.marginalises and method in getattr(self.model, "numpy_methods", ())
+        return offered and 0 < len(x) <= _FEW_ROWS and np.isnan(x).sum(axis=1).max() <= _FEW_GAPS
 
     def _apply_with_gaps(self, method: str, x: np.ndarray, missing: np.ndarray) -> np.ndarray:
         """Rows with about as many gaps go together, so that none pays for another's."""

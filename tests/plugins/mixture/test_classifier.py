@@ -103,6 +103,14 @@ def test_the_search_space_holds_the_recipes_own_values(recipe):
         assert getattr(recipe(), setting) in values
 
 
+def test_fitting_and_predicting_a_few_rows_compiles_no_method(rings, monkeypatch):
+    _, x, y = rings
+    for name in "apply", "batched":
+        monkeypatch.delattr(f"aezoo.pipeline.chain.{name}")
+    model = aezoo.fit((x[:60], y[:60]))
+    assert len(model.predict(x[60:], false_reject_rate=0.1, probabilities=True)) == 340
+
+
 def test_a_single_class_detects_a_row_far_along_its_own_axis(rng):
     x = rng.normal(size=(200, 1)) * np.ones(FEATURES) + 0.05 * rng.normal(size=(200, FEATURES))
     model = fitted(x[:100], np.zeros(100, int))
