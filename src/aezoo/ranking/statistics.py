@@ -208,6 +208,11 @@ class _Pairs:
         if not pooled:
             each = own**2 / np.maximum(self._spare, 1)
             spare = _ratio(both**2, each[:, None] + each)
+            if not any(one.folds for one in self._estimates):
+                # Without folds to show which side varies, Welch's count is too bold for three
+                # repeats. This goes halfway to the lesser side's count, which is always safe.
+                fewer = np.minimum.outer(self._spare, self._spare)
+                spare = np.where(fewer > 0, np.minimum(spare, np.sqrt(spare * fewer)), spare)
         return _freedom(self.variance, self._unshared * both, spare, self._row_freedom)
 
     def p_values(self, freedom: np.ndarray) -> np.ndarray:
