@@ -110,8 +110,9 @@ class FitContext:
 
     @cached_property
     def unlabelled(self) -> Batch | None:
-        rows = self.fitter.pool and self.fitter.pool.unlabelled
-        return rows if self._in_batches else rows and as_floats(rows)
+        if not (pool := self.fitter.pool):
+            return None
+        return pool.unlabelled if self._in_batches else as_floats(pool.unlabelled)
 
     def rows_for(self, recipe: Recipe, data: Batch) -> Batch:
         """Pictures stay as bytes only for a recipe that has said that it can take them so."""

@@ -42,7 +42,7 @@ class Prepared:
     @property
     def unlabelled(self) -> Batch | None:
         """The rows that have no label, where others have."""
-        return self.pool and self.pool.unlabelled
+        return self.pool.unlabelled if self.pool else None
 
     @classmethod
     def of(cls, train: Samples) -> "Prepared":

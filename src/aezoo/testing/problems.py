@@ -36,8 +36,8 @@ class Problem:
             return Batch(x, rows.y, x if rows.target is rows.x else np.zeros_like(rows.target))
 
         name = f"{self.name} whose values are all 0"
-        parts = {part: blank(getattr(self, part)) for part in ("train", "validation", "unlabelled")}
-        return replace(self, name=name, **parts)
+        train, validation, unlabelled = map(blank, (self.train, self.validation, self.unlabelled))
+        return replace(self, name=name, train=train, validation=validation, unlabelled=unlabelled)
 
     def tiny(self) -> "Problem":
         rows = self.train.take(slice(CLASSES))
