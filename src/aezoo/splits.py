@@ -137,6 +137,21 @@ def stratified_folds(
     return np.where(np.isin(group_of, group_of[spanned[classes] < 2]), -1, fold_of)
 
 
+def partition(
+    labels: np.ndarray | None, n: int, count: int, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """`stratified_folds` with every row in a fold, and no fold empty if there are enough groups."""
+    group_of = _codes(groups, n, alone=True)
+    sizes = np.bincount(group_of)
+    folds = np.empty(len(sizes), int)
+    folds[group_of] = stratified_folds(labels, n, count, seed, groups)
+    for group in np.flatnonzero(folds < 0):
+        folds[group] = np.bincount(folds[folds >= 0], sizes[folds >= 0], count).argmin()
+    while (members := np.bincount(folds, minlength=count)).min() == 0 and members.max() > 1:
+        folds[np.argmax(folds == members.argmax())] = members.argmin()
+    return folds[group_of]
+
+
 def _codes(values: np.ndarray | None, n: int, *, alone: bool = False) -> np.ndarray:
     if values is None:
         return np.arange(n) if alone else np.zeros(n, int)

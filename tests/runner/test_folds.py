@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import aezoo
 from aezoo.datasets import Located
-from aezoo.pipeline.rows import partition
 from aezoo.records import Store
 from aezoo.runner.benchmark import Benchmark, Draw
+from aezoo.splits import partition
 from aezoo.table_options import TableOptions
 
 
@@ -149,3 +149,9 @@ def test_fit_suggests_propagation_where_most_labels_are_empty(blobs, caplog):
 
     aezoo.fit((x, np.where(np.arange(120) < 30, y, -1)), "nearest-neighbour", unlabelled=-1)
     assert "Only 30 of the 120 samples" in caplog.text and "residual-propagated" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["svm", "pca"])
+def test_run_refuses_to_score_minus_one_as_a_class(blobs, name):
+    with pytest.raises(aezoo.AezooError, match="--unlabelled -1"):
+        aezoo.run(name, data=(blobs[0], np.where(np.arange(120) < 30, blobs[1], -1)))

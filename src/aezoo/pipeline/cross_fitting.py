@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from aezoo.pipeline.calibration import HeldOutScores
+from aezoo.pipeline.allotment import Allotment
+from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import refit
 from aezoo.pipeline.fitter import Fitter
@@ -19,6 +20,48 @@ from aezoo.training.inference import standard_settings
 
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
 _CLASSES_AT_ONCE = 16
+
+
+def calibrated(
+    chain: Chain,
+    plan: Allotment,
+    codes: Batch,
+    categories: list[slice],
+    reported: HeldOutScores | None,
+    fitter: Fitter,
+) -> tuple[Calibration, HeldOutScores | None]:
+    """Thresholds and a temperature, and the held-out scores that they came from.
+
+    Args:
+        chain: The fitted combination.
+        plan: Which rows it was fitted on, and which were kept back.
+        codes: The fitted rows as its classifier read them.
+        categories: The features of each category column, if the classifier marginalises them.
+        reported: Held-out scores that the classifier's recipe offered.
+        fitter: For refitting the classifier.
+    """
+    if every := plan.every:
+        new, rates = as_if_new(every.rows.x, categories, every.groups)
+    else:
+        new, rates = as_if_new(plan.labelled.x, categories, plan.labelled_groups)
+    asked = new[every.labelled] if every else new
+    if plan.calibrating is not None:
+        labels, novelty, held_out = scored(chain, plan.labelled._replace(x=asked), plan.calibrating)
+    else:
+        asked = asked[plan.fitted] if categories else codes.x
+        if len(plan.spare):
+            labels, novelty = predicted_novelty(chain, new[plan.spare])
+        else:
+            last, folds = chain.stages[str(chain.classifier)], calibration_folds(codes, fitter)
+            labels, novelty = held_out_novelty(last, codes, asked, folds, fitter)
+        held_out = reported or cross_fitted_scores(chain, codes, asked, plan.fitted, fitter)
+    temperature = math.nan
+    if held_out:
+        temperature = (
+            1.0 if held_out is reported else held_out.temperature(np.bincount(plan.labelled.y))
+        )
+    starts = np.array([column.start for column in categories], int)
+    return Calibration(labels, novelty, temperature, starts, rates), held_out
 
 
 def scored(

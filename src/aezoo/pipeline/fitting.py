@@ -1,6 +1,5 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
-import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -8,18 +7,13 @@ import numpy as np
 
 from aezoo.data import Preparation
 from aezoo.errors import AezooError, Diverged, Unsuitable
+from aezoo.pipeline.allotment import Allotment
 from aezoo.pipeline.cache import StageCache, StageResult, recipe_digest, stage_key
-from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
+from aezoo.pipeline.calibration import Calibration, HeldOutScores
 from aezoo.pipeline.chain import Chain, Stage
-from aezoo.pipeline.classwise import can_cross_fit, scores_novelty
+from aezoo.pipeline.classwise import scores_novelty
 from aezoo.pipeline.context import named_curves
-from aezoo.pipeline.cross_fitting import (
-    calibration_folds,
-    cross_fitted_scores,
-    held_out_novelty,
-    predicted_novelty,
-    scored,
-)
+from aezoo.pipeline.cross_fitting import calibrated
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.pool import Pool, uses_unlabelled
@@ -31,11 +25,8 @@ from aezoo.recipes import Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
-from aezoo.splits import stratified_split
 
 MOST_SEED = 2**31 - 1
-_LEAST_CALIBRATION_ROWS = 200
-_MOST_SPARE_ROWS = 2000
 
 _Fits = list[tuple[str, StageResult]]
 """Each stage by name, added as it finishes, so that a later one's failure keeps its curves."""
@@ -127,65 +118,29 @@ def _fit_and_calibrate(
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
     train = train if combination.uses_labels else train.without_labels()
-    share = combination.calibration
-    calibrate = scores_novelty(combination) and (calibrate or share > 0)
-    if calibrate and not share and not can_cross_fit(combination):
-        share = 0.1
-    samples, whole = spec_of(train.preparation, len(train.classes)), train.data
-    unfitted = {name: Stage(recipe, samples, {}) for name, recipe in combination.recipes.items()}
-    chain = Chain(unfitted, combination.encoders, combination.decoder, combination.classifier)
-    if (x := chain.model_input(whole.x, train.gaps)) is not whole.x:
-        whole = Batch(x, whole.y, x)
-    every = train.pool and train.pool.with_rows(
-        chain.model_input(train.pool.rows.x, train.pool_gaps)
+    calibrate = scores_novelty(combination) and (calibrate or combination.calibration > 0)
+    samples = spec_of(train.preparation, len(train.classes))
+    plan = Allotment.of(combination, train, samples, seed, calibrate)
+    fitter = Fitter(
+        cache, seed, train.classes, plan.groups, preparation=train.preparation, pool=plan.pool
     )
-    rows, calibrating = np.arange(len(whole.x)), np.zeros(0, int)
-    if calibrate and share:
-        wanted = max(share * len(rows), min(_LEAST_CALIBRATION_ROWS, len(rows) / 5))
-        rows, calibrating = _hold_out(train, rows, wanted / len(rows), seed)
-    rows, watched = _hold_out(train, rows, combination.validation, seed)
-    data = whole if len(rows) == len(whole.x) else whole.take(rows)
-    validation = whole.take(watched) if len(watched) else data if combination.validation else None
-    groups = rows if train.groups is None else train.groups[rows]  # alone, if in no group
-    spare = _spare_rows(combination, every, seed) if calibrate and not share else rows[:0]
-    pool = None
-    if every and any(map(uses_unlabelled, combination.recipes.values())):
-        pool = every.keeping(rows, also_without=spare)
-    fitter = Fitter(cache, seed, train.classes, groups, preparation=train.preparation, pool=pool)
     heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
-    chain, codes, pool, encoding = _fit_stages(combination, heard, samples, data, validation, fits)
+    chain, codes, pool, encoding = _fit_stages(combination, heard, samples, *plan.batches(), fits)
     _try_out(chain, train.data.x[:64], len(train.classes))
-
-    counts = np.zeros(0, int) if whole.y is None else np.bincount(whole.y)
+    counts = np.zeros(0, int) if train.data.y is None else np.bincount(train.data.y)
     calibration, held_out = None, None
     if calibrate:
-        reported = None if share else _reported(fits, chain, rows, whole.y)
+        reported = _reported(fits, chain, plan.fitted, train.data.y)
         columns = samples.category_columns if chain.marginalises else []
-        new, rates = as_if_new(
-            every.rows.x if every else whole.x, columns, every.groups if every else train.groups
-        )
-        asked = new[every.labelled] if every else new
-        if share:
-            labels, novelty, held_out = scored(chain, whole._replace(x=asked), calibrating)
-        else:
-            asked = asked[rows] if columns else codes.x
-            last, fitter = chain.stages[str(chain.classifier)], replace(fitter, pool=pool)
-            if len(spare):
-                labels, novelty = predicted_novelty(chain, new[spare])
-            else:
-                folds = calibration_folds(codes, fitter)
-                labels, novelty = held_out_novelty(last, codes, asked, folds, fitter)
-            held_out = reported or cross_fitted_scores(chain, codes, asked, rows, fitter)
-        temperature = 1.0 if reported else held_out.temperature(counts) if held_out else math.nan
-        starts = np.array([column.start for column in columns], int)
-        calibration = Calibration(labels, novelty, temperature, starts, rates)
+        refitter = replace(fitter, pool=pool)
+        calibration, held_out = calibrated(chain, plan, codes, columns, reported, refitter)
     return Fitted(
         combination.name,
         chain,
         train.preparation,
         train.classes,
         seed,
-        len(whole.x),
+        len(train.data.x),
         {key: taken for _, fit in fits for key, taken in fit.durations.items()},
         tuple(map(Curve.model_validate, _curves(fits, train.classes))),
         calibration,
@@ -249,32 +204,6 @@ def _fit_stages(
         chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
         fits.append(("fine-tune", fit))
     return chain, codes, pool, encoding
-
-
-def _spare_rows(combination: Combination, pool: Pool | None, seed: int) -> np.ndarray:
-    """Unlabelled rows to calibrate novelty on, where the classifier is fitted mostly to those.
-
-    Refitted on the few labelled rows alone, it would be a far looser model than it is.
-    """
-    if pool and uses_unlabelled(combination.recipes[str(combination.classifier)]):
-        unlabelled = int((~pool.labelled).sum())
-        wanted = min(max(unlabelled // 10, _LEAST_CALIBRATION_ROWS), unlabelled // 5)
-        if unlabelled > pool.labelled.sum():
-            rows = pool.spare_rows(min(wanted, _MOST_SPARE_ROWS), seed)
-            if len(rows) >= min(pool.labelled.sum(), _LEAST_CALIBRATION_ROWS // 2):
-                return rows
-    return np.zeros(0, int)
-
-
-def _hold_out(
-    train: Prepared, rows: np.ndarray, share: float, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """`rows`, which are positions in `train`, cut into those kept and a share held out."""
-    if not share:
-        return rows, rows[:0]
-    labels, groups = (None if each is None else each[rows] for each in (train.data.y, train.groups))
-    kept, held = stratified_split(labels, len(rows), share, seed, groups)
-    return rows[kept], rows[held]
 
 
 def _reported(

@@ -11,7 +11,7 @@ import numpy as np
 
 from aezoo.data import Samples
 from aezoo.pipeline.prepared import groups_of
-from aezoo.splits import stratified_folds, stratified_split, stratified_subset
+from aezoo.splits import partition, stratified_split, stratified_subset
 
 
 @dataclass(frozen=True)
@@ -75,18 +75,3 @@ def with_few_labels(samples: Samples, count: int, seed: int) -> Samples:
     labels = np.full_like(samples.labels, "")
     labels[kept] = samples.labels[kept]
     return replace(samples, labels=labels)
-
-
-def partition(
-    labels: np.ndarray | None, n: int, count: int, seed: int, groups: np.ndarray | None = None
-) -> np.ndarray:
-    """`stratified_folds` with every row in a fold, and no fold empty if there are enough groups."""
-    group_of = np.arange(n) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sizes = np.bincount(group_of)
-    folds = np.empty(len(sizes), int)
-    folds[group_of] = stratified_folds(labels, n, count, seed, groups)
-    for group in np.flatnonzero(folds < 0):
-        folds[group] = np.bincount(folds[folds >= 0], sizes[folds >= 0], count).argmin()
-    while (members := np.bincount(folds, minlength=count)).min() == 0 and members.max() > 1:
-        folds[np.argmax(folds == members.argmax())] = members.argmin()
-    return folds[group_of]

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from aezoo.progress import log
 from aezoo.registry.entries import RegistryFile, Written
+from aezoo.registry.first_names import is_first_name
 from aezoo.registry.plugins import Plugins
-
-_LATER_MODELS = ("svm", "boosting", "forest")
-"""Each is a model of the recipe "sklearn", a combination, and a member of "references"."""
+from aezoo.settings import ROLES
 
 
 def give_way(
@@ -21,20 +20,23 @@ def give_way(
         added.append(own.sections | {"models": defined, "datasets": {}})
     kinds = ("recipes", "models", "combinations", "suites")
     users = {kind: {name for each in added for name in each.get(kind, ())} for kind in kinds}
-    lacks_recipe = "sklearn" in users["recipes"]
-    if lacks_recipe:
-        note = 'The built-in %s are left out: they need the recipe "sklearn", which yours replaces.'
-        log.info(note, ", ".join(_LATER_MODELS))
-    for name in _LATER_MODELS:
-        as_model = name in users["recipes"] | users["models"]
-        as_run = name in users["combinations"] | users["suites"]
-        if as_model or lacks_recipe:
-            del built_in["models"][name]
-        if as_run or lacks_recipe:
-            del built_in["combinations"][name]
-        if own and any(name in section for section in added[-1].values()):
+    models, combinations = built_in["models"], built_in["combinations"]
+    later = [name for name in models if not is_first_name("models", name)]
+    orphans = {name for name in later if models[name].fields["recipe"] in users["recipes"]}
+    if orphans:
+        note = "The built-in %s are left out: they need a recipe which yours replaces."
+        log.info(note, ", ".join(sorted(orphans)))
+    gone = {name for name in later if name in orphans | users["recipes"] | users["models"]}
+    for name in gone:
+        del models[name]
+    for name in [name for name in combinations if not is_first_name("combinations", name)]:
+        slots = (combinations[name].fields.get(role) for role in ROLES)
+        if name in users["combinations"] | users["suites"] or any(s in [*orphans] for s in slots):
+            del combinations[name]
+            gone.add(name)
+    for name in sorted(gone) if own else ():
+        if any(name in section for section in added[-1].values()):
             log.info('Your "%s" takes the place of the built-in one.', name)
-        if as_model or as_run or lacks_recipe:
-            suite = built_in["suites"]["references"]
-            kept = {"combinations": [each for each in suite.fields["combinations"] if each != name]}
-            built_in["suites"]["references"] = replace(suite, fields=suite.fields | kept)
+    for name, suite in built_in["suites"].items():
+        kept = [each for each in suite.fields["combinations"] if each not in gone]
+        built_in["suites"][name] = replace(suite, fields=suite.fields | {"combinations": kept})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
+from aezoo.data.unlabelled import check_minus_one
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline.rows import Rows, labelled, with_few_labels
@@ -69,6 +70,8 @@ class Benchmark:
         labels = [] if train.labels is None else train.labels[labelled(train)].tolist()
         if labels and not need_labels:  # they still split and measure the rows
             check_classes(labels, by_folder=train.labelled_by_folder)
+            if located.options.unlabelled is None:
+                check_minus_one(np.array(labels))
         if test is None and not folds:
             # Not the run's seed: repeats and rivals can only be paired on the same test rows.
             rows = _separable(train)
