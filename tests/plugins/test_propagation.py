@@ -149,6 +149,11 @@ def test_labels_that_the_graph_cannot_follow_are_learned_alone(rng, caplog):
     np.testing.assert_allclose(model.predict_proba(x), alone.predict_proba(x), atol=1e-5)
 
 
+def test_with_every_label_it_is_the_default_classifier(blobs):
+    default = aezoo.fit(blobs, settings=QUICK).class_scores(blobs[0])
+    np.testing.assert_array_equal(fit(blobs).class_scores(blobs[0]), default)
+
+
 def test_the_held_out_score_of_random_labels_is_chance(rng):
     x, y = rng.normal(size=(500, 2)), np.arange(500) % 4
     held = fit((x, hidden(y, 25))).fitted.held_out

@@ -75,15 +75,17 @@ class Propagated:
         encoder = ctx.fit(self.encoder, data) if _is_pictures(ctx.spec) else None
         spec, labelled = _code_spec(encoder, ctx.spec), _codes(encoder, data)
         recipe = self._classifier(encoder)
-        fits = [partial(ctx.fit, each, spec=spec) for each in (recipe, _for_guesses(recipe))]
-        alone, pool, rng = fits[0](labelled), ctx.unlabelled, np.random.default_rng(ctx.seed)
+        fit_to_labels = partial(ctx.fit, recipe, spec=spec)
+        fit_to_guesses = partial(ctx.fit, _for_guesses(recipe), spec=spec)
+        alone, pool, rng = fit_to_labels(labelled), ctx.unlabelled, np.random.default_rng(ctx.seed)
         sample = pool and pool.take(rng.permutation(len(pool.x))[: self.unlabelled_rows])
         if not sample or _MOST_LABELS_A_GUESS * len(sample.x) < len(data.x) or spec.classes < 2:
             return PropagatedClassifier(encoder, alone)
 
         x = np.concatenate([labelled.x, _codes(encoder, sample).x])
         points = graph_space(x.reshape(len(x), -1), rng, unit_length=encoder is not None)
-        guesser = Guesser(x, data.y, Graph.of(points, self.neighbours, rng), *fits)
+        graph = Graph.of(points, self.neighbours, rng)
+        guesser = Guesser(x, data.y, graph, fit_to_labels, fit_to_guesses)
         known, unlabelled = np.split(np.arange(len(x)), [len(data.x)])
         verdict = cross_validate(guesser, ctx.folds(data, _FOLDS), unlabelled)
         if verdict.held_out:

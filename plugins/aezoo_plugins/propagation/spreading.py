@@ -8,7 +8,8 @@ from aezoo_plugins.propagation.graph import Graph
 _LEAK = 2e-3
 """It gives each part of a disconnected graph a solution, whichever labels that part holds."""
 _LEAST_ITERATIONS, _SOLVER_VALUES = 40, 2**24
-_NODES_A_STEP, _LEAST_STEPS, _MOST_STEPS = 4, 2, 100
+_NODES_A_STEP, _LEAST_STEPS, _MOST_STEPS = 4, 2, 12
+"""A hundred steps gain a tenth of a point on MNIST, and lose two or three on Fashion-MNIST."""
 
 
 def label_counts(graph: Graph, rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
