@@ -220,3 +220,21 @@ def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli, monk
         *names.model_names(),
         *names.entries["combinations"],
     }
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(120, 1), (24_000, 2)])
+def test_only_small_data_is_held_to_one_openmp_thread(monkeypatch, rows, threads):
+    from sklearn.ensemble import HistGradientBoostingClassifier as Boosting
+    from threadpoolctl import ThreadpoolController
+
+    openmp, seen, fit = ThreadpoolController().select(user_api="openmp"), set(), Boosting.fit
+
+    def watched(self, x, y):
+        seen.update(library["num_threads"] for library in openmp.info())
+        return fit(self, x, y)
+
+    monkeypatch.setattr(Boosting, "fit", watched)
+    data = np.random.default_rng(0).normal(size=(rows, 6)), np.arange(rows) % 2
+    with openmp.limit(limits=2):
+        aezoo.fit(data, "boosting", settings={"boosting.parameters.max_iter": 1})
+    assert seen == {threads}

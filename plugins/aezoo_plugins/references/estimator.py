@@ -2,23 +2,33 @@
 
 import inspect
 import pkgutil
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import aezoo
 from aezoo import AezooError, Batch, Context
 
 _KERNEL_OVERHEAD = 50
 """About how many features' products take as long as the rest of one kernel value."""
+_SMALL = 100_000
 _COUNTED_BY = {"coef_", "coefs_", "support_vectors_", "components_"}
 _COUNTED_WITH = {"intercept_", "intercepts_", "dual_coef_", "mean_"}
 
 
-def _flat(x: np.ndarray) -> np.ndarray:
-    """A copy, since an estimator may work in place on rows that other models share."""
-    return np.array(x).reshape(len(x), -1)
+def _called(method: Callable[..., Any], x: np.ndarray, *arguments: Any) -> Any:
+    """The estimator's `method` on the flattened rows.
+
+    Small data gets one OpenMP thread. More gain nothing there, and they spin while they wait for
+    each other, which makes boosting fifty times slower beside one other busy process.
+    """
+    with threadpool_limits(1, user_api="openmp") if x.size < _SMALL else nullcontext():
+        # A copy, since an estimator may work in place on rows that other models share.
+        return method(np.array(x).reshape(len(x), -1), *arguments)
 
 
 @dataclass
@@ -39,16 +49,17 @@ class _Fitted:
 
 class Scores(_Fitted):
     def class_scores(self, x: np.ndarray) -> np.ndarray:
-        estimator, x = self.estimator, _flat(x)
+        estimator = self.estimator
         by_pairs = getattr(estimator, "decision_function_shape", None) == "ovo"
         if hasattr(estimator, "decision_function") and not by_pairs:
-            scores = estimator.decision_function(x).reshape(len(x), -1)
+            scores = _called(estimator.decision_function, x).reshape(len(x), -1)
             if scores.shape[1] == 1:  # the second class's margin over the first
                 scores = np.hstack([-scores, scores]) / 2
         elif hasattr(estimator, "predict_proba"):
-            scores = estimator.predict_proba(x)
+            scores = _called(estimator.predict_proba, x)
         else:
-            scores = 1.0 * (np.reshape(estimator.predict(x), (-1, 1)) == np.arange(len(self.seen)))
+            predictions = _called(estimator.predict, x)
+            scores = 1.0 * (np.reshape(predictions, (-1, 1)) == np.arange(len(self.seen)))
         return self._with_every_class(scores, scores.min(axis=1, keepdims=True) - 1)
 
     def _with_every_class(self, columns: np.ndarray, absent: Any) -> np.ndarray:
@@ -59,18 +70,18 @@ class Scores(_Fitted):
 
 class Probabilities(Scores):
     def class_probabilities(self, x: np.ndarray) -> np.ndarray:
-        return self._with_every_class(self.estimator.predict_proba(_flat(x)), 0)
+        return self._with_every_class(_called(self.estimator.predict_proba, x), 0)
 
 
 class Codes(_Fitted):
     def encode(self, x: np.ndarray) -> Any:
-        codes = self.estimator.transform(_flat(x))
+        codes = _called(self.estimator.transform, x)
         return codes.toarray() if hasattr(codes, "toarray") else codes
 
 
 class InvertibleCodes(Codes):
     def decode(self, z: np.ndarray) -> np.ndarray:
-        x = np.reshape(self.estimator.inverse_transform(_flat(z)), (-1, *self.spec.target_shape))
+        x = np.reshape(_called(self.estimator.inverse_transform, z), (-1, *self.spec.target_shape))
         return x.clip(0, 1) if self.spec.bounded else x
 
 
@@ -162,5 +173,5 @@ class Estimator:
         if len(seen) == 1:
             raise aezoo.Unsuitable(f"{self.estimator} needs rows of two classes or more.")
         estimator = self._unfitted(ctx.seed)
-        estimator.fit(_flat(data.x), y)
+        _called(estimator.fit, data.x, y)
         return self.model(estimator, ctx.spec, seen)
