@@ -214,7 +214,7 @@ def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli, monk
     monkeypatch.setattr(plugins, "_from_python", {})
     Path("registry.toml").write_text("")
     aezoo.register(recipes={"sklearn": Pca})
-    assert 'svm, boosting, forest are left out: they need the recipe "sklearn"' in cli("list").err
+    assert "boosting, forest, svm are left out: they need a recipe" in cli("list").err
     names = Registry.load()
     assert not {"svm", "boosting", "forest"} & {
         *names.model_names(),
