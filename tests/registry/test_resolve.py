@@ -115,3 +115,8 @@ def test_patience_brings_validation_rows_and_the_classics_hold_out_nothing():
     for name in registry.suite("classic").combinations:
         combination = registry.combination(name)
         assert (combination.validation, combination.calibration) == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["residual-propagated", "sae-pretrained"])
+def test_a_users_suite_may_have_the_name_of_a_later_built_in_combination(name):
+    assert load(f'suites.{name}.combinations = "mlp"').suite(name).combinations == ["mlp"]

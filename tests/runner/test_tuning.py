@@ -256,13 +256,7 @@ def test_the_default_space_reaches_inner_models_and_fine_tuning():
 
 def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings():
     registry = Registry.load()
-    for name in registry.entries["combinations"].keys() - {
-        "knn",
-        "pca-knn",
-        "forest",
-        "boosting",
-        "svm",
-    }:
+    for name in registry.entries["combinations"].keys() - {"knn", "pca-knn"}:
         if search := search_for(registry, registry.combination(name), 5, {}):
             assert search.start.keys() == search.space.keys(), name
 
