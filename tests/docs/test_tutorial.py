@@ -122,4 +122,4 @@ def test_every_check_is_described():
     functions = set(vars(conformance.basics) | vars(conformance.abilities))
     described = re.findall(r"(?m)^\| `(\w+(?:-\w+)+)` \|", PAGE)
     assert {name.replace("-", "_") for name in described} <= functions
-    assert len(described) == len(conformance._FOR_ALL) + len(conformance._BY_METHOD) + 1
+    assert len(described) == len(conformance._FOR_ALL) + len(conformance._BY_METHOD) + 2

@@ -8,9 +8,10 @@ from scipy import stats
 
 from aezoo import Diverged, figures, write_report
 from aezoo.ranking import Leaderboard
+from aezoo.registry import Combination
 from aezoo.report.canvas import FigureSpec
 from aezoo.report.mean_ranks import critical_difference
-from aezoo.runner.measuring import given_up
+from aezoo.runner.measuring import Evaluation
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -120,7 +121,7 @@ def test_a_sweep_is_drawn_as_a_line(runs, conditions, name, line):
 def test_a_diverged_run_shows_its_loss_and_its_parts_while_they_were_finite(runs):
     error = Diverged("it diverged.")
     error.curves = [{"name": "vae", "loss": [3, 9, np.nan], "parts": {"kl": [1, np.inf, 2]}}]
-    [result] = given_up([runs.add("wild")], error)
+    [result] = Evaluation(Combination("wild", {}), [runs.add("wild")], None).given_up(error)
     runs.store.add(result.record)
     (axes,) = figures(runs.store)["toy-diverged"].axes
     assert [list(line.get_ydata()) for line in axes.lines] == [[3, 9], [], [1]]

@@ -192,7 +192,6 @@ class Mixture(_SelfTuning):
 
     model: ClassVar = MixtureClassifier
     component_arrays: ClassVar = Components._fields
-    search_space: ClassVar = {"rank": [2, 8, 32], "cell_rows": [6, 12], "members": [3, 8]}
 
     cells: Sizes = (1, 4, 16, 64)
     cell_rows: Annotated[int, Ge(6)] = 6
@@ -200,6 +199,15 @@ class Mixture(_SelfTuning):
     rank: Size = 32
     tails: Annotated[tuple[Freedom | Literal["plain"], ...], MinLen(1), MaxLen(16)] = (4, "plain")
     floors: Shares = (0.003, 0.03, 0.15, 0.6, 3.0)
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        """The settings that its own cross-validation does not choose."""
+        return {
+            "rank": sorted({2, 8, self.rank}),
+            "cell_rows": [self.cell_rows, 2 * self.cell_rows],
+            "members": sorted({3, self.members}),
+        }
 
     @property
     def kind(self) -> ClassModel:
@@ -245,10 +253,13 @@ class Local(_SelfTuning):
     model: ClassVar = DensityClassifier
     component_arrays: ClassVar = ("rows",)
     keeps_training_rows: ClassVar = True
-    search_space: ClassVar = {"members": [1, 3, 8]}
 
     neighbours: Sizes = (2, 4, 10, 30)
     ridges: Shares = (0.1, 0.5, 2.5)
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {"members": sorted({1, 3, self.members})}
 
     @property
     def kind(self) -> ClassModel:

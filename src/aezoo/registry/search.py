@@ -64,11 +64,13 @@ def check_tuning(trials: int | None, given: Mapping[str, Any]) -> None:
         raise AezooError(f"tune must be from 1 to {MOST_TRIALS:,} trials, not {trials}.")
 
 
-def check_reach(registry: Registry, given: Mapping[str, Any], names: list[str], fixed: Any) -> None:
+def check_reach(
+    registry: Registry, given: Mapping[str, Any], names: list[str], fixed: Mapping[str, Any]
+) -> None:
     """Refuse a searched setting that none of the combinations has, with the `fixed` settings."""
-    variants = registry.variants(names, fixed, all_used=False)
     for path in dotted(given):
-        if not any(registry.target(path)[0] in each.mentions for each, _ in variants):
+        combinations = map(registry.changed(fixed).combination, names)
+        if not any(registry.target(path)[0] in each.mentions for each in combinations):
             raise AezooError(f"searching {path} would change nothing in {', '.join(names)}.")
 
 

@@ -144,8 +144,7 @@ def _searches(
 ) -> Iterator[Search | None]:
     trials = suite.tune if request.tune is None else request.tune
     check_tuning(trials, request.search)
-    if suite.search:
-        check_reach(registry, suite.search, suite.combinations, request.settings)
+    check_reach(registry, suite.search, suite.combinations, request.settings)
     for combination in combinations:
         given = request.search or suite.search
         yield search_for(registry, combination, trials, given) if trials else None

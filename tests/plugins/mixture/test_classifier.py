@@ -12,7 +12,7 @@ import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.mixture.recipes import Local, Mixture
+from aezoo_plugins.mixture.recipes import Mixture
 
 FEATURES = 13
 """That of the wine data. Tests that share a width share their compilations."""
@@ -95,12 +95,6 @@ def test_numpy_gives_the_compiled_answers_for_blocks_of_rows_with_and_without_ga
         found, compiled = getattr(model, name)(x), getattr(model.for_gaps(np.isnan(x)), name)
         assert isinstance(found, np.ndarray)
         np.testing.assert_allclose(found, ask(compiled, x), rtol=1e-3, atol=1e-2)
-
-
-@pytest.mark.parametrize("recipe", [Mixture, Local])
-def test_the_search_space_holds_the_recipes_own_values(recipe):
-    for setting, values in recipe.search_space.items():
-        assert getattr(recipe(), setting) in values
 
 
 def test_fitting_and_predicting_a_few_rows_compiles_no_method(rings, monkeypatch):
