@@ -17,6 +17,10 @@ class Unsuitable(AezooError):
     """A recipe cannot work on this data. The runner skips the pair and gives the reason."""
 
 
+class Unavailable(AezooError):
+    """What a recipe has to download cannot be had. A default of `fit` then gives way to another."""
+
+
 class Diverged(AezooError):
     """A fit's loss blew up, or it produced numbers that are not finite.
 

@@ -32,7 +32,7 @@ from aezoo.model import Model
 from aezoo.model.creation import fit_dataset, resolve
 from aezoo.model.label_values import value_of
 from aezoo.model.predictions import Predictor
-from aezoo.pipeline.classwise import scores_novelty
+from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
 from aezoo.protocols import Probabilistic
 from aezoo.registry import Combination, Registry
@@ -176,7 +176,7 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
             return True
         combination = self._resolved()
         model = combination.recipes[str(combination.classifier)].model
-        return scores_novelty(combination) or issubclass(model, Probabilistic)
+        return can_reject(combination, classes=2) or issubclass(model, Probabilistic)
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The roles that a model can play, and its further abilities.
 
-    samples -> encoders -> (decoder) -> classifier
+    samples -> encoders -> (decoder) -> classifier or detector
 
 A model is a Flax NNX module. It plays a role by having the role's method, and inherits nothing.
 Every method takes a batch of rows, is traced by `jax.jit`, and treats each row by itself.
@@ -54,6 +54,25 @@ class Classifier(Protocol):
 
     def class_scores(self, x: Array) -> Array:
         """(n, *own input) -> (n, classes). The highest score wins."""
+
+
+@runtime_checkable
+class Detector(Protocol):
+    """A model that is fitted on normal rows, and scores how strange a row is."""
+
+    def anomaly_scores(self, x: Array) -> Array:
+        """(n, *own input) -> (n,). Higher is stranger."""
+
+
+@runtime_checkable
+class Localiser(Protocol):
+    """A detector, or a classifier that scores novelty, which can say where a picture is strange."""
+
+    def anomaly_map(self, x: Array) -> Array:
+        """(n, *own input) -> (n, rows, columns): an even grid over the picture.
+
+        It is on the scale of the anomaly scores, or of the novelty under the best class.
+        """
 
 
 @runtime_checkable
@@ -140,11 +159,10 @@ class Growable(Protocol):
 
 @runtime_checkable
 class Marginaliser(Protocol):
-    """A classifier that reads a table's empty cells as unknown, and needs nothing filled in.
+    """A classifier or detector that reads a table's empty cells as unknown, with none filled in.
 
     Where it is a combination's only stage, `x` has NaN on every feature of an empty cell or a new
-    category, in `fit` too. A class attribute `numpy_methods` may name the methods that also take
-    NumPy rows, with any gaps. Those are then called on a few rows without being compiled.
+    category, in `fit` too.
     """
 
     def for_gaps(self, missing: np.ndarray) -> Self:
@@ -155,6 +173,14 @@ class Marginaliser(Protocol):
 
     def impute(self, x: Array) -> Array:
         """(n, features) -> (n, features): each NaN's expected value, given the rest of its row."""
+
+
+@runtime_checkable
+class NumpyRunner(Protocol):
+    """A model with methods that also take NumPy rows, and so can answer without being compiled."""
+
+    def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
+        """Whether to call `method` on these rows as they are, with any gaps. Not traced."""
 
 
 @runtime_checkable

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from flax import nnx
     from jax import Array
 
+    from aezoo.picture_size import PictureSize
     from aezoo.protocols import Batch
 
 Module = TypeVar("Module", bound="nnx.Module")
@@ -106,6 +107,8 @@ class RecipeOptions:
         needs_validation: Asks for validation rows.
         reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
             `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
+        picture_size: The size at which a combination's first stage wants its pictures. Without it,
+            picture files are shrunk to at most 64 by 64, and arrays keep their size.
         decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
         loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
@@ -127,6 +130,7 @@ class RecipeOptions:
     search_space: Mapping[str, Sequence[Any] | str] | None = None
     needs_validation: bool = False
     reads_in_batches: bool = False
+    picture_size: PictureSize | None = None
     decodes_roughly: bool = False
     keeps_training_rows: bool = False
     loaded_files: Iterable[str | Path] = ()

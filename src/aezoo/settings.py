@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from aezoo.errors import AezooError, suggestion
-from aezoo.protocols import Classifier, Decoder, Encoder, Trainable
+from aezoo.protocols import Classifier, Decoder, Detector, Encoder, Trainable
 from aezoo.recipes import Recipe, RecipeOptions
 
 Count = Annotated[int, Ge(1), Le(10_000_000)]
@@ -21,12 +21,18 @@ NonNegative = Annotated[float, Ge(0)]
 Fraction = Annotated[float, Ge(0), Lt(1)]
 Widths = Annotated[tuple[Annotated[int, Ge(1), Le(65_536)], ...], MinLen(1)]
 
-ROLES: dict[str, type] = {"encoder": Encoder, "decoder": Decoder, "classifier": Classifier}
+ROLES: dict[str, type] = {
+    "encoder": Encoder,
+    "decoder": Decoder,
+    "classifier": Classifier,
+    "detector": Detector,
+}
 
 _METHODS: dict[type, str] = {
     Encoder: "encode",
     Decoder: "decode",
     Classifier: "class_scores",
+    Detector: "anomaly_scores",
     Trainable: "loss",
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import compress
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,9 @@ SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
 """How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters."""
 
 _STRAY_PENALTY = 4.0
+_NUMPY_METHODS = ("class_scores", "class_probabilities", "class_novelty")
+_FEW_ROWS, _FEW_GAPS = 512, 16
+"""NumPy answers so many rows, with so many missing features, sooner than XLA compiles."""
 
 
 class Summaries(NamedTuple):
@@ -89,7 +92,7 @@ class DensityClassifier(nnx.Module):
     """Bayes' rule over one density model a class."""
 
     def __init__(self, kind: ClassModel, spec: Spec, arrays: Arrays) -> None:
-        self.kind, self.shape = kind, spec.input_shape
+        self.kind, self.shape, self.is_table = kind, spec.input_shape, bool(spec.column_widths)
         self.most_gaps = (0, 0)
         """Bounds on a row's missing coordinates in the blend, and in the novelty model."""
         self.stored = nnx.Dict(
@@ -149,7 +152,9 @@ class DensityClassifier(nnx.Module):
         return self._with(Arrays(blend, density, summaries, own.margin))
 
     def _with(self, arrays: Arrays) -> Self:
-        return type(self)(self.kind, Spec(self.shape, self.shape), arrays)
+        model = type(self)(self.kind, Spec(self.shape, self.shape), arrays)
+        model.is_table = self.is_table
+        return model
 
     def _view(self, x: Array) -> "_View":
         """`x` as the novelty model's weightiest member sees it."""
@@ -174,8 +179,10 @@ class MixtureClassifier(DensityClassifier):
     """Its class models are mixtures, which can leave out a gap, and which hold no rows."""
 
     kind: Subspaces
-    numpy_methods: ClassVar = ("class_scores", "class_probabilities", "class_novelty")
-    """These also take NumPy rows, gaps and all, and then compile nothing."""
+
+    def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
+        offered = self.is_table and method in _NUMPY_METHODS and len(x) <= _FEW_ROWS
+        return offered and bool(np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
 
     def for_gaps(self, missing: np.ndarray) -> Self:
         arrays = self.host_arrays

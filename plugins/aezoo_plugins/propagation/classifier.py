@@ -1,7 +1,7 @@
 """The fitted model: a residual classifier, behind an encoder if it reads pictures."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -17,11 +17,15 @@ class PropagatedClassifier(nnx.Module):
     A classifier that was fitted to guesses knows how well it predicts those, and not the truth.
     """
 
-    numpy_methods: ClassVar = ("class_scores", "class_novelty")
-
     def __init__(self, encoder: Any, classifier: Any, temperature: Any = 1.0) -> None:
         self.encoder, self.classifier = encoder, classifier
         self.temperature = nnx.Variable(jax.numpy.asarray(temperature, np.float32))
+
+    def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
+        inner = self.encoder is None and isinstance(self.classifier, aezoo.NumpyRunner)
+        return (
+            inner and method != "class_probabilities" and self.classifier.runs_in_numpy(method, x)
+        )
 
     def class_scores(self, x: Array) -> Array:
         scores = self.classifier.class_scores(self._codes(x))

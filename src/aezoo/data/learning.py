@@ -14,13 +14,17 @@ from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.data.tables.preparation import TablePreparation, learn_array
 from aezoo.errors import AezooError
+from aezoo.picture_size import PictureSize
 from aezoo.progress import printable
 
 
-def learn_preparation(train: Samples) -> Preparation:
+def learn_preparation(train: Samples, size: PictureSize | None = None) -> Preparation:
     if not len(train):
         raise AezooError(f"{train.origin} has no rows to learn from.")
     learned = _learned(train)
+    if size and learned.kind == "pictures":
+        sized = {"height": size.side, "width": size.side, "channels": size.channels}
+        learned = learned.model_copy(update=sized | {"layout": "hwc", "resize": "stretch"})
     return learned.model_copy(update={"unlabelled": train.mark}) if train.mark else learned
 
 

@@ -65,6 +65,13 @@ class Preparation(Stored, ABC):
         """
         return None
 
+    def masks(self, samples: Samples) -> np.ndarray | None:
+        """int8, (n, height, width): where each picture's defects are. None if the data doesn't say.
+
+        A pixel is 1 in a defect, 0 outside any, and -1 where that is not known, as in padding.
+        """
+        return None
+
     def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
         """`transform` and `gaps` together, reading each cell once."""
         return self.transform(samples), self.gaps(samples)

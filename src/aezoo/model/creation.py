@@ -134,7 +134,7 @@ def fit_dataset(
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     if chosen and not chosen.uses_labels:
         dataset = replace(dataset, train=replace(dataset.train, labels=None))
-    train = Prepared.of(dataset.train)
+    train = Prepared.of(dataset.train, chosen.picture_size if chosen else None)
     chosen = chosen or resolve(DEFAULTS[train.preparation.kind], names, settings)
     if balanced and not chosen.classifier:
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")

@@ -40,8 +40,8 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
                 "To take all of it as one class, give --name."
             )
         # Behind a decoder, the classifier is fitted on samples and applied to reconstructions.
-        codes = chain.through(chain.to_classifier, chunk.x)
-        seen.append(chunk.finite(codes) if chain.to_classifier else codes)
+        codes = chain.through(chain.to_head, chunk.x)
+        seen.append(chunk.finite(codes) if chain.to_head else codes)
         inputs.append(chunk.x if chain.decoder else seen[-1])
         labels.append(given)
         subjects += [] if chunk.samples.groups is None else [chunk.samples.groups]

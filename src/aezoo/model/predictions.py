@@ -87,7 +87,7 @@ class Predictor:
 
     def __call__(self, chunk: Chunk) -> Predictions:
         chain = self.fitted.chain
-        x = chain.through(chain.to_classifier, chunk.x)
+        x = chain.through(chain.to_head, chunk.x)
         scores = chunk.finite(priors.own_scores(self.fitted, x))
         rejected = np.zeros(len(x), bool)
         if self.rejection:

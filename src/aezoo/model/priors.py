@@ -34,7 +34,7 @@ def classifier_of(fitted: Fitted) -> Stage:
 
 def class_scores(fitted: Fitted, x: np.ndarray) -> np.ndarray:
     """(n, classes) scores of prepared samples, under the priors that `fitted` asks for."""
-    return own_scores(fitted, fitted.chain.through(fitted.chain.to_classifier, x))
+    return own_scores(fitted, fitted.chain.through(fitted.chain.to_head, x))
 
 
 def own_scores(fitted: Fitted, x: np.ndarray) -> np.ndarray:

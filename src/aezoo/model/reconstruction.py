@@ -21,7 +21,7 @@ def draws_classes(chain: Chain) -> bool:
 
 
 def _way_back(chain: Chain) -> list[tuple[str, str]]:
-    return [] if chain.decoder else [(name, "decode") for name, _ in chain.to_classifier[::-1]]
+    return [] if chain.decoder else [(name, "decode") for name, _ in chain.to_head[::-1]]
 
 
 def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -39,7 +39,7 @@ def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     step = 1 << (fitting.bit_length() - 1)
 
     def draw(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        own, chosen = chain.through(chain.to_classifier, x), []
+        own, chosen = chain.through(chain.to_head, x), []
         for start in range(0, len(x), step):
             every = stage.apply("reconstruct_by_class", own[start : start + step])
             chosen.append(every[np.arange(len(every))[:, None], classes[start : start + step]])

@@ -56,6 +56,7 @@ class _Manifest(BaseModel):
     encoders: tuple[str, ...]
     decoder: str | None
     classifier: str | None
+    detector: str | None = None
     stages: list[_Stage]
     classes: tuple[str, ...]
     label_values: tuple[bool | int | float | str, ...] = ()
@@ -87,6 +88,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
             encoders=chain.encoders,
             decoder=chain.decoder,
             classifier=chain.classifier,
+            detector=chain.detector,
             stages=[
                 _Stage(name=name, spec=stage.spec, **plugins.describe(stage.recipe))
                 for name, stage in chain.stages.items()
@@ -149,7 +151,9 @@ def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fit
         raise ValueError("it holds arrays that belong to none of its stages")
     if manifest.format == 1:
         stages = {name: stage_from_format_1(each, preparation) for name, each in stages.items()}
-    chain = Chain(stages, manifest.encoders, manifest.decoder, manifest.classifier)
+    chain = Chain(
+        stages, manifest.encoders, manifest.decoder, manifest.classifier, manifest.detector
+    )
     if manifest.format == 1 and calibrating:
         counts = class_counts_from_format_1(calibrating, len(manifest.classes))
         calibrating = calibration_from_format_1(

@@ -33,8 +33,8 @@ _DRAWS_AN_ARRAY, _SPARE_DRAWS = 4, 256
 def check_consistency(fitted: Fitted) -> None:
     """Raise a ValueError that says which parts disagree."""
     chain, count = fitted.chain, len(fitted.classes)
-    slots = {*chain.encoders, chain.decoder, chain.classifier} - {None}
-    if not slots or slots != chain.stages.keys():
+    slots = {*chain.encoders, chain.decoder, chain.head} - {None}
+    if not slots or slots != chain.stages.keys() or (chain.classifier and chain.detector):
         raise ValueError("its stages are not those of its combination")
     if count > limits.CLASSES:
         raise ValueError(f"it has {count:,} classes, and the limit is {limits.CLASSES:,}")
@@ -85,12 +85,16 @@ def _check_chain(fitted: Fitted) -> None:
         x, spec = answer(chain.decoder, "decode", x, samples.of_decoder(x.shape[1:])), samples
         if x.shape[1:] != shape:
             raise ValueError(f"its samples have shape {shape}, and its decoder draws {x.shape[1:]}")
-    elif chain.classifier in chain.encoders:
+    elif chain.head in chain.encoders:
         x, spec = last_input
     if chain.classifier:
         scores = answer(chain.classifier, "class_scores", x, spec).shape[1:]
         if scores != (count,):
             raise ValueError(f"it has {count} classes, and a sample's scores have shape {scores}")
+    if chain.detector and (
+        count != 1 or answer(chain.detector, "anomaly_scores", x, spec).ndim != 1
+    ):
+        raise ValueError("its detector does not give one score a sample, for one class")
 
 
 def _check_spec(name: str, stored: Spec, needed: Spec, classifies: bool) -> None:

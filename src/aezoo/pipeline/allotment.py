@@ -41,7 +41,7 @@ class Allotment:
         cls, combination: Combination, train: Prepared, spec: Spec, seed: int, calibrate: bool
     ) -> Self:
         unfitted = {name: Stage(recipe, spec, {}) for name, recipe in combination.recipes.items()}
-        chain = Chain(unfitted, combination.encoders, combination.decoder, combination.classifier)
+        chain = Chain.wired_as(combination, unfitted)
         x, every, pool = chain.model_input(train.data.x, train.gaps), None, None
         labelled = train.data if x is train.data.x else Batch(x, train.data.y, x)
         if train.pool:

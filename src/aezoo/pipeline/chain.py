@@ -1,4 +1,4 @@
-"""Fitted models wired together: samples -> encoders -> (decoder) -> classifier."""
+"""Fitted models wired together: samples -> encoders -> (decoder) -> classifier or detector."""
 
 import math
 from collections.abc import Callable
@@ -13,15 +13,14 @@ from flax import nnx
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageResult
-from aezoo.protocols import Marginaliser, NoveltyScorer, ParameterCounter
+from aezoo.protocols import Localiser, Marginaliser, NoveltyScorer, NumpyRunner, ParameterCounter
 from aezoo.recipes import Recipe, Spec
+from aezoo.registry import Combination
 from aezoo.settings import is_outside, why_unsaved
 from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of
 
 _GAP_TIERS = (0, 4, 16, 64)
-_FEW_ROWS, _FEW_GAPS = 512, 16
-"""NumPy answers so many rows, with so many missing features, sooner than XLA compiles."""
 _OUTSIDE_VALUES = 2**20
 """The most input values in one call of an outside model."""
 
@@ -57,7 +56,7 @@ class Stage:
 
     def apply(self, method: str, x: Any) -> np.ndarray:
         """The model's `method` on any number of rows, which may have NaN if it marginalises."""
-        if self._sooner_in_numpy(method, x):
+        if len(x) and isinstance(self.model, NumpyRunner) and self.model.runs_in_numpy(method, x):
             return getattr(self.model, method)(np.asarray(x, np.float32))
         if self.marginalises and (missing := np.isnan(x)).any():
             return self._apply_with_gaps(method, x, missing)
@@ -71,10 +70,6 @@ class Stage:
         return (
             is_table and not is_outside(self.recipe) and issubclass(self.recipe.model, Marginaliser)
         )
-
-    def _sooner_in_numpy(self, method: str, x: Any) -> bool:
-        offered = self.marginalises and method in getattr(self.model, "numpy_methods", ())
-        return offered and 0 < len(x) <= _FEW_ROWS and np.isnan(x).sum(axis=1).max() <= _FEW_GAPS
 
     def _apply_with_gaps(self, method: str, x: np.ndarray, missing: np.ndarray) -> np.ndarray:
         """Rows with about as many gaps go together, so that none pays for another's."""
@@ -126,6 +121,17 @@ class Chain:
     encoders: tuple[str, ...] = ()
     decoder: str | None = None
     classifier: str | None = None
+    detector: str | None = None
+
+    @classmethod
+    def wired_as(cls, combination: Combination, stages: dict[str, Stage]) -> "Chain":
+        slots = combination.decoder, combination.classifier, combination.detector
+        return cls(stages, combination.encoders, *slots)
+
+    @property
+    def head(self) -> str | None:
+        """The classifier or the detector."""
+        return self.classifier or self.detector
 
     @property
     def to_code(self) -> list[Step]:
@@ -136,16 +142,36 @@ class Chain:
         return [*self.to_code, (self.decoder, "decode")] if self.decoder else []
 
     @property
-    def to_classifier(self) -> list[Step]:
-        """The steps that come before the classifier."""
+    def to_head(self) -> list[Step]:
+        """The steps that come before the classifier or detector."""
         if self.decoder:
             return self.to_reconstruction
-        return self.to_code[:-1] if self.classifier in self.encoders else self.to_code
+        return self.to_code[:-1] if self.head in self.encoders else self.to_code
 
     @property
     def marginalises(self) -> bool:
         """Whether the chain takes NaN for a table's gaps. Other chains need them filled in."""
         return not self.encoders and any(stage.marginalises for stage in self.stages.values())
+
+    @property
+    def detects(self) -> bool:
+        """Whether it gives anomaly scores: by a detector, a one-class classifier or a decoder."""
+        if self.classifier:
+            return self.stages[self.classifier].spec.classes == 1
+        return bool(self.detector or self.decoder)
+
+    @property
+    def localises(self) -> bool:
+        """Whether it can say where in a picture the anomaly is."""
+        if self._detects_by_error:
+            return len(next(iter(self.stages.values())).spec.input_shape) == 3
+        return bool(self.head) and isinstance(self.stages[str(self.head)].model, Localiser)
+
+    @property
+    def _detects_by_error(self) -> bool:
+        """A decoder's error stands in where the last stage has no score of strangeness."""
+        knows = self.classifier and isinstance(self.stages[self.classifier].model, NoveltyScorer)
+        return self.detects and bool(self.decoder) and not (self.detector or knows)
 
     @property
     def unsaved(self) -> str | None:
@@ -197,20 +223,42 @@ class Chain:
     def class_scores(self, x: np.ndarray) -> np.ndarray:
         if not self.classifier:
             raise AezooError("this model has no classifier, so it predicts no classes.")
-        return self.through([*self.to_classifier, (self.classifier, "class_scores")], x)
+        return self.through([*self.to_head, (self.classifier, "class_scores")], x)
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
         """(n,) how unlike its predicted class each row is; failing that, minus its best score."""
-        stage, own = self.stages[str(self.classifier)], self.through(self.to_classifier, x)
+        stage, own = self.stages[str(self.classifier)], self.through(self.to_head, x)
         scores = stage.apply("class_scores", own)
         knows = isinstance(stage.model, NoveltyScorer)
         novelty = stage.apply("class_novelty", own) if knows else -scores
         return novelty[np.arange(len(x)), scores.argmax(axis=1)]
 
+    def anomaly_scores(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
+        """(n,) higher for stranger rows. `reached` is `x` through `to_head`, if that is at hand."""
+        if not self.detects:
+            raise AezooError("this model gives no anomaly scores. Try --combination anomaly.")
+        reached = self.through(self.to_head, x) if reached is None else reached
+        if self._detects_by_error:
+            return np.square(reached - np.asarray(x)).reshape(len(x), -1).mean(axis=1)
+        stage = self.stages[str(self.head)]
+        if self.detector:
+            return stage.apply("anomaly_scores", reached)
+        if isinstance(stage.model, NoveltyScorer):
+            return stage.apply("class_novelty", reached)[:, 0]
+        return -stage.apply("class_scores", reached)[:, 0]
+
+    def anomaly_maps(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
+        """(n, rows, columns) an even grid over each picture, for a chain that `localises`."""
+        reached = self.through(self.to_head, x) if reached is None else reached
+        if self._detects_by_error:
+            return np.square(reached - np.asarray(x)).mean(axis=3)
+        return self.stages[str(self.head)].apply("anomaly_map", reached)
+
     def parameters(self) -> int | None:
         """How many stored numbers the answers depend on. None if an outside model does not say."""
         steps = set(self.to_code + self.to_reconstruction)
         steps |= {(self.classifier, "class_scores")} if self.classifier else set()
+        steps |= {(self.detector, "anomaly_scores")} if self.detector else set()
         counts = [
             stage.parameters({method for name, method in steps if name == own})
             for own, stage in self.stages.items()
@@ -232,7 +280,7 @@ def _used_values(stage: Stage, methods: set[str]) -> int:
         model = nnx.merge(graph, state, copy=True)
         code = model.encode(x) if "encode" in methods else x
         found = [code, model.decode(code)] if "decode" in methods else [code]
-        return [*found, model.class_scores(x)] if "class_scores" in methods else found
+        return found + [getattr(model, name)(x) for name in methods - {"encode", "decode"}]
 
     row = jax.ShapeDtypeStruct((1, *stage.spec.input_shape), np.float32)
     jaxpr = jax.make_jaxpr(answers)(state, row).jaxpr

@@ -25,16 +25,19 @@ def grows(recipe: Recipe) -> bool:
     return refits and issubclass(recipe.model, Growable)
 
 
-def scores_novelty(combination: Combination) -> bool:
-    classifier = combination.classifier
-    return bool(classifier and issubclass(combination.recipes[classifier].model, NoveltyScorer))
+def can_reject(combination: Combination, classes: int) -> bool:
+    """A decoder alone can where its rows are of one class, and so are known to be normal."""
+    if classifier := combination.classifier:
+        return issubclass(combination.recipes[classifier].model, NoveltyScorer)
+    return bool(combination.detector or (combination.decoder and classes == 1))
 
 
 def can_cross_fit(combination: Combination) -> bool:
     """Not if an earlier stage has been trained on the rows, which would then look too familiar."""
     *earlier, last = combination.recipes.values()
     trained = any(supervised(each) or is_outside(each) or has_loss(each) for each in earlier)
-    return grows(last) and not (trained or combination.fine_tune or combination.decoder)
+    refits = bool(combination.classifier) and grows(last)
+    return refits and not (trained or combination.fine_tune or combination.decoder)
 
 
 def refit(stage: Stage, data: Batch, classes: tuple[str, ...], fitter: Fitter) -> Stage:

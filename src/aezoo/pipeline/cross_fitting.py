@@ -68,10 +68,12 @@ def scored(
     chain: Chain, data: Batch, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
     """The labels, novelty and scores of rows that were kept from every stage."""
-    labels = data.y[rows]
+    labels = np.zeros(len(rows), np.int32) if data.y is None else data.y[rows]
     if not len(rows):
         return labels, np.zeros(0, np.float32), None
-    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_classifier, data.x[rows])
+    if not chain.classifier:
+        return labels, chain.anomaly_scores(data.x[rows]), None
+    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_head, data.x[rows])
     novelty = stage.apply("class_novelty", x)[np.arange(len(x)), labels]
     return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
 
@@ -81,7 +83,7 @@ def predicted_novelty(chain: Chain, x: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
     That is the novelty which a new row is rejected by, so it needs no label.
     """
-    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_classifier, x)
+    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_head, x)
     best = stage.apply("class_scores", x).argmax(axis=1).astype(np.int32)
     return best, stage.apply("class_novelty", x)[np.arange(len(x)), best]
 

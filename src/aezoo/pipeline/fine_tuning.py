@@ -78,8 +78,8 @@ def fine_tune(
 
 def _last_stage(chain: Chain) -> tuple[str, list[Step]]:
     """The last stage, and the steps that lead to its own input."""
-    if chain.classifier:
-        return chain.classifier, chain.to_classifier
+    if chain.head:
+        return chain.head, chain.to_head
     if chain.decoder and chain.decoder not in chain.encoders:
         return chain.decoder, chain.to_code
     return chain.encoders[-1], chain.to_code[:-1]

@@ -11,7 +11,7 @@ from aezoo.pipeline.allotment import Allotment
 from aezoo.pipeline.cache import StageCache, StageResult, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
 from aezoo.pipeline.chain import Chain, Stage
-from aezoo.pipeline.classwise import scores_novelty
+from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.context import named_curves
 from aezoo.pipeline.cross_fitting import calibrated
 from aezoo.pipeline.fine_tuning import fine_tune
@@ -72,12 +72,13 @@ def check_seed(seed: int) -> int:
 def combination_digest(combination: Combination) -> str:
     """A digest of a combination's own code, settings and files."""
     names = list(combination.recipes)
-    slots = (*combination.encoders, None, combination.decoder, combination.classifier)
+    slots = (*combination.encoders, None, combination.decoder, combination.head)
     return digest(
         [recipe_digest(recipe) for recipe in combination.recipes.values()],
         [name and names.index(name) for name in slots],
         combination.fine_tune and asdict(combination.fine_tune),
         (combination.validation, combination.calibration),
+        *([combination.detector is None] if combination.one_class else []),
     )
 
 
@@ -95,7 +96,7 @@ def fit_combination(
     calibrate: bool = False,
     on_epoch: EpochListener | None = None,
 ) -> Fitted:
-    """With `calibrate`, a classifier that scores novelty is always made ready to reject."""
+    """With `calibrate`, a combination that can reject rows is always made ready to."""
     fits: _Fits = []
     try:
         return _fit_and_calibrate(
@@ -117,8 +118,12 @@ def _fit_and_calibrate(
 ) -> Fitted:
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
-    train = train if combination.uses_labels else train.without_labels()
-    calibrate = scores_novelty(combination) and (calibrate or combination.calibration > 0)
+    if combination.one_class:
+        train = train.as_one_class(combination.name)
+    elif not combination.uses_labels:
+        train = train.without_labels()
+    asked = calibrate or combination.calibration > 0
+    calibrate = asked and can_reject(combination, len(train.classes))
     samples = spec_of(train.preparation, len(train.classes))
     plan = Allotment.of(combination, train, samples, seed, calibrate)
     fitter = Fitter(
@@ -159,7 +164,7 @@ def _fit_stages(
     fits: _Fits,
 ) -> tuple[Chain, Batch, Pool | None, Duration]:
     """The chain, the rows and the pool as its last stage read them, and the time to encode them."""
-    chain = Chain({}, combination.encoders, combination.decoder, combination.classifier)
+    chain = Chain.wired_as(combination, {})
 
     def add(
         name: str, spec: Spec, data: Batch, validation: Batch | None, pool: Pool | None
@@ -196,8 +201,8 @@ def _fit_stages(
         pool = fitter.pool and pool and pool.with_rows(pool.rows.x, fitter.pool.rows.x)
         add(combination.decoder, decoding, codes._replace(target=data.x), held_codes, pool)
         spec, codes, held_codes, pool = samples, data, validation, fitter.pool
-    if combination.classifier:
-        add(combination.classifier, spec, codes, held_codes, pool)
+    if combination.head:
+        add(combination.head, spec, codes, held_codes, pool)
     if combination.fine_tune:
         if not combination.uses_labels:
             data, validation = data._replace(y=None), validation and validation._replace(y=None)
@@ -222,6 +227,7 @@ def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:
     for name, answer, shape in (
         (chain.decoder, chain.reconstruct, x.shape),
         (chain.classifier, chain.class_scores, (len(x), classes)),
+        (chain.detector, chain.anomaly_scores, (len(x),)),
     ):
         if name and (found := _finite(name, answer(x)).shape) != shape:
             raise AezooError(f"{name} gave shape {found} where {shape} is needed.")

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,17 @@ from aezoo.data import Preparation, Samples, learn_preparation, sorted_classes
 from aezoo.data.pictures.decoding import Picture
 from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.samples import ArraySamples, array_content
+from aezoo.errors import Unsuitable
 from aezoo.files import writing
+from aezoo.picture_size import PictureSize
 from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
 from aezoo.splits import row_groups
 from aezoo.training.pixels import Pixels, stored
+
+NORMAL = "normal"
+"""The class of a detector that was fitted on rows without labels."""
 
 _CHUNK_VALUES = 2**21
 _MOST_BYTES_IN_MEMORY = 2**28
@@ -45,8 +50,8 @@ class Prepared:
         return self.pool.unlabelled if self.pool else None
 
     @classmethod
-    def of(cls, train: Samples) -> "Prepared":
-        preparation = learn_preparation(train)
+    def of(cls, train: Samples, size: PictureSize | None = None) -> "Prepared":
+        preparation = learn_preparation(train, size)
         if preparation.bounded:
             x, gaps = _pictures(preparation, train), None
         else:
@@ -69,6 +74,18 @@ class Prepared:
         if not (pool := self.pool):
             return self
         return Prepared(self.preparation, self.classes, pool.rows, self.pool_gaps, pool.groups)
+
+    def as_one_class(self, detector: str) -> "Prepared":
+        """As a detector is fitted: on the rows of the only class, or on all if none has a label."""
+        if len(self.classes) > 1:
+            raise Unsuitable(
+                f"{detector} learns from normal rows alone, and the training rows have "
+                f"{len(self.classes):,} classes. Name the normal one with --normal."
+            )
+        data = self.data._replace(y=np.zeros(len(self.data.x), np.int32))
+        return replace(
+            self, classes=self.classes or (NORMAL,), data=data, pool=None, pool_gaps=None
+        )
 
 
 def groups_of(samples: Samples) -> np.ndarray | None:

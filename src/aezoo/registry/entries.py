@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from aezoo.errors import AezooError, suggestion
+from aezoo.errors import AezooError, Unavailable, suggestion
+from aezoo.picture_size import PictureSize
 from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.settings import roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
@@ -30,13 +31,16 @@ class CombinationEntry(_Entry):
     encoder: _OneOrMore[str] = []
     decoder: str | None = None
     classifier: str | None = None
+    detector: str | None = None
     fine_tune: dict[str, Any] | bool = False
     validation: Annotated[float, Field(ge=0, le=0.5)] | None = None
     calibration: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     search: dict[str, Any] = {}
 
     def check_wiring(self, recipes: Mapping[str, Recipe]) -> None:
-        encoders, decoder, classifier = self.encoder, self.decoder, self.classifier
+        encoders, decoder, head = self.encoder, self.decoder, self.classifier or self.detector
+        if self.classifier and self.detector:
+            raise AezooError("it has both a classifier and a detector. Keep one of them.")
         if len(set(encoders)) < len(encoders):
             raise AezooError(
                 "an encoder is named twice. A name is one fitted model: define another."
@@ -48,13 +52,12 @@ class CombinationEntry(_Entry):
                 f'"{decoder}" decodes only its own codes, so it must be the sole encoder. '
                 'To decode these, use a model that is only a decoder, such as "mirror".'
             )
-        if classifier == decoder and classifier not in encoders and decoder:
+        if head == decoder and head not in encoders and decoder:
             raise AezooError(f'"{decoder}" reads codes, so it cannot classify its own output.')
-        if classifier in encoders and classifier != encoders[0 if decoder else -1]:
+        if head in encoders and head != encoders[0 if decoder else -1]:
+            role = "classifier" if self.classifier else "detector"
             place = "first encoder, as it reads samples" if decoder else "last encoder"
-            raise AezooError(
-                f'classifier "{classifier}" is also an encoder, so must be the {place}.'
-            )
+            raise AezooError(f'{role} "{head}" is also an encoder, so must be the {place}.')
         for name in list(recipes)[1:]:
             if RecipeOptions.of(recipes[name]).needs_preparation:
                 raise AezooError(f'"{name}" reads the samples themselves, so it must come first.')
@@ -115,10 +118,26 @@ class Combination:
     """The settings that this variant changes, by MODEL.KEY."""
     search: dict[str, Any] = field(default_factory=dict)
     """The search space in the combination's own entry."""
+    detector: str | None = None
+    one_class: bool = False
+    """Whether its entry names a detector, so that it is fitted on normal rows alone.
+
+    A classifier that scores novelty may be named so. It stays the `classifier`, of one class.
+    """
+
+    @property
+    def head(self) -> str | None:
+        """The classifier or the detector."""
+        return self.classifier or self.detector
 
     @property
     def uses_labels(self) -> bool:
-        return any(map(uses_labels, self.recipes.values()))
+        return not self.one_class and any(map(uses_labels, self.recipes.values()))
+
+    @property
+    def picture_size(self) -> PictureSize | None:
+        """What its first stage asks for."""
+        return RecipeOptions.of(next(iter(self.recipes.values()), None)).picture_size
 
 
 @dataclass(frozen=True)
@@ -193,7 +212,7 @@ def located(origin: str, kind: str, name: str) -> Iterator[None]:
     """Put the file and the entry before the message of any mistake found inside the block."""
     try:
         yield
-    except RegistryError:
+    except (RegistryError, Unavailable):
         raise
     except ValueError as error:
         raise RegistryError(f'{origin}, {kind} "{name}": {error}') from None

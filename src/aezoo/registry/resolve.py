@@ -8,6 +8,7 @@ from typing import Any
 
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import log
+from aezoo.protocols import NoveltyScorer
 from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry.entries import (
     SECTIONS,
@@ -41,8 +42,9 @@ BUILT_IN_METRICS = (
     *("one_class_auroc", "open_set_auroc"),
     *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
     *("roc_auc", "log_loss", "linear_accuracy"),
+    *("anomaly_auroc", "anomaly_ap", "pixel_auroc"),
 )
-_LATER_METRICS = {"compile_seconds", "roc_auc", "log_loss", "linear_accuracy"}
+_LATER_METRICS = {"compile_seconds", *BUILT_IN_METRICS[BUILT_IN_METRICS.index("roc_auc") :]}
 """0.1.0 lacked these, so a plugin's metric of such a name wins over ours."""
 
 
@@ -215,10 +217,15 @@ class Registry:
         slots = [("encoder", model) for model in entry.encoder]
         slots += [("decoder", entry.decoder)] if entry.decoder else []
         slots += [("classifier", entry.classifier)] if entry.classifier else []
+        slots += [("detector", entry.detector)] if entry.detector else []
         if not slots:
-            raise AezooError("it needs an encoder or a classifier.")
+            raise AezooError("it needs an encoder, a classifier or a detector.")
         mentions = {f"combination {name}"}
         recipes = {model: self._model(model, (), mentions) for _, model in slots}
+        classifier, detector = entry.classifier, entry.detector
+        if detector and _detects_by_novelty(recipes[detector]):
+            slots[-1] = ("classifier", detector)
+            classifier, detector = detector, None
         for role, model in slots:
             if role not in roles(recipes[model]):
                 has = " and ".join(roles(recipes[model])) or "no role"
@@ -234,8 +241,9 @@ class Registry:
         if needed and entry.validation == 0:
             raise AezooError("validation = 0 leaves no rows for early stopping or tuning.")
         shares = (entry.validation or (0.1 if needed else 0.0), entry.calibration)
-        wiring = (tuple(entry.encoder), entry.decoder, entry.classifier)
-        return Combination(name, recipes, *wiring, fine_tune, *shares, frozenset(mentions))
+        wiring = (tuple(entry.encoder), entry.decoder, classifier)
+        wired = Combination(name, recipes, *wiring, fine_tune, *shares, frozenset(mentions))
+        return replace(wired, detector=detector, one_class=bool(entry.detector))
 
     def dataset_names(self) -> list[str]:
         return list(dict.fromkeys([*self.entries["datasets"], *self.plugins.offered("datasets")]))
@@ -324,6 +332,10 @@ class Registry:
 
     def _has_setting(self, model: str, key: str) -> bool:
         return key in setting_fields(type(self.model(model)))
+
+
+def _detects_by_novelty(recipe: Recipe) -> bool:
+    return "detector" not in roles(recipe) and issubclass(recipe.model, NoveltyScorer)
 
 
 def _changed(written: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

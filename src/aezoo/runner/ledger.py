@@ -130,6 +130,7 @@ class Ledger:
             "encoder": combination.encoders,
             "decoder": combination.decoder,
             "classifier": combination.classifier,
+            **({"detector": combination.head, "classifier": None} if combination.one_class else {}),
             "fine_tune": combination.fine_tune and asdict(combination.fine_tune),
             "validation": combination.validation,
             "calibration": combination.calibration,

@@ -72,12 +72,12 @@ class Classify:
         kept["mistake_input"] = outputs.noisy[worst]
         stage = chain.stages[str(chain.classifier)]
         if isinstance(stage.model, ClassReconstructor):
-            own = outputs.classifier_input if chain.to_classifier else outputs.noisy
+            own = outputs.classifier_input if chain.to_head else outputs.noisy
             fitting = max(1, _VALUES // (scores.shape[1] * own[0].size))
             step = 1 << (fitting.bit_length() - 1)
             parts = (own[start : start + step] for start in range(0, len(own), step))
             kept["class_residuals"] = np.concatenate([_residuals(stage, part) for part in parts])
-            if chain.decoder or not chain.to_classifier:
+            if chain.decoder or not chain.to_head:
                 shown = own[outputs.example_rows[: min(_BY_CLASS, step)]]
                 kept["example_by_class"] = stage.apply("reconstruct_by_class", shown)
         return kept

@@ -97,7 +97,7 @@ class Outputs:
     @property
     def classifier_input(self) -> np.ndarray:
         """(n, ...) the samples, codes or reconstructions that the classifier reads."""
-        return self._through(self.experiment.chain.to_classifier)
+        return self._through(self.experiment.chain.to_head)
 
     @cached_property
     def class_scores(self) -> Any:
@@ -105,7 +105,7 @@ class Outputs:
         chain, own = self.experiment.chain, self.experiment.score_classes
         if not chain.classifier:
             return None
-        steps = [*chain.to_classifier, (chain.classifier, "class_scores")]
+        steps = [*chain.to_head, (chain.classifier, "class_scores")]
         return _finite(own(self.classifier_input) if own else self._through(steps))
 
     @cached_property
@@ -118,7 +118,7 @@ class Outputs:
         """(n, classes) from a `Probabilistic` model. They need not sum to 1."""
         chain = self.experiment.chain
         if chain.classifier and isinstance(chain.stages[chain.classifier].model, Probabilistic):
-            steps = [*chain.to_classifier, (chain.classifier, "class_probabilities")]
+            steps = [*chain.to_head, (chain.classifier, "class_probabilities")]
             return _finite(self._through(steps))
         return None
 

@@ -91,7 +91,7 @@ def test_numpy_gives_the_compiled_answers_for_blocks_of_rows_with_and_without_ga
     x = x.astype(np.float32)
     np.testing.assert_allclose(model.class_scores(x), ask(model.class_scores, x), atol=1e-3)
     x[rng.random(x.shape) < 0.3] = np.nan
-    for name in model.numpy_methods:
+    for name in ("class_scores", "class_probabilities", "class_novelty"):
         found, compiled = getattr(model, name)(x), getattr(model.for_gaps(np.isnan(x)), name)
         assert isinstance(found, np.ndarray)
         np.testing.assert_allclose(found, ask(compiled, x), rtol=1e-3, atol=1e-2)

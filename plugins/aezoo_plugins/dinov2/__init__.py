@@ -1,0 +1,8 @@
+"""A frozen, pretrained vision transformer."""
+
+import aezoo
+
+
+@aezoo.hookimpl
+def aezoo_recipes() -> dict[str, type]:
+    return {}
