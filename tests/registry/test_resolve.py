@@ -54,7 +54,7 @@ MODEL, COMBINATION = '[models.mine]\nrecipe = "mlp"\n', "[combinations.mine]\n"
         (COMBINATION + 'encoder = ["sae", "sae"]', "twice"),
         (COMBINATION + 'classifier = "subspace-bank"\nfine_tune = true', "needs a loss"),
         (COMBINATION + 'classifier = "mlp"\nfine_tune = { epochs = -1 }', "epochs"),
-        (COMBINATION, "needs an encoder or a classifier"),
+        (COMBINATION, "needs an encoder, a classifier or a detector"),
         ('[suites.mine]\ncombinations = ["mlpp"]', 'Did you mean "mlp"'),
         ('[suites.mine]\ncombinations = ["mlp"]\nrepeats = 0', "repeats"),
         ('[suites.mine]\ncombinations = ["mlp"]\nsweep = { sae.epochs = [1] }', "change nothing"),
