@@ -1,4 +1,7 @@
+import importlib
 import os
+import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +22,42 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@contextmanager
+def _hub_variables(variables):
+    """Hugging Face's client reads its variables as it is imported, so it has to read them anew."""
+
+    def reread():
+        if constants := sys.modules.get("huggingface_hub.constants"):
+            importlib.reload(constants)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            if value is None:
+                patch.delenv(name, raising=False)
+            else:
+                patch.setenv(name, value)
+        reread()
+        yield
+    reread()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def offline(tmp_path_factory):
+    """No test finds or downloads pretrained weights. It gives the variables that it replaced."""
+    home = tmp_path_factory.mktemp("huggingface")
+    variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
+    replaced = {name: os.environ.get(name) for name in variables}
+    with _hub_variables(variables):
+        yield replaced
+
+
+@pytest.fixture
+def online(offline):
+    """Lets a test and its subprocesses reach the model hub, and the caller's cache of it."""
+    with _hub_variables(offline):
+        yield
 
 
 @pytest.fixture(autouse=True)
