@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from aezoo.metrics import Score, classification, embedding, reconstruction
+from aezoo.metrics import Score, classification, detection, embedding, reconstruction
 
 N = 300
 
@@ -43,6 +43,12 @@ METRICS = {  # ours, another implementation, and their arguments
     "uniformity": (embedding.uniformity, entropy, ["cells"]),
     "ari": (embedding.adjusted_rand_index, metrics.adjusted_rand_score, ["labels", "clusters"]),
     "auroc": (classification.auroc, metrics.roc_auc_score, ["novel", "novelty"]),
+    "ap": (detection.average_precision, metrics.average_precision_score, ["novel", "novelty"]),
+    "among": (
+        lambda errors, used: Score.mean(errors[used]).among(used),
+        lambda errors, used: errors[used].mean(),
+        ["errors", "novel"],
+    ),
     "macro_auroc": (
         classification.macro_auroc,
         lambda labels, scores: metrics.roc_auc_score(np.eye(4)[labels], scores),

@@ -27,7 +27,7 @@ def balanced_accuracy(labels: np.ndarray, predictions: np.ndarray) -> Score:
     recall = np.bincount(labels, right) / np.maximum(counts, 1)
     weight = len(labels) / (np.count_nonzero(counts) * counts[labels])
     influence = weight * (right - recall[labels])
-    return Score(float(recall[counts > 0].mean()), True, influence, RATE, _leverage(counts))
+    return Score(float(recall[counts > 0].mean()), True, influence, RATE, leverage(counts))
 
 
 def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Score:
@@ -38,7 +38,7 @@ def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Score:
     f1 = 2 * np.bincount(labels, right, minlength=classes) / np.maximum(mentions, 1)
     derivative = sum((right - f1[each]) / mentions[each] for each in (labels, predictions))
     influence = np.asarray(derivative) * len(labels) / np.count_nonzero(mentions)
-    return Score(float(f1[mentions > 0].mean()), True, influence, RATE, _leverage(counts))
+    return Score(float(f1[mentions > 0].mean()), True, influence, RATE, leverage(counts))
 
 
 def outputs_right(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ def auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None =
         positive, (below - area)[level] / ups.sum(), (above - area)[level] / downs.sum()
     )
     return Score(
-        area, True, len(scores) * weights * derivative, RATE, _leverage(np.bincount(positive))
+        area, True, len(scores) * weights * derivative, RATE, leverage(np.bincount(positive))
     )
 
 
@@ -91,7 +91,7 @@ def macro_auroc(
     for label in scored:
         own = auroc(labels == label, scores[:, label], weights)
         area, influence = area + own.value, influence + np.asarray(own.influence)
-    return Score(area / len(scored), True, influence / len(scored), RATE, _leverage(counts) / 2)
+    return Score(area / len(scored), True, influence / len(scored), RATE, leverage(counts) / 2)
 
 
 def roc_auc(
@@ -103,7 +103,7 @@ def roc_auc(
     return macro_auroc(labels, probabilities, weights) if probabilities.shape[1] > 1 else None
 
 
-def _leverage(counts: np.ndarray) -> float:
+def leverage(counts: np.ndarray) -> float:
     """How much more a row of the rarest class weighs in a mean over classes than over rows."""
     counts = counts[counts > 0]
     even = (counts.sum() + _PSEUDO_ROWS) / len(counts)

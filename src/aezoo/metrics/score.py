@@ -67,6 +67,14 @@ class Score:
         values = self.value + self.influence[rows]
         return Score.mean(values, self.higher_is_better, self.limits, self.grain)
 
+    def among(self, used: np.ndarray) -> "Score":
+        """This score of the test rows where `used` is true, with no influence from the others."""
+        if used.all() or self.influence is None:
+            return self
+        influence, scale = np.zeros(len(used)), len(used) / len(self.influence)
+        influence[used] = self.influence * scale
+        return replace(self, influence=influence, grain=self.grain * scale, is_mean=False)
+
     def by_group(self, groups: np.ndarray | None) -> "Score":
         """With one influence for each of `groups`, since the rows of one are not independent.
 

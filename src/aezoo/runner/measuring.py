@@ -183,6 +183,7 @@ def _predict_seconds(outputs: Outputs) -> float:
     """The time of the chain's final answer, which `outputs` then keeps."""
     chain = outputs.experiment.chain
     answer = "class_scores" if chain.classifier else "reconstructions" if chain.decoder else "codes"
+    answer = "anomaly_scores" if chain.head and chain.detects else answer
     first, gaps = outputs.noisy[:1024], None if outputs.gaps is None else outputs.gaps[:1024]
     getattr(Outputs(outputs.experiment, first, first, gaps=gaps), answer)  # to compile it
     started = time.perf_counter()

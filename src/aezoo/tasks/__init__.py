@@ -1,6 +1,7 @@
 """The built-in tasks, one file each. The registry loads this module as it does any plugin."""
 
 from aezoo.registry import hookimpl
+from aezoo.tasks.anomaly import Anomaly
 from aezoo.tasks.classify import Classify
 from aezoo.tasks.embed import Embed
 from aezoo.tasks.experiment import Task
@@ -10,4 +11,9 @@ from aezoo.tasks.reconstruct import Reconstruct
 @hookimpl
 def aezoo_tasks() -> dict[str, Task]:
     # A run's rank in JSON is that of the first task that applies to it.
-    return {"classify": Classify(), "reconstruct": Reconstruct(), "embed": Embed()}
+    return {
+        "classify": Classify(),
+        "anomaly": Anomaly(),
+        "reconstruct": Reconstruct(),
+        "embed": Embed(),
+    }

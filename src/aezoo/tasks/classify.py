@@ -26,6 +26,8 @@ class Classify:
         chain, labels = outputs.experiment.chain, outputs.labels
         if not chain.classifier:
             raise Unsuitable("it has no classifier")
+        if len(outputs.experiment.fitted.classes) == 1:
+            raise Unsuitable("a model of one class always names it, so it has no accuracy")
         if labels is None:
             raise Unsuitable("the data has no labels")
         rows = {"labels": labels, "class_scores": outputs.class_scores}

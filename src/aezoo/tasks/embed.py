@@ -8,6 +8,7 @@ from aezoo.metrics.score import RATE
 from aezoo.splits import stratified_subset
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
+_PROBES = ("knn_accuracy", "linear_accuracy")
 _PROBE_ROWS = 10_000
 """The training rows that the probes learn from. They are the same for every combination."""
 _QUADRATIC_ROWS = 10_000
@@ -24,7 +25,9 @@ class Embed:
         chain, labels, codes = outputs.experiment.chain, outputs.labels, outputs.codes
         if codes is None:
             raise Unsuitable("it has no encoder")
-        is_main_task = codes.shape[1] == 2 or not (chain.classifier or chain.decoder)
+        is_main_task = codes.shape[1] == 2 or not (chain.head or chain.decoder)
+        if not is_main_task and (chain.detector or len(outputs.experiment.fitted.classes) == 1):
+            raise Unsuitable("this wide code is measured by probes, which need two classes")
         rows = {"codes": codes} if labels is None else {"codes": codes, "labels": labels}
         if is_main_task or (labels is None and outputs.start + len(codes) <= _QUADRATIC_ROWS):
             return rows | ({"clean": outputs.clean} if outputs.start < _QUADRATIC_ROWS else {})
@@ -60,7 +63,9 @@ def _probes(
 ) -> dict[str, Score | str]:
     train = experiment.train
     if train is None or train.y is None or labels is None:
-        return dict.fromkeys(["knn_accuracy", "linear_accuracy"], "it needs labelled training rows")
+        return dict.fromkeys(_PROBES, "it needs labelled training rows")
+    if len(experiment.fitted.classes) == 1:
+        return dict.fromkeys(_PROBES, "it needs training rows of two classes")
 
     def encoded(x: np.ndarray) -> np.ndarray:
         return experiment.chain.encode(x).reshape(len(x), -1)

@@ -41,12 +41,14 @@ class Experiment:
         train: The training rows in prepared units. None for a saved model, which has none.
         novel: The test rows of the classes that `--unknown` left out, and their gaps.
         score_classes: From the classifier's input to its scores, where other priors are asked for.
+        normal: The label of the normal test rows, if that is not the model's only class.
     """
 
     fitted: Fitted
     train: Batch | None = None
     novel: tuple[np.ndarray, np.ndarray | None] | None = None
     score_classes: Callable[[np.ndarray], np.ndarray] | None = None
+    normal: int | None = None
 
     @property
     def chain(self) -> Chain:
@@ -67,6 +69,7 @@ class Outputs:
         labels: (n,) class indices, or None. A class that the model lacks comes after its own.
         gaps: For a table, where its cells are empty or hold a new category.
         start: How many test rows came before these.
+        masks: (n, height, width) for pictures: 1 in a defect, 0 outside, -1 where unknown; or None.
     """
 
     experiment: Experiment
@@ -75,6 +78,7 @@ class Outputs:
     labels: np.ndarray | None = None
     gaps: np.ndarray | None = None
     start: int = 0
+    masks: np.ndarray | None = None
     _reached: dict[tuple, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -96,7 +100,7 @@ class Outputs:
 
     @property
     def classifier_input(self) -> np.ndarray:
-        """(n, ...) the samples, codes or reconstructions that the classifier reads."""
+        """(n, ...) the samples, codes or reconstructions that the classifier or detector reads."""
         return self._through(self.experiment.chain.to_head)
 
     @cached_property
@@ -129,6 +133,30 @@ class Outputs:
         if not fitted.calibration and self.own_probabilities is None:
             return None
         return class_probabilities(fitted, self.class_scores, lambda: self.own_probabilities)
+
+    @cached_property
+    def anomalous(self) -> np.ndarray | None:
+        """(n,) whether each row is an anomaly. None without labels, or without a normal class."""
+        normal = self.experiment.normal
+        if self.labels is None or (normal is None and len(self.experiment.fitted.classes) != 1):
+            return None
+        return self.labels != (normal or 0)
+
+    @cached_property
+    def anomaly_scores(self) -> Any:
+        """(n,) higher for stranger rows: from a detector, a model of one class or a decoder."""
+        chain = self.experiment.chain
+        if not chain.detects:
+            return None
+        return _finite(chain.anomaly_scores(self.x, self.classifier_input))
+
+    @cached_property
+    def anomaly_maps(self) -> Any:
+        """(n, rows, columns) how strange each part of a picture is, on an even grid."""
+        chain = self.experiment.chain
+        if not (chain.detects and chain.localises):
+            return None
+        return _finite(chain.anomaly_maps(self.x, self.classifier_input))
 
     @cached_property
     def example_rows(self) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The task "reconstruct": rebuilding each test row from its code."""
 
+import numpy as np
+
 from aezoo.errors import Unsuitable
 from aezoo.metrics import Score, reconstruction
 from aezoo.metrics.score import NON_NEGATIVE
@@ -7,7 +9,10 @@ from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
 
 class Reconstruct:
-    """Rebuild each clean test row from the row as the model saw it."""
+    """Rebuild each clean test row from the row as the model saw it.
+
+    Anomalies do not count, since a model of the normal rows is meant to rebuild them badly.
+    """
 
     ranked_by = ("reconstruction_mse",)
 
@@ -17,16 +22,20 @@ class Reconstruct:
         rows = {"mse": reconstruction.squared_error(drawn, outputs.clean)}
         if outputs.experiment.fitted.preparation.bounded:
             rows["bce"] = reconstruction.cross_entropy(drawn, outputs.clean)
-        return rows
+        odd = outputs.anomalous
+        return rows | {"counted": np.ones(len(drawn), bool) if odd is None else ~odd}
 
     def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Score | str]:
-        bounded, why_not = "bce" in rows, "it is for pictures, whose values run from 0 to 1"
-        bce = Score.mean(rows["bce"], False, NON_NEGATIVE) if bounded else why_not
-        return {
-            "reconstruction_mse": Score.mean(rows["mse"], False, NON_NEGATIVE),
-            "reconstruction_bce": bce,
-            "psnr": reconstruction.psnr(rows["mse"]) if bounded else why_not,
-        }
+        if not (counted := rows["counted"]).any():
+            raise Unsuitable("the test rows hold no normal rows")
+        found = {"reconstruction_mse": Score.mean(rows["mse"][counted], False, NON_NEGATIVE)}
+        if "bce" in rows:
+            found["reconstruction_bce"] = Score.mean(rows["bce"][counted], False, NON_NEGATIVE)
+            found["psnr"] = reconstruction.psnr(rows["mse"][counted])
+        scores: dict[str, Score | str] = {k: score.among(counted) for k, score in found.items()}
+        for name in ("reconstruction_bce", "psnr"):
+            scores.setdefault(name, "it is for pictures, whose values run from 0 to 1")
+        return scores
 
     def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
         return {"example_reconstructed": outputs.reconstructions[outputs.example_rows]}
