@@ -5,6 +5,7 @@ import pytest
 
 import aezoo
 from aezoo.data import read_dataset
+from aezoo.files import mapped
 from aezoo.pipeline import Prepared, cross_fitting, prepared
 from aezoo.training import epoch
 from aezoo.training.pixels import Pixels
@@ -35,7 +36,7 @@ def test_classes_of_any_size_and_all_seeds_share_one_compilation():
 
 def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatch):
     in_memory = scores(uneven)
-    monkeypatch.setattr(prepared, "_MOST_BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 100)
     monkeypatch.setenv("AEZOO_DEVICE_BYTES", "100")
     x = Prepared.of(read_dataset(uneven).train).data.x
     assert isinstance(x.raw.base, np.memmap)

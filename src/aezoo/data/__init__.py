@@ -2,6 +2,7 @@
 
 from aezoo.data.labels import check_classes, sorted_classes, spelling_among
 from aezoo.data.learning import learn_preparation, preparation_from_json
+from aezoo.data.pictures.learning import are_photographs
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Dataset, Samples
 from aezoo.data.sources import read_dataset, stream
@@ -11,6 +12,7 @@ __all__ = [
     "Dataset",
     "Preparation",
     "Samples",
+    "are_photographs",
     "check_classes",
     "check_output",
     "learn_preparation",

@@ -66,7 +66,7 @@ class StoredArray:
             total, *sample = header.shape
             if header.by_column:
                 # No row is whole before the last column has been read.
-                limits.check_size(self.origin, total, math.prod(sample))
+                limits.check_size(self.origin, total, math.prod(sample), pictures=len(sample) > 1)
                 whole = _values(handle, header.shape[::-1], header.dtype).T
                 yield from (whole[start : start + rows] for start in range(0, total, rows))
             else:
@@ -114,7 +114,7 @@ def check_array(origin: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
             f"{origin} has shape {shape}. Samples must be (rows, features), (rows, height, width) "
             "or (rows, height, width, channels), and not empty."
         )
-    limits.check_size(origin, 1, math.prod(shape[1:]))
+    limits.check_size(origin, 1, math.prod(shape[1:]), pictures=len(shape) > 2)
 
 
 def check_label_count(origin: str, samples: int, labels: int) -> None:
@@ -128,15 +128,15 @@ class ArrayPart:
     y: StoredArray | None = None
 
     def read(self, request: ReadRequest, notes: list[str]) -> ArraySamples:
-        total, width = self._size()
-        limits.check_size(self.x.origin, total, width)
+        total, *sample = self._shape()
+        limits.check_size(self.x.origin, total, math.prod(sample), pictures=len(sample) > 1)
         [samples] = self._runs(total)
         return samples
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[ArraySamples]:
-        return self._runs(limits.chunk_rows(rows, self._size()[1]))
+        return self._runs(limits.chunk_rows(rows, math.prod(self._shape()[1:])))
 
-    def _size(self) -> tuple[int, int]:
+    def _shape(self) -> tuple[int, ...]:
         header = self.x.header()
         check_array(self.x.origin, header.shape, header.dtype)
         if self.y:
@@ -144,7 +144,7 @@ class ArrayPart:
             check_label_count(self.x.origin, header.shape[0], labels.shape[0])
             label_values = math.prod(labels.shape[1:]) * math.ceil(labels.dtype.itemsize / 4)
             limits.check_size(self.y.origin, 1, label_values)
-        return header.shape[0], math.prod(header.shape[1:])
+        return header.shape
 
     def _runs(self, rows: int) -> Iterator[ArraySamples]:
         arrays = [array.runs(rows) for array in (self.x, self.y) if array]

@@ -4,12 +4,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from aezoo.data.pictures.folders import PictureSamples
-from aezoo.data.pictures.preparation import (
-    PicturePreparation,
-    learn_picture_array,
-    learn_picture_files,
-)
+from aezoo.data.pictures.learning import learn_picture_array, learn_picture_files
+from aezoo.data.pictures.preparation import PicturePreparation
+from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.data.tables.preparation import TablePreparation, learn_array
@@ -19,20 +16,18 @@ from aezoo.progress import printable
 
 
 def learn_preparation(train: Samples, size: PictureSize | None = None) -> Preparation:
+    """Pictures get the `size` that the model asks for, if it asks. A table takes no notice."""
     if not len(train):
         raise AezooError(f"{train.origin} has no rows to learn from.")
-    learned = _learned(train)
-    if size and learned.kind == "pictures":
-        sized = {"height": size.side, "width": size.side, "channels": size.channels}
-        learned = learned.model_copy(update=sized | {"layout": "hwc", "resize": "stretch"})
+    learned = _learned(train, size)
     return learned.model_copy(update={"unlabelled": train.mark}) if train.mark else learned
 
 
-def _learned(train: Samples) -> Preparation:
+def _learned(train: Samples, size: PictureSize | None) -> Preparation:
     if isinstance(train, PictureSamples):
-        return learn_picture_files(train)
+        return learn_picture_files(train, size)
     if isinstance(train, ArraySamples):
-        return learn_array(train) if train.values.ndim == 2 else learn_picture_array(train)
+        return learn_array(train) if train.values.ndim == 2 else learn_picture_array(train, size)
     from aezoo.data.tables.learning import learn_table
     from aezoo.data.tables.samples import TableSamples
 

@@ -1,5 +1,7 @@
 """How much data aezoo takes. Past a limit it refuses before the memory is spent."""
 
+import math
+
 from aezoo.errors import AezooError
 
 ROWS = 10_000_000
@@ -16,15 +18,22 @@ CATEGORIES = 10_000
 FILE_PIXELS = 120_000_000
 """Pixels in one picture file."""
 KEPT_PIXELS = 64 * 64
-"""Picture files are shrunk to at most this many pixels."""
+"""Picture files are shrunk to at most this many pixels, unless the model asks for a size."""
+SIZED_FEATURES = 1024 * 1024 * 3
+"""`FEATURES` for pictures at a size that the model asks for, and for an array that is to get it."""
+SIZED_VALUES = 8_000_000_000
+"""`VALUES` for pictures at such a size, which lie in a temporary file: 8 GB as bytes."""
+PHOTOGRAPH_SIDE = 128
+"""A picture whose shorter side has this many pixels is a photograph."""
 CHUNK_VALUES = 4_000_000
 """Wide samples come in shorter chunks, so that a chunk holds no more values than this."""
 
 
-def check_size(origin: str, rows: int, features: int) -> None:
-    if features > FEATURES:
+def check_size(origin: str, rows: int, features: int, *, pictures: bool = False) -> None:
+    """With `pictures`, the samples may yet be brought to a smaller size."""
+    if features > (most := SIZED_FEATURES if pictures else FEATURES):
         raise AezooError(
-            f"{origin} has {features:,} values in each sample; the limit is {FEATURES:,}. "
+            f"{origin} has {features:,} values in each sample; the limit is {most:,}. "
             "Use fewer columns or smaller pictures."
         )
     if rows > ROWS:
@@ -33,6 +42,23 @@ def check_size(origin: str, rows: int, features: int) -> None:
         raise AezooError(
             f"{origin} is too large: {rows:,} rows of {features:,} values pass the limit of "
             f"{VALUES:,} values. Use fewer rows, columns or categories."
+        )
+
+
+def check_pictures(origin: str, rows: int, shape: tuple[int, ...], *, sized: bool) -> None:
+    """For prepared pictures, which are `sized` if the model asked for this shape."""
+    features, size = math.prod(shape), f"{shape[1]:,}x{shape[0]:,} pixels"
+    if not sized:
+        check_size(origin, rows, features)
+    elif features > SIZED_FEATURES:
+        raise AezooError(
+            f"the model asks for pictures of {size}, which have {features:,} values; the limit is "
+            f"{SIZED_FEATURES:,}. Set a smaller size."
+        )
+    elif rows * features > SIZED_VALUES:
+        raise AezooError(
+            f"{origin} has {rows:,} pictures, and at {size} the limit is "
+            f"{SIZED_VALUES // features:,}. Use fewer pictures, or set a smaller size."
         )
 
 

@@ -12,14 +12,21 @@ import numpy as np
 from aezoo.data import arrays
 from aezoo.data.labels import label_texts
 from aezoo.data.parts import HeldPart, Part, Parts, ReadRequest
-from aezoo.data.pictures.folders import Listing, PicturePart, holds_pictures, is_picture, listing
+from aezoo.data.pictures.folders import (
+    TEST,
+    TRAIN,
+    Listing,
+    PicturePart,
+    ground_truth,
+    holds_pictures,
+    is_picture,
+    listing,
+)
 from aezoo.data.samples import ArraySamples, Dataset, Samples, listed, reading
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
 
 _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing")
 _OTHER_PARTS = ("val", "valid", "validation", "dev", "predict", "pred", "unlabelled", "unlabeled")
 _KINDS = (
     "a table (csv, tsv, parquet, xlsx), an npz or npy file, a picture, or a folder of IDX files, "
@@ -194,7 +201,7 @@ def _named_parts(
         for path in (folders if _are_parts(folders) else [])
         if not (path.name.lower() in tables and holds_pictures(path))
     ]
-    train, test = (_part(folder, candidates, names) for names in (_TRAIN, _TEST))
+    train, test = (_part(folder, candidates, names) for names in (TRAIN, TEST))
     if not (first := train or test):
         return None
     others = [path for path in files + folders if path not in (train, test)]
@@ -210,7 +217,8 @@ def _named_parts(
     if train and test:
         parts = replace(parts, test=located(test).train)
     # A table may list those pictures, and those tables may label pictures. They say so when read.
-    unread = [path for path in data_files + folders if path in others]
+    masks = ground_truth(test) if test and test.is_dir() else None
+    unread = [path for path in data_files + folders if path in others and path != masks]
     if first_table:
         unread = [path for path in unread if path not in pictured]
     elif isinstance(parts.train, PicturePart):
@@ -276,8 +284,8 @@ def _has_own_pictures(folder: Path) -> bool:
 
 def _are_parts(folders: list[Path]) -> bool:
     """Whether a folder named train is a part of the data, and not a class beside car and plane."""
-    named = [path for path in folders if path.name.lower() in _TRAIN + _TEST]
-    if all(path.name.lower() in _TRAIN + _TEST + _OTHER_PARTS for path in folders):
+    named = [path for path in folders if path.name.lower() in TRAIN + TEST]
+    if all(path.name.lower() in TRAIN + TEST + _OTHER_PARTS for path in folders):
         return True
     return any(listing(path).folders or not _has_own_pictures(path) for path in named)
 

@@ -36,8 +36,9 @@ class HeldPart:
 
     def read(self, request: ReadRequest, notes: list[str]) -> Samples:
         if isinstance(self.samples, ArraySamples):
-            width = int(np.prod(self.samples.values.shape[1:]))
-            limits.check_size(self.samples.origin, len(self.samples), width)
+            rows, *sample = self.samples.values.shape
+            width = int(np.prod(sample))
+            limits.check_size(self.samples.origin, rows, width, pictures=len(sample) > 1)
         return self.samples
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.pictures.masks import Mask, is_good
+from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import ArraySamples, Samples, cannot_pool
 
 
@@ -35,11 +36,21 @@ def _values(train: Any, test: Any) -> dict[str, Any]:
     if isinstance(train, PictureSamples):
         return {
             "paths": [*train.paths, *test.paths],
-            "decoded": [*train.pictures(), *test.pictures()],
+            "held_files": [*train.files, *test.files],
+            "masks": _masks(train, test),
         }
     from aezoo.data.tables.pooling import pooled_values
 
     return pooled_values(train, test)
+
+
+def _masks(train: PictureSamples, test: PictureSamples) -> list[Mask] | None:
+    """Only a test part has masks, so a training picture is either good or not known."""
+    if test.masks is None:
+        return None
+    labels = [""] * len(train) if train.labels is None else train.labels.tolist()
+    classes = set(labels)
+    return [*(Mask(good=is_good(label, classes)) for label in labels), *test.masks]
 
 
 def _array(train: ArraySamples, test: ArraySamples) -> np.ndarray:
@@ -50,5 +61,5 @@ def _array(train: ArraySamples, test: ArraySamples) -> np.ndarray:
     # The type of a picture's whole numbers says what is white.
     if one.ndim > 2 and one.dtype != other.dtype and {one.dtype.kind, other.dtype.kind} != {"f"}:
         raise cannot_pool(train, test, f"their pixels are {one.dtype} and {other.dtype}")
-    limits.check_size(train.origin, len(one) + len(other), one[0].size)
+    limits.check_size(train.origin, len(one) + len(other), one[0].size, pictures=one.ndim > 2)
     return np.concatenate([one, other])

@@ -11,7 +11,7 @@ from aezoo.data import limits
 from aezoo.data.labels import check_classes, lookalikes, spelling_among
 from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.pooling import pooled_samples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Dataset, Samples, listed
@@ -21,6 +21,8 @@ from aezoo.data.unlabelled import check_minus_one, note_absent_mark, settle_unla
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 from aezoo.table_options import NO_OPTIONS, TableOptions
+
+_IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
 
 
 def read_dataset(
@@ -115,10 +117,14 @@ def _no_labels(samples: Samples) -> str:
     if isinstance(samples, PictureSamples):
         return (
             f"{samples.origin} has no labels. Put each class's pictures in a folder of its own, or "
-            "add a table with the columns file and label."
+            "add a table with the columns file and label. If all the pictures are normal ones, "
+            "fit a detector with --normal good."
         )
     if isinstance(samples, ArraySamples):
-        return f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX."
+        return (
+            f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX. "
+            f"{_IF_ALL_NORMAL}"
+        )
     from aezoo.data.tables.samples import TableSamples
 
     assert isinstance(samples, TableSamples)
@@ -127,7 +133,7 @@ def _no_labels(samples: Samples) -> str:
         fault = f"has nothing in its column {listed([samples.label_column])}"
     return (
         f"{samples.origin} {fault}. Name the column of classes with --label-column. "
-        f"The columns are {listed(samples.table.column_names, 60)}."
+        f"The columns are {listed(samples.table.column_names, 60)}. {_IF_ALL_NORMAL}"
     )
 
 

@@ -2,31 +2,29 @@
 
 import hashlib
 import math
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from aezoo.data import Preparation, Samples, learn_preparation, sorted_classes
-from aezoo.data.pictures.decoding import Picture
-from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.pictures.files import PictureFile
+from aezoo.data.pictures.preparation import PicturePreparation
+from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import ArraySamples, array_content
 from aezoo.errors import Unsuitable
-from aezoo.files import writing
+from aezoo.files.mapped import allocate
 from aezoo.picture_size import PictureSize
 from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
 from aezoo.splits import row_groups
-from aezoo.training.pixels import Pixels, stored
+from aezoo.training.pixels import LazyRows, Pixels, stored
 
 NORMAL = "normal"
 """The class of a detector that was fitted on rows without labels."""
 
 _CHUNK_VALUES = 2**21
-_MOST_BYTES_IN_MEMORY = 2**28
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Prepared:
     @classmethod
     def of(cls, train: Samples, size: PictureSize | None = None) -> "Prepared":
         preparation = learn_preparation(train, size)
-        if preparation.bounded:
+        if isinstance(preparation, PicturePreparation):
             x, gaps = _pictures(preparation, train), None
         else:
             x, gaps = preparation.transform_with_gaps(train)
@@ -91,7 +89,7 @@ class Prepared:
 def groups_of(samples: Samples) -> np.ndarray | None:
     """(n,) the subjects and copies among all of `samples`. Pictures are not resized for it."""
     if isinstance(samples, PictureSamples):
-        digests = b"".join(map(_picture_digest, samples.pictures()))
+        digests = b"".join(samples.each(_picture_digest))
         x = np.frombuffer(digests, np.uint8).reshape(len(samples), 1, -1)
     elif isinstance(samples, ArraySamples) and samples.values.ndim > 2:
         x = samples.values
@@ -100,8 +98,10 @@ def groups_of(samples: Samples) -> np.ndarray | None:
     return row_groups(x, samples.groups)
 
 
-def _picture_digest(picture: Picture) -> bytes:
-    return hashlib.sha256(b"".join(array_content(picture.values))).digest()
+def _picture_digest(file: PictureFile) -> bytes:
+    if file.header().is_photograph:
+        return file.digest()
+    return hashlib.sha256(b"".join(array_content(file.thumbnail().values))).digest()
 
 
 def spec_of(preparation: Preparation, classes: int) -> Spec:
@@ -116,11 +116,15 @@ def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
     return np.fromiter((position[label] for label in labels), np.int32, len(labels))
 
 
-def _pictures(preparation: Preparation, samples: Samples) -> Any:
+def _pictures(preparation: PicturePreparation, samples: Samples) -> Any:
     """As bytes, for as long as bytes hold the pictures exactly."""
+    if preparation.rounds:
+        return Pixels(LazyRows(preparation.as_bytes(samples)))
+    if preparation.sized:
+        return preparation.transform(samples)
     shape = (len(samples), *preparation.shape)
     step = max(1, _CHUNK_VALUES // math.prod(preparation.shape))
-    kept = _allocate(shape, np.uint8)
+    kept = allocate(shape, np.uint8)
     for start in range(0, len(samples), step):
         part = preparation.transform(
             samples.take(np.arange(start, min(start + step, len(samples))))
@@ -131,19 +135,7 @@ def _pictures(preparation: Preparation, samples: Samples) -> Any:
             if np.abs(scaled - levels).max() < 1e-4:
                 part = levels
             else:
-                earlier, kept = kept[:start], _allocate(shape, np.float32)
+                earlier, kept = kept[:start], allocate(shape, np.float32)
                 np.divide(earlier, np.float32(255), out=kept[:start])
         kept[start : start + step] = part
     return Pixels(kept) if kept.dtype == np.uint8 else kept
-
-
-def _allocate(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """A large array is a memory-mapped file with no name, which the system may page out."""
-    if math.prod(shape) * np.dtype(dtype).itemsize <= _MOST_BYTES_IN_MEMORY:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file, writing(Path(tempfile.gettempdir())):
-        # Written out first, because a full disk would otherwise kill the process at some page.
-        row = bytes(math.prod(shape[1:]) * np.dtype(dtype).itemsize)
-        file.writelines(row for _ in range(shape[0]))
-        file.flush()
-        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

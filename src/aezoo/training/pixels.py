@@ -1,10 +1,41 @@
-"""Pictures kept as bytes, at a quarter of the memory, until a batch needs them."""
+"""Large rows that are not copied or converted until a batch needs them."""
 
 from typing import Any
 
 import numpy as np
 
+from aezoo.files.mapped import allocate, release
 from aezoo.protocols import Batch
+
+
+class LazyRows:
+    """Stands for `source[rows]`. Picking rows copies nothing, and `np.asarray` reads them.
+
+    So the folds of an array that lies in a file cost no memory.
+    """
+
+    def __init__(self, source: np.ndarray, rows: np.ndarray | None = None) -> None:
+        self._source, self._rows = source, np.arange(len(source)) if rows is None else rows
+        self.shape, self.dtype = (len(self._rows), *source.shape[1:]), source.dtype
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            return np.asarray(self)[index]
+        rows = self._rows[index]
+        return LazyRows(self._source, rows) if rows.ndim == 1 else self._source[rows]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if not copy and np.array_equal(self._rows, np.arange(len(self._source))):
+            return np.asarray(self._source, dtype)
+        picked = allocate(self.shape, dtype or self.dtype)
+        for place, row in enumerate(self._rows):
+            picked[place] = self._source[row]
+            release(self._source)
+            release(picked)
+        return picked
 
 
 class Pixels:
@@ -12,7 +43,7 @@ class Pixels:
 
     dtype = np.dtype(np.float32)
 
-    def __init__(self, raw: np.ndarray) -> None:
+    def __init__(self, raw: Any) -> None:
         self.raw, self.shape = raw, raw.shape
 
     def __len__(self) -> int:

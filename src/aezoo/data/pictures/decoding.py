@@ -1,16 +1,20 @@
 """Picture files as a person sees them: upright, on white and in sRGB."""
 
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.pictures import profiles
-from aezoo.data.pictures.deep import deep_values
-from aezoo.data.pictures.sizing import shrunk_size, stretched
+from aezoo.data.pictures.deep import deep_values, is_deep
+from aezoo.data.pictures.sizing import resampled, resampled_image, shrunk_size, stretched
 from aezoo.data.samples import reading
 from aezoo.errors import AezooError
 from aezoo.progress import printable
@@ -27,6 +31,9 @@ _READABLE = (
 # Skipping a phone's photos as stray files would quietly lose samples, so they are named instead.
 SUFFIXES = frozenset([*_READABLE.split(), ".heic", ".heif"])
 
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+
 
 @dataclass(frozen=True, eq=False)
 class Picture:
@@ -40,25 +47,107 @@ class Picture:
     """For models of format 1: the values as stored, if a grey ICC profile has changed them."""
 
 
+class Header(NamedTuple):
+    """Of the picture once it is upright."""
+
+    height: int
+    width: int
+    deep: bool
+    """Whether it has more than 8 bits a channel."""
+
+    @property
+    def shorter_side(self) -> int:
+        return min(self.height, self.width)
+
+    @property
+    def is_photograph(self) -> bool:
+        return self.shorter_side >= limits.PHOTOGRAPH_SIDE
+
+
+def inspect(path: Path) -> tuple[Header, Picture | None]:
+    """The file's header, and what `decode` gives if that costs little or may well fail.
+
+    So a file that is cut short is refused when the data is read, and not after an hour's fitting.
+    """
+    with _opened(path) as (file, handle):
+        height, width = file.size if _is_on_its_side(file) else file.size[::-1]
+        header = Header(height, width, is_deep(file))
+        if header.is_photograph and _ends_as_it_should(file, handle):
+            return header, None
+        return header, _decoded(file, partial(_open, path, handle), limits.KEPT_PIXELS)
+
+
 def decode(path: Path, pixels: int = limits.KEPT_PIXELS) -> Picture:
     """The file's first frame, shrunk to at most `pixels`. It has one channel if it is grey.
 
     This changes nothing in the process, not even the filters of warnings, so threads may call it.
     """
-    with reading(path, "a picture"), path.open("rb") as handle, _open(path, handle) as file:
-        if deep := deep_values(file, partial(_open, path, handle)):
-            values, white = deep
-            guess = white or _guessed_white(values, floats=file.mode == "F")
-            values = stretched(values, *shrunk_size(values.shape[0], values.shape[1], pixels))
+    with _opened(path) as (file, handle):
+        return _decoded(file, partial(_open, path, handle), pixels)
+
+
+def decode_at(path: Path, height: int, width: int) -> Picture:
+    """As `decode`, but stretched to exactly this size."""
+    with _opened(path) as (file, handle):
+        return _decoded(file, partial(_open, path, handle), (height, width))
+
+
+def brightness(path: Path) -> np.ndarray:
+    """(height, width) each pixel's brightest channel, as stored and upright; 0 if transparent."""
+    from PIL import ImageOps
+
+    with _opened(path, "a mask") as (file, _):
+        file.load()
+        ImageOps.exif_transpose(file, in_place=True)
+        if file.mode.startswith(("I", "F")) or (
+            file.mode == "L" and not file.has_transparency_data
+        ):
+            return np.asarray(file)
+        layers = np.asarray(file.convert("RGBA"))
+        return layers[..., :3].max(axis=2) * (layers[..., 3] > 0)
+
+
+@contextmanager
+def _opened(path: Path, form: str = "a picture") -> Iterator[tuple["ImageFile", IO[bytes]]]:
+    with reading(path, form), path.open("rb") as handle, _open(path, handle) as file:
+        yield file, handle
+
+
+def _decoded(
+    file: "ImageFile", reopen: Callable[[], "ImageFile"], size: int | tuple[int, int]
+) -> Picture:
+    """`size` is a bound on the pixels, or else the exact height and width."""
+    if is_deep(file):
+        values, white = deep_values(file, reopen)
+        guess = white or _guessed_white(values, floats=file.mode == "F")
+        if isinstance(size, int):
+            values = stretched(values, *shrunk_size(values.shape[0], values.shape[1], size))
         else:
-            values, white, guess = _eight_bits(file, pixels), 255, 255
-        if values.shape[2] == 3 and (values == values[..., :1]).all():
-            values = values[..., :1].copy()
-        profile = file.info.get("icc_profile")
-        if not (white and profile):
-            return Picture(values, white, guess)
-        stored = values if profiles.is_grey(profile) else None
-        return Picture(profiles.in_srgb(values, white, profile), white, guess, stored)
+            values = resampled(values, *size)
+    else:
+        values = _shrunk(file, size) if isinstance(size, int) else _resampled(file, *size)
+        white, guess = 255, 255
+    if values.shape[2] == 3 and (values == values[..., :1]).all():
+        values = values[..., :1].copy()
+    profile = file.info.get("icc_profile")
+    if not (white and profile):
+        return Picture(values, white, guess)
+    stored = values if profiles.is_grey(profile) else None
+    return Picture(profiles.in_srgb(values, white, profile), white, guess, stored)
+
+
+def _is_on_its_side(file: "ImageFile") -> bool:
+    """Whether an unloaded file's width is the upright picture's height."""
+    # Pillow gives a TIFF's size upright, and would decode a whole PNG to look for late EXIF.
+    if file.format == "TIFF" or (file.format == "PNG" and "exif" not in file.info):
+        return False
+    return file.getexif().get(_ORIENTATION) in _QUARTER_TURNS
+
+
+def _ends_as_it_should(file: "ImageFile", handle: IO[bytes]) -> bool:
+    ending = _ENDINGS.get(str(file.format), b"")
+    handle.seek(-len(ending), os.SEEK_END)
+    return handle.read() == ending
 
 
 def _open(path: Path, handle: IO[bytes]) -> "ImageFile":
@@ -96,20 +185,33 @@ def _guessed_white(values: np.ndarray, *, floats: bool) -> int | None:
     return white if least >= -0.1 * white and most <= 2 * white else None
 
 
-def _eight_bits(file: "ImageFile", pixels: int) -> np.ndarray:
-    from PIL import Image, ImageOps
+def _shrunk(file: "ImageFile", pixels: int) -> np.ndarray:
+    from PIL import Image
 
     height, width = shrunk_size(file.height, file.width, pixels)
-    # A JPEG can be decoded straight to a fraction of its size.
-    file.draft(None, (4 * width, 4 * height))
-    file.load()
-    ImageOps.exif_transpose(file, in_place=True)
-    if (file.height > file.width) != (height > width):
+    image = _upright(file, 4 * height, 4 * width)
+    if (image.height > image.width) != (height > width):
         height, width = width, height
-    image = _flattened(file)
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image))
+
+
+def _resampled(file: "ImageFile", height: int, width: int) -> np.ndarray:
+    # A JPEG's own shrinking aliases, so the last part of the way is left to the better filter.
+    least = [math.ceil(1.5 * side) for side in (height, width)]
+    image = _upright(file, *(least[::-1] if _is_on_its_side(file) else least))
+    return np.atleast_3d(np.asarray(resampled_image(image, height, width)))
+
+
+def _upright(file: "ImageFile", height: int, width: int) -> "Image":
+    """A JPEG is decoded straight to a fraction of its size, which is at least this as stored."""
+    from PIL import ImageOps
+
+    file.draft(None, (width, height))
+    file.load()
+    ImageOps.exif_transpose(file, in_place=True)
+    return _flattened(file)
 
 
 def _flattened(picture: "Image") -> "Image":

@@ -22,26 +22,38 @@ _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "
 _COLOUR_LAYOUTS = ("RGB", "RGBX", "RGBA")
 
 
+def is_deep(file: "ImageFile") -> bool:
+    """Whether 8 unsigned bits cannot hold an unloaded file's values."""
+    if file.format in ("JPEG2000", "AVIF") and file.fp:
+        _check_coded_depth(file, file.fp)
+    return (
+        _is_deep_grey(file)
+        or (file.format == "PPM" and _pnm_white(file) > 255)
+        or (file.format == "PNG" and ";16" in _raw_mode(file))
+        or 16 in _tag(file, _BITS)
+    )
+
+
+def _is_deep_grey(file: "ImageFile") -> bool:
+    return file.mode.startswith(("I", "F")) or _tag(file, _SAMPLE_FORMAT) == _SIGNED
+
+
 def deep_values(
     file: "ImageFile", reopen: Callable[[], "ImageFile"]
-) -> tuple[np.ndarray, int | None] | None:
-    """An unloaded file's values, upright and on white; or None if 8 unsigned bits hold them.
+) -> tuple[np.ndarray, int | None]:
+    """The values of an unloaded file that `is_deep`, upright and on white.
 
     Gives float32 (height, width, 1 or 3) in the file's units, and white's value in those units.
     Floats, signed integers and 32-bit integers have no white. `reopen` opens the file again.
     """
-    if file.format in ("JPEG2000", "AVIF") and file.fp:
-        _check_coded_depth(file, file.fp)
     key = file.info.get("transparency")
     white: int | None
     if file.format == "PPM" and (most := _pnm_white(file)) > 255:
         values, white = _pnm(file), most
-    elif file.mode.startswith(("I", "F")) or _tag(file, _SAMPLE_FORMAT) == _SIGNED:
+    elif _is_deep_grey(file):
         values, white = _grey(file)
-    elif (file.format == "PNG" and ";16" in _raw_mode(file)) or 16 in _tag(file, _BITS):
-        values, white = _colour(file, reopen, _raw_mode(file)), 65535
     else:
-        return None
+        values, white = _colour(file, reopen, _raw_mode(file)), 65535
     picture: np.ndarray = values.astype(np.float32)
     if not np.isfinite(picture).all():
         raise ValueError("it has a value that is not a finite number. Correct it, or remove it")

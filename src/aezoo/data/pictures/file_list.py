@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pictures.folders import PictureSamples, is_picture
+from aezoo.data.pictures.folders import is_picture
 from aezoo.data.pictures.names import PictureNames
+from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import listed, quoted
 from aezoo.data.tables.cells import folded, readings
 from aezoo.data.tables.groups import with_groups

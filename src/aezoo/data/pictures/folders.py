@@ -3,67 +3,28 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
 from aezoo.data.pictures import decoding
-from aezoo.data.samples import Samples, array_content, listed, reading
+from aezoo.data.pictures.masks import Mask, is_good
+from aezoo.data.pictures.samples import PictureSamples
+from aezoo.data.samples import listed, reading
 from aezoo.errors import AezooError
-from aezoo.progress import bar
 from aezoo.wording import counted
 
+TRAIN, TEST = ("train", "training"), ("test", "testing")
+_GROUND_TRUTH = re.compile(r"ground[-_ ]?truths?", re.I)
+_MASK_ENDING = re.compile(r"_mask$")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PictureSamples(Samples):
-    labelled_by_folder = True
-
-    paths: Sequence[Path]
-    decoded: Sequence[decoding.Picture] | None = None
-    """The pictures at the kept size, where they will be needed more than once."""
-
-    @property
-    def names(self) -> Sequence[str]:
-        # A file's name need not be valid text, but output must be.
-        return [os.fsencode(path).decode(errors="backslashreplace") for path in self.paths]
-
-    def pictures(self, pixels: int = limits.KEPT_PIXELS) -> Iterator[decoding.Picture]:
-        """Each picture, shrunk no further than to `pixels`."""
-        if self.decoded is not None and pixels <= limits.KEPT_PIXELS:
-            return iter(self.decoded)
-        return (decoding.decode(path, max(pixels, limits.KEPT_PIXELS)) for path in self.paths)
-
-    def held(self) -> Self:
-        """These samples with their pictures decoded, within the limits."""
-        decoded, values = [], 0
-        with bar(f"reading {self.origin}", len(self)) as advance:
-            for picture in self.pictures():
-                decoded.append(picture)
-                values += picture.values.size
-                # Judged from the first few, so that nobody waits an hour for a refusal.
-                if len(decoded) % 100 == 0:
-                    limits.check_size(self.origin, len(self), values // len(decoded))
-                advance()
-        return replace(self, decoded=decoded)
-
-    def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
-        decoded = None if self.decoded is None else [self.decoded[i] for i in indices]
-        return {"paths": [self.paths[i] for i in indices], "decoded": decoded}
-
-    def _content(self) -> Iterator[bytes | memoryview]:
-        for picture in self.pictures():
-            yield from array_content(picture.values)
-            if picture.values.dtype != np.uint8:
-                yield repr(picture.white).encode()
 
 
 def is_picture(name: str) -> bool:
@@ -121,6 +82,43 @@ def holds_pictures(folder: Path) -> bool:
     return next(pictures_below(folder), None) is not None
 
 
+def ground_truth(part: Path) -> Path | None:
+    """The folder of masks among a part's class folders, or beside it if it is a test part.
+
+    Its own folders must be named after classes, or else it is just a class with that name.
+    """
+    classes = {name.casefold() for name in listing(part).folders}
+    named = part if part.name not in ("", "..") else part.resolve()
+    for above in [part, named.parent] if named.name.lower() in TEST else [part]:
+        with suppress(AezooError):  # the folder above may be someone else's
+            for name in filter(_GROUND_TRUTH.fullmatch, listing(above).folders):
+                if classes & {kind.casefold() for kind in listing(above / name).folders}:
+                    return above / name
+    return None
+
+
+class _Masks:
+    """The files in a folder of masks, by the pictures that they belong to."""
+
+    def __init__(self, folder: Path, part: Path) -> None:
+        self._part = part
+        paths = {_stem_below(folder, path): path for path in pictures_below(folder)}
+        marked = {
+            _MASK_ENDING.sub("", key): paths[key] for key in paths if _MASK_ENDING.search(key)
+        }
+        self._paths = paths | marked
+        beside = [name for name in listing(folder.parent).folders if name.lower() in TRAIN]
+        self._trained = [kind for name in beside for kind in listing(folder.parent / name).folders]
+
+    def of(self, picture: Path, folder: str) -> Mask:
+        path = self._paths.get(_stem_below(self._part, picture))
+        return Mask(path, is_good(folder, self._trained))
+
+
+def _stem_below(folder: Path, path: Path) -> str:
+    return _class_name(path.relative_to(folder).with_suffix("").as_posix()).casefold()
+
+
 @dataclass(frozen=True)
 class PicturePart:
     """One picture, a plain folder of them, or a folder of class folders."""
@@ -135,18 +133,27 @@ class PicturePart:
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[PictureSamples]:
         skipped: list[str] = []
         is_folder = self.path.is_dir()
+        truth = ground_truth(self.path) if is_folder else None
+        masks, unmasked = truth and _Masks(truth, self.path), []
         classes = listing(self.path).folders if is_folder else []
         empty = [name for name in classes if not holds_pictures(self.path / name)]
         paths = _walk(self.path, skipped) if is_folder else iter([self.path])
+        if truth and truth.parent == self.path:
+            paths = (path for path in paths if truth not in path.parents)
         done, depth = 0, len(self.path.parts)
         while run := list(islice(paths, rows)):
             folders = [path.parts[depth] if len(path.parts) > depth + 1 else "" for path in run]
             labels = [_class_name(name) for name in folders]
+            own = list(map(masks.of, run, folders)) if masks else None
+            unmasked += [
+                str(path) for path, mask in zip(run, own or (), strict=False) if mask == Mask()
+            ]
             yield PictureSamples(
                 origin=str(self.path),
                 rows=np.arange(done + 1, done + len(run) + 1),
                 labels=np.array(labels) if len(empty) < len(classes) else None,
                 paths=run,
+                masks=own,
             )
             done += len(run)
         if not done:
@@ -155,6 +162,11 @@ class PicturePart:
             notes.append(
                 f"{self.path}: skipped {counted(len(skipped), 'hidden or stray item')}: "
                 f"{listed(skipped, 5)}."
+            )
+        if unmasked:
+            notes.append(
+                f"{truth} has no mask for {counted(len(unmasked), 'defective picture')}, whose "
+                f"pixels count as unknown: {listed(unmasked, 5)}."
             )
         if empty:
             notes.append(

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from aezoo.data.parts import HeldPart, ReadRequest
 from aezoo.data.pictures.file_list import HEAD_ROWS, Head, NoLabelColumn, PictureList
-from aezoo.data.pictures.folders import PicturePart, PictureSamples, pictures_below
+from aezoo.data.pictures.folders import PicturePart, pictures_below
 from aezoo.data.pictures.names import PictureNames, nearby_pictures
+from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import Samples, listed, quoted
 from aezoo.data.tables.reading import table_file
 from aezoo.errors import AezooError

@@ -1,25 +1,27 @@
 """Pictures as model input: one size, one number of channels, values in [0, 1]."""
 
 import math
-from collections import Counter
-from statistics import median_high
-from typing import Literal, Self
+from collections.abc import Iterator
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from aezoo.data import limits
 from aezoo.data.pictures import ranges
-from aezoo.data.pictures.decoding import Picture
-from aezoo.data.pictures.folders import PictureSamples
-from aezoo.data.pictures.sizing import Resize, conformed, shrunk_size
+from aezoo.data.pictures.decoding import Picture, decode_at
+from aezoo.data.pictures.files import PictureFile
+from aezoo.data.pictures.layouts import Layout, channels_last, layout_of
+from aezoo.data.pictures.masks import UNKNOWN
+from aezoo.data.pictures.samples import PictureSamples
+from aezoo.data.pictures.sizing import Resize, conformed, placement, resampled, shrunk_size
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.errors import AezooError
+from aezoo.files.mapped import aligned, allocate, release
 from aezoo.progress import printable
 
-Layout = Literal["hw", "hwc", "chw"]
-
+_SHOWN_PIXELS = 2_000_000
 _FAR = 4
 """Values this many times the model's range away from it are taken to be in other units."""
 
@@ -48,6 +50,8 @@ class PicturePreparation(Preparation):
     Where they are "unknown", 8-bit files run from `low` to `high`, and deeper files are in those
     units. With "guessed", all files run from `low` to `high`, each up to its own guessed white.
     """
+    sized: bool = False
+    """Whether the model asked for this size, in place of learning it from the training data."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -57,28 +61,86 @@ class PicturePreparation(Preparation):
             raise ValueError("a file's white must lie above its black")
         if self.layout == "hw" and self.channels != 1:
             raise ValueError("the layout has no room for channels")
-        if math.prod(self.shape) > limits.FEATURES:
-            raise ValueError(f"there are more than {limits.FEATURES} features")
+        if math.prod(self.shape) > (
+            most := limits.SIZED_FEATURES if self.sized else limits.FEATURES
+        ):
+            raise ValueError(f"there are more than {most} features")
         return self
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.height, self.width, self.channels
 
+    @property
+    def rounds(self) -> bool:
+        """Whether prepared values are rounded to bytes, as those of the training data were."""
+        return self.sized and self.dtype == "uint8"
+
     def transform(self, samples: Samples) -> np.ndarray:
-        limits.check_size(samples.origin, len(samples), math.prod(self.shape))
-        x = _aligned((len(samples), *self.shape))
-        if isinstance(samples, PictureSamples):
-            self._check_channels(samples, 3)
-            pictures = samples.pictures(self.height * self.width)
-            for index, (name, picture) in enumerate(zip(samples.names, pictures, strict=True)):
-                scaled = self._scaled(printable(name), picture)
-                x[index] = conformed(scaled, self.shape, self.resize).clip(0, 1)
-        elif isinstance(samples, ArraySamples):
-            self._fill(x, samples)
-        else:
+        return self._transformed(samples, np.float32)
+
+    def as_bytes(self, samples: Samples) -> np.ndarray:
+        """255 times `transform`, for a preparation that `rounds`."""
+        return self._transformed(samples, np.uint8)
+
+    def _transformed(self, samples: Samples, dtype: type) -> np.ndarray:
+        if not isinstance(samples, PictureSamples | ArraySamples):
             raise AezooError(f"{samples.origin} is a table, but the model was fitted on pictures.")
+        limits.check_pictures(samples.origin, len(samples), self.shape, sized=self.sized)
+        x = (allocate if self.sized else aligned)((len(samples), *self.shape), dtype)
+        if isinstance(samples, ArraySamples):
+            self._fill(x, samples)
+            return x
+        self._check_channels(samples, 3)
+        if self.sized:
+            pictures = samples.each(lambda file: decode_at(file.path, self.height, self.width))
+        else:
+            pictures = samples.pictures(self.height * self.width)
+        for index, (name, picture) in enumerate(zip(samples.names, pictures, strict=True)):
+            scaled = self._scaled(printable(name), picture)
+            self._put(x[index], conformed(scaled, self.shape, self.resize))
         return x
+
+    def _put(self, part: np.ndarray, values: Any) -> None:
+        if self.rounds:
+            levels = np.rint(np.clip(values, 0, 1) * np.float32(255))
+            part[...] = levels if part.dtype == np.uint8 else levels / np.float32(255)
+        else:
+            np.clip(values, 0, 1, out=part)
+        release(part)
+
+    def placement(self, height: int, width: int) -> tuple[slice, slice]:
+        """The rows and the columns of a prepared picture that one of this size fills."""
+        if self.resize == "stretch":
+            return slice(0, self.height), slice(0, self.width)
+        return placement((height, width), self.height, self.width)
+
+    def masks(self, samples: Samples) -> np.ndarray | None:
+        if not isinstance(samples, PictureSamples) or samples.masks is None:
+            return None
+        masks = np.full((len(samples), self.height, self.width), UNKNOWN, np.int8)
+        pixels = max(self.height * self.width, limits.KEPT_PIXELS)
+        headers = samples.each(PictureFile.header)
+        for whole, mask, header in zip(masks, samples.masks, headers, strict=True):
+            part = whole[self.placement(*shrunk_size(header.height, header.width, pixels))]
+            part[...] = mask.values(*part.shape)
+        return masks
+
+    def originals(self, samples: Samples, pixels: int = _SHOWN_PIXELS) -> Iterator[np.ndarray]:
+        """Each picture for display: upright, uint8, and at its own size up to `pixels`.
+
+        It is (height, width, channels), with its own channels, on the model's scale of values.
+        """
+        if isinstance(samples, PictureSamples):
+            named = zip(samples.names, samples.pictures(pixels), strict=True)
+            pictures = (self._scaled(printable(name), picture) for name, picture in named)
+        else:
+            assert isinstance(samples, ArraySamples)
+            low, high = self._range_of(samples)
+            pictures = (_spanning(one, low, high) for one in self._channels_last(samples))
+        for picture in pictures:
+            shown = resampled(picture, *shrunk_size(picture.shape[0], picture.shape[1], pixels))
+            yield np.rint(shown.clip(0, 1) * 255).astype(np.uint8)
 
     def _scaled(self, name: str, picture: Picture) -> np.ndarray:
         """A file's values as float32, with `low` at 0 and `high` at 1."""
@@ -128,7 +190,7 @@ class PicturePreparation(Preparation):
                 "the model was fitted on."
             )
 
-    def _fill(self, x: np.ndarray, samples: ArraySamples) -> None:
+    def _channels_last(self, samples: ArraySamples) -> np.ndarray:
         values = samples.values
         if values.ndim == 2:
             if values.shape[1] != math.prod(self.shape):
@@ -137,27 +199,32 @@ class PicturePreparation(Preparation):
                     f"pictures: give (samples, {', '.join(map(str, self._own_shape))})."
                 )
             values = values.reshape(len(values), *self._own_shape)
-        layout = self.layout if values.shape[1:] == self._own_shape else _layout(values.shape)
-        values = _channels_last(values, layout)
+        layout = self.layout if values.shape[1:] == self._own_shape else layout_of(values.shape)
+        return channels_last(values, layout)
+
+    def _fill(self, x: np.ndarray, samples: ArraySamples) -> None:
+        values = self._channels_last(samples)
         self._check_channels(samples, values.shape[3])
         if not len(values):
             return
         low, high = self._range_of(samples)
         same = values.shape[1:] == self.shape
-        if same and values.dtype == np.uint8 and (low, high) == (0, 255):
+        if same and values.dtype == np.uint8 and (low, high) == (0, 255) and not self.sized:
             np.divide(values, np.float32(255), out=x)  # the usual case, in one pass
             return
-        if not same:
+        if not (same or self.sized):
             self._warn_once(f"{samples.origin}: converted to the model's {self._size}.")
-        step = limits.chunk_rows(len(x), values[0].size)
+        step = limits.chunk_rows(len(x), max(values[0].size, x[0].size))
         for start in range(0, len(x), step):
             run = values[start : start + step]
-            if run.dtype == np.uint8 and low == 0:
-                scaled = run / np.float32(high)
-            else:
-                scaled = ((run.astype(np.float64) - low) / (high - low)).astype(np.float32)
-            sized = scaled if same else [conformed(one, self.shape, self.resize) for one in scaled]
-            np.clip(sized, 0, 1, out=x[start : start + step])
+            if self.sized:  # before scaling, so that bytes are rounded as they are in a file
+                run = run if run.dtype == np.uint8 else run.astype(np.float32)
+                run = np.stack([resampled(one, self.height, self.width) for one in run])
+            scaled = _spanning(run, low, high)
+            fitting = (
+                scaled if same else [conformed(one, self.shape, self.resize) for one in scaled]
+            )
+            self._put(x[start : start + step], fitting)
 
     def _range_of(self, samples: ArraySamples) -> tuple[float, float]:
         """Black and white in these samples. Other units than the model's would give nonsense."""
@@ -168,7 +235,7 @@ class PicturePreparation(Preparation):
         if values.dtype == np.uint8 and isinstance(self.file_range, tuple):
             # Bytes mean what they do in a file, also to a model of 16-bit files.
             low, high = np.interp((low, high), self.file_range, (0, 255)).tolist()
-        least, most = _extremes(samples)
+        least, most = ranges.array_extremes(samples)
         margin = _FAR * (high - low)
         far = least < low - margin or most > high + margin
         signed = low == 0 and -high <= least < 0 and np.mean(values < -0.25) > 0.25
@@ -201,75 +268,8 @@ class PicturePreparation(Preparation):
         ]
 
 
-def _aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty float32 array at a multiple of 64 bytes, which JAX reads without copying it."""
-    room = np.empty(math.prod(shape) + 16, np.float32)
-    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
-
-
-def _layout(shape: tuple[int, ...]) -> Layout:
-    if len(shape) == 3:
-        return "hw"
-    return "chw" if shape[1] in (1, 3, 4) and shape[3] > 4 else "hwc"
-
-
-def _channels_last(values: np.ndarray, layout: Layout) -> np.ndarray:
-    if layout == "hw":
-        return values[..., None]
-    return np.moveaxis(values, 1, 3) if layout == "chw" else values
-
-
-def _extremes(samples: ArraySamples) -> tuple[float, float]:
-    least, most = float(samples.values.min()), float(samples.values.max())
-    if not math.isfinite(most - least):
-        finite = np.isfinite(samples.values).reshape(len(samples), -1).all(axis=1)
-        raise AezooError(
-            f"{samples.origin}, picture {samples.rows[finite.argmin()]} has a value that is not "
-            "a finite number. Correct it, or remove the picture."
-        )
-    return least, most
-
-
-def learn_picture_array(train: ArraySamples) -> PicturePreparation:
-    dtype = train.values.dtype
-    scale = ranges.array_range(*_extremes(train), dtype)
-    layout = _layout(train.values.shape)
-    return _learned(
-        _channels_last(train.values, layout).shape[1:], layout, scale, dtype == np.uint8
-    )
-
-
-def learn_picture_files(train: PictureSamples) -> PicturePreparation:
-    shapes: list[tuple[int, ...]] = []
-    extremes: list[ranges.Extremes] = []
-    for name, picture in zip(train.names, train.pictures(), strict=True):
-        shapes.append(picture.values.shape)
-        extremes.append(ranges.Extremes.of(name, picture))
-    sizes = [shape[:2] for shape in shapes]
-    (height, width), count = Counter(sizes).most_common(1)[0]
-    if 2 * count <= len(sizes):
-        height, width = map(median_high, zip(*sizes, strict=True))
-        height, width = shrunk_size(height, width, limits.KEPT_PIXELS)
-    channels = max(shape[2] for shape in shapes)
-    limits.check_size(train.origin, len(train), height * width * channels)
-    is_bytes = all(file.white == 255 for file in extremes)
-    layout: Layout = "hw" if channels == 1 else "hwc"
-    return _learned((height, width, channels), layout, ranges.files_range(extremes), is_bytes)
-
-
-def _learned(
-    shape: tuple[int, ...], layout: Layout, scale: ranges.ValueRange, is_bytes: bool
-) -> PicturePreparation:
-    height, width, channels = shape
-    return PicturePreparation(
-        height=height,
-        width=width,
-        channels=channels,
-        low=scale.low,
-        high=scale.high,
-        layout=layout,
-        dtype="uint8" if is_bytes else "float32",
-        resize="pad",
-        grey_profiles=True,
-        file_range=scale.of_files or "unknown",
-    )
+def _spanning(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """float32, with `low` at 0 and `high` at 1."""
+    if values.dtype == np.uint8 and low == 0:
+        return values / np.float32(high)
+    return ((values.astype(np.float64) - low) / (high - low)).astype(np.float32)

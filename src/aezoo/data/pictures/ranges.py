@@ -1,11 +1,13 @@
 """Which values become 0 and 1: one range for a whole dataset, learned from its training part."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from aezoo.data.pictures.decoding import Picture
+from aezoo.data.samples import ArraySamples
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 
@@ -28,6 +30,17 @@ class Extremes(NamedTuple):
     @classmethod
     def of(cls, name: str, picture: Picture) -> Self:
         return cls(name, float(picture.values.min()), float(picture.values.max()), picture.white)
+
+
+def array_extremes(samples: ArraySamples) -> tuple[float, float]:
+    least, most = float(samples.values.min()), float(samples.values.max())
+    if not math.isfinite(most - least):
+        finite = np.isfinite(samples.values).reshape(len(samples), -1).all(axis=1)
+        raise AezooError(
+            f"{samples.origin}, picture {samples.rows[finite.argmin()]} has a value that is not "
+            "a finite number. Correct it, or remove the picture."
+        )
+    return least, most
 
 
 def array_range(least: float, most: float, dtype: np.dtype) -> ValueRange:

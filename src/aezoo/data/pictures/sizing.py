@@ -1,9 +1,12 @@
 """Pictures brought to another size. Each is an array of shape (height, width, channels)."""
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Resize = Literal["pad", "stretch"]
 
@@ -31,6 +34,33 @@ def stretched(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.dstack([np.asarray(plane) for plane in resized])
 
 
+def resampled(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """As `stretched` but sharper, as pretrained networks expect. Bytes stay bytes."""
+    if picture.shape[:2] == (height, width):
+        return picture
+    from PIL import Image
+
+    planes = (Image.fromarray(picture[..., index]) for index in range(picture.shape[2]))
+    resized = np.dstack([np.asarray(resampled_image(plane, height, width)) for plane in planes])
+    # The filter overshoots at edges. Bytes stop at black and white by themselves.
+    return resized if picture.dtype == np.uint8 else resized.clip(picture.min(), picture.max())
+
+
+def resampled_image(image: "Image", height: int, width: int) -> "Image":
+    """Pillow widens the bicubic filter as it shrinks, so fine patterns do not alias."""
+    from PIL import Image
+
+    return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+
+
+def placement(size: tuple[int, ...], height: int, width: int) -> tuple[slice, slice]:
+    """The rows and the columns that a picture of `size` fills when it is `padded`."""
+    scale = min(height / size[0], width / size[1])
+    rows, columns = (max(1, round(side * scale)) for side in size[:2])
+    top, left = (height - rows) // 2, (width - columns) // 2
+    return slice(top, top + rows), slice(left, left + columns)
+
+
 def padded(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     """A float32 picture at the largest scale that fits this size, in the middle of it.
 
@@ -38,14 +68,14 @@ def padded(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     whose place tells the aspect ratio, a repeated rim would draw streaks, and a mirrored picture
     would show its objects twice.
     """
-    scale = min(height / picture.shape[0], width / picture.shape[1])
-    rows, columns = (max(1, round(side * scale)) for side in picture.shape[:2])
+    down, across = placement(picture.shape, height, width)
+    top, left = down.start, across.start
+    rows, columns = down.stop - top, across.stop - left
     picture = stretched(picture, rows, columns)
     if (rows, columns) == (height, width):
         return picture
     rim = picture[[0, -1]] if rows < height else picture[:, [0, -1]]
     background = np.median(rim, axis=(0, 1))
-    top, left = (height - rows) // 2, (width - columns) // 2
     y, x = np.ogrid[-top : height - top, -left : width - left]
     nearest_y, nearest_x = y.clip(0, rows - 1), x.clip(0, columns - 1)
     distance = abs(y - nearest_y) + abs(x - nearest_x)

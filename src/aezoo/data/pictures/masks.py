@@ -1,0 +1,47 @@
+"""Masks, which show where a picture's defects are."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from aezoo.data.pictures import decoding
+from aezoo.data.samples import reading
+from aezoo.files import sha256
+
+UNKNOWN = -1
+_MOST_NUMBERED = 31
+"""A mask with no larger value numbers its defects. A brighter one is a picture of them."""
+
+
+class Mask(NamedTuple):
+    path: Path | None = None
+    good: bool = False
+    """Whether a picture without a mask file is known to have no defect."""
+
+    def digest(self) -> bytes:
+        if self.path is None:
+            return b"good" if self.good else b"unknown"
+        with reading(self.path, "a mask"):
+            return sha256(self.path).encode()
+
+    def values(self, height: int, width: int) -> np.ndarray:
+        """int8 at this size: 1 where at least half of a pixel is defect, and elsewhere 0."""
+        if self.path is None:
+            return np.full((height, width), 0 if self.good else UNKNOWN, np.int8)
+        from PIL import Image
+
+        levels = decoding.brightness(self.path)
+        most = float(levels.max())
+        # Half the brightest, for the sake of soft edges and of a JPEG's ripples.
+        defect = levels > (most / 2 if most > _MOST_NUMBERED or levels.dtype.kind == "f" else 0)
+        shares = Image.fromarray(defect * np.uint8(255)).resize(
+            (width, height), Image.Resampling.BOX
+        )
+        return (np.asarray(shares) >= 127).astype(np.int8)
+
+
+def is_good(label: str, training_classes: Collection[str]) -> bool:
+    """Whether this is the class of pictures without defects."""
+    return label.casefold() == "good" or set(training_classes) == {label}
