@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jax import Array
 
     from aezoo.picture_size import PictureSize
-    from aezoo.protocols import Batch
+    from aezoo.protocols import Batch, Encoder
 
 Module = TypeVar("Module", bound="nnx.Module")
 
@@ -106,9 +106,14 @@ class RecipeOptions:
             written "LOW..HIGH". It should include the recipe's own values, which are tried first.
         needs_validation: Asks for validation rows.
         reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
-            `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used.
+            `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used,
+            and a pretrained encoder's large codes stay in their file.
         picture_size: The size at which a combination's first stage wants its pictures. Without it,
             picture files are shrunk to at most 64 by 64, and arrays keep their size.
+        pretrained: Promises that the model's `encode` depends only on the recipe's settings, code
+            and files, and not on the rows or the seed. Each sample is then encoded once, and a run
+            store holds the model's large arrays once. The weights must be among those files, or a
+            setting must identify them.
         decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
         loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
@@ -131,6 +136,7 @@ class RecipeOptions:
     needs_validation: bool = False
     reads_in_batches: bool = False
     picture_size: PictureSize | None = None
+    pretrained: bool = False
     decodes_roughly: bool = False
     keeps_training_rows: bool = False
     loaded_files: Iterable[str | Path] = ()
@@ -223,6 +229,12 @@ class Context(Protocol):
 
         Without a `spec`, the recipe gets this context's spec and validation rows. Given the `data`
         that `fit` was given, it also gets the unlabelled rows, if it can use them.
+        """
+
+    def codes(self, model: Encoder, x: Any) -> np.ndarray:
+        """`model.encode` on the rows `x`, for the model that `fit` is making.
+
+        For a `pretrained` recipe the codes are remembered, so the next stage gets them for free.
         """
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:

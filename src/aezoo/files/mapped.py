@@ -37,7 +37,8 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def release(array: Any) -> None:
     """Give a mapped array's pages back to the system. Its values stay, in its file."""
-    while isinstance(array, np.ndarray):
+    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
-    if isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        array.madvise(mmap.MADV_DONTNEED)
+    # A map that copies on writing would lose its changes.
+    if isinstance(array, np.memmap) and array.mode == "r+" and hasattr(mmap, "MADV_DONTNEED"):
+        array.base.madvise(mmap.MADV_DONTNEED)

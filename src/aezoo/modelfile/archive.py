@@ -8,10 +8,10 @@ import zipfile
 import zlib
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from aezoo.data import preparation_from_json
 from aezoo.errors import AezooError
@@ -23,9 +23,11 @@ from aezoo.modelfile.migration import (
     stage_from_format_1,
 )
 from aezoo.pipeline import Chain, Fitted, Stage
-from aezoo.pipeline.cache import library_versions
+from aezoo.pipeline.cache import holds_pretrained, library_versions
 from aezoo.pipeline.calibration import Calibration
 from aezoo.recipes import Spec
+from aezoo.records import Store
+from aezoo.records.pretrained import SHA256, SharedArrays
 from aezoo.registry import Plugins
 from aezoo.settings import checked, is_outside, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
@@ -68,16 +70,25 @@ class _Manifest(BaseModel):
     versions: dict[str, str]
     members: dict[str, str]
     """The SHA-256 of every other member."""
+    shared: dict[str, Annotated[str, Field(pattern=f"^{SHA256}$")]] = {}
+    """For a run's model: the SHA-256 of each pretrained array that its store holds for it."""
 
 
-def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
-    """Write the file whole; until then, any earlier file at `path` stays as it was."""
+def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | None = None) -> None:
+    """Write the file whole; until then, any earlier file at `path` stays as it was.
+
+    A run's model leaves the large arrays of its pretrained stages among the store's `shared` ones.
+    """
     chain = fitted.chain
     if chain.unsaved:
         raise AezooError(chain.unsaved)
     weights: Weights = {_SIZES: _sizes(chain)}
+    pretrained: Weights = {}
     for position, stage in enumerate(chain.stages.values()):
-        weights |= with_prefix(position, stage.weights)
+        weights |= (own := with_prefix(position, stage.weights))
+        pretrained |= own if holds_pretrained(stage.recipe) else {}
+    digests = shared.share(pretrained, path.parent) if shared else {}
+    weights = {name: array for name, array in weights.items() if name not in digests}
     if fitted.calibration:
         weights |= with_prefix(_CALIBRATION, fitted.calibration.arrays())
     with replacing(path) as scratch, tempfile.TemporaryDirectory() as temporary:
@@ -102,6 +113,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins) -> None:
             train_size=fitted.train_size,
             versions={"aezoo": version("aezoo"), **library_versions()},
             members=folder_hashes(folder),
+            shared=digests,
         )
         with zipfile.ZipFile(scratch, "w") as archive:
             archive.writestr(_MANIFEST, manifest.model_dump_json(indent=1))
@@ -121,7 +133,7 @@ def load(path: Path, plugins: Plugins) -> Fitted:
             manifest = _manifest(archive, path)
             recipes = [_recipe(stage, plugins, path) for stage in manifest.stages]
             _unpack(archive, manifest, Path(temporary))
-            weights = load_weights(Path(temporary) / _WEIGHTS)
+            weights = load_weights(Path(temporary) / _WEIGHTS) | _shared(manifest, path)
         sizes = weights.pop(_SIZES, None)  # format 1 has none
         fitted = _assembled(manifest, recipes, weights)
         check_consistency(fitted)
@@ -132,6 +144,17 @@ def load(path: Path, plugins: Plugins) -> Fitted:
     except _DAMAGE as error:
         raise AezooError(f"{path} is damaged or is not a model file: {_cause(error)}.") from None
     return fitted
+
+
+def _shared(manifest: _Manifest, path: Path) -> Weights:
+    shared = Store.of_model_file(path).shared
+    if manifest.shared and not shared.folder.is_dir():
+        raise _Refused(
+            f"{path} is a run's model, whose pretrained weights stay in its run store. Use it "
+            'there, or make a whole copy with aezoo.load("STORE/runs/ID/model.aezoo")'
+            '.save("copy.aezoo"), or fit one with `aezoo fit`.'
+        )
+    return shared.read(manifest.shared)
 
 
 def _sizes(chain: Chain) -> np.ndarray:

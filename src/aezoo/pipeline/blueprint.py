@@ -12,8 +12,8 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError
-from aezoo.pipeline.cache import recipe_digest
-from aezoo.recipes import Recipe, Spec
+from aezoo.pipeline.cache import recipe_digest, stage_key
+from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.training.weights import Weights, rebuilder, weights_of
 
 _draws_left: ContextVar[float] = ContextVar("draws_left", default=math.inf)
@@ -30,6 +30,11 @@ class Blueprint:
     def identity(self) -> Any:
         """Its part of a stage's key."""
         return recipe_digest(self.recipe), asdict(self.spec)
+
+    @cached_property
+    def encoder_key(self) -> str | None:
+        """For a pretrained recipe, the key of all that decides a sample's code."""
+        return stage_key(self.identity[0]) if RecipeOptions.of(self.recipe).pretrained else None
 
     @cached_property
     def restore(self) -> Callable[[Weights], Any]:

@@ -1,38 +1,49 @@
 """Fitted stages by key: a finished stage is never refitted, and a stale one never reused."""
 
+import json
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from flax import serialization
 
 from aezoo.files import discard
+from aezoo.pipeline.codes import CodeCache
 from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.pipeline.timing import Duration
 from aezoo.recipes import RecipeOptions
 from aezoo.records import Store
+from aezoo.records.pretrained import SharedArrays
 from aezoo.registry.sources import core_digest, digest, source_digest
-from aezoo.settings import is_recipe, map_paths, settings_of
+from aezoo.settings import is_recipe, map_paths, nested, settings_of
 from aezoo.training.snapshots import Snapshots
 from aezoo.training.weights import Weights, under_prefix, with_prefix
 
+_OWN, _SHARED = "arrays.msgpack", "shared.json"
 
-def _save(folder: Path, weights: Weights) -> None:
+
+def _snapshots(shared: SharedArrays, *, pretrained: bool = False) -> Snapshots:
     """One plain file, since an Orbax checkpoint costs more than fitting a small class."""
-    folder.mkdir()
-    (folder / "arrays.msgpack").write_bytes(serialization.msgpack_serialize(weights))
 
+    def save(folder: Path, weights: Weights) -> None:
+        folder.mkdir()
+        if digests := shared.share(weights if pretrained else {}, folder):
+            (folder / _SHARED).write_text(json.dumps(digests), encoding="ascii")
+        own = {name: array for name, array in weights.items() if name not in digests}
+        (folder / _OWN).write_bytes(serialization.msgpack_serialize(own))
 
-def _load(folder: Path) -> Weights:
-    return dict(serialization.msgpack_restore((folder / "arrays.msgpack").read_bytes()))
+    def load(folder: Path) -> Weights:
+        digests = json.loads((folder / _SHARED).read_bytes()) if (folder / _SHARED).exists() else {}
+        own = serialization.msgpack_restore((folder / _OWN).read_bytes())
+        return dict(own) | shared.read(digests)
 
-
-_STAGES = Snapshots(_save, _load)
+    return Snapshots(save, load)
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,8 @@ class StageResult:
     """The `rows` and `scores` that the recipe reported, if it did."""
     outside: Any = None
     """An outside model, which has no weights and is never cached."""
+    pretrained: bool = False
+    """Whether most of its arrays are the same in every fit, and so are worth sharing."""
 
 
 @dataclass
@@ -60,7 +73,11 @@ class StageCache:
     stop: threading.Event = field(default_factory=threading.Event)
     fitted: set[str] = field(default_factory=set)
     """The keys that were really fitted here, and not fetched."""
+    codes: CodeCache = field(init=False)
     _memory: dict[str, StageResult] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.codes = CodeCache(self.store, force=self.force)
 
     def fetch_or_fit(self, key: str, fit: Callable[[Path | None], StageResult]) -> StageResult:
         """`fit` is given the folder in which to keep checkpoints."""
@@ -71,7 +88,7 @@ class StageCache:
 
         if self.store is None:
             if key not in self._memory:
-                self._memory[key] = fit(None)
+                self._memory[key] = self._without_copies(fit(None))
                 self.fitted.add(key)
             return self._memory[key]
         with self.store.locked(key, still_waiting):
@@ -82,6 +99,20 @@ class StageCache:
             result = fit(self.store.checkpoints(key))
             self.keep(key, result)
             return result
+
+    def _without_copies(self, fit: StageResult) -> StageResult:
+        """With the arrays that an earlier fit of a pretrained stage has, where they are equal."""
+        if not fit.pretrained:
+            return fit
+        earlier = [each.weights for each in list(self._memory.values()) if each.pretrained]
+
+        def held(name: str, array: np.ndarray) -> np.ndarray:
+            others = (weights[name] for weights in earlier if name in weights)
+            return next(
+                (x for x in others if x.dtype == array.dtype and np.array_equal(x, array)), array
+            )
+
+        return replace(fit, weights={name: held(name, each) for name, each in fit.weights.items()})
 
     def fetch_or_fit_all(
         self, keys: Iterable[str], fit: Callable[[dict[str, Path | None]], dict[str, StageResult]]
@@ -115,7 +146,7 @@ class StageCache:
         assert self.store
         if self.force and key not in self.fitted:
             return None
-        if not (snapshot := _STAGES.read(self.store.stage(key))):
+        if not (snapshot := _snapshots(self.store.shared).read(self.store.stage(key))):
             return None
         weights, notes = snapshot
         durations = {stage: Duration(*taken) for stage, taken in notes["durations"].items()}
@@ -128,7 +159,8 @@ class StageCache:
         durations = {stage: astuple(taken) for stage, taken in fit.durations.items()}
         notes = {"durations": durations, "curves": fit.curves}
         arrays = with_prefix("weights", fit.weights) | with_prefix("held_out", fit.held_out)
-        _STAGES.write(self.store.stage(key), arrays, notes)
+        snapshots = _snapshots(self.store.shared, pretrained=fit.pretrained)
+        snapshots.write(self.store.stage(key), arrays, notes)
         discard(self.store.checkpoints(key))
         self.fitted.add(key)
 
@@ -141,6 +173,10 @@ def recipe_digest(recipe: Any) -> str:
     kinds = (type(recipe), recipe.model, *RecipeOptions.of(recipe).wrapped_classes)
     code = list(map(source_digest, kinds))
     return digest(type(recipe).__qualname__, settings, code, file_hashes(recipe))
+
+
+def holds_pretrained(recipe: Any) -> bool:
+    return any(RecipeOptions.of(part).pretrained for part in nested(recipe))
 
 
 @cache

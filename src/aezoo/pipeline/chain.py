@@ -1,8 +1,9 @@
 """Fitted models wired together: samples -> encoders -> (decoder) -> classifier or detector."""
 
 import math
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +14,9 @@ from flax import nnx
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageResult
+from aezoo.pipeline.codes import CodeCache
 from aezoo.protocols import Localiser, Marginaliser, NoveltyScorer, NumpyRunner, ParameterCounter
-from aezoo.recipes import Recipe, Spec
+from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry import Combination
 from aezoo.settings import is_outside, why_unsaved
 from aezoo.training.inference import apply, batched, standard_settings
@@ -35,12 +37,22 @@ class Stage:
     recipe: Recipe
     spec: Spec
     weights: Weights
+    _codes: tuple[str, weakref.ref[CodeCache]] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
+    """A pretrained encoder's key, and the cache that it was fitted with while that is in use.
+
+    A copy with other weights does not inherit it.
+    """
 
     @staticmethod
-    def of(blueprint: Blueprint, result: StageResult) -> "Stage":
+    def of(blueprint: Blueprint, result: StageResult, codes: CodeCache | None = None) -> "Stage":
         if is_outside(blueprint.recipe):
             return OutsideStage(blueprint.recipe, blueprint.spec, {}, result.outside)
-        return Stage(blueprint.recipe, blueprint.spec, result.weights)
+        stage = Stage(blueprint.recipe, blueprint.spec, result.weights)
+        if codes and blueprint.encoder_key:
+            object.__setattr__(stage, "_codes", (blueprint.encoder_key, weakref.ref(codes)))
+        return stage
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -61,7 +73,10 @@ class Stage:
         if self.marginalises and (missing := np.isnan(x)).any():
             return self._apply_with_gaps(method, x, missing)
         if method not in self._methods:
-            self._methods[method] = batched(getattr(self.model, method))
+            heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
+            self._methods[method] = batched(getattr(self.model, method), heavy=heavy)
+        if method == "encode" and self._codes and (cache := self._codes[1]()):
+            return cache.encoded(self._codes[0], self._methods[method], x)[0]
         return self._methods[method](x)
 
     @cached_property
@@ -93,7 +108,7 @@ class Stage:
         return _used_values(self, methods)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The context that a recipe's `fit` is lent."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
@@ -11,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax import nnx
 
-from aezoo.data import Preparation
-from aezoo.errors import AezooError, Diverged
+from aezoo.data import Preparation, limits
+from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageCache, StageResult
 from aezoo.pipeline.pool import Pool
@@ -24,8 +25,9 @@ from aezoo.settings import is_outside
 from aezoo.splits import row_groups, stratified_folds
 from aezoo.training.epoch import EpochCall
 from aezoo.training.execution import Execution
+from aezoo.training.inference import batched
 from aezoo.training.loop import Loop
-from aezoo.training.pixels import as_floats, stored
+from aezoo.training.pixels import Pixels, as_floats, stored
 from aezoo.training.together import run_trainings
 from aezoo.training.weights import Weights
 
@@ -95,6 +97,8 @@ class FitContext:
     held_out: Weights = field(default_factory=dict)
     correction: Duration = field(default_factory=Duration)
     """Time to add to this fit's own clock: less inner fits, plus work done before resuming."""
+    encoder_key: str | None = None
+    """See `Blueprint.encoder_key`."""
     _trainings: int = 0
     _fits: int = 0
     _given: Batch | None = None
@@ -118,6 +122,11 @@ class FitContext:
         """Pictures stay as bytes only for a recipe that has said that it can take them so."""
         self._in_batches = RecipeOptions.of(recipe).reads_in_batches
         if not self._in_batches:
+            if isinstance(data.x, Pixels) and math.prod(data.x.shape) > limits.VALUES:
+                raise Unsuitable(
+                    f"{self.name} reads all its pictures at once, and these have more than "
+                    f"{limits.VALUES:,} values. Use fewer, or a recipe that `reads_in_batches`."
+                )
             data, self.validation = as_floats(data), self.validation and as_floats(self.validation)
         self._given = data
         return data
@@ -191,6 +200,16 @@ class FitContext:
         self.correction -= watch.elapsed()
         self._include(part, fit)
         return _model(made, fit)
+
+    def codes(self, model: Any, x: Any) -> np.ndarray:
+        model = nnx.clone(model)
+        model.eval()
+        encode = batched(model.encode, heavy=bool(self.encoder_key))
+        if not self.encoder_key:
+            return encode(x)
+        codes, seconds = self.fitter.cache.codes.encoded(self.encoder_key, encode, x)
+        self.correction -= Duration(seconds)  # they count when the next stage is given them
+        return codes
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
         classes = range(self.spec.classes)

@@ -11,7 +11,7 @@ from flax import nnx
 
 from aezoo.errors import AezooError, Diverged
 from aezoo.pipeline.blueprint import Blueprint, saved_weights
-from aezoo.pipeline.cache import StageResult, stage_key
+from aezoo.pipeline.cache import StageResult, holds_pretrained, stage_key
 from aezoo.pipeline.context import BaseFitter, FitContext, StageJob, named_curves
 from aezoo.pipeline.pool import uses_unlabelled
 from aezoo.pipeline.recipe_files import require_files
@@ -21,9 +21,10 @@ from aezoo.protocols import Batch
 from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry.sources import digest
 from aezoo.settings import is_outside, nested, uses_labels
+from aezoo.threads import usable_cores
 from aezoo.training.epoch import EpochCall
-from aezoo.training.inference import standard_settings, usable_cores
-from aezoo.training.pixels import stored
+from aezoo.training.inference import standard_settings
+from aezoo.training.pixels import LazyRows, stored
 from aezoo.training.schedule import fit_recipe, initial_model, plain_training, train_arguments
 from aezoo.training.together import in_threads, run_trainings
 from aezoo.training.weights import Weights
@@ -45,6 +46,7 @@ class Fitter(BaseFitter):
         job, blueprint = self._admit(StageJob(name, recipe, spec, data, validation, self.seed))
 
         def fit(ctx: FitContext) -> Any:
+            ctx.encoder_key = blueprint.encoder_key
             model = fit_recipe(recipe, ctx.rows_for(recipe, job.data), ctx)
             if not isinstance(model, recipe.model):
                 kinds = recipe.model.__name__, type(model).__name__
@@ -55,7 +57,8 @@ class Fitter(BaseFitter):
         if self.preparation and any(RecipeOptions.of(r).needs_preparation for r in nested(recipe)):
             inputs = inputs, self.preparation.to_json()
         if not is_outside(recipe):
-            return blueprint, self.cached(name, inputs, job.spec, job.data, job.validation, fit)
+            rows, pretrained = (job.data, job.validation), holds_pretrained(recipe)
+            return blueprint, self.cached(name, inputs, job.spec, *rows, fit, pretrained=pretrained)
         key = self._key(inputs, job.data, job.validation, self.seed)
         with standard_settings(), self._context(name, job.spec, job.validation, None) as ctx:
             model = fit(ctx)
@@ -123,13 +126,15 @@ class Fitter(BaseFitter):
         data: Batch,
         validation: Batch | None,
         fit: Callable[[FitContext], Weights],
+        *,
+        pretrained: bool = False,
     ) -> StageResult:
         """Run `fit` unless it has been run on the same `inputs`, rows and seed."""
         key = self._key(inputs, data, validation, self.seed)
 
         def timed(checkpoints: Path | None) -> StageResult:
             with standard_settings(), self._context(name, spec, validation, checkpoints) as ctx:
-                return ctx.result(key, fit(ctx))
+                return replace(ctx.result(key, fit(ctx)), pretrained=pretrained)
 
         return self.cache.fetch_or_fit(key, timed)
 
@@ -169,4 +174,10 @@ class Fitter(BaseFitter):
 
 
 def _batch_digest(data: Batch | None) -> str | None:
-    return data and digest(stored(data.x), data.y, data.target is data.x or stored(data.target))
+    return data and digest(_rows(data.x), data.y, data.target is data.x or _rows(data.target))
+
+
+def _rows(x: Any) -> Any:
+    """What to digest. Rows that may lie in a file are read one at a time."""
+    rows = stored(x)
+    return [digest(rows[row]) for row in range(len(rows))] if isinstance(rows, LazyRows) else rows

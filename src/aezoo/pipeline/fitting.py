@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.data import Preparation
+from aezoo.data import Preparation, limits
 from aezoo.errors import AezooError, Diverged, Unsuitable
+from aezoo.files.mapped import release
 from aezoo.pipeline.allotment import Allotment
-from aezoo.pipeline.cache import StageCache, StageResult, recipe_digest, stage_key
+from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_reject
@@ -25,8 +26,11 @@ from aezoo.recipes import Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
+from aezoo.training.linear import row_blocks
+from aezoo.training.pixels import LazyRows
 
 MOST_SEED = 2**31 - 1
+_LAZY_CODE_VALUES = 2**16
 
 _Fits = list[tuple[str, StageResult]]
 """Each stage by name, added as it finishes, so that a later one's failure keeps its curves."""
@@ -131,7 +135,7 @@ def _fit_and_calibrate(
     )
     heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
     chain, codes, pool, encoding = _fit_stages(combination, heard, samples, *plan.batches(), fits)
-    _try_out(chain, train.data.x[:64], len(train.classes))
+    _try_out(chain, train.data.x[: limits.chunk_rows(64, samples.features)], len(train.classes))
     counts = np.zeros(0, int) if train.data.y is None else np.bincount(train.data.y)
     calibration, held_out = None, None
     if calibrate:
@@ -173,11 +177,13 @@ def _fit_stages(
             preparation = None if chain.stages else fitter.preparation
             own = replace(fitter, preparation=preparation, pool=pool)
             blueprint, fit = own.fit(name, combination.recipes[name], spec, data, validation)
-            chain.stages[name] = Stage.of(blueprint, fit)
+            chain.stages[name] = Stage.of(blueprint, fit, fitter.cache.codes)
             fits.append((name, fit))
 
     def encoded(name: str, batch: Batch) -> Batch:
-        codes = _finite(name, chain.through([(name, "encode")], batch.x))
+        codes: Any = _finite(name, chain.through([(name, "encode")], batch.x))
+        if holds_pretrained(combination.recipes[name]) and codes[0].size >= _LAZY_CODE_VALUES:
+            codes = LazyRows(codes)
         return Batch(codes, batch.y, codes)
 
     def wanted_later() -> bool:
@@ -234,8 +240,10 @@ def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise Diverged(f"{name} diverged: its output is not finite.")
+    for block in row_blocks(values, limits.chunk_rows(len(values), values[:1].size)):
+        if not np.isfinite(block).all():
+            raise Diverged(f"{name} diverged: its output is not finite.")
+        release(values)
     return values
 
 

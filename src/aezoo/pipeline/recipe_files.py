@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from aezoo.errors import AezooError
-from aezoo.files import sha256
+from aezoo.files import remembered_sha256
 from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.settings import nested, settings_of
 
@@ -57,18 +56,8 @@ def _items(value: Any) -> Iterator[Any]:
 
 def path_hashes(path: Path) -> dict[str, str]:
     """The SHA-256 of a file, or of every file below a folder."""
-    hashes = {}
     try:
-        for file in filter(Path.is_file, (path, *path.rglob("*"))):
-            status = file.stat()
-            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            hashes[file.relative_to(path).as_posix()] = _sha256_as_of(file.absolute(), stamp)
+        files = filter(Path.is_file, (path, *path.rglob("*")))
+        return {file.relative_to(path).as_posix(): remembered_sha256(file) for file in files}
     except OSError as error:
         raise AezooError(f"cannot read {error.filename or path}: {error.strerror}.") from None
-    return hashes
-
-
-@lru_cache(maxsize=2**16)
-def _sha256_as_of(file: Path, stamp: tuple[int, ...]) -> str:
-    """Every job and nested fit asks, so a file is read again only once its `stamp` changes."""
-    return sha256(file)

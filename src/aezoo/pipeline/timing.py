@@ -39,6 +39,11 @@ def total(durations: Iterable[Duration]) -> Duration:
     return sum(durations, Duration())
 
 
+def count_as_spent(seconds: float) -> None:
+    """Add to this thread's running stopwatches the time of work that a cache has spared."""
+    _spared.seconds += seconds
+
+
 class Stopwatch:
     """Times a `with` block.
 
@@ -51,6 +56,7 @@ class Stopwatch:
         self._first_span = len(self._spans)
         self._started = time.perf_counter()
         self._started_at = time.time()  # the clock of JAX's events
+        self._spared_before = _spared.seconds
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -62,7 +68,7 @@ class Stopwatch:
         for start, end in sorted(self._spans[self._first_span :]):
             compiling += max(end - max(start, counted_to), 0.0)
             counted_to = max(counted_to, end)
-        return Duration(seconds, compiling)
+        return Duration(seconds + _spared.seconds - self._spared_before, compiling)
 
 
 class _Listener:
@@ -105,4 +111,8 @@ class _Listener:
             self._spans.append((self._collecting_since, time.time()))
 
 
-_listener = _Listener()
+class _Spared(threading.local):
+    seconds = 0.0
+
+
+_listener, _spared = _Listener(), _Spared()

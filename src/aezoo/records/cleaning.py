@@ -19,6 +19,8 @@ class Cleaned:
     leftovers: int
     """Checkpoints and half-written files of interrupted runs."""
     freed_bytes: int
+    codes: int = 0
+    """Samples' codes from pretrained encoders."""
 
 
 def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleaned:
@@ -26,6 +28,7 @@ def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleane
 
     A run is superseded once another of the same name, data and condition has taken its place. One
     that is only outdated stays, since going back to its code and settings ranks it again.
+    Pretrained weights go with the last run or stage that needs them. All remembered codes go.
 
     Args:
         store: The folder that holds the runs.
@@ -49,16 +52,19 @@ def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleane
         needed = {key for record in kept for key in record.stages}
         stages = [path for path in _keyed(runs.root / "stages") if path.name not in needed]
         stages = stages if all_read else []
-        leftovers = [*_keyed(runs.root / "checkpoints"), *runs.root.glob(f"*/{PARTIAL}*/")]
+        leftovers = [*_keyed(runs.root / "checkpoints"), *runs.root.glob(f"*/{PARTIAL}*")]
         doomed = [*(runs.folder(record.id) for record in superseded), *stages, *leftovers]
-        files = (path for folder in doomed for path in folder.rglob("*") if path.is_file())
+        holders = {*map(runs.folder, runs.run_ids()), *_keyed(runs.root / "stages")} - {*doomed}
+        # Last, so that a kill leaves no run without its weights.
+        doomed += [*(codes := runs.codes.paths()), *runs.shared.unneeded(holders)]
+        files = (path for top in doomed for path in (top, *top.rglob("*")) if path.is_file())
         freed = sum(path.stat().st_size for path in files)
         if not dry_run:
-            for folder in doomed:
-                discard(folder)
+            for path in doomed:
+                (discard if path.is_dir() else Path.unlink)(path)
             for lock in (runs.root / "locks").glob(f"{IN_USE}*"):
                 lock.unlink()
-    return Cleaned(superseded, len(stages), len(leftovers), freed)
+    return Cleaned(superseded, len(stages), len(leftovers), freed, len(codes))
 
 
 def _keyed(folder: Path) -> list[Path]:

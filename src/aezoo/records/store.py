@@ -16,6 +16,7 @@ from aezoo.errors import AezooError
 from aezoo.files import PARTIAL, discard, folder_hashes, replacing, sha256, writing
 from aezoo.progress import log
 from aezoo.records.migration import record_fields, score_arrays
+from aezoo.records.pretrained import CodeFiles, SharedArrays, needed_by
 from aezoo.records.record import FORMAT, Record
 
 if TYPE_CHECKING:
@@ -48,6 +49,20 @@ class Store:
     def checkpoints(self, key: str) -> Path:
         """Where a stage that is still being fitted keeps its progress."""
         return self.root / "checkpoints" / key
+
+    @property
+    def shared(self) -> SharedArrays:
+        """The large arrays of pretrained stages, which runs and stages do not hold themselves."""
+        return SharedArrays(self.root / "pretrained")
+
+    @property
+    def codes(self) -> CodeFiles:
+        return CodeFiles(self.root / "codes")
+
+    @classmethod
+    def of_model_file(cls, path: Path) -> "Store":
+        """The store in which `path` would be a run's model."""
+        return cls(path.resolve().parent.parent.parent)
 
     def lock(self, name: str) -> "BaseFileLock":
         """A lock that the system releases when its holder dies."""
@@ -134,6 +149,8 @@ class Store:
                 with _reading(path := self.folder(run_id) / name):
                     if sha256(path) != expected:
                         raise ValueError("its checksum has changed")
+            with _reading(self.model_file(record)):
+                self.shared.check(needed_by(self.folder(run_id)))
         except DamagedRun as error:
             log.warning("%s", error)
             return None
@@ -143,15 +160,18 @@ class Store:
         self,
         record: Record,
         samples: Mapping[str, np.ndarray] | None = None,
-        save_model: Callable[[Path], None] | None = None,
+        save_model: Callable[..., None] | None = None,
     ) -> Record:
-        """Store a run, whole or not at all. The caller holds the run's lock."""
+        """Store a run, whole or not at all. The caller holds the run's lock.
+
+        `save_model` is given the model file's path, and the store's `shared` arrays.
+        """
         with replacing(self.folder(record.id)) as folder:
             folder.mkdir()
             if samples:
                 np.savez_compressed(folder / _SAMPLES, allow_pickle=False, **samples)
             if save_model:
-                save_model(folder / _MODEL)
+                save_model(folder / _MODEL, shared=self.shared)
             record = record.model_copy(update={"files": folder_hashes(folder)})
             (folder / _RECORD).write_bytes(record.model_dump_json(indent=1).encode())
             discard(self.folder(record.id))

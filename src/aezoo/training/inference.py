@@ -1,11 +1,11 @@
 """Calling a model's method on any number of rows."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import jax
@@ -13,10 +13,14 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError
+from aezoo.files.mapped import allocate, release
 from aezoo.protocols import Batch, Encoder
+from aezoo.threads import threaded_map
+from aezoo.threads import usable_cores as usable_cores
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
 _IN_FLIGHT = 4
+_HEAVY_VALUES = 2**17
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 """Left to itself, XLA uses only half of each AVX-512 register. Other processors are unaffected."""
@@ -59,23 +63,35 @@ def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
     return batched(method)(x)
 
 
-def batched(method: Any) -> Callable[[Any], np.ndarray]:
-    """`apply`, with the model taken apart once: for many calls on a model that stays as it is."""
+def batched(method: Any, *, heavy: bool = False) -> Callable[[Any], np.ndarray]:
+    """`apply`, with the model taken apart once: for many calls on a model that stays as it is.
+
+    Rows are `heavy` if each is much work, as large rows always are. A CPU then takes one a call,
+    in several threads, which is faster than batches and compiles one shape. A large answer for
+    such rows lies in a mapped file.
+    """
     leaves, structure = jax.tree.flatten(nnx.state(method.__self__))
     compiled = _compiled(graph_of(method.__self__), structure, method.__func__)
 
     def run(x: Any) -> np.ndarray:
-        fitting = max(1, min(_MOST_ROWS, _VALUES_PER_CALL // math.prod(x.shape[1:])))
+        values = math.prod(x.shape[1:])
+        is_heavy = heavy or values >= _HEAVY_VALUES
+        singly = is_heavy and jax.default_backend() == "cpu"
+        fitting = 1 if singly else max(1, min(_MOST_ROWS, _VALUES_PER_CALL // values))
         rows = min(2 ** int(math.log2(fitting)), power_of_two(len(x)))
         batches = (
             pad_rows(np.asarray(x[start : start + rows]), rows)
             for start in range(0, max(len(x), 1), rows)
         )
+        answers = compiled.answers_in_threads if singly else compiled.answers
+        empty: Any = allocate if is_heavy else np.empty
         with standard_settings():
-            for index, answer in enumerate(compiled.answers(leaves, batches)):
+            for index, answer in enumerate(answers(leaves, batches)):
                 if index == 0:
-                    result = np.empty((len(x), *answer.shape[1:]), answer.dtype)
+                    result = empty((len(x), *answer.shape[1:]), answer.dtype)
                 result[index * rows : (index + 1) * rows] = answer[: len(x) - index * rows]
+                release(x)
+                release(result)
         return result
 
     return run
@@ -98,12 +114,30 @@ class _Compiled:
             running.append(self._call(leaves, batch))
         yield from map(np.asarray, running)
 
+    def answers_in_threads(
+        self, leaves: list[Any], batches: Iterator[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        @standard_settings()
+        def answer(batch: np.ndarray) -> np.ndarray:
+            return np.asarray(self._call(leaves, batch))
+
+        first = next(batches)
+        if _shapes(leaves, first) in self._overlaps:
+            batches = chain([first], batches)
+        else:  # alone, or else each thread would compile it
+            yield answer(first)
+        workers = min(usable_cores(), _IN_FLIGHT) if self._may_overlap(leaves, first) else 1
+        yield from threaded_map(answer, batches, workers)
+
     def _may_overlap(self, leaves: list[Any], batch: np.ndarray) -> bool:
         """Not if it calls out of XLA: two batched LAPACK routines at once can deadlock."""
-        shapes = batch.shape, *map(np.shape, leaves)
-        if shapes not in self._overlaps:
+        if (shapes := _shapes(leaves, batch)) not in self._overlaps:
             self._overlaps[shapes] = "custom_call" not in self._call.lower(leaves, batch).as_text()
         return self._overlaps[shapes]
+
+
+def _shapes(leaves: list[Any], batch: np.ndarray) -> tuple[Any, ...]:
+    return batch.shape, *map(np.shape, leaves)
 
 
 _compiled = lru_cache(maxsize=256)(_Compiled)
@@ -139,10 +173,6 @@ def standard_settings() -> Iterator[None]:
         jax.transfer_guard("allow"),
     ):
         yield
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def power_of_two(at_least: int) -> int:

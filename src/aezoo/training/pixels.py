@@ -24,16 +24,18 @@ class LazyRows:
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple):
             return np.asarray(self)[index]
-        rows = self._rows[index]
-        return LazyRows(self._source, rows) if rows.ndim == 1 else self._source[rows]
+        if (rows := self._rows[index]).ndim == 1:
+            return LazyRows(self._source, rows)
+        picked = np.take(self._source, rows, axis=0)
+        release(self._source)
+        return picked
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if not copy and np.array_equal(self._rows, np.arange(len(self._source))):
             return np.asarray(self._source, dtype)
         picked = allocate(self.shape, dtype or self.dtype)
-        for place, row in enumerate(self._rows):
-            picked[place] = self._source[row]
-            release(self._source)
+        for row in range(len(self)):
+            picked[row] = self[row]
             release(picked)
         return picked
 

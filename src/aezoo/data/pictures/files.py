@@ -1,18 +1,13 @@
 """Picture files, of which no more is read than is asked for, and several at a time."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from aezoo.data.pictures import decoding
 from aezoo.data.samples import reading
 from aezoo.files import sha256
-
-Result = TypeVar("Result")
+from aezoo.threads import Result, threaded_map, usable_cores
 
 _MOST_THREADS = 8
 """Each may hold a whole photograph."""
@@ -51,19 +46,9 @@ class PictureFile:
 def in_parallel(
     read: Callable[[PictureFile], Result], files: Sequence[PictureFile]
 ) -> Iterator[Result]:
-    """`map`, in threads that keep only a few files ahead of the caller."""
-    workers = min(len(files), os.cpu_count() or 1, _MOST_THREADS)
-    if workers < 2 or _size(files[0].path) < _LEAST_SHARED_BYTES:
-        yield from map(read, files)
-        return
-    running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for file in files:
-            if len(running) == 2 * workers:
-                yield running.popleft().result()
-            running.append(pool.submit(read, file))
-        while running:
-            yield running.popleft().result()
+    """`map`, with several files at a time."""
+    is_worth_it = len(files) > 1 and _size(files[0].path) >= _LEAST_SHARED_BYTES
+    return threaded_map(read, files, min(usable_cores(), _MOST_THREADS) if is_worth_it else 1)
 
 
 def _size(path: Path) -> int:

@@ -10,10 +10,11 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.pictures import decoding
-from aezoo.data.pictures.files import PictureFile, Result, in_parallel
+from aezoo.data.pictures.files import PictureFile, in_parallel
 from aezoo.data.pictures.masks import Mask
 from aezoo.data.samples import Samples, array_content
 from aezoo.progress import bar
+from aezoo.threads import Result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
