@@ -78,10 +78,28 @@ def read_dataset(
         if unseen := sorted(tested - present):
             notes.append(f"labels that only the test part has: {listed(unseen, 6)}.")
     if pooled and test is not None:
-        notes.append(f"pooled {len(train):,} training and {len(test):,} test samples.")
-        train, test = pooled_samples(train, test), None
+        return _pooled(parts.name, train, test, notes)
+    return _dataset(parts.name, train, test, notes)
+
+
+def pooled(dataset: Dataset) -> Dataset:
+    """With both parts as `train`. Where only the test part has labels, the others get ""."""
+    train, test = dataset.train, dataset.test
+    if test is None:
+        return dataset
+    if train.labels is None and test.labels is not None:
+        train = replace(train, labels=np.full(len(train), ""))
+    return _pooled(dataset.name, train, test, list(dataset.notes))
+
+
+def _pooled(name: str, train: Samples, test: Samples, notes: list[str]) -> Dataset:
+    notes.append(f"pooled {len(train):,} training and {len(test):,} test samples.")
+    return _dataset(name, pooled_samples(train, test), None, notes)
+
+
+def _dataset(name: str, train: Samples, test: Samples | None, notes: list[str]) -> Dataset:
     train = _grouped(train, notes)
-    return Dataset(parts.name, train, test, tuple(dict.fromkeys(map(printable, notes))))
+    return Dataset(name, train, test, tuple(dict.fromkeys(map(printable, notes))))
 
 
 def _for_a_model(samples: Samples, options: TableOptions) -> Samples:

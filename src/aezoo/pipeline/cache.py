@@ -107,10 +107,10 @@ class StageCache:
         earlier = [each.weights for each in list(self._memory.values()) if each.pretrained]
 
         def held(name: str, array: np.ndarray) -> np.ndarray:
-            others = (weights[name] for weights in earlier if name in weights)
-            return next(
-                (x for x in others if x.dtype == array.dtype and np.array_equal(x, array)), array
-            )
+            for other in (weights[name] for weights in earlier if name in weights):
+                if other.dtype == array.dtype and np.array_equal(other, array):
+                    return other
+            return array
 
         return replace(fit, weights={name: held(name, each) for name, each in fit.weights.items()})
 

@@ -240,9 +240,10 @@ class Chain:
             raise AezooError("this model has no classifier, so it predicts no classes.")
         return self.through([*self.to_head, (self.classifier, "class_scores")], x)
 
-    def novelty(self, x: np.ndarray) -> np.ndarray:
+    def novelty(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
         """(n,) how unlike its predicted class each row is; failing that, minus its best score."""
-        stage, own = self.stages[str(self.classifier)], self.through(self.to_head, x)
+        stage = self.stages[str(self.classifier)]
+        own = self.through(self.to_head, x) if reached is None else reached
         scores = stage.apply("class_scores", own)
         knows = isinstance(stage.model, NoveltyScorer)
         novelty = stage.apply("class_novelty", own) if knows else -scores

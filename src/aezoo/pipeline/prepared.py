@@ -50,10 +50,7 @@ class Prepared:
     @classmethod
     def of(cls, train: Samples, size: PictureSize | None = None) -> "Prepared":
         preparation = learn_preparation(train, size)
-        if isinstance(preparation, PicturePreparation):
-            x, gaps = _pictures(preparation, train), None
-        else:
-            x, gaps = preparation.transform_with_gaps(train)
+        x, gaps = prepared_rows(preparation, train)
         rows, groups = Batch(x, None, x), row_groups(stored(x), train.groups)
         if train.labels is None or not (known := train.labels != "").any():
             return cls(preparation, (), rows, gaps, groups)
@@ -84,6 +81,13 @@ class Prepared:
         return replace(
             self, classes=self.classes or (NORMAL,), data=data, pool=None, pool_gaps=None
         )
+
+
+def prepared_rows(preparation: Preparation, samples: Samples) -> tuple[Any, np.ndarray | None]:
+    """`preparation.transform_with_gaps`, but pictures that bytes hold exactly are `Pixels`."""
+    if isinstance(preparation, PicturePreparation):
+        return _pictures(preparation, samples), None
+    return preparation.transform_with_gaps(samples)
 
 
 def groups_of(samples: Samples) -> np.ndarray | None:

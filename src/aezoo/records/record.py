@@ -152,6 +152,8 @@ class Record(_Stored):
     label_limit: int | None = None
     """How many training rows were asked to keep their labels, if not all."""
     unknown: list[str] = []
+    normal: str | None = None
+    """The class that --normal named, where the data does not say so itself."""
     seed: int
     folds: int | None = None
     """Into how many folds the seed cut the data. Each has a record of its own."""
@@ -224,7 +226,8 @@ class Record(_Stored):
 
     @property
     def condition(self) -> Hashable:
-        return self.test_noise, self.train_limit, self.label_limit, self.folds, tuple(self.unknown)
+        limits = self.train_limit, self.label_limit
+        return self.test_noise, *limits, self.folds, tuple(self.unknown), self.normal
 
     @property
     def subject(self) -> Hashable:
