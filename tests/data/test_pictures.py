@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from aezoo.data import preparation_from_json, read_dataset, stream
+from aezoo import PictureSize
+from aezoo.data import learn_preparation, preparation_from_json, read_dataset, stream
 from aezoo.errors import AezooError
 
 # Four flat blocks: no turn or mirror leaves it the same, and JPEG keeps it well.
@@ -37,7 +38,10 @@ SAVED = {
 def test_every_mode_and_depth_gives_the_picture_a_person_sees(name, tmp_path, prepare):
     picture, options = SAVED[name]
     picture.save(tmp_path / name, **options)
-    np.testing.assert_allclose(prepare(tmp_path / name)[2], SEEN[None, ..., None] / 255, atol=0.005)
+    train, _, x = prepare(tmp_path / name)
+    np.testing.assert_allclose(x, SEEN[None, ..., None] / 255, atol=0.005)
+    doubled = learn_preparation(train, PictureSize(64)).transform(train)[0, 16::32, 16::32]
+    np.testing.assert_allclose(doubled, np.dstack([SEEN[::16, ::24] / 255] * 3), atol=0.005)
 
 
 STORED_AS = {

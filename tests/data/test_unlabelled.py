@@ -27,7 +27,7 @@ def test_training_rows_without_a_label_are_kept_only_when_asked_and_test_rows_ne
 
 
 @pytest.mark.parametrize("mark", [-1, "-1", -1.0])
-@pytest.mark.parametrize("written", [-1, "-1", -1.0, "-1.0"])
+@pytest.mark.parametrize("written", [-1, "-1", -1.0, "-1.0", "\u22121"])
 def test_every_spelling_of_a_number_is_one_mark(mark, written):
     assert labels((X[:3], ["a", written, "b"]), mark, keep_unlabelled=True) == ["a", "", "b"]
 

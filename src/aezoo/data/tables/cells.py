@@ -65,7 +65,7 @@ def folded(text: str) -> str:
 
 def meaning(text: str) -> str | Decimal:
     """What the spellings of one name share: "True" and "TRUE", or "1" and "1.0", but not "01"."""
-    text = folded(text)
+    text = folded(text).replace("\u2212", "-")
     return Decimal(text.replace(",", ".")) if _BARE_NUMBER.fullmatch(text) else text
 
 
