@@ -4,6 +4,7 @@ from aezoo.errors import Diverged as Diverged
 from aezoo.errors import Unavailable as Unavailable
 from aezoo.errors import Unsuitable as Unsuitable
 from aezoo.estimators import ZooClassifier as ZooClassifier
+from aezoo.estimators import ZooDetector as ZooDetector
 from aezoo.estimators import ZooTransformer as ZooTransformer
 from aezoo.metrics import Score as Score
 from aezoo.model import Explanation as Explanation
@@ -11,6 +12,7 @@ from aezoo.model import Model as Model
 from aezoo.model import fit as fit
 from aezoo.model import load as load
 from aezoo.model.evaluation import Evaluation as Evaluation
+from aezoo.model.outliers import outliers as outliers
 from aezoo.model.saved_encoder import SavedEncoder as SavedEncoder
 from aezoo.observers.events import Event as Event
 from aezoo.picture_size import PictureSize as PictureSize

@@ -11,6 +11,7 @@ from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
+    OutlierMixin,
     TransformerMixin,
 )
 from sklearn.utils.metaestimators import available_if
@@ -29,11 +30,14 @@ from aezoo.data.labels import label_texts
 from aezoo.data.unlabelled import check_minus_one, marked
 from aezoo.errors import AezooError
 from aezoo.model import Model
-from aezoo.model.creation import fit_dataset, resolve
+from aezoo.model.creation import fit_dataset
+from aezoo.model.defaults import resolve
 from aezoo.model.label_values import value_of
-from aezoo.model.predictions import Predictor
+from aezoo.model.predictions import USUAL_RATE, Predictor
+from aezoo.pipeline.calibration import check_rate, rows_needed
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
+from aezoo.pipeline.prepared import NORMAL
 from aezoo.protocols import Probabilistic
 from aezoo.registry import Combination, Registry
 
@@ -148,6 +152,8 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         """Fit to the samples `X`, an array or a DataFrame, and their labels `y`."""
         if y is None:
             raise AezooError("ZooClassifier requires y to be passed, but the target y is None.")
+        if self.combination and self._resolved().one_class:
+            raise AezooError(f'"{self.combination}" is a detector. Use ZooDetector.')
         if self.combination and not self._resolved().classifier:
             raise AezooError(f'"{self.combination}" has no classifier. Use ZooTransformer.')
         self.classes_ = self._fit(X, y, balanced=self.balanced)
@@ -182,6 +188,70 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """(samples, classes) probabilities for `X`, in the order of `classes_`."""
         return self._answer(X, "probabilities").astype(np.float32)  # the scores' own precision
+
+
+class ZooDetector(OutlierMixin, _ZooEstimator):
+    """An outlier detector, fitted on samples that are normal, or nearly all so.
+
+    As in scikit-learn, `predict` gives 1 for a normal sample and -1 for an outlier, and scores are
+    higher for more normal samples. After fitting, `model_` is the `aezoo.Model`, which can also
+    explain and be saved, and `offset_` is the score below which a sample is an outlier. To find the
+    outliers among the training samples themselves, `aezoo.outliers` is better than `fit_predict`.
+
+    Args:
+        combination: A detector or an autoencoder from `aezoo list`. By default, the detector that
+            suits the data.
+        false_reject_rate: The share of new normal samples that are called outliers. Where there
+            are too few training samples to show that, it is the least share that they can show.
+        settings: Changes like those of `--set`, as in `{"autoencoder.epochs": 5}`.
+        random_state: A seed, a `RandomState` or None.
+        registry: A file to read in place of ./registry.toml.
+
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> ZooDetector().fit(X).predict([[0, 0], [8, -8]]).tolist()
+    [1, -1]
+    """
+
+    unlabelled = "none"
+
+    def __init__(
+        self,
+        combination: str | None = None,
+        *,
+        false_reject_rate: float = USUAL_RATE,
+        settings: dict[str, Any] | None = None,
+        random_state: Any = 0,
+        registry: str | Path | None = None,
+    ) -> None:
+        self.combination, self.false_reject_rate = combination, false_reject_rate
+        self.settings, self.random_state, self.registry = settings, random_state, registry
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to the samples `X`, an array or a DataFrame. `y` is ignored."""
+        check_rate(self.false_reject_rate)
+        if self.combination and not can_reject(self._resolved(), classes=1):
+            raise AezooError(f'"{self.combination}" is no detector. Try "anomaly".')
+        self._fit(X, np.full(len(self._samples(X, reset=True)), NORMAL))
+        calibration = self.model_.fitted.calibration
+        if not (calibration and (rows := len(calibration.labels))):
+            raise AezooError("one sample, or its copies, cannot show what is normal. Give more.")
+        rate = self.false_reject_rate
+        rate = rate if rows >= rows_needed(rate) else 1 / (rows + 1)
+        self.offset_ = -calibration.thresholds(rate, 1)[0].astype(np.float32)
+        return self
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """(samples,) minus the anomaly score of each row of `X`."""
+        check_is_fitted(self)
+        return -self.model_.anomaly_scores(self._samples(X, reset=False))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """(samples,) the scores of `X` less `offset_`: negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """(samples,) 1 for each normal row of `X`, and -1 for each outlier."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
 
 
 class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEstimator):

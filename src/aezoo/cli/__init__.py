@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from aezoo.cli import authoring, boards, catalogue, evaluating, models, running
+from aezoo.cli import authoring, boards, catalogue, evaluating, models, outliers, running
 from aezoo.cli.compiled_code import keep_compiled_code
 from aezoo.cli.process import checked_stdout, host_process, own_process
 from aezoo.errors import AezooError
@@ -20,7 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_MODEL_COMMANDS: list[Callable[..., None]] = [*models.COMMANDS, evaluating.evaluate]
+_MODEL_COMMANDS: list[Callable[..., None]] = [
+    *models.COMMANDS,
+    evaluating.evaluate,
+    outliers.outliers,
+]
 _COMMANDS: list[Callable[..., None]] = [
     running.run,
     boards.leaderboard,

@@ -7,7 +7,6 @@ import typer
 
 from aezoo.cli.models import DataArgument, ModelArgument
 from aezoo.cli.options import EncodingOption, LabelColumnOption, RegistryOption
-from aezoo.table_options import TableOptions
 
 
 class EvaluationFormat(StrEnum):
@@ -26,14 +25,26 @@ def evaluate(
     balanced: Annotated[
         bool, typer.Option("--balanced", help="Give every class the same prior.")
     ] = False,
+    false_reject_rate: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="Count a detector's rejections at this rate, not at 0.05."),
+    ] = None,
+    normal: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="For a detector: the label of normal samples in DATA."),
+    ] = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Measure a saved model: each metric with its 95% interval, recalls, the confusion matrix."""
-    from aezoo.model import evaluation, load
+    """Measure a saved model: each metric with its 95% interval; recalls, or what was caught."""
+    from aezoo.model import load
     from aezoo.ranking.tables import terminal_width
 
-    loaded = load(model, registry=registry)
-    chunks = loaded.chunks(data, TableOptions(label_column, encoding))
-    plugins = loaded.registry.plugins
-    found = evaluation.evaluate(loaded.fitted, chunks, balanced=balanced, plugins=plugins)
+    found = load(model, registry=registry).evaluate(
+        data,
+        balanced=balanced,
+        false_reject_rate=false_reject_rate,
+        normal=normal,
+        label_column=label_column,
+        encoding=encoding,
+    )
     typer.echo(found.render(format, terminal_width()), nl=False)

@@ -15,6 +15,7 @@ from aezoo.cli.options import (
     IgnoreColumnOption,
     KeepColumnOption,
     LabelColumnOption,
+    NormalOption,
     RegistryOption,
     SearchOption,
     SeedOption,
@@ -29,6 +30,7 @@ from aezoo.table_options import TableOptions
 if TYPE_CHECKING:
     from aezoo.datasets import Located
     from aezoo.model import Model
+    from aezoo.registry import Registry
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 DataArgument = Annotated[
@@ -37,6 +39,9 @@ DataArgument = Annotated[
 ]
 ModelOutput = Annotated[
     Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
+IdColumnOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Carry this column into the output.")
 ]
 
 
@@ -48,6 +53,9 @@ class ExplanationFormat(StrEnum):
 def _output(help: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option("--output", "-o", metavar="FILE", help=help)
     return option
+
+
+csv_output = _output("A CSV file. By default, standard output.")
 
 
 def _open(model: Path, registry: Path | None) -> "Model":
@@ -62,11 +70,15 @@ def _inputs(
     """Every file that a command reads."""
     from aezoo.model.inputs import data_files
 
-    yield from (model, registry or Path("registry.toml"))
-    plugins = loaded.registry.plugins
-    yield from (Path(plugin.origin) for plugin in plugins.loaded.values())
-    yield from map(Path, plugins.broken_origins.values())
+    yield from (model, *registry_files(registry, loaded.registry))
     yield from data_files(data, output) if data else ()
+
+
+def registry_files(path: Path | None, names: "Registry") -> Iterator[Path]:
+    """The registry's own file, and those of its plugins."""
+    yield path or Path("registry.toml")
+    yield from (Path(plugin.origin) for plugin in names.plugins.loaded.values())
+    yield from map(Path, names.plugins.broken_origins.values())
 
 
 def _save(model: "Model", output: Path) -> None:
@@ -79,7 +91,7 @@ def fit(
     output: ModelOutput,
     combination: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="By default, the residual classifier for the data."),
+        typer.Option(metavar="NAME", help="By default, the one that suits the data."),
     ] = None,
     label_column: LabelColumnOption = None,
     encoding: EncodingOption = None,
@@ -88,6 +100,7 @@ def fit(
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
     unlabelled: UnlabelledOption = None,
+    normal: NormalOption = None,
     tune: TuneOption = None,
     search: SearchOption = None,
     balanced: BalancedOption = False,
@@ -98,7 +111,7 @@ def fit(
     """Fit one model and save it, with all that is needed to use it, as one file."""
     check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
     import aezoo
-    from aezoo.model.creation import resolve
+    from aezoo.model.defaults import resolve
     from aezoo.registry import Registry
     from aezoo.registry.overrides import parse_assignments
     from aezoo.settings import why_unsaved
@@ -118,6 +131,7 @@ def fit(
         category_column=category_column,
         group_column=group_column,
         unlabelled=unlabelled,
+        normal=normal,
         tune=tune,
         search=parse_assignments(search or ()),
         seed=seed,
@@ -132,7 +146,7 @@ def fit(
 def predict(
     model: ModelArgument,
     data: DataArgument,
-    output: Annotated[Path | None, _output("A CSV file. By default, standard output.")] = None,
+    output: Annotated[Path | None, csv_output] = None,
     false_reject_rate: Annotated[
         float | None,
         typer.Option(metavar="R", help="Reject what fits no class, and this share of good rows."),
@@ -145,17 +159,16 @@ def predict(
         bool,
         typer.Option("--mark-imputed", help="Add a column: was a cell empty, or a category new?"),
     ] = False,
-    id_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Carry this column into the output.")
-    ] = None,
+    id_column: IdColumnOption = None,
     label_column: LabelColumnOption = None,
     encoding: EncodingOption = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Classify each sample, as CSV in the order of the input."""
+    """Classify each sample or score its strangeness, as CSV in the order of the input."""
     from aezoo.datasets import locate
-    from aezoo.model.predictions import Predictor, Tally
+    from aezoo.model.predictions import Predictor
     from aezoo.model.priors import with_equal_priors
+    from aezoo.model.tally import Tally
     from aezoo.model.writers import CSV_SUFFIXES, write_csv
 
     loaded = _open(model, registry)
@@ -166,9 +179,9 @@ def predict(
         check_destination(output, CSV_SUFFIXES, _inputs(model, registry, loaded, output, located))
     fitted = with_equal_priors(loaded.fitted) if balanced else loaded.fitted
     predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
-    tally, chunks = Tally(loaded.classes), loaded.chunks(located.source, located.options)
+    tally, chunks = Tally(fitted, false_reject_rate), loaded.chunks(located.source, located.options)
     write_csv(output, (tally.count(predictor(chunk)).columns(id_column) for chunk in chunks))
-    tally.report(rejecting=false_reject_rate is not None)
+    tally.report()
 
 
 def explain(

@@ -1,8 +1,8 @@
 """How much each column of a table's row adds to the margin of its class over the runner-up.
 
 A contribution is a Shapley value. In a narrow table, an absent column is unknown to a model that
-marginalises. Otherwise it is filled in with its mean, or its categories' shares. With one class,
-novelty stands for the margin.
+marginalises. Otherwise it is filled in with its mean, or its categories' shares. For a detector,
+the anomaly score stands for the margin.
 """
 
 from collections.abc import Callable, Sequence
@@ -90,7 +90,7 @@ class Contributor:
 
     def _margin(self, rivals: np.ndarray, x: np.ndarray) -> np.ndarray:
         if len(rivals) == 1:
-            margin = self.fitted.chain.novelty(x)
+            margin = self.fitted.chain.anomaly_scores(x)
         else:
             best, runner_up = class_scores(self.fitted, x)[:, rivals].astype(float).T
             margin = best - runner_up

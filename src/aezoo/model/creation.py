@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from aezoo.data import Dataset, read_dataset
+from aezoo.data import Dataset, read_dataset, sorted_classes
+from aezoo.data.normal import normal_class, normal_rows
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, explain
-from aezoo.model.description import disclosures
+from aezoo.model.defaults import default_combination, resolve
+from aezoo.model.description import disclosures, say_what_was_read
 from aezoo.model.held_out import say_score
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
-from aezoo.model.predictions import warn_of_rare_classes
+from aezoo.model.predictions import USUAL_RATE, warn_of_rare_classes
 from aezoo.model.priors import with_equal_priors
 from aezoo.model.tuning import tuned_combination
 from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
@@ -26,12 +26,9 @@ from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Registry
 from aezoo.registry.search import check_tuning
 from aezoo.table_options import ColumnNames, TableOptions
+from aezoo.wording import counted
 
-DEFAULTS = {"table": "residual-mixture", "pictures": "residual-gradients"}
 FOR_FEW_LABELS = "residual-propagated"
-
-_USUAL_RATE = 0.05
-_FEW_ROWS = 5
 
 
 def fit(
@@ -45,6 +42,7 @@ def fit(
     category_column: ColumnNames = None,
     group_column: str | None = None,
     unlabelled: object = None,
+    normal: object = None,
     tune: int | None = None,
     search: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -55,6 +53,8 @@ def fit(
     callback: Observer | None = None,
 ) -> Model:
     """Fit a combination: by default, the residual classifier that suits the kind of data.
+
+    For samples of one class, the default is a detector of samples that are unlike them.
 
     Args:
         data: A path, a dataset's name, an array, a pair `(x, y)` or a DataFrame. If it has a test
@@ -67,6 +67,7 @@ def fit(
         category_column: Columns to read as categories.
         group_column: Rows that share a value in this column are held out together.
         unlabelled: The label that means none, such as -1. "none" makes every label a class.
+        normal: Fit on this class alone, and take samples without a label to be of it.
         tune: Choose the settings by this many trials on validation rows, and fit the winner.
         search: What `tune` tries, in place of the defaults. See `aezoo.run`.
         seed: The random seed.
@@ -94,12 +95,12 @@ def fit(
         unlabelled=unlabelled,
     )
     located = locate(data, names, options)
-    need_labels = chosen is None or chosen.uses_labels
+    need_labels = normal is None and (chosen is None or chosen.uses_labels)
     dataset = read_dataset(
         located.source, located.options, need_labels=need_labels, keep_unlabelled=True
     )
     fitted = fit_dataset(
-        dataset,
+        dataset if normal is None else _of_one_class(dataset, normal),
         chosen,
         names,
         settings,
@@ -114,8 +115,12 @@ def fit(
     return Model(replace(fitted, label_values=values), names)
 
 
-def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> Combination:
-    return names.variants([name], settings or {})[0][0]
+def _of_one_class(dataset: Dataset, name: object) -> Dataset:
+    train = normal_rows(dataset.train, normal_class(name, dataset.train, dataset.test))
+    notes = dataset.notes
+    if others := len(dataset.train) - len(train):
+        notes += (f"left out {counted(others, 'sample')} of other classes.",)
+    return replace(dataset, train=train, notes=notes)
 
 
 def fit_dataset(
@@ -132,13 +137,16 @@ def fit_dataset(
     search: Mapping[str, Any] | None = None,
 ) -> Fitted:
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
-    if chosen and not chosen.uses_labels:
+    labels = dataset.train.labels
+    one_class = labels is None or len(sorted_classes(labels)) == 1
+    chosen = chosen or default_combination(dataset.train, names, settings, one_class=one_class)
+    # A detector keeps the name of the class that it knows as normal.
+    if not (chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)):
         dataset = replace(dataset, train=replace(dataset.train, labels=None))
-    train = Prepared.of(dataset.train, chosen.picture_size if chosen else None)
-    chosen = chosen or resolve(DEFAULTS[train.preparation.kind], names, settings)
+    train = Prepared.of(dataset.train, chosen.picture_size)
     if balanced and not chosen.classifier:
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
-    _say_what_was_read(dataset, train)
+    say_what_was_read(dataset, train)
     _suggest_propagation(train, chosen, dataset)
     tuned = tuned_combination(chosen, dataset, names, tune, search or {}, seed) if tune else None
     chosen = tuned or chosen
@@ -154,7 +162,7 @@ def fit_dataset(
     if balanced:
         fitted = with_equal_priors(fitted)
     if fitted.calibration:
-        warn_of_rare_classes(fitted, _USUAL_RATE)
+        warn_of_rare_classes(fitted, USUAL_RATE)
     for sentence in disclosures(fitted):
         log.warning("%s", sentence)
     if score:
@@ -166,28 +174,9 @@ def _suggest_propagation(train: Prepared, chosen: Combination, dataset: Dataset)
     """Where most labels are empty, and the last stage learns nothing from those rows."""
     labelled, rows = len(train.data.x), len(dataset.train)
     asks = (RecipeOptions.of(recipe).uses_unlabelled for recipe in chosen.recipes.values())
-    if 2 * labelled < rows and not any(asks):
+    if 2 * labelled < rows and len(train.classes) > 1 and not any(asks):
         log.warning(
             "Only %s of the %s samples have a label. To learn the classes from the others too, "
             "try --combination %s.",
             *(f"{labelled:,}", f"{rows:,}", FOR_FEW_LABELS),
         )
-
-
-def _say_what_was_read(dataset: Dataset, train: Prepared) -> None:
-    noun = "pictures" if train.preparation.kind == "pictures" else "rows"
-    log.info("read %s %s from %s", f"{len(dataset.train):,}", noun, dataset.train.origin)
-    for line in (*dataset.notes, *train.preparation.describe()):
-        log.info("  %s", line)
-    if train.gaps is not None:
-        log.info("  %s rows have empty cells", f"{train.gaps.any(axis=1).sum():,}")
-    if train.classes:
-        counts = dict(zip(train.classes, np.bincount(train.data.y).tolist(), strict=True))
-        listed = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:30])
-        log.info("  %d classes: %s%s", len(counts), listed, ", ..." * (len(counts) > 30))
-        if few := [name for name, count in counts.items() if count < _FEW_ROWS]:
-            log.warning(
-                "There are fewer than %d %s of %s%s. A class's own model is capped at the "
-                "dimensions that its rows span, and will be crude.",
-                *(_FEW_ROWS, noun, ", ".join(few[:10]), ", ..." * (len(few) > 10)),
-            )

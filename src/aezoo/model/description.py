@@ -1,17 +1,42 @@
-"""A fitted model in words."""
+"""A fitted model, and the data that it is fitted on, in words."""
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from aezoo.data import Dataset
 from aezoo.model.reconstruction import draws_classes
-from aezoo.pipeline import Fitted
+from aezoo.pipeline import Fitted, Prepared
 from aezoo.pipeline.classwise import grows
-from aezoo.progress import printable
+from aezoo.progress import log, printable
 from aezoo.protocols import Discloser, Sampler
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Plugins
 from aezoo.settings import nested
 
 _LISTED_CLASSES = 50
+_FEW_ROWS = 5
+
+
+def say_what_was_read(dataset: Dataset, train: Prepared) -> None:
+    noun = "pictures" if train.preparation.kind == "pictures" else "rows"
+    log.info("read %s %s from %s", f"{len(dataset.train):,}", noun, dataset.train.origin)
+    for line in (*dataset.notes, *train.preparation.describe()):
+        log.info("  %s", line)
+    if train.gaps is not None:
+        log.info("  %s rows have empty cells", f"{train.gaps.any(axis=1).sum():,}")
+    if len(train.classes) == 1:
+        log.info("  1 class: %s (%s)", train.classes[0], f"{len(train.data.x):,}")
+    elif train.classes:
+        counts = dict(zip(train.classes, np.bincount(train.data.y).tolist(), strict=True))
+        listed = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:30])
+        log.info("  %d classes: %s%s", len(counts), listed, ", ..." * (len(counts) > 30))
+        if few := [name for name, count in counts.items() if count < _FEW_ROWS]:
+            log.warning(
+                "There are fewer than %d %s of %s%s. A class's own model is capped at the "
+                "dimensions that its rows span, and will be crude.",
+                *(_FEW_ROWS, noun, ", ".join(few[:10]), ", ..." * (len(few) > 10)),
+            )
 
 
 def describe(fitted: Fitted, plugins: Plugins) -> list[str]:
@@ -22,7 +47,9 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     chain, classes = fitted.chain, fitted.classes
     yield f"combination: {fitted.combination}"
     yield f"fitted on: {fitted.train_size:,} samples, seed {fitted.seed}"
-    if classes:
+    if len(classes) == 1:
+        yield f"1 class: {classes[0]}"
+    elif classes:
         more = ", ..." if len(classes) > _LISTED_CLASSES else ""
         yield f"{len(classes):,} classes: {', '.join(classes[:_LISTED_CLASSES])}{more}"
     if fitted.balanced:
@@ -33,7 +60,8 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     for name, stage in chain.stages.items():
         described = plugins.describe(stage.recipe)
         slots = {"encoder": chain.encoders, "decoder": [chain.decoder]}
-        roles = [k for k, v in (slots | {"classifier": [chain.classifier]}).items() if name in v]
+        slots |= {"classifier": [chain.classifier], "detector": [chain.detector]}
+        roles = [role for role, models in slots.items() if name in models]
         origin = f"recipe {described['recipe']}, plugin {described['plugin']}"
         yield f"  {name}: {' and '.join(roles)} ({origin})"
     yield f"can: {', '.join(_abilities(fitted))}"
@@ -48,18 +76,19 @@ def disclosures(fitted: Fitted) -> Iterator[str]:
     recipes = (inner for stage in chain.stages.values() for inner in nested(stage.recipe))
     if any(RecipeOptions.of(recipe).keeps_training_rows for recipe in recipes):
         yield "This model keeps its training rows: whoever has the file has the data."
-    elif chain.classifier and isinstance(model := chain.stages[chain.classifier].model, Discloser):
+    elif chain.head and isinstance(model := chain.stages[chain.head].model, Discloser):
         yield from model.disclosures(fitted.classes)
 
 
 def _abilities(fitted: Fitted) -> Iterator[str]:
     chain = fitted.chain
     last = chain.stages[chain.classifier] if chain.classifier else None
+    predicts, is_table = last or chain.detects, fitted.preparation.kind == "table"
     abilities = {
-        "predict": last,
-        "explain": draws_classes(chain) or (last and fitted.preparation.kind == "table"),
+        "predict": predicts,
+        "explain": predicts if is_table else draws_classes(chain) or chain.localises,
         "add-class, drop-class": last and grows(last.recipe),
-        "impute": chain.marginalises or (chain.decoder and fitted.preparation.kind == "table"),
+        "impute": chain.marginalises or (chain.decoder and is_table),
         "embed": chain.encoders,
         "reconstruct": chain.decoder or draws_classes(chain),
         "sample": isinstance(next(iter(chain.stages.values())).model, Sampler),

@@ -2,23 +2,26 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from aezoo.data import limits
+from aezoo.data.normal import normal_class
 from aezoo.data.samples import listed
 from aezoo.errors import AezooError
+from aezoo.model.alarms import AlarmReport, warn_if_none_is_normal
 from aezoo.model.class_report import ClassReport
-from aezoo.model.priors import own_scores, with_equal_priors
+from aezoo.model.predictions import rejection_of, rejections, usual_rate
+from aezoo.model.priors import own_scores
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
 from aezoo.progress import log
 from aezoo.ranking import tables
 from aezoo.ranking.statistics import Estimate
-from aezoo.registry import Metric, Plugins, Registry
+from aezoo.registry import Metric, Plugins
 from aezoo.tasks.experiment import Experiment, NotFinite, Outputs, Task
 from aezoo.tasks.findings import Findings
 from aezoo.tasks.grouping import Grouping
@@ -36,6 +39,7 @@ class Evaluation:
         metrics: By name, each with its `mean` and its 95% `interval`.
         not_measured: The reason for each task and metric that does not apply.
         by_class: For a classifier: the majority share, the recalls and the confusion matrix.
+        alarms: For a detector: the anomalies that it caught, and the normal samples it rejected.
     """
 
     combination: str
@@ -44,6 +48,7 @@ class Evaluation:
     metrics: dict[str, Estimate]
     not_measured: dict[str, str]
     by_class: ClassReport | None
+    alarms: AlarmReport | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `aezoo evaluate --format json` prints."""
@@ -56,6 +61,7 @@ class Evaluation:
                 for name, estimate in self.metrics.items()
             },
             **(self.by_class.fields() if self.by_class else {}),
+            **(self.alarms.fields() if self.alarms else {}),
             "not_measured": self.not_measured,
         }
 
@@ -74,6 +80,7 @@ class Evaluation:
         parts: list[tables.Table | tables.Notes] = [
             tables.Table(title, "", ["Metric", "Value", "95% interval"], rows),
             *(self.by_class.parts() if self.by_class else ()),
+            *(self.alarms.parts() if self.alarms else ()),
         ]
         if reasons := [f"{name}: {why}" for name, why in self.not_measured.items()]:
             parts.append(tables.Notes("Not measured", reasons))
@@ -83,12 +90,15 @@ class Evaluation:
         return self.render()
 
 
+def with_normal(fitted: Fitted, normal: object) -> Fitted:
+    """The same detector, with `normal` as the name of its class."""
+    if not fitted.chain.detects:
+        raise AezooError(f"{fitted.combination} gives no anomaly scores, so leave out --normal.")
+    return replace(fitted, classes=(normal_class(normal),), label_values=())
+
+
 def evaluate(
-    fitted: Fitted,
-    chunks: Iterable[Chunk],
-    *,
-    balanced: bool = False,
-    plugins: Plugins | None = None,
+    fitted: Fitted, chunks: Iterable[Chunk], plugins: Plugins, rate: float | None = None
 ) -> Evaluation:
     """Measure `fitted` by every task that applies to it.
 
@@ -97,18 +107,21 @@ def evaluate(
     Args:
         fitted: The model.
         chunks: The samples, as `Model.chunks` yields them.
-        balanced: Give every class the same prior.
-        plugins: Whose tasks and metrics to use. By default, those of the working directory.
+        plugins: Whose tasks and metrics to use.
+        rate: The false-reject rate at which to count a detector's rejections.
     """
-    plugins = plugins or Registry.load(validate=False).plugins
-    fitted = with_equal_priors(fitted) if balanced else fitted
-    found = measure(fitted, chunks, plugins.offered("tasks"), plugins.offered("metrics"))
-    if not found.metrics:
+    if rate is not None and not fitted.chain.detects:
+        raise AezooError(
+            f"{fitted.combination} is no detector, so leave out --false-reject-rate. "
+            "`aezoo predict` takes it for a classifier."
+        )
+    found = measure(fitted, chunks, plugins.offered("tasks"), plugins.offered("metrics"), rate)
+    if not (found.metrics or found.alarms):
         reasons = "; ".join(f"{name}: {why}" for name, why in found.not_measured.items())
         way_out = " Give labelled data, or name its column of classes with --label-column."
         raise AezooError(
             f"nothing can be measured of {fitted.combination} on this data ({reasons})."
-            + way_out * bool(fitted.chain.classifier)
+            + way_out * bool(fitted.chain.head)
         )
     if found.by_class and (strange := found.by_class.classes[len(fitted.classes) :]):
         log.warning(
@@ -127,10 +140,12 @@ def measure(
     chunks: Iterable[Chunk],
     tasks: Mapping[str, Task],
     metrics: Mapping[str, Metric],
+    rate: float | None = None,
 ) -> Evaluation:
     """`evaluate` by these tasks and metrics alone, and with no complaint if none applies."""
     experiment = experiment_of(fitted)
-    labelled, unlabelled = _Rows(experiment, tasks, metrics), _Rows(experiment, tasks, metrics)
+    labelled = _Rows(experiment, tasks, metrics, usual_rate(fitted) if rate is None else rate)
+    unlabelled = _Rows(experiment, tasks, metrics, None)
     total = 0
     for chunk in chunks:
         total, labels = total + len(chunk.filled), chunk.samples.labels
@@ -151,6 +166,10 @@ class _Rows:
     experiment: Experiment
     tasks: Mapping[str, Task]
     metrics: Mapping[str, Metric]
+    rate: float | None
+    """At which a detector's rejections are counted."""
+    alarms: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    """Each chunk's labels and rejections."""
     whole: list[Outputs] = field(default_factory=list)
     """Only for plugins' metrics, which read all the rows at once."""
 
@@ -158,6 +177,7 @@ class _Rows:
         fitted = self.experiment.fitted
         self.findings = Findings(self.experiment, self.tasks)
         self.grouping = Grouping(fitted.preparation)
+        self.rejection = None if self.rate is None else rejection_of(fitted, self.rate)
         self.positions = {name: index for index, name in enumerate(fitted.classes)}
 
     def add(self, chunk: Chunk, labelled: np.ndarray | None) -> None:
@@ -173,8 +193,14 @@ class _Rows:
                 f"{samples.origin} has more than {limits.CLASSES:,} labels that are none of the "
                 "model's classes. Name the column of classes with --label-column."
             )
+        masks = self.experiment.fitted.preparation.masks(samples)
+        outputs = Outputs(self.experiment, x, x, labels, gaps, self.findings.count, masks=masks)
         try:
-            self.findings.add(Outputs(self.experiment, x, x, labels, gaps, self.findings.count))
+            self.findings.add(outputs)
+            if self.rejection and labels is not None:
+                self.alarms.append(
+                    (labels, rejections(self.rejection, outputs.anomaly_scores, gaps))
+                )
         except NotFinite as error:
             raise AezooError(
                 f"{samples.origin}, sample {samples.names[error.row]}: the model's answer is not "
@@ -199,6 +225,14 @@ class _Rows:
         if rows := found.rows.get("classify"):
             predictions = rows["class_scores"].argmax(axis=1)
             by_class = ClassReport(list(self.positions), rows["labels"], predictions, groups)
+        alarms = None
+        if self.rate and self.alarms:
+            classes, (labels, rejected) = (
+                list(self.positions),
+                map(np.concatenate, zip(*self.alarms, strict=True)),
+            )
+            alarms = AlarmReport(self.rate, classes, labels, rejected, groups)
+            warn_if_none_is_normal(classes[0], [classes[label] for label in np.unique(labels)])
         return Evaluation(
             self.experiment.fitted.combination,
             found.count,
@@ -206,4 +240,5 @@ class _Rows:
             {name: Estimate.of([score], groups) for name, score in found.scores.items()},
             found.not_measured,
             by_class,
+            alarms,
         )

@@ -1,5 +1,7 @@
 """What `fit` says of how well its model does, from rows that the scored model never saw."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import softmax
 
@@ -8,7 +10,7 @@ from aezoo.metrics import classification
 from aezoo.model.class_report import ClassReport
 from aezoo.model.evaluation import experiment_of, measure
 from aezoo.model.priors import with_equal_priors
-from aezoo.model.rows import Chunk
+from aezoo.model.rows import in_chunks
 from aezoo.pipeline import Fitted, Prepared, fit_combination
 from aezoo.pipeline.calibration import HeldOutScores
 from aezoo.pipeline.prepared import class_indices
@@ -18,7 +20,7 @@ from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
-from aezoo.tasks import Embed, Reconstruct
+from aezoo.tasks import Anomaly, Embed, Reconstruct
 from aezoo.tasks.experiment import Outputs
 from aezoo.tasks.grouping import Grouping
 from aezoo.wording import counted
@@ -44,14 +46,18 @@ def say_score(
         _say_test_score(fitted, dataset.test, "the test part")
     elif fitted.held_out and len(fitted.classes) > 1 and not tuned:
         _say_cross_fitted(fitted, fitted.held_out, groups)
-    elif len(fitted.classes) != 1 or not combination.classifier:
+    elif len(fitted.classes) == 1 and combination.head:
+        log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
+    else:
         # The saved model has seen every row, so the score comes from a smaller twin.
         kept, held_out = trial_parts(dataset.train, fitted.seed)
         if not len(held_out):
             log.info(_TOO_FEW)
             return
         rows = kept.subset(_MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0).samples
-        twin = fit_combination(combination, Prepared.of(rows), fitted.seed)
+        twin = fit_combination(
+            combination, Prepared.of(rows, combination.picture_size), fitted.seed
+        )
         twin = with_equal_priors(twin) if fitted.balanced else twin
         _say_test_score(twin, held_out, f"a trial fit to {len(rows):,} others")
 
@@ -73,28 +79,41 @@ def _say_cross_fitted(fitted: Fitted, held: HeldOutScores, groups: np.ndarray | 
 
 def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
     chain = fitted.chain
-    if not (chain.classifier or chain.decoder):
+    if not (chain.head or chain.decoder):
         test = test.take(np.arange(min(len(test), _MOST_TRIAL_ROWS)))
-    x, gaps = fitted.preparation.transform_with_gaps(test)
-    rows = f"{counted(len(test), 'sample')} ({where})"
-    if chain.classifier and test.labels is not None:
-        # Not the whole task, whose other metrics would take another pass through the model.
-        outputs = Outputs(experiment_of(fitted), x, x, gaps=gaps)
-        grouping = Grouping(fitted.preparation)
-        grouping.add(test, x)
-        classes = tuple(dict.fromkeys([*fitted.classes, *test.labels.tolist()]))
-        labels = class_indices(test.labels, classes)
-        report = ClassReport(classes, labels, outputs.predictions, grouping.groups())
-        if (chances := outputs.probabilities) is None:
-            chances = softmax(outputs.class_scores.astype(float), axis=1)
-        _say_classes(fitted, report, chances, np.ones(len(x)), rows)
-        return
-    task = Reconstruct() if chain.decoder else Embed()
-    found = measure(fitted, [Chunk(test, x, gaps, x)], {"own": task}, {})
-    if metric := next(filter(found.metrics.__contains__, task.ranked_by), None):
-        _say(metric, found.metrics[metric], rows, found.groups)
+    rows, detects = f"{counted(len(test), 'sample')} ({where})", len(fitted.classes) == 1
+    if chain.head and test.labels is None:
+        log.info("The test part has no labels to measure it by.")
+    elif chain.classifier and not detects:
+        _say_test_classes(fitted, test, rows)
     else:
-        log.info(_TOO_FEW)
+        tasks: dict[str, Any] = {"anomaly": Anomaly()} if detects else {}
+        if not chain.head:
+            tasks["own"] = Reconstruct() if chain.decoder else Embed()
+        found = measure(fitted, in_chunks(fitted, test), tasks, {})
+        wanted = [metric for task in tasks.values() for metric in task.ranked_by]
+        if metric := next(filter(found.metrics.__contains__, wanted), None):
+            _say(metric, found.metrics[metric], rows, found.groups)
+        if alarms := found.alarms:
+            log.info("  at a false-reject rate of %g it %s", alarms.rate, alarms.sentence())
+        elif not metric:
+            log.info(_TOO_FEW)
+
+
+def _say_test_classes(fitted: Fitted, test: Samples, rows: str) -> None:
+    """Not by the whole task, whose other metrics would take another pass through the model."""
+    assert test.labels is not None
+    grouping, predictions, chances = Grouping(fitted.preparation), [], []
+    for chunk in in_chunks(fitted, test):
+        outputs = Outputs(experiment_of(fitted), chunk.filled, chunk.filled, gaps=chunk.gaps)
+        grouping.add(chunk.samples, chunk.filled)
+        predictions.append(outputs.predictions)
+        own = outputs.probabilities
+        chances.append(softmax(outputs.class_scores.astype(float), axis=1) if own is None else own)
+    classes = tuple(dict.fromkeys([*fitted.classes, *test.labels.tolist()]))
+    labels = class_indices(test.labels, classes)
+    report = ClassReport(classes, labels, np.concatenate(predictions), grouping.groups())
+    _say_classes(fitted, report, np.concatenate(chances), np.ones(len(test)), rows)
 
 
 def _say(metric: str, estimate: Estimate, rows: str, groups: int | None) -> None:
@@ -117,8 +136,6 @@ def _say_classes(
     log.info("  majority share %.4f%s", majority, f", ROC AUC {area.value:.4f}" if area else "")
     each = (f"{report.classes[label]} {recalls[label]:.4f}" for label in sorted(worst))
     log.info("  recall%s: %s", part, ", ".join(each))
-    if len(fitted.classes) < 2:
-        return
     # Equal priors give up accuracy on purpose.
     low = accuracy.interval[0] if accuracy.interval else accuracy.mean
     if low <= majority and accuracy.mean < 1 and not fitted.balanced:

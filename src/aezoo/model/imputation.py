@@ -33,7 +33,7 @@ class Imputer:
         self.fitted, self.preparation, chain = fitted, fitted.preparation, fitted.chain
         self.estimate: Callable[[np.ndarray], np.ndarray] = chain.reconstruct
         if chain.marginalises:
-            self.estimate = partial(chain.stages[str(chain.classifier)].apply, "impute")
+            self.estimate = partial(chain.stages[str(chain.head)].apply, "impute")
         elif not chain.decoder:
             raise AezooError(
                 f"{fitted.combination} cannot estimate empty cells. Fit the default model for "

@@ -15,9 +15,10 @@ from aezoo.errors import AezooError
 
 _NEVER_DATA = (".html", ".htm", ".svg", ".pdf")
 _ANSWERS = re.compile(
-    rb'\[{"sample": |sample( \d+: |([,\t])((.*\2)?prediction\2rejected|x\2y$|code:1|class\2))'
+    rb'\[{"sample": |sample( \d+: |([,\t])(x\2y$|code:1|class\2|(.*\2)?'
+    rb"(prediction\2rejected|rejected\2(imputed\2)?anomaly_score|anomaly_score\2rejected)))"
 )
-"""How the output of `predict`, `embed` and `explain` begins."""
+"""How the output of `predict`, `outliers`, `embed` and `explain` begins."""
 
 
 def data_files(data: Located, output: Path) -> Iterator[Path]:

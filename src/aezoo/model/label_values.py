@@ -28,7 +28,7 @@ def label_values(
         return tuple(classes) if is_text else parsed(classes, earlier)
     texts, first = np.unique(samples.labels, return_index=True)
     found = dict(zip(texts.tolist(), given[samples.rows[first] - 1], strict=True))
-    return tuple(value_of(found[name], name) for name in classes)
+    return tuple(value_of(found.get(name), name) for name in classes)
 
 
 def class_named(name: object, classes: Sequence[str], values: Sequence[Label]) -> str:

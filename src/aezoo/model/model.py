@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
-from aezoo.data.locating import given_parts
 from aezoo.datasets import locate
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.description import describe
 from aezoo.model.embedding import codes
 from aezoo.model.explaining import explain
 from aezoo.model.explanation import Explanation
+from aezoo.model.frames import answers_for, indexed_as
 from aezoo.model.generation import decoded, generated
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
@@ -98,6 +98,7 @@ class Model:
     ) -> "pd.DataFrame":
         """One row a sample, with the columns that `aezoo predict` writes.
 
+        A detector, a decoder and a model of one class add `anomaly_score`.
         `prediction` holds labels in the type that they were given in. A DataFrame's index is kept.
 
         Args:
@@ -107,20 +108,17 @@ class Model:
             mark_imputed: Add the column `imputed`: whether a cell was empty or a category new.
             id_column: A column of `data` to carry into the answer, after `sample`.
         """
-        import pandas as pd
-
         fitted = self._with_priors(balanced)
         predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
         labels = label_array(self._label_values)
         chunks = self.chunks(data, TableOptions(encoding=encoding, id_column=id_column))
-        parts = [
-            pd.DataFrame(each.columns(id_column) | {"prediction": labels[each.best]})
-            for each in map(predictor, chunks)
-        ]
-        answers = pd.concat(parts, ignore_index=True)
-        if id_column and id_column in getattr(frame := _frame(data), "columns", ()):
-            answers[answers.columns[1]] = frame[id_column].array  # in the caller's own type
-        return _indexed_as(data, answers)
+        parts = (predictor(chunk).columns(id_column, labels) for chunk in chunks)
+        return answers_for(data, parts, id_column)
+
+    def anomaly_scores(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+        """(samples,) higher for stranger `data`, from a detector, a decoder or one class's model."""
+        chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([chunk.finite(chain.anomaly_scores(chunk.x)) for chunk in chunks])
 
     def class_scores(
         self, data: Any, *, balanced: bool = False, encoding: str | None = None
@@ -144,19 +142,26 @@ class Model:
         data: Any,
         *,
         balanced: bool = False,
+        false_reject_rate: float | None = None,
+        normal: object = None,
         label_column: str | None = None,
         encoding: str | None = None,
     ) -> "Evaluation":
-        """Every metric that applies, with its interval; for a classifier, also recall by class.
+        """Every metric that applies, with its interval; also recalls, or what a detector caught.
 
         Args:
             data, balanced, encoding: See `Model`.
+            false_reject_rate: At which a detector's rejections are counted. By default, 0.05.
+            normal: For a detector, the label that normal samples have in `data`, if it is not the
+                name of the model's class.
             label_column: A table's column of labels, if it is not the one that was fitted on.
         """
-        from aezoo.model.evaluation import evaluate
+        from aezoo.model.evaluation import evaluate, with_normal
 
-        chunks = self.chunks(data, TableOptions(label_column, encoding))
-        return evaluate(self.fitted, chunks, balanced=balanced, plugins=self.registry.plugins)
+        fitted = self._with_priors(balanced)
+        model = Model(fitted if normal is None else with_normal(fitted, normal), self.registry)
+        chunks = model.chunks(data, TableOptions(label_column, encoding))
+        return evaluate(model.fitted, chunks, self.registry.plugins, false_reject_rate)
 
     def explain(
         self,
@@ -220,7 +225,7 @@ class Model:
         chunks = self.chunks(data, TableOptions(encoding=encoding))
         drawn = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
         restored = self.fitted.preparation.restore(drawn)
-        return restored if isinstance(restored, np.ndarray) else _indexed_as(data, restored)
+        return restored if isinstance(restored, np.ndarray) else indexed_as(data, restored)
 
     def sample(self, count: int, *, seed: int = 0) -> "pd.DataFrame | np.ndarray":
         """`count` new samples in their own units, by the random `seed`, if the model generates."""
@@ -283,19 +288,6 @@ class Model:
     @property
     def _label_values(self) -> tuple[Label, ...]:
         return self.fitted.label_values or self.classes
-
-
-def _frame(data: Any) -> Any:
-    """The DataFrame that holds `data`'s samples, or None."""
-    if parts := given_parts(data):
-        return _frame(parts[0] if parts[1] is None else parts[1])
-    x = data[0] if isinstance(data, tuple) else data
-    return x if hasattr(x, "iloc") else None
-
-
-def _indexed_as(data: Any, answers: "pd.DataFrame") -> "pd.DataFrame":
-    frame = _frame(data)
-    return answers if frame is None else answers.set_axis(frame.index)
 
 
 def load(path: str | Path, *, registry: str | Path | None = None) -> Model:

@@ -11,6 +11,7 @@ from aezoo.errors import AezooError
 from aezoo.model.priors import class_scores
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
+from aezoo.pipeline.prepared import NORMAL
 from aezoo.progress import log
 
 USUAL_SAMPLES, MOST_CLASSES = 6, 12
@@ -57,8 +58,21 @@ def best_first(scores: np.ndarray) -> np.ndarray:
     return np.argsort(-scores, axis=1, kind="stable")[:, :MOST_CLASSES]
 
 
+def scores_of(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """(n, classes), of which the highest wins. A model that only detects has one class."""
+    if fitted.chain.detects and not fitted.chain.classifier:
+        return -fitted.chain.anomaly_scores(x)[:, None]
+    return class_scores(fitted, x)
+
+
+def class_names(fitted: Fitted, ranking: np.ndarray) -> np.ndarray:
+    """The labels of the classes in `ranking`."""
+    knows_them = fitted.chain.classifier or len(fitted.classes) == 1
+    return np.array(fitted.classes if knows_them else [NORMAL], object)[ranking]
+
+
 def ranked_classes(fitted: Fitted, chunks: Sequence[Chunk]) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's best few classes, and their scores."""
-    scores = np.concatenate([chunk.finite(class_scores(fitted, chunk.x)) for chunk in chunks])
+    scores = np.concatenate([chunk.finite(scores_of(fitted, chunk.x)) for chunk in chunks])
     ranking = best_first(scores)
     return ranking, np.take_along_axis(scores, ranking, axis=1)

@@ -1,12 +1,12 @@
-"""Classes, rejections and probabilities for new samples."""
+"""Classes, anomaly scores, rejections and probabilities for new samples."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from aezoo.data import Samples
 from aezoo.data.preparation import NEW_CATEGORY
 from aezoo.errors import AezooError
 from aezoo.model import priors
@@ -17,14 +17,18 @@ from aezoo.pipeline.probabilities import class_probabilities
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
 
-_LISTED_CLASSES = 12
+USUAL_RATE = 0.05
+"""The false-reject rate at which a model is described where the user names none."""
 
 
 @dataclass(frozen=True)
 class Predictions:
     chunk: Chunk
     classes: tuple[str, ...]
-    scores: np.ndarray
+    """Those that may be predicted: none, for a decoder that was not fitted on one class."""
+    scores: np.ndarray | None
+    """(samples, classes), from a classifier."""
+    anomaly_scores: np.ndarray | None
     rejected: np.ndarray
     probabilities: np.ndarray | None
     mark_imputed: bool
@@ -32,27 +36,32 @@ class Predictions:
     @property
     def best(self) -> np.ndarray:
         """(samples,) each one's class, as a position in `classes`."""
-        return self.scores.argmax(axis=1)
+        return np.zeros(len(self.rejected), int) if self.scores is None else self.scores.argmax(1)
 
-    @property
-    def labels(self) -> np.ndarray:
-        return np.array(self.classes, object)[self.best]
-
-    def columns(self, id_column: str | None = None) -> dict[str, Any]:
-        """The output by column. An id column named like one of the others gets "id:" in front."""
-        samples, answers = self.chunk.samples, self._answers()
-        columns: dict[str, Any] = {"sample": samples.names}
-        if id_column is not None:
-            taken = id_column in columns or id_column in answers
-            columns[f"id:{id_column}" if taken else id_column] = samples.ids
-        return columns | answers
-
-    def _answers(self) -> dict[str, Any]:
-        columns = {"prediction": self.labels, "rejected": self.rejected}
+    def columns(self, id_column: str | None, labels: np.ndarray | None = None) -> dict[str, Any]:
+        """The output by column. `labels` stands for `classes`, in another type than text."""
+        labels = np.array(self.classes, object) if labels is None else labels
+        found = {"prediction": labels[self.best]} if self.classes else {}
+        found["rejected"] = self.rejected
         for prefix, values in (("score", self.scores), ("probability", self.probabilities)):
             if values is not None:
-                columns |= {f"{prefix}:{name}": values[:, i] for i, name in enumerate(self.classes)}
-        return columns | ({"imputed": self.chunk.incomplete} if self.mark_imputed else {})
+                found |= {f"{prefix}:{name}": values[:, i] for i, name in enumerate(self.classes)}
+        if self.mark_imputed:
+            found["imputed"] = self.chunk.incomplete
+        if self.anomaly_scores is not None:
+            found["anomaly_score"] = self.anomaly_scores
+        return named_columns(self.chunk.samples, id_column, found)
+
+
+def named_columns(
+    samples: Samples, id_column: str | None, answers: dict[str, Any]
+) -> dict[str, Any]:
+    """`answers`, after each sample's name and id. An id named like an answer gets "id:" first."""
+    columns: dict[str, Any] = {"sample": samples.names}
+    if id_column is not None:
+        taken = id_column in columns or id_column in answers
+        columns[f"id:{id_column}" if taken else id_column] = samples.ids
+    return columns | answers
 
 
 class Predictor:
@@ -65,46 +74,88 @@ class Predictor:
         probabilities: bool = False,
         mark_imputed: bool = False,
     ) -> None:
-        self.fitted, self.stage = fitted, priors.classifier_of(fitted)
-        self.probabilities, self.mark_imputed = probabilities, mark_imputed
-        self.rejection = None if false_reject_rate is None else self._rejection(false_reject_rate)
-        if probabilities and not (
-            fitted.calibration or isinstance(self.stage.model, Probabilistic)
-        ):
-            raise self._uncalibrated("give probabilities")
-
-    def _uncalibrated(self, ability: str) -> AezooError:
-        if isinstance(self.stage.model, NoveltyScorer):
-            return AezooError(f"this model is not calibrated to {ability}. `aezoo fit` does that.")
-        return AezooError(f"{self.fitted.combination} cannot {ability}. A residual classifier can.")
-
-    def _rejection(self, rate: float) -> Rejection:
-        if not self.fitted.calibration:
-            raise self._uncalibrated("reject samples")
-        rejection = self.fitted.calibration.rejection(rate, len(self.fitted.classes))
-        warn_of_rare_classes(self.fitted, rate)
-        return rejection
+        self.fitted, self.probabilities, self.mark_imputed = fitted, probabilities, mark_imputed
+        if probabilities or not fitted.chain.detects:
+            model = priors.classifier_of(fitted).model
+            if probabilities and not (fitted.calibration or isinstance(model, Probabilistic)):
+                raise _uncalibrated(fitted, "give probabilities")
+        self.rejection = None
+        if false_reject_rate is not None:
+            self.rejection = rejection_of(fitted, false_reject_rate)
 
     def __call__(self, chunk: Chunk) -> Predictions:
-        chain = self.fitted.chain
+        fitted, chain = self.fitted, self.fitted.chain
         x = chain.through(chain.to_head, chunk.x)
-        scores = chunk.finite(priors.own_scores(self.fitted, x))
-        rejected = np.zeros(len(x), bool)
-        if self.rejection:
+        scores = chunk.finite(priors.own_scores(fitted, x)) if chain.classifier else None
+        strangeness = chunk.finite(chain.anomaly_scores(chunk.x, x)) if chain.detects else None
+        rejected, chances = np.zeros(len(x), bool), None
+        if self.rejection and strangeness is not None:
+            rejected = rejections(self.rejection, strangeness, chunk.gaps)
+        elif self.rejection and scores is not None:
             best = scores.argmax(axis=1)
-            novelty = self.stage.apply("class_novelty", x)[np.arange(len(x)), best]
-            rejected = ~(novelty <= self.rejection.thresholds[best])
-            if chunk.gaps is not None:
-                closed = chunk.gaps[:, self.rejection.closed_features]
-                rejected |= (closed == NEW_CATEGORY).any(axis=1)
-        own = partial(self.stage.apply, "class_probabilities", x)
-        chances = class_probabilities(self.fitted, scores, own) if self.probabilities else None
-        return Predictions(chunk, self.fitted.classes, scores, rejected, chances, self.mark_imputed)
+            novelty = priors.classifier_of(fitted).apply("class_novelty", x)
+            rejected = rejections(
+                self.rejection, novelty[np.arange(len(x)), best], chunk.gaps, best
+            )
+        if self.probabilities and scores is not None:
+            own = partial(priors.classifier_of(fitted).apply, "class_probabilities", x)
+            chances = class_probabilities(fitted, scores, own)
+        classes = fitted.classes if chain.classifier or len(fitted.classes) == 1 else ()
+        return Predictions(
+            chunk, classes, scores, strangeness, rejected, chances, self.mark_imputed
+        )
+
+
+def rejection_of(fitted: Fitted, rate: float) -> Rejection:
+    if not fitted.calibration:
+        raise _uncalibrated(fitted, "reject samples")
+    rejection = fitted.calibration.rejection(rate, len(fitted.classes))
+    warn_of_rare_classes(fitted, rate)
+    return rejection
+
+
+def usual_rate(fitted: Fitted) -> float | None:
+    """`USUAL_RATE`, if this is a model of one class that is calibrated well enough for it."""
+    calibration = fitted.calibration
+    enough = calibration and len(calibration.labels) >= rows_needed(USUAL_RATE)
+    return USUAL_RATE if enough and len(fitted.classes) == 1 else None
+
+
+def rejections(
+    rule: Rejection, novelty: np.ndarray, gaps: np.ndarray | None, best: np.ndarray | int = 0
+) -> np.ndarray:
+    """(n,) whether each row is too unlike its `best` class, or has a category that must not be new."""
+    rejected = ~(novelty <= rule.thresholds[best])
+    if gaps is None:
+        return rejected
+    return rejected | (gaps[:, rule.closed_features] == NEW_CATEGORY).any(axis=1)
+
+
+def _uncalibrated(fitted: Fitted, ability: str) -> AezooError:
+    chain = fitted.chain
+    if chain.detector or (
+        chain.classifier and isinstance(chain.stages[chain.classifier].model, NoveltyScorer)
+    ):
+        return AezooError(f"this model is not calibrated to {ability}. `aezoo fit` does that.")
+    if not chain.classifier:
+        return AezooError(
+            f"this model is not calibrated to {ability}. `aezoo fit` does that where it knows the "
+            "samples to be normal: give it one class, or name the normal one with --normal."
+        )
+    return AezooError(f"{fitted.combination} cannot {ability}. A residual classifier can.")
 
 
 def warn_of_rare_classes(fitted: Fitted, rate: float) -> None:
     assert fitted.calibration
-    if rare := [fitted.classes[i] for i in fitted.calibration.too_rare(rate, len(fitted.classes))]:
+    rare = [fitted.classes[i] for i in fitted.calibration.too_rare(rate, len(fitted.classes))]
+    if rare and len(fitted.classes) == 1:
+        rows = len(fitted.calibration.labels)
+        log.warning(
+            "A threshold at %g%% takes %d held-out samples, and this model has %d. Its anomaly "
+            "scores still rank samples, but it needs more of them to reject at such a rate.",
+            *(100 * rate, rows_needed(rate), rows),
+        )
+    elif rare:
         log.warning(
             "The reject thresholds of %s%s cannot be calibrated at %g%%, which takes %d held-out "
             "rows of a class. They borrow the threshold of all classes together.",
@@ -112,45 +163,3 @@ def warn_of_rare_classes(fitted: Fitted, rate: float) -> None:
             f" and {len(rare) - 10} more" * (len(rare) > 10),
             *(100 * rate, rows_needed(rate)),
         )
-
-
-@dataclass
-class Tally:
-    """How the predictions compare with whatever labels came with the samples."""
-
-    classes: tuple[str, ...]
-    samples: int = 0
-    rejected: int = 0
-    labelled: Counter[str] = field(default_factory=Counter)
-    """The samples that have each label."""
-    right: Counter[str] = field(default_factory=Counter)
-
-    def count(self, predictions: Predictions) -> Predictions:
-        self.samples += len(predictions.scores)
-        self.rejected += int(predictions.rejected.sum())
-        if (labels := predictions.chunk.samples.labels) is not None:
-            self.labelled.update(labels[labels != ""].tolist())
-            self.right.update(labels[labels == predictions.labels].tolist())
-        return predictions
-
-    def report(self, rejecting: bool) -> None:
-        if total := self.labelled.total():
-            right, majority = self.right.total(), max(self.labelled.values())
-            log.info("accuracy %.4f (%d of %d labelled samples)", right / total, right, total)
-            log.info("  the commonest label alone would score %.4f", majority / total)
-            self._report_recalls()
-            log.info("  `aezoo evaluate` gives more metrics, with intervals.")
-        if strange := total - sum(self.labelled[name] for name in self.classes):
-            log.warning("%d samples have a label that is none of the model's.", strange)
-        if rejecting:
-            log.info("rejected %d of %d samples", self.rejected, self.samples)
-
-    def _report_recalls(self) -> None:
-        present = (name for name in self.classes if self.labelled[name])
-        recalls = {name: self.right[name] / self.labelled[name] for name in present}
-        lowest = sorted(recalls, key=recalls.__getitem__)[:_LISTED_CLASSES]
-        listed = ", ".join(
-            f"{name} {recall:.4f}" for name, recall in recalls.items() if name in lowest
-        )
-        if listed:
-            log.info("  %srecall: %s", "lowest " * (len(lowest) < len(recalls)), listed)

@@ -26,9 +26,9 @@ def with_equal_priors(fitted: Fitted) -> Fitted:
 
 def classifier_of(fitted: Fitted) -> Stage:
     if not fitted.chain.classifier:
-        raise AezooError(
-            f"{fitted.combination} has no classifier. Try `aezoo reconstruct` or `aezoo embed`."
-        )
+        commands = "`aezoo reconstruct` or `aezoo embed`"
+        way_out = "It only gives anomaly scores" if fitted.chain.detector else f"Try {commands}"
+        raise AezooError(f"{fitted.combination} has no classifier. {way_out}.")
     return fitted.chain.stages[fitted.chain.classifier]
 
 

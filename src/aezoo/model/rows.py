@@ -1,11 +1,12 @@
 """New samples on their way into a model."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from aezoo.data import Samples
+from aezoo.data import Samples, limits
 from aezoo.errors import AezooError
 from aezoo.pipeline import Fitted
 from aezoo.progress import bar, log
@@ -28,15 +29,25 @@ class Chunk:
         return np.zeros(len(self.x), bool) if self.gaps is None else self.gaps.max(axis=1) > 0
 
     def finite(self, answers: np.ndarray) -> np.ndarray:
-        """`answers`, unless some are not numbers: no class may come from comparing NaNs."""
-        broken = ~np.isfinite(answers).reshape(len(answers), -1).all(axis=1)
-        if broken.any():
-            name = self.samples.names[int(broken.argmax())]
-            raise AezooError(
-                f"{self.samples.origin}, sample {name}: the model's answer is not finite. "
-                "Its values may be far outside those that the model was fitted on."
-            )
-        return answers
+        return finite(self.samples, answers)
+
+
+def finite(samples: Samples, answers: np.ndarray) -> np.ndarray:
+    """`answers`, unless some are not numbers: no class may come from comparing NaNs."""
+    broken = ~np.isfinite(answers).reshape(len(answers), -1).all(axis=1)
+    if broken.any():
+        raise AezooError(
+            f"{samples.origin}, sample {samples.names[int(broken.argmax())]}: the model's answer "
+            "is not finite. Its values may be far outside those that the model was fitted on."
+        )
+    return answers
+
+
+def in_chunks(fitted: Fitted, samples: Samples) -> Iterator[Chunk]:
+    """Samples that are at hand, prepared a bounded number at a time."""
+    step = limits.chunk_rows(len(samples), math.prod(fitted.preparation.shape))
+    runs = np.split(np.arange(len(samples)), range(step, len(samples), step))
+    return prepared(fitted, map(samples.take, runs), name_gaps=False)
 
 
 def prepared(

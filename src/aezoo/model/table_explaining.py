@@ -11,12 +11,14 @@ from aezoo.model.contributions import MOST_GAPS, Contributions, Contributor, sur
 from aezoo.model.explanation import MOST_DRAWN
 from aezoo.model.picking import (
     best_first,
+    class_names,
     first_samples,
     named_samples,
     ranked_classes,
     sample_names,
+    scores_of,
 )
-from aezoo.model.priors import class_scores, classifier_of
+from aezoo.model.priors import classifier_of
 from aezoo.model.reconstruction import by_class, draws_classes
 from aezoo.model.rows import prepared
 from aezoo.model.table_explanation import TableExplanation
@@ -32,7 +34,8 @@ def explain_rows(
     parts: Iterator[Samples],
     wanted: Sequence[str],
 ) -> TableExplanation:
-    classifier_of(fitted)
+    if not fitted.chain.detects:
+        classifier_of(fitted)
     most = max(MOST_DRAWN, limits.chunk_rows(MOST_ROWS, preparation.shape[0]))
     picked, everything = (
         (named_samples(parts, wanted, most), ()) if wanted else first_samples(parts)
@@ -46,14 +49,14 @@ def explain_rows(
     contributions, survey = contributor(x, ranking), []
     if not wanted:
         spread = _spread(fitted, everything, surveyed_rows(preparation))
-        survey = contributor(spread, best_first(class_scores(fitted, spread)))
+        survey = contributor(spread, best_first(scores_of(fitted, spread)))
     written = [preparation.cells(chunk.samples) for chunk in chunks]
     gaps = [np.zeros(c.x.shape, np.int8) if c.gaps is None else c.gaps for c in chunks]
     return TableExplanation(
         preparation,
         sample_names(chunks),
         np.concatenate([chunk.filled for chunk in chunks]),
-        np.array(fitted.classes, object)[ranking],
+        class_names(fitted, ranking),
         scores,
         _expectations(fitted, preparation, x, ranking, contributions),
         data,
@@ -62,6 +65,7 @@ def explain_rows(
         gaps=np.concatenate(gaps)[:, preparation.column_starts],
         contributions=contributions,
         survey=survey,
+        held_out=fitted.calibration.novelty if fitted.calibration else None,
     )
 
 
@@ -74,9 +78,12 @@ def _expectations(
 ) -> np.ndarray:
     """(n, k, features) each class's drawing of each row, or NaN if the model has none.
 
-    A drawing nearly always copies the row's categories. So where the model can do without a cell,
-    each category is drawn from the other columns alone.
+    A drawing nearly always copies the row's categories, and follows a stray number part of the way.
+    So where the model can do without a cell, each category is drawn from the other columns alone,
+    as is each of a detector's numbers.
     """
+    if fitted.chain.decoder and not fitted.chain.classifier:
+        return fitted.chain.reconstruct(x)[:, None]
     if not draws_classes(fitted.chain):
         return np.full((*ranking.shape, x.shape[1]), np.nan, np.float32)
     draw = by_class(fitted.chain)
@@ -86,7 +93,8 @@ def _expectations(
         column_of = np.repeat(np.arange(len(widths)), widths)
         for row, classes, parts, expected in zip(x, ranking, contributions, drawn, strict=True):
             known = np.intersect1d(parts.ranked, column_of[~np.isnan(row)])
-            known = known[(widths[known] > 1) & (widths[known] + np.isnan(row).sum() <= MOST_GAPS)]
+            known = known[(widths[known] > 1) | fitted.chain.detects]
+            known = known[widths[known] + np.isnan(row).sum() <= MOST_GAPS]
             if len(known):
                 hidden = known[:, None] == column_of
                 guesses = draw(np.where(hidden, np.nan, row), np.tile(classes, (len(known), 1)))

@@ -37,6 +37,8 @@ class TableExplanation(Explanation):
     contributions: Sequence[Contributions]
     survey: Sequence[Contributions]
     """Those of rows spread over the whole data. Empty if samples were named."""
+    held_out: np.ndarray | None
+    """The novelty of the training rows that calibrated the model, if any did."""
 
     def records(self) -> list[dict[str, Any]]:
         names, overall = [column.name for column in self.preparation.columns], {}
@@ -52,6 +54,7 @@ class TableExplanation(Explanation):
                 "margin": parts.margin,
                 "baseline": parts.baseline,
                 "other_columns": parts.pooled,
+                **({"anomaly_score": parts.margin} if len(classes) == 1 else {}),
                 **overall,
             }
             for name, classes, parts in zip(
@@ -145,14 +148,21 @@ class TableExplanation(Explanation):
             bars.append(Bar(rest, (f"({counted(others, 'other column')})",)))
         bars.append(Bar(parts.baseline, ("(baseline)",)))
         if len(rivals) > 1:
+            verdict, expecting = rivals[0], [f"expected if {label}" for label in rivals]
             meaning = (
-                f"margin {parts.margin:.2f} over class {rivals[1]}; positive favours {rivals[0]}"
+                f"margin {parts.margin:.2f} over class {rivals[1]}; positive favours {verdict}"
             )
         else:
-            meaning = f"novelty {parts.margin:.2f}; positive favours the alarm"
-        expecting = [f"expected if {label}" for label in rivals] if self._draws_classes else []
-        header = ("contribution", "column", "cell", *expecting)
-        return Panel(f"sample {self.names[i]}: {rivals[0]}", meaning, header, bars, signed=True)
+            verdict, expecting = f"anomaly score {parts.margin:.3g}", ["expected"]
+            meaning = f"{self._rarity(parts.margin)}positive favours the alarm"
+        header = ("contribution", "column", "cell", *(expecting if self._draws_classes else ()))
+        return Panel(f"sample {self.names[i]}: {verdict}", meaning, header, bars, signed=True)
+
+    def _rarity(self, score: float) -> str:
+        if self.held_out is None or not len(self.held_out):
+            return ""
+        below = int((self.held_out < score).sum())
+        return f"stranger than {below:,} of {len(self.held_out):,} normal rows; "
 
     def _column_texts(self, i: int, position: int) -> tuple[str, ...]:
         column, cell = self.preparation.columns[position], self.cells[i, position]

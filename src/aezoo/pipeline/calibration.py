@@ -12,6 +12,11 @@ _RIVALS = 8
 """A row's best few wrong classes hold nearly all the probability that its own class does not."""
 
 
+def check_rate(rate: float) -> None:
+    if not 0 < rate < 1:
+        raise AezooError(f"the false-reject rate must be between 0 and 1, not {rate}.")
+
+
 def rows_needed(rate: float) -> int:
     return math.ceil(1 / rate - 1 - 1e-9)
 
@@ -122,8 +127,7 @@ class Calibration:
         This is the split-conformal bound. A class too rare for its own takes that of all rows
         together, raised if need be to clear each of its own rows.
         """
-        if not 0 < rate < 1:
-            raise AezooError(f"the false-reject rate must be between 0 and 1, not {rate}.")
+        check_rate(rate)
         if (rows := len(self.labels)) < rows_needed(rate):
             way_out = f", or ask for {math.ceil(1000 / (rows + 1)) / 1000} or more" if rows else ""
             raise AezooError(

@@ -23,6 +23,7 @@ _ABILITIES: dict[str, type] = {
     "class_probabilities": protocols.Probabilistic,
     "reconstruct_by_class": protocols.ClassReconstructor,
     "class_novelty": protocols.NoveltyScorer,
+    "anomaly_map": protocols.Localiser,
     "select and extend": protocols.Growable,
     "sample": protocols.Sampler,
 }

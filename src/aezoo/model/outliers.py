@@ -1,0 +1,154 @@
+"""The odd samples of one dataset without labels, each scored by a model that has not seen it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aezoo.data import Samples, read_dataset
+from aezoo.datasets import Located, locate
+from aezoo.errors import AezooError
+from aezoo.model.defaults import default_combination, resolve
+from aezoo.model.description import say_what_was_read
+from aezoo.model.frames import answers_for
+from aezoo.model.predictions import USUAL_RATE, named_columns
+from aezoo.model.rows import finite
+from aezoo.pipeline import Prepared, StageCache, fit_combination
+from aezoo.pipeline.calibration import check_rate, rows_needed
+from aezoo.pipeline.fitting import check_seed
+from aezoo.progress import bar, log
+from aezoo.registry import Combination, Registry
+from aezoo.splits import partition
+from aezoo.table_options import ColumnNames, TableOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Outliers:
+    samples: Samples
+    anomaly_scores: np.ndarray
+    rejected: np.ndarray
+
+    def columns(self, id_column: str | None) -> dict[str, Any]:
+        answers = {"anomaly_score": self.anomaly_scores, "rejected": self.rejected}
+        return named_columns(self.samples, id_column, answers)
+
+
+def outliers(
+    data: Any,
+    combination: str | None = None,
+    *,
+    false_reject_rate: float = USUAL_RATE,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    encoding: str | None = None,
+    ignore_column: ColumnNames = None,
+    keep_column: ColumnNames = None,
+    category_column: ColumnNames = None,
+    group_column: str | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    registry: str | Path | None = None,
+) -> "pd.DataFrame":
+    """Find the odd samples of `data`: a row for each, with `anomaly_score` and `rejected`.
+
+    The samples are cut into five folds, with copies and subjects kept together, and each fold is
+    scored by a detector that was fitted to the others. Labels are not used.
+
+    Args:
+        data: A path, a dataset's name, an array or a DataFrame, whose index is kept.
+        combination: The detector. By default, the one that suits the kind of data.
+        false_reject_rate: The share of the samples to reject, which are the strangest. So no more
+            than about this share of the good ones is.
+        id_column: A column of `data` to carry into the answer, after `sample`.
+        label_column: A table's column of classes, if it has one that is not "label".
+        encoding, ignore_column, keep_column, category_column, group_column: See `aezoo.fit`.
+        seed, settings, registry: See `aezoo.fit`.
+
+    >>> rows = np.random.default_rng(0).normal(size=(100, 3))
+    >>> rows[41] = [9, -9, 9]
+    >>> int(outliers(rows)["anomaly_score"].argmax())
+    41
+    """
+    names = Registry.load(registry)
+    options = TableOptions.of(
+        id_column=id_column,
+        label_column=label_column,
+        encoding=encoding,
+        ignore_column=ignore_column,
+        keep_column=keep_column,
+        category_column=category_column,
+        group_column=group_column,
+    )
+    located = locate(data, names, options)
+    found = find_outliers(located, combination, names, settings, false_reject_rate, seed)
+    return answers_for(data, [found.columns(id_column)], id_column)
+
+
+def find_outliers(
+    data: Located,
+    combination: str | None,
+    names: Registry,
+    settings: Mapping[str, Any] | None,
+    rate: float,
+    seed: int,
+) -> Outliers:
+    check_seed(seed)
+    check_rate(rate)
+    chosen = resolve(combination, names, settings) if combination else None
+    if chosen and not (chosen.one_class or (chosen.decoder and not chosen.uses_labels)):
+        raise AezooError(
+            f"{chosen.name} is no detector. Name one, such as anomaly-local, or an autoencoder "
+            "that needs no labels."
+        )
+    dataset = read_dataset(data.source, data.options, keep_unlabelled=True, pooled=True)
+    samples = replace(dataset.train, labels=None)
+    chosen = chosen or default_combination(samples, names, settings, one_class=True)
+    rows = Prepared.of(samples, chosen.picture_size)
+    say_what_was_read(dataset, rows)
+    scores = finite(samples, _cross_fitted_scores(chosen, rows, samples.origin, seed))
+    rejected = _highest(scores, rate)
+    log.info("rejected the strangest %s of %s", f"{rejected.sum():,}", f"{len(scores):,}")
+    if len(scores) * rate < 1:
+        log.warning(
+            "A false-reject rate of %g rejects none of fewer than %s samples. Sort them by "
+            "anomaly_score, or ask for a higher rate.",
+            *(rate, f"{rows_needed(rate) + 1:,}"),
+        )
+    return Outliers(samples, scores, rejected)
+
+
+def _cross_fitted_scores(
+    combination: Combination, rows: Prepared, origin: str, seed: int
+) -> np.ndarray:
+    count = len(rows.data.x)
+    fold_of = partition(None, count, _FOLDS, seed, rows.groups)
+    if len(np.unique(fold_of)) < _FOLDS:
+        raise AezooError(
+            f"{origin} has too few samples to find the odd ones among. It takes {_FOLDS} or more "
+            "that are not copies of each other, or of one subject."
+        )
+    scores, cache = np.empty(count, np.float32), StageCache()
+    log.info("fitting %s to each of %d folds", combination.name, _FOLDS)
+    with bar("folds", _FOLDS) as advance:
+        for fold in range(_FOLDS):
+            held = rows.take(np.flatnonzero(fold_of == fold))
+            rest = rows.take(np.flatnonzero(fold_of != fold))
+            chain = fit_combination(combination, rest, seed, cache).chain
+            scores[fold_of == fold] = chain.anomaly_scores(
+                chain.model_input(held.data.x, held.gaps)
+            )
+            advance()
+    return scores
+
+
+def _highest(scores: np.ndarray, share: float) -> np.ndarray:
+    """(n,) a mask of at most `share` of the scores. Equal scores are all in it, or all out."""
+    return scores > np.sort(scores)[-1 - math.floor(share * len(scores) + 1e-9)]
