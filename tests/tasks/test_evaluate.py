@@ -80,7 +80,9 @@ def test_evaluate_gives_runs_numbers_with_gaps_subjects_and_new_labels_in_any_ch
     for record in store.records():
         model, row = aezoo.load(store.model_file(record)), board.loc[record.combination]
         parts = stream("data", model.fitted.preparation, classes=model.classes, rows=7)
-        found = evaluate(model.fitted, prepared(model.fitted, parts)).to_dict()
+        found = evaluate(
+            model.fitted, prepared(model.fitted, parts), model.registry.plugins
+        ).to_dict()
         assert (found["samples"], found["groups"]) == (106, 36) and len(found["metrics"]) >= 3
         for name, metric in found["metrics"].items():
             expected = row[[name, f"{name}_low", f"{name}_high"]].tolist()

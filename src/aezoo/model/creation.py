@@ -9,7 +9,7 @@ from aezoo.data import Dataset, read_dataset, sorted_classes
 from aezoo.data.normal import normal_class, normal_rows
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, explain
-from aezoo.model.defaults import default_combination, resolve
+from aezoo.model.defaults import resolve, with_default
 from aezoo.model.description import disclosures, say_what_was_read
 from aezoo.model.held_out import say_score
 from aezoo.model.label_values import label_values
@@ -139,19 +139,44 @@ def fit_dataset(
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     labels = dataset.train.labels
     one_class = labels is None or len(sorted_classes(labels)) == 1
-    chosen = chosen or default_combination(dataset.train, names, settings, one_class=one_class)
-    # A detector keeps the name of the class that it knows as normal.
-    if not (chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)):
-        dataset = replace(dataset, train=replace(dataset.train, labels=None))
-    train = Prepared.of(dataset.train, chosen.picture_size)
-    if balanced and not chosen.classifier:
-        raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
-    say_what_was_read(dataset, train)
-    _suggest_propagation(train, chosen, dataset)
-    tuned = tuned_combination(chosen, dataset, names, tune, search or {}, seed) if tune else None
-    chosen = tuned or chosen
+
+    def fit(chosen: Combination) -> Fitted:
+        if balanced and not chosen.classifier:
+            raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
+        # A detector keeps the name of the class that it knows as normal.
+        keeps_labels = chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)
+        data = replace(
+            dataset, train=replace(dataset.train, labels=labels if keeps_labels else None)
+        )
+        train = Prepared.of(data.train, chosen.picture_size)
+        say_what_was_read(data, train)
+        _suggest_propagation(train, chosen, data)
+        tuned = tuned_combination(chosen, data, names, tune, search or {}, seed) if tune else None
+        fitted = _watched_fit(tuned or chosen, train, seed, data.name, names, callback)
+        fitted = with_equal_priors(fitted) if balanced else fitted
+        if fitted.calibration:
+            warn_of_rare_classes(fitted, USUAL_RATE)
+        for sentence in disclosures(fitted):
+            log.warning("%s", sentence)
+        if score:
+            say_score(fitted, tuned or chosen, data, train.groups, tuned=tuned is not None)
+        return fitted
+
+    if chosen:
+        return fit(chosen)
+    return with_default(fit, dataset.train, names, settings, one_class=one_class)
+
+
+def _watched_fit(
+    chosen: Combination,
+    train: Prepared,
+    seed: int,
+    data_name: str,
+    names: Registry,
+    callback: Observer | None,
+) -> Fitted:
     log.info("fitting %s", chosen.name)
-    start = Event("start", "", chosen.name, dataset.name, flat_settings(chosen) | {"seed": seed})
+    start = Event("start", "", chosen.name, data_name, flat_settings(chosen) | {"seed": seed})
     watch = Watch(open_observers(names, callback), start)
     try:
         fitted = fit_combination(chosen, train, seed, calibrate=True, on_epoch=watch.epoch)
@@ -159,14 +184,6 @@ def fit_dataset(
         watch.end("failed", curves_before(error), reason=explain(error))
         raise
     watch.end("finished", fitted.curves, values={"fit_seconds": fitted.duration.seconds})
-    if balanced:
-        fitted = with_equal_priors(fitted)
-    if fitted.calibration:
-        warn_of_rare_classes(fitted, USUAL_RATE)
-    for sentence in disclosures(fitted):
-        log.warning("%s", sentence)
-    if score:
-        say_score(fitted, chosen, dataset, train.groups, tuned=tuned is not None)
     return fitted
 
 

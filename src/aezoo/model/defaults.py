@@ -1,7 +1,7 @@
 """The combination that is fitted where the user names none."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from aezoo.data import Samples, are_photographs
 from aezoo.data.pictures.folders import PictureSamples
@@ -10,34 +10,52 @@ from aezoo.errors import Unavailable
 from aezoo.progress import log
 from aezoo.registry import Combination, Registry
 
-_CLASSIFIERS = ("residual-photos", "residual-gradients", "residual-mixture")
-_DETECTORS = ("defects", "anomaly-gradients", "anomaly")
-"""For photographs, for small pictures and for tables."""
+_Result = TypeVar("_Result")
+
+_CLASSIFIERS = {
+    "table": "residual-mixture",
+    "pictures": "residual-gradients",
+    "photographs": "residual-photos",
+}
+_DETECTORS = {"table": "anomaly", "pictures": "anomaly-gradients", "photographs": "defects"}
 
 
 def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> Combination:
     return names.variants([name], settings or {})[0][0]
 
 
-def default_combination(
-    samples: Samples, names: Registry, settings: Mapping[str, Any] | None, *, one_class: bool
-) -> Combination:
-    """The default for this kind of data. It logs the reason for any but the usual classifier."""
-    for_photographs, for_pictures, for_tables = _DETECTORS if one_class else _CLASSIFIERS
-    if not _are_pictures(samples):
-        return resolve(for_tables, names, settings)
-    if reason := are_photographs(samples):
-        log.info("These are photographs, as %s, so the model is %s.", reason, for_photographs)
-        try:
-            return resolve(for_photographs, names, settings)
-        except Unavailable as error:
-            log.warning(
-                "%s cannot be used: %s Fitting %s in its place, which is far weaker on photographs.",
-                *(for_photographs, error, for_pictures),
-            )
-    return resolve(for_pictures, names, settings)
+def with_default(
+    fit: Callable[[Combination], _Result],
+    samples: Samples,
+    names: Registry,
+    settings: Mapping[str, Any] | None,
+    *,
+    one_class: bool,
+) -> _Result:
+    """Call `fit` with the default for these samples, or the next best if its weights are missing.
 
-
-def _are_pictures(samples: Samples) -> bool:
+    Settings that only a plainer default has, such as `gradients.grid`, choose that one.
+    """
     is_array = isinstance(samples, ArraySamples) and samples.values.ndim > 2
-    return is_array or isinstance(samples, PictureSamples)
+    kind = "pictures" if is_array or isinstance(samples, PictureSamples) else "table"
+    defaults, reason = _DETECTORS if one_class else _CLASSIFIERS, are_photographs(samples)
+    choices = [*([defaults["photographs"]] if reason else []), defaults[kind], _CLASSIFIERS[kind]]
+    chosen = next((name for name in choices if _takes(name, names, settings or {})), choices[0])
+    if chosen != defaults["photographs"]:
+        return fit(resolve(chosen, names, settings))
+    log.info("The pictures are photographs, since %s, so the model is %s.", reason, chosen)
+    try:
+        return fit(resolve(chosen, names, settings))
+    except Unavailable as error:
+        if not _takes(defaults[kind], names, settings or {}):
+            raise
+        log.warning("%s", error)
+        log.warning("Fitting %s in its place, which is far weaker on photographs.", defaults[kind])
+    return fit(resolve(defaults[kind], names, settings))
+
+
+def _takes(name: str, names: Registry, settings: Mapping[str, Any]) -> bool:
+    if name not in names.entries["combinations"]:  # it gave way to a user's model
+        return False
+    mentioned = names.changed(settings).combination(name).mentions
+    return all(names.target(path)[0] in mentioned for path in settings)

@@ -116,7 +116,7 @@ class Model:
         return answers_for(data, parts, id_column)
 
     def anomaly_scores(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
-        """(samples,) higher for stranger `data`, from a detector, a decoder or one class's model."""
+        """(samples,) higher for stranger `data`: from a detector, a decoder or a lone class."""
         chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
         return np.concatenate([chunk.finite(chain.anomaly_scores(chunk.x)) for chunk in chunks])
 

@@ -11,7 +11,7 @@ import numpy as np
 from aezoo.data import Samples, read_dataset
 from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError
-from aezoo.model.defaults import default_combination, resolve
+from aezoo.model.defaults import resolve, with_default
 from aezoo.model.description import say_what_was_read
 from aezoo.model.frames import answers_for
 from aezoo.model.predictions import USUAL_RATE, named_columns
@@ -110,10 +110,15 @@ def find_outliers(
         )
     dataset = read_dataset(data.source, data.options, keep_unlabelled=True, pooled=True)
     samples = replace(dataset.train, labels=None)
-    chosen = chosen or default_combination(samples, names, settings, one_class=True)
-    rows = Prepared.of(samples, chosen.picture_size)
-    say_what_was_read(dataset, rows)
-    scores = finite(samples, _cross_fitted_scores(chosen, rows, samples.origin, seed))
+
+    def score(detector: Combination) -> np.ndarray:
+        rows = Prepared.of(samples, detector.picture_size)
+        say_what_was_read(dataset, rows)
+        return finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
+
+    scores = (
+        score(chosen) if chosen else with_default(score, samples, names, settings, one_class=True)
+    )
     rejected = _highest(scores, rate)
     log.info("rejected the strangest %s of %s", f"{rejected.sum():,}", f"{len(scores):,}")
     if len(scores) * rate < 1:
@@ -139,14 +144,21 @@ def _cross_fitted_scores(
     log.info("fitting %s to each of %d folds", combination.name, _FOLDS)
     with bar("folds", _FOLDS) as advance:
         for fold in range(_FOLDS):
-            held = rows.take(np.flatnonzero(fold_of == fold))
-            rest = rows.take(np.flatnonzero(fold_of != fold))
-            chain = fit_combination(combination, rest, seed, cache).chain
+            held = _part(rows, fold_of == fold)
+            rest = _part(rows, fold_of != fold)
+            chain = fit_combination(
+                combination, rest.as_one_class(combination.name), seed, cache
+            ).chain
             scores[fold_of == fold] = chain.anomaly_scores(
                 chain.model_input(held.data.x, held.gaps)
             )
             advance()
     return scores
+
+
+def _part(rows: Prepared, chosen: np.ndarray) -> Prepared:
+    gaps, groups = (None if each is None else each[chosen] for each in (rows.gaps, rows.groups))
+    return replace(rows, data=rows.data.take(np.flatnonzero(chosen)), gaps=gaps, groups=groups)
 
 
 def _highest(scores: np.ndarray, share: float) -> np.ndarray:

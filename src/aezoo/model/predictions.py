@@ -124,7 +124,7 @@ def usual_rate(fitted: Fitted) -> float | None:
 def rejections(
     rule: Rejection, novelty: np.ndarray, gaps: np.ndarray | None, best: np.ndarray | int = 0
 ) -> np.ndarray:
-    """(n,) whether each row is too unlike its `best` class, or has a category that must not be new."""
+    """(n,) whether each row is too unlike its `best` class, or has a rare new category."""
     rejected = ~(novelty <= rule.thresholds[best])
     if gaps is None:
         return rejected
