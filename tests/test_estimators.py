@@ -6,10 +6,12 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from aezoo import AezooError, ZooClassifier, ZooTransformer
+from aezoo import AezooError, ZooClassifier, ZooDetector, ZooTransformer
 
 
-@parametrize_with_checks([ZooClassifier(), ZooTransformer(settings={"autoencoder.epochs": 2})])
+@parametrize_with_checks(
+    [ZooClassifier(), ZooDetector(), ZooTransformer(settings={"autoencoder.epochs": 2})]
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -31,6 +33,17 @@ def test_a_classifier_takes_text_columns_and_matches_them_by_name(table):
     assert "label=north" in classifier.model_.fitted.preparation.feature_names
     np.testing.assert_array_equal(classifier.predict(frame.iloc[:, ::-1]), y)
     np.testing.assert_array_equal(classifier.classes_[classifier.predict_proba(frame).argmax(1)], y)
+
+
+def test_a_detector_calls_the_asked_share_of_new_normal_rows_outliers():
+    rows = np.random.default_rng(0).normal(size=(1500, 3))
+    detector = ZooDetector(false_reject_rate=0.2).fit(rows[:1000])
+    assert 0.14 < np.mean(detector.predict(rows[1000:]) == -1) < 0.26
+    assert detector.predict([[0, 0, 0], [0, 9, 0]]).tolist() == [1, -1]
+    with pytest.raises(AezooError, match="is no detector"):
+        ZooDetector("mlp").fit(rows)
+    with pytest.raises(AezooError, match="Use ZooDetector"):
+        ZooClassifier("anomaly").fit(rows, rows[:, 0] > 0)
 
 
 def test_both_work_in_pipelines_searches_and_cross_validation(table):

@@ -146,9 +146,7 @@ def _cross_fitted_scores(
         for fold in range(_FOLDS):
             held = _part(rows, fold_of == fold)
             rest = _part(rows, fold_of != fold)
-            chain = fit_combination(
-                combination, rest.as_one_class(combination.name), seed, cache
-            ).chain
+            chain = fit_combination(combination, rest, seed, cache).chain
             scores[fold_of == fold] = chain.anomaly_scores(
                 chain.model_input(held.data.x, held.gaps)
             )
