@@ -18,7 +18,7 @@ from aezoo.model.predictions import USUAL_RATE, warn_of_rare_classes
 from aezoo.model.priors import with_equal_priors
 from aezoo.model.tuning import tuned_combination
 from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
-from aezoo.pipeline import Fitted, Prepared, fit_combination
+from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
@@ -139,6 +139,7 @@ def fit_dataset(
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     labels = dataset.train.labels
     one_class = labels is None or len(sorted_classes(labels)) == 1
+    cache = StageCache()  # which also remembers each picture's code, for the score
 
     def fit(chosen: Combination) -> Fitted:
         if balanced and not chosen.classifier:
@@ -152,14 +153,14 @@ def fit_dataset(
         say_what_was_read(data, train)
         _suggest_propagation(train, chosen, data)
         tuned = tuned_combination(chosen, data, names, tune, search or {}, seed) if tune else None
-        fitted = _watched_fit(tuned or chosen, train, seed, data.name, names, callback)
+        fitted = _watched_fit(tuned or chosen, train, seed, cache, data.name, names, callback)
         fitted = with_equal_priors(fitted) if balanced else fitted
         if fitted.calibration:
             warn_of_rare_classes(fitted, USUAL_RATE)
         for sentence in disclosures(fitted):
             log.warning("%s", sentence)
         if score:
-            say_score(fitted, tuned or chosen, data, train.groups, tuned=tuned is not None)
+            say_score(fitted, tuned or chosen, data, train, cache, tuned=tuned is not None)
         return fitted
 
     if chosen:
@@ -171,6 +172,7 @@ def _watched_fit(
     chosen: Combination,
     train: Prepared,
     seed: int,
+    cache: StageCache,
     data_name: str,
     names: Registry,
     callback: Observer | None,
@@ -179,7 +181,7 @@ def _watched_fit(
     start = Event("start", "", chosen.name, data_name, flat_settings(chosen) | {"seed": seed})
     watch = Watch(open_observers(names, callback), start)
     try:
-        fitted = fit_combination(chosen, train, seed, calibrate=True, on_epoch=watch.epoch)
+        fitted = fit_combination(chosen, train, seed, cache, calibrate=True, on_epoch=watch.epoch)
     except Exception as error:
         watch.end("failed", curves_before(error), reason=explain(error))
         raise

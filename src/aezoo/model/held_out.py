@@ -11,7 +11,7 @@ from aezoo.model.class_report import ClassReport
 from aezoo.model.evaluation import experiment_of, measure
 from aezoo.model.priors import with_equal_priors
 from aezoo.model.rows import in_chunks
-from aezoo.pipeline import Fitted, Prepared, fit_combination
+from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
 from aezoo.pipeline.calibration import HeldOutScores
 from aezoo.pipeline.prepared import class_indices
 from aezoo.pipeline.probabilities import temperature
@@ -34,18 +34,19 @@ def say_score(
     fitted: Fitted,
     combination: Combination,
     dataset: Dataset,
-    groups: np.ndarray | None,
+    train: Prepared,
+    cache: StageCache,
     *,
     tuned: bool = False,
 ) -> None:
-    """Log the score. `groups` are those of the labelled training rows.
+    """Log the score of a model that was fitted on `train`, through `cache`.
 
     If the combination was `tuned`, only the rows that `trial_parts` holds out can score it fairly.
     """
     if dataset.test is not None:
         _say_test_score(fitted, dataset.test, "the test part")
     elif fitted.held_out and len(fitted.classes) > 1 and not tuned:
-        _say_cross_fitted(fitted, fitted.held_out, groups)
+        _say_cross_fitted(fitted, fitted.held_out, train.groups)
     elif len(fitted.classes) == 1 and combination.head:
         log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
     else:
@@ -56,7 +57,7 @@ def say_score(
             return
         rows = kept.subset(_MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0).samples
         twin = fit_combination(
-            combination, Prepared.of(rows, combination.picture_size), fitted.seed
+            combination, Prepared.of(rows, combination.picture_size), fitted.seed, cache
         )
         twin = with_equal_priors(twin) if fitted.balanced else twin
         _say_test_score(twin, held_out, f"a trial fit to {len(rows):,} others")

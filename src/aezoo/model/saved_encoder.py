@@ -14,10 +14,11 @@ from aezoo.data import Preparation
 from aezoo.data.pictures.preparation import PicturePreparation
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError, Unsuitable
+from aezoo.picture_size import PictureSize
 from aezoo.pipeline import Fitted
 from aezoo.progress import log
 from aezoo.protocols import Batch
-from aezoo.recipes import Recipe, Spec
+from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry import Plugins
 from aezoo.settings import uses_labels
 
@@ -71,6 +72,11 @@ class SavedEncoder:
     later: Recipe | None = None
     uses_labels: bool = False
     saved: Fitted | None = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def picture_size(self) -> PictureSize | None:
+        """What its first encoder asks for."""
+        return RecipeOptions.of(self.encoder).picture_size
 
     def opened(self, plugins: Plugins) -> "SavedEncoder":
         """With the file's recipes among its settings, so that `build` does not need the file."""
