@@ -199,7 +199,7 @@ BROKEN = {
     ),
     "no role": (
         variant({"model": type("Net", (nnx.Module,), {}), "fit": lambda self, *_: 1 / 0}),
-        *("roles-and-shapes", "Give it `encode`, `decode` or `class_scores`"),
+        *("roles-and-shapes", "Give it `encode`, `decode`, `class_scores` or"),
     ),
     "numpy in a method": (
         variant(class_scores=lambda self, x: -np.sqrt(self.gaps(x))),

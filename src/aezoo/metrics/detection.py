@@ -33,6 +33,12 @@ def average_precision(anomalous: np.ndarray, scores: np.ndarray) -> Score:
     return Score(value, True, influence, RATE, leverage(np.bincount(anomalous)))
 
 
+def resized(grid: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A (rows, columns) array stretched bilinearly to (height, width)."""
+    picture = Image.fromarray(np.asarray(grid, np.float32))
+    return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+
+
 def pixel_quantiles(maps: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A summary of fixed size of each picture's map, once that is resized to its mask.
 
@@ -45,8 +51,7 @@ def pixel_quantiles(maps: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np
     quantiles = np.full((len(maps), 2, most), np.nan, np.float32)
     counts = np.zeros((len(maps), 2), np.int64)
     for row, (grid, mask) in enumerate(zip(maps, masks, strict=True)):
-        picture = Image.fromarray(np.asarray(grid, np.float32))
-        pixels = np.asarray(picture.resize(mask.shape[::-1], Image.Resampling.BILINEAR))
+        pixels = resized(grid, mask.shape)
         for side in (0, 1):
             values = np.sort(pixels[mask == side])
             counts[row, side], kept = len(values), min(len(values), most)

@@ -8,6 +8,8 @@ import numpy as np
 import optax
 from flax import nnx
 
+from aezoo.metrics.classification import auroc
+from aezoo.metrics.detection import resized
 from aezoo.pipeline import Stage
 from aezoo.pipeline.classwise import refit
 from aezoo.protocols import Growable, Marginaliser
@@ -22,6 +24,8 @@ from aezoo.training.weights import weights_of
 
 _DISTANCES = (1e1, 1e2, 1e3)
 _SAMPLES = 5
+_LEAST_AUROC = 0.8
+_CORNERS = ((0, 1), (1, 0))
 
 
 def probabilities_are_in_range(subject: Subject) -> None:
@@ -66,6 +70,64 @@ def novelty_grows_far_away(subject: Subject) -> None:
             f"On {fit.problem.name}, `class_novelty` does not keep growing as a row moves away "
             "from a class. Make it a distance, or its logarithm, that counts every direction.",
         )
+
+
+def outliers_score_higher(subject: Subject) -> None:
+    def area(fit: SampleFit) -> float:
+        normal = fit.answers["anomaly_scores"]
+        strange = subject.ask(fit, fit.problem.outliers())["anomaly_scores"]
+        scores = np.concatenate([normal, strange])
+        return auroc(np.arange(len(scores)) >= len(normal), scores).value
+
+    if area(subject.fits[0]) < _LEAST_AUROC:
+        found = area(subject.thorough)
+        require(
+            found >= _LEAST_AUROC,
+            f"`anomaly_scores` puts rows of noise above normal ones in {found:.0%} of pairs, where "
+            f"chance is 50% and {_LEAST_AUROC:.0%} is needed. Make it higher for stranger rows.",
+        )
+
+
+def maps_point_at_the_defect(subject: Subject) -> None:
+    def finds(fit: SampleFit, down: int, across: int) -> bool:
+        x = fit.problem.test.x.copy()
+        height, width = (size // 2 for size in x.shape[1:3])
+        place = np.s_[:, down * height :, across * width :]
+        x[place][:, :height, :width] = fit.problem.outliers()[:, :height, :width]
+        rise = subject.ask(fit, x)["anomaly_map"] - fit.answers["anomaly_map"]
+        rise = resized(rise.mean(axis=0), (2 * height, 2 * width))
+        quarters = rise.reshape(2, height, 2, width).mean(axis=(1, 3))
+        return bool(np.sum(quarters >= quarters[down, across]) == 1)
+
+    for fit in (each for each in subject.fits if "anomaly_map" in each.answers):
+        # These two corners show a map that is flipped either way, or transposed.
+        require(
+            all(finds(fit, *corner) or finds(subject.thorough, *corner) for corner in _CORNERS),
+            "With noise in one quarter of a picture, `anomaly_map` does not rise most there. "
+            "Make it higher where the picture is stranger, with its rows running down the picture.",
+        )
+
+
+def numpy_answers_match(subject: Subject) -> None:
+    for fit in subject.fits:
+        whole = fit.problem.test.x
+        cases = [(whole, fit.answers, "rows")]
+        if fit.stage.marginalises:
+            missing = np.random.default_rng(0).random(whole.shape) < 0.2
+            x = np.where(missing, np.nan, whole)
+            cases.append((x, subject.ask(fit, x, fit.model.for_gaps(missing)), "rows with gaps"))
+        for x, compiled, rows in cases:
+            for method in compiled:
+                given = compiled.get("encode", x) if method == "decode" else x
+                if not fit.model.runs_in_numpy(method, given):
+                    continue
+                found = getattr(fit.model, method)(given.copy())
+                require(
+                    isinstance(found, np.ndarray)
+                    and not first_difference({method: compiled[method]}, {method: found}, ROUNDING),
+                    f"On NumPy {rows}, `{method}` does not give its compiled answer as a NumPy "
+                    "array. Compute both alike, or make `runs_in_numpy` false for it.",
+                )
 
 
 def classes_can_change(subject: Subject) -> None:

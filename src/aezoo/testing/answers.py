@@ -53,6 +53,15 @@ def _answers(model: Any, spec: Spec, x: Any) -> dict[str, Any]:
         drawn = spec.input_shape if method == "reconstruct_by_class" else ()
         words = "n, spec.classes, *spec.input_shape" if drawn else "n, spec.classes"
         require_shape(method, found[method], (n, spec.classes, *drawn), words)
+    if hasattr(model, "anomaly_scores"):
+        found["anomaly_scores"] = model.anomaly_scores(x)
+        require_shape("anomaly_scores", found["anomaly_scores"], (n,), "n,")
+    if hasattr(model, "anomaly_map") and len(spec.input_shape) == 3:
+        grid = found["anomaly_map"] = model.anomaly_map(x)
+        require(
+            getattr(grid, "ndim", 0) == 3 and len(grid) == n,
+            f"`anomaly_map` gave {_shape(grid)}. Return ({n}, rows, columns).",
+        )
     return found
 
 

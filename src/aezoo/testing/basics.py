@@ -10,7 +10,7 @@ from flax import nnx
 from aezoo.errors import Unsuitable
 from aezoo.settings import has_loss, is_outside, roles
 from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference
-from aezoo.testing.problems import CLASSES, MANY_ROWS
+from aezoo.testing.problems import CLASSES
 from aezoo.testing.subject import SEED, Mishap, SampleFit, Subject
 from aezoo.testing.verdicts import CheckFailed, described, require
 from aezoo.training.inference import Unhashable, graph_of
@@ -33,13 +33,20 @@ def roles_and_shapes(subject: Subject) -> None:
     )
     require(
         roles(subject.recipe),
-        f"{model.__name__} has no role. Give it `encode`, `decode` or `class_scores`.",
+        f"{model.__name__} has no role. Give it `encode`, `decode`, `class_scores` or "
+        "`anomaly_scores`.",
     )
     for method in CLASSWISE:
         require(
             not hasattr(model, method) or "classifier" in roles(subject.recipe),
             f"Only a classifier's `{method}` is ever called. Add `class_scores`.",
         )
+    require(
+        not hasattr(model, "anomaly_map")
+        or hasattr(model, "anomaly_scores")
+        or hasattr(model, "class_novelty"),
+        "Only a detector's `anomaly_map` is ever called. Add `anomaly_scores`.",
+    )
     if not any(isinstance(each, SampleFit) for each in subject.attempts):
         for mishap in subject.mishaps:
             if not mishap.in_tracing:
@@ -157,15 +164,15 @@ def save_and_load(subject: Subject) -> None:
 
 
 def learns_something(subject: Subject) -> None:
-    shortfall = _shortfall(subject.fits[0])
-    if shortfall:
-        try:
-            shortfall = _shortfall(subject.thorough)
-        except Unsuitable as error:
-            raise CheckFailed(f"On few rows, {shortfall} It declines more: {error}") from error
+    if not (shortfall := _shortfall(subject.fits[0])):
+        return
+    try:
+        shortfall, rows = _shortfall(subject.thorough), len(subject.thorough.problem.train.x)
+    except Unsuitable as error:
+        raise CheckFailed(f"On few rows, {shortfall} It declines more: {error}") from error
     require(
         not shortfall,
-        f"Fitted to {MANY_ROWS:,} easy rows, {shortfall} See that `fit` trains the model that it "
+        f"Fitted to {rows:,} easy rows, {shortfall} See that `fit` trains the model that it "
         "returns, that the loss falls as the answers improve, and that the defaults train enough.",
     )
 

@@ -8,11 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, Unavailable
 from aezoo.progress import log
 from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry import Registry
-from aezoo.settings import is_outside, is_recipe, setting_fields, takes_recipe
+from aezoo.settings import is_outside, is_recipe, nested, setting_fields, takes_recipe
 from aezoo.testing import abilities, basics
 from aezoo.testing.subject import Subject
 from aezoo.testing.verdicts import Blocked, CheckFailed, described
@@ -29,10 +29,18 @@ _FOR_ALL = (
     basics.learns_something,
 )
 _FLAX_ONLY = (basics.works_under_jit, basics.save_and_load)
+_OF_OUTSIDE_MODELS = (
+    abilities.probabilities_are_in_range,
+    abilities.outliers_score_higher,
+    abilities.maps_point_at_the_defect,
+)
 _BY_METHOD = {
     "class_probabilities": abilities.probabilities_are_in_range,
     "reconstruct_by_class": abilities.each_class_reconstructs,
     "class_novelty": abilities.novelty_grows_far_away,
+    "anomaly_scores": abilities.outliers_score_higher,
+    "anomaly_map": abilities.maps_point_at_the_defect,
+    "runs_in_numpy": abilities.numpy_answers_match,
     "sample": abilities.samples_follow_the_key,
     "objectives": abilities.objectives_are_trained,
     "for_gaps": abilities.gaps_are_marginalised,
@@ -83,7 +91,8 @@ def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None)
 
     Args:
         recipes: Each by its name or a model's, as its class, or as an instance with its settings.
-            With none, it is every recipe, and each plugin that does not load is a failure.
+            With none, it is every recipe that has nothing to download, and each plugin that does
+            not load is a failure.
         registry: The registry file. By default it is `registry.toml`, if there is one.
 
     >>> checks_of("pca")[0].name
@@ -102,7 +111,7 @@ def checks_of(*recipes: str | type | Recipe, registry: str | Path | None = None)
             raise AezooError(f"{recipe!r:.60} is not a dataclass with `build` or `fit`.")
         else:
             instance = _with_defaults(recipe, known) if isinstance(recipe, type) else recipe
-            checks += _applicable(type(instance).__name__, instance)
+            checks += _applicable(type(instance).__name__, instance, known)
     return checks
 
 
@@ -139,10 +148,10 @@ def _bare(name: str, registry: Registry) -> list[Check]:
         for key, field in setting_fields(registry.plugins.offered("recipes")[name]).items():
             if field.default is field.default_factory is MISSING:
                 return [_skipped(name, f"It needs the setting `{key}`. Check a model that has it.")]
-    return _named(name, registry)
+    return _named(name, registry, may_download=False)
 
 
-def _named(name: str, registry: Registry) -> list[Check]:
+def _named(name: str, registry: Registry, *, may_download: bool = True) -> list[Check]:
     if name not in registry.model_names():
         if name in registry.plugins.broken:
             return [_broken_plugin(name, registry)]
@@ -151,7 +160,10 @@ def _named(name: str, registry: Registry) -> list[Check]:
             raise AezooError(f'"{name}" is a combination. Check its models: {models}.')
         raise AezooError(registry.unknown("recipe or model", name, registry.model_names()))
     try:
-        return _applicable(name, registry.model(name))
+        recipe = registry.model(name)
+        if not may_download and any(RecipeOptions.of(part).opened for part in nested(recipe)):
+            return [_skipped(name, f"It may download weights. To check it: aezoo check {name}")]
+        return _applicable(name, recipe, lambda: registry)
     except Exception as error:
         return [_failing(name, "has-working-defaults", described(error))]
 
@@ -165,7 +177,7 @@ def _with_defaults(kind: type, registry: Callable[[], Registry]) -> Any:
     return kind(**named)
 
 
-def _applicable(name: str, recipe: Any) -> list[Check]:
+def _applicable(name: str, recipe: Any, registry: Callable[[], Registry]) -> list[Check]:
     model = getattr(recipe, "model", None)
     if not isinstance(model, type):
         return [
@@ -173,6 +185,11 @@ def _applicable(name: str, recipe: Any) -> list[Check]:
         ]
     if RecipeOptions.of(recipe).needs_preparation:
         return [_skipped(name, "It cannot be fitted to made-up rows.")]
+    if opened := RecipeOptions.of(recipe).opened:
+        try:
+            recipe = opened(registry().plugins)
+        except Unavailable as error:
+            return [_skipped(name, described(error))]
     functions = [
         *_FOR_ALL,
         *(each for method, each in _BY_METHOD.items() if hasattr(model, method)),
@@ -180,7 +197,7 @@ def _applicable(name: str, recipe: Any) -> list[Check]:
     if hasattr(model, "extend") or hasattr(recipe, "refit"):
         functions.append(abilities.classes_can_change)
     if is_outside(recipe):
-        plain = {*_FOR_ALL, abilities.probabilities_are_in_range}.difference(_FLAX_ONLY)
+        plain = {*_FOR_ALL, *_OF_OUTSIDE_MODELS}.difference(_FLAX_ONLY)
         functions = [each for each in functions if each in plain]
     if RecipeOptions.of(recipe).uses_unlabelled:
         functions.append(basics.works_with_unlabelled_rows)

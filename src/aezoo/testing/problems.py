@@ -3,11 +3,13 @@
 Compiling is most of what a check costs, so the variants of a problem keep its shapes if they can.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from aezoo.picture_size import PictureSize
 from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
@@ -18,6 +20,7 @@ FEW_ROWS, MANY_ROWS, TEST_ROWS = 60, 1500, 32
 
 # Not square, so that swapping height and width shows.
 COLOUR, GREY, TABLE = (8, 12, 3), (8, 12, 1), (13,)
+_LARGEST_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Problem:
         name, one = f"{self.name} with one row a class", self.unlabelled.take(slice(1))
         return replace(self, name=name, train=rows, validation=rows, unlabelled=one)
 
+    def outliers(self) -> np.ndarray:
+        """As many rows of strong noise as there are test rows."""
+        noise = np.random.default_rng(1).normal(size=self.test.x.shape)
+        return (noise > 0 if self.spec.bounded else 3 * noise).astype(np.float32)
+
     def pool(self) -> Pool | None:
         """The training rows and the unlabelled ones, as a run holds them."""
         if not len(self.unlabelled.x):
@@ -53,6 +61,14 @@ class Problem:
         every = np.arange(len(rows.x))
         held = as_handed_over(rows, self.spec)._replace(y=None)
         return Pool(held, every < len(self.train.x), every)
+
+
+def shapes_for(size: PictureSize) -> list[tuple[int, ...]]:
+    """Pictures for a recipe that asks for `size`: small ones, and then its own if not too large."""
+    unit = size.multiple * math.ceil(4 / size.multiple)
+    side = size.multiple * max(1, round(size.side / size.multiple))
+    small = (2 * unit, (3 if size.keeps_shape else 2) * unit, size.channels)
+    return [small, (side, side, size.channels)] if side <= _LARGEST_SIDE else [small]
 
 
 def as_handed_over(rows: Batch, spec: Spec) -> Batch:
@@ -81,7 +97,8 @@ def make_problem(
     else:
         samples = (samples - samples.mean(axis=0)) / samples.std(axis=0)
     samples = samples.astype(np.float32)
-    spec = Spec(shape, shape, CLASSES, pictures, () if pictures else (1.0,) * shape[0])
+    columns = 0 if pictures else shape[0]
+    spec = Spec(shape, shape, CLASSES, pictures, (1.0,) * columns, (1,) * columns)
     data = Batch(codes if decoding else samples, y, samples)
     return Problem(
         f"pictures of shape {shape}" if pictures else f"flat rows of shape {shape}",

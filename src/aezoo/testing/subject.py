@@ -1,5 +1,6 @@
 """A recipe under examination, and the fits that its checks share."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from aezoo.errors import Diverged, Unsuitable
+from aezoo.errors import Diverged, Unavailable, Unsuitable
 from aezoo.pipeline import Stage, StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.pool import uses_unlabelled
@@ -18,21 +19,23 @@ from aezoo.settings import is_outside, is_recipe, needs_validation, roles, setti
 from aezoo.testing.answers import Answerer, Answers
 from aezoo.testing.problems import (
     COLOUR,
+    FEW_ROWS,
     GREY,
     MANY_ROWS,
     TABLE,
     Problem,
     as_handed_over,
     make_problem,
+    shapes_for,
 )
-from aezoo.testing.verdicts import Blocked
+from aezoo.testing.verdicts import Blocked, described
 from aezoo.training.inference import Unhashable
 from aezoo.training.objectives import named_parts
 from aezoo.training.schedule import fit_recipe
 from aezoo.training.weights import weights_of
 
 SEED = 0
-_MOST_EPOCHS = 100
+_MOST_EPOCHS, _MOST_VALUES = 100, 2**23
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,16 @@ class Subject:
 
     @cached_property
     def attempts(self) -> list[SampleFit | Mishap]:
-        """Brief fits to pictures and to flat rows. A recipe that declines colour is given grey."""
-        pictures = self.attempt(self._problem(COLOUR))
-        if isinstance(pictures, Mishap) and pictures.declined:
-            pictures = self.attempt(self._problem(GREY))
+        """Brief fits to pictures and to flat rows.
+
+        A recipe that declines colour is given grey. One that asks for a size is given that size
+        only if it cannot take small pictures, which cost less.
+        """
+        size = RecipeOptions.of(self.recipe).picture_size
+        for shape in shapes_for(size) if size else (COLOUR, GREY):
+            pictures = self.attempt(self._problem(shape))
+            if not (isinstance(pictures, Mishap) and (size or pictures.declined)):
+                break
         return [pictures, self.attempt(self._problem(TABLE))]
 
     @property
@@ -108,7 +117,8 @@ class Subject:
     def thorough(self) -> SampleFit:
         """A fit with the recipe's own epochs and many rows, for when a brief one learns little."""
         shape = self.fits[0].problem.spec.target_shape
-        return self.fit(self._problem(shape, rows=MANY_ROWS), self.recipe)
+        rows = max(FEW_ROWS, min(MANY_ROWS, _MOST_VALUES // math.prod(shape)))
+        return self.fit(self._problem(shape, rows=rows), self.recipe)
 
     def _problem(self, shape: tuple[int, ...], **size: int) -> Problem:
         found = roles(self.recipe)
@@ -118,6 +128,8 @@ class Subject:
     def attempt(self, problem: Problem) -> SampleFit | Mishap:
         try:
             return self.fit(problem, _shortened(self.recipe))
+        except Unavailable as error:
+            raise Blocked(described(error)) from error
         except Exception as error:
             return Mishap(problem, error)
 
