@@ -13,7 +13,7 @@ from aezoo.ranking.runs import Samples
 from aezoo.report import canvas
 from aezoo.report.canvas import Panel, plain
 
-_ACROSS, _MOST_COLUMNS, _TILE_PIXELS = 10, 12, 64
+_ACROSS, _MOST_COLUMNS = 10, 12
 
 
 def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
@@ -27,7 +27,7 @@ def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
         return [_residual_by_column(entry, rows)]
 
     def draw(axes: Axes) -> None:
-        _sheet(axes, [list(row[:8]) for row in rows.values()])
+        sheet(axes, [list(row[:8]) for row in rows.values()])
         axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
 
     return [Panel(entry.name, 0.15 + 0.5 * len(rows), draw)]
@@ -78,13 +78,13 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
     room, spacing = 50 // across, 1 + 0.085 * across
 
     def draw_pictures(axes: Axes) -> None:
-        pitch = _sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], spacing)
+        pitch = sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], spacing)
         axes.set_xlim(0, across)
         for y, i in zip(pitch * np.arange(len(picked)), picked, strict=True):
-            _caption(axes, 0, y, "test")
+            write_under(axes, 0, y, "test")
             for x, c in enumerate(shown[i], 1):
                 best = c == residuals[i].argmin()
-                _caption(
+                write_under(
                     axes, x, y, f"{plain(entry.classes[c], room)}\n{residuals[i, c]:.2f}", best
                 )
                 if best:
@@ -135,10 +135,10 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
     lines = [list(seen[start : start + across]) for start in range(0, len(seen), across)][:2]
 
     def draw_pictures(axes: Axes) -> None:
-        pitch = _sheet(axes, lines, spacing)
+        pitch = sheet(axes, lines, spacing)
         axes.set_xlim(0, across)
         for index, caption in enumerate(captions[: 2 * across]):
-            _caption(axes, index % across, pitch * (index // across), caption)
+            write_under(axes, index % across, pitch * (index // across), caption)
 
     return [Panel(entry.name, 0.15 + len(lines) * spacing * 4.5 / across, draw_pictures)]
 
@@ -164,14 +164,16 @@ def _columns_grid(axes: Axes, entry: Entry, rows: np.ndarray) -> None:
         axes.text(x, y, text, ha="center", va="center", size=7.5)
 
 
-def _sheet(axes: Axes, lines: Sequence[Sequence[np.ndarray]], spacing: float = 1) -> float:
+def sheet(
+    axes: Axes, lines: Sequence[Sequence[np.ndarray]], spacing: float = 1, most_pixels: int = 64
+) -> float:
     """Lines of pictures as one image, each in a unit square. Returns the exact spacing."""
     longest = max(lines[0][0].shape[:2])
-    side = min(_TILE_PIXELS, longest * max(1, 32 // longest))
+    side = min(most_pixels, longest * max(1, 32 // longest))
     margin = max(1, round(side / 24))
     cell = side + 2 * margin
     pitch = round(cell * spacing)
-    sheet = Image.new("RGBA", (cell * len(lines[0]), pitch * len(lines)))
+    image = Image.new("RGBA", (cell * len(lines[0]), pitch * len(lines)))
     for y, line in enumerate(lines):
         for x, sample in enumerate(line):
             levels = np.round(255 * np.clip(np.nan_to_num(sample), 0, 1)).astype(np.uint8)
@@ -179,15 +181,15 @@ def _sheet(axes: Axes, lines: Sequence[Sequence[np.ndarray]], spacing: float = 1
             width, height = (max(1, length * side // longest) for length in tile.size)
             method = Image.Resampling.BOX if side < longest else Image.Resampling.NEAREST
             corner = (x * cell + (cell - width) // 2, y * pitch + (cell - height) // 2)
-            sheet.paste(tile.resize((width, height), method), corner)
-    extent = (0, len(lines[0]), sheet.height / cell, 0)
-    axes.imshow(np.asarray(sheet), extent=extent, interpolation="none")
+            image.paste(tile.resize((width, height), method), corner)
+    extent = (0, len(lines[0]), image.height / cell, 0)
+    axes.imshow(np.asarray(image), extent=extent, interpolation="none")
     axes.set(xticks=[], yticks=[], anchor="NW")
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
     return pitch / cell
 
 
-def _caption(axes: Axes, x: float, y: float, text: str, strong: bool = False) -> None:
+def write_under(axes: Axes, x: float, y: float, text: str, strong: bool = False) -> None:
     shade, weight = (canvas.INK, "bold") if strong else (canvas.MUTED, "normal")
     axes.text(x + 0.5, y + 1.08, text, ha="center", va="top", size=8, color=shade, weight=weight)

@@ -14,7 +14,7 @@ from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.standings import Leaderboard
 from aezoo.ranking.summary import verdict
 from aezoo.records import DamagedRun
-from aezoo.report import classes, examples, mean_ranks, scores, sweeps
+from aezoo.report import anomalies, classes, examples, mean_ranks, scores, sweeps
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -31,7 +31,27 @@ class _Subject:
     """Whether it can draw the test rows of several fits together."""
 
 
+_MOST_CURVES = 10
+_ROC_CAPTION = (
+    "What each detector catches as its threshold falls. Nearer the top left is better, and the "
+    "dotted line is chance."
+)
+
 _SUBJECTS = (
+    _Subject(
+        "anomaly-scores",
+        "Scores of normal rows and of anomalies",
+        "The less the two overlap, the better. Each end bar also holds the scores beyond it.",
+        anomalies.histograms,
+        with_noise=True,
+    ),
+    _Subject(
+        "strangest",
+        "The strangest pictures",
+        "The test pictures with the highest scores, and then the highest normal one after those. "
+        "Red marks where a detector finds them strange, on one scale for its pictures.",
+        anomalies.strangest,
+    ),
     _Subject(
         "positions",
         "The code in two dimensions",
@@ -191,6 +211,20 @@ def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[FigureSpec]:
 
     entries = list(dict.fromkeys(entry for board in boards for entry in board.entries))
     has_folds = boards[0].condition.folds is not None
+
+    def captioned(caption: str, drawn: int, most: int, pooled: bool = False) -> str:
+        if has_folds:
+            caption += f" From {'all the folds' if pooled else 'the first fold'} of the first seed."
+        elif any(len(entry.repeats) > 1 for entry in entries):
+            caption += " From each combination's first seed."
+        if drawn > most:
+            caption += f" The first {most} of {drawn}; --combination picks others."
+        return caption
+
+    scored = [(one, kept) for one in entries if "anomaly_scores" in (kept := samples(one, False))]
+    if scored:
+        caption = captioned(_ROC_CAPTION, len(scored), _MOST_CURVES)
+        yield FigureSpec("roc", "ROC curves", caption, [anomalies.roc(scored[:_MOST_CURVES])])
     for subject in (*_SUBJECTS, *_plots(entries)):
         if noisy and not subject.with_noise:
             continue
@@ -198,13 +232,7 @@ def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[FigureSpec]:
         drawn = [panels for one in entries if (panels := subject.panels(one, samples(one, pooled)))]
         if not drawn:
             continue
-        caption = subject.caption
-        if has_folds:
-            caption += f" From {'all the folds' if pooled else 'the first fold'} of the first seed."
-        elif any(len(entry.repeats) > 1 for entry in entries):
-            caption += " From each combination's first seed."
-        if len(drawn) > subject.most:
-            caption += f" The first {subject.most} of {len(drawn)}; --combination picks others."
+        caption = captioned(subject.caption, len(drawn), subject.most, pooled)
         panels = [panel for panels in drawn[: subject.most] for panel in panels]
         yield FigureSpec(subject.kind, subject.title, caption, panels)
 
