@@ -35,6 +35,7 @@ def run(
     train_size: int | Sequence[int] = (),
     labels: int | Sequence[int] = (),
     unknown: Sequence[object] = (),
+    normal: object = None,
     settings: Mapping[str, Any] | None = None,
     store: str | Path = DEFAULT_STORE,
     registry: str | Path | None = None,
@@ -69,6 +70,7 @@ def run(
         train_size: Numbers of training rows to use.
         labels: Numbers of training rows that keep their labels. The others are given unlabelled.
         unknown: Classes to leave out of the fit, to test rejection.
+        normal: The class to train on alone. Test rows of all others count as anomalies.
         settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
         store: The folder that holds the runs.
         registry: A file to read in place of ./registry.toml.
@@ -103,6 +105,7 @@ def run(
         test_noise=_listed(test_noise),
         train_size=_listed(train_size),
         unknown=[str(label) for label in _listed(unknown)],
+        normal=None if normal is None else str(normal),
         settings=settings or {},
         workers=workers,
         scheduler=scheduler,

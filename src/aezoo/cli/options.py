@@ -35,6 +35,10 @@ UnlabelledOption = Annotated[
     str | None,
     typer.Option(metavar="VALUE", help='The label that means none, such as -1; or "none".'),
 ]
+NormalOption = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="The class of normal samples. All others are anomalies."),
+]
 TuneOption = Annotated[
     int | None, typer.Option(metavar="N", help="Choose settings by N trials on validation rows.")
 ]

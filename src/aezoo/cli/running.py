@@ -15,6 +15,7 @@ from aezoo.cli.options import (
     IgnoreColumnOption,
     KeepColumnOption,
     LabelColumnOption,
+    NormalOption,
     RegistryOption,
     SearchOption,
     SeedOption,
@@ -74,6 +75,7 @@ def run(
         str,
         typer.Option(metavar="CLASS,...", help="Leave these out of the fit, to test rejection."),
     ] = "",
+    normal: NormalOption = None,
     assignments: SetOption = None,
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Run the jobs in this many local processes.")
@@ -124,6 +126,7 @@ def run(
         test_noise=test_noise or (),
         train_size=train_size or (),
         unknown=[label.strip() for label in next(csv.reader([unknown]), [])],
+        normal=normal,
         settings=parse_assignments(assignments or ()),
         workers=workers,
         scheduler=scheduler,
@@ -152,9 +155,10 @@ def clean(
     for record in cleaned.runs:
         condition = f"noise {record.test_noise:g}, seed {record.seed}"
         typer.echo(printable(f"superseded: {record.name} on {record.dataset}, {condition}"))
+    codes = f", {cleaned.codes:,} remembered code(s)" if cleaned.codes else ""
     typer.echo(
         f"{'Would remove' if dry_run else 'Removed'} {len(cleaned.runs)} run(s), "
-        f"{cleaned.stages} stage(s) and {cleaned.leftovers} unfinished piece(s), "
+        f"{cleaned.stages} stage(s){codes} and {cleaned.leftovers} unfinished piece(s), "
         f"freeing {cleaned.freed_bytes / 1e6:,.1f} MB."
     )
 

@@ -87,6 +87,7 @@ class HeadToHead:
             "dataset": record.dataset,
             "test_noise": record.test_noise,
             "unknown": record.unknown,
+            "normal": record.classes[0] if len(record.classes) == 1 else None,
             "folds": record.folds,
             "label_limit": record.label_limit,
             "train_size": record.train_size,
@@ -237,12 +238,18 @@ def _resolve(name: str, runs: Sequence[Run]) -> str:
 def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:
     usual = (default_metric(task, [a, b]) for task in tasks_of([a, b]))
     candidates = [wanted] if wanted else usual
-    return next((name for name in candidates if name in a.estimates and name in b.estimates), None)
+    return next((name for name in candidates if name in _in_common(a, b)), None)
+
+
+def _in_common(a: Entry, b: Entry) -> list[str]:
+    """The metrics that both have on one board. One at another picture size is on another."""
+    both = (name for name in a.estimates if name in b.estimates)
+    return [name for name in both if a.record.metrics[name].task == b.record.metrics[name].task]
 
 
 def _head_to_head(a: Entry, b: Entry, metric: str) -> HeadToHead:
     shared = sorted(
-        (name for name in a.estimates if name in b.estimates),
+        _in_common(a, b),
         key=lambda name: (name != metric, a.record.metrics[name].task is None),
     )
     metrics = {

@@ -34,12 +34,15 @@ class Condition:
     test_noise: float
     folds: int | None = None
     label_limit: int | None = None
+    normal: str | None = None
+    """It is part of `data`, so that each normal class is a column of the table across datasets."""
     origin: str = ""
     """Tells this dataset from another of the same name, where there is one."""
 
     @property
     def data(self) -> str:
-        return f"{self.dataset} ({self.origin})" if self.origin else self.dataset
+        name = f"{self.dataset} ({self.origin})" if self.origin else self.dataset
+        return name if self.normal is None else f"{name}, normal {self.normal}"
 
     @property
     def qualifiers(self) -> list[str]:
@@ -169,6 +172,7 @@ def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
             test_noise=record.test_noise,
             folds=record.folds,
             label_limit=record.label_limit,
+            normal=record.normal,
             origin=origins[data],
         )
         return condition, run.name, record.configuration
@@ -253,7 +257,7 @@ def _groups_of_folds(repeat: Repeat, samples: Sequence[Samples]) -> np.ndarray |
 def _origins(records: Sequence[Record]) -> dict[tuple[str, str], str]:
     """For each (dataset, data hash), the least that tells it from its namesakes."""
     origins: dict[tuple[str, str], str] = {}
-    for dataset, runs in grouped(records, lambda record: record.dataset).items():
+    for (dataset, _), runs in grouped(records, lambda one: (one.dataset, one.normal)).items():
         versions = grouped(runs, lambda record: record.data_hash)
         sources = [min(run.source for run in group) for group in versions.values()]
         options = [max(run.table_options for run in group) for group in versions.values()]

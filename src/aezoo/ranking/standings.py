@@ -198,6 +198,7 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
         "not_measured": record.not_measured,
         "folds": record.folds,
         "label_limit": record.label_limit,
+        "normal": record.classes[0] if len(record.classes) == 1 else None,
         "changes": record.changes,
         "chosen": tuned and tuned.chosen,
         "tuning": tuned and tuned.fields(),

@@ -73,6 +73,7 @@ class DatasetEntry(_Entry):
     category_column: _OneOrMore[str] = []
     group_column: str | None = None
     unlabelled: Annotated[str, BeforeValidator(str)] | None = None
+    normal: Annotated[str, BeforeValidator(str)] | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25
     """The share held out for testing, where the data has no test part."""
 
@@ -88,6 +89,7 @@ class Suite(_Entry):
     test_noise: Annotated[_OneOrMore[Annotated[float, Field(ge=0)]], Field(min_length=1)] = [0.0]
     train_size: _OneOrMore[Annotated[int, Field(ge=1)]] = []
     labels: _OneOrMore[Annotated[int, Field(ge=1)]] = []
+    normal: Annotated[str, BeforeValidator(str)] | None = None
     repeats: Annotated[int, Field(ge=1, le=1000)] = 1
     folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
     tune: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None

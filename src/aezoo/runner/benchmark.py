@@ -7,10 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
+from aezoo.data import Dataset, Samples, check_classes, read_dataset, sorted_classes
+from aezoo.data.normal import normal_class, normal_rows
+from aezoo.data.samples import quoted
+from aezoo.data.sources import pooled
 from aezoo.data.unlabelled import check_minus_one
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
+from aezoo.picture_size import PictureSize
 from aezoo.pipeline.rows import Rows, labelled, with_few_labels
 from aezoo.progress import log
 from aezoo.registry.sources import digest
@@ -19,12 +23,13 @@ from aezoo.table_options import TableOptions
 
 
 class Draw(NamedTuple):
-    """Which of a benchmark's rows one fit gets."""
+    """Which of a benchmark's rows one fit gets, and at what size if they are pictures."""
 
     seed: int = 0
     train_limit: int | None = None
     label_limit: int | None = None
     fold: int | None = None
+    size: PictureSize | None = None
 
     @property
     def phrases(self) -> list[str]:
@@ -45,6 +50,10 @@ class Benchmark:
     table_options: str
     folds: int | None = None
     unknown: tuple[str, ...] = ()
+    normal: str | None = None
+    """On an anomaly problem, the only class that is trained on."""
+    named_normal: str | None = None
+    """The same, unless the training part has no other rows, and so says it itself."""
     _partitions: dict[int, list[np.ndarray]] = field(default_factory=dict, repr=False)
     _last: tuple[Draw, Split] | None = field(default=None, repr=False)
 
@@ -54,16 +63,24 @@ class Benchmark:
         located: Located,
         unknown: Sequence[str] = (),
         folds: int | None = None,
+        normal: str | None = None,
         *,
         need_labels: bool,
     ) -> "Benchmark":
+        if unknown and normal is not None:
+            raise AezooError(
+                "--normal already leaves every other class out of the fit, so leave out --unknown."
+            )
+        need_labels = need_labels and normal is None
         dataset = read_dataset(
             located.source,
             located.options,
             need_labels=need_labels or bool(unknown),
             keep_unlabelled=True,
-            pooled=bool(folds),
         )
+        implied = _implied_normal(dataset)
+        normal = implied if normal is None else normal_class(normal, dataset.train, dataset.test)
+        dataset = pooled(dataset) if folds else dataset
         name, train, test = located.name or dataset.name, dataset.train, dataset.test
         for note in dataset.notes:
             log.info("%s: %s", name, note)
@@ -72,28 +89,30 @@ class Benchmark:
             check_classes(labels, by_folder=train.labelled_by_folder)
             if located.options.unlabelled is None:
                 check_minus_one(np.array(labels))
+        if normal is not None:
+            _check_normal(name, normal, train if test is None else test)
         if test is None and not folds:
-            # Not the run's seed: repeats and rivals can only be paired on the same test rows.
-            rows = _separable(train)
-            if not len(held_out := rows.held_out(located.test_fraction, 0)):
-                raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")
-            train, test = rows.without(held_out).samples, train.take(held_out)
+            train, test = _held_out(name, train, located.test_fraction, normal)
+        if normal is not None and not folds:
+            train = normal_rows(train, normal)
         classes = sorted_classes(labels) if unknown else []
         for label in set(unknown) - set(classes):
             raise AezooError(f'{name} has no class "{label}". {suggestion(label, classes)}')
         # The label column and the encoding already show in the rows.
         reading = _spelled(replace(located.options, label_column=None))
         parts = [part.digest() for part in (train, test) if part is not None]
-        data_hash = digest(*parts, *([reading] if reading else []))
+        data_hash = digest(*parts, *filter(None, [reading, folds and normal]))
         left_out = tuple(label for label in classes if label in unknown)
         options = _spelled(located.options)
-        return cls(name, located.place, train, test, data_hash, options, folds, left_out)
+        classes_of = left_out, normal, None if normal == implied else normal
+        return cls(name, located.place, train, test, data_hash, options, folds, *classes_of)
 
     def sizes(self, draw: Draw) -> tuple[int, int]:
         """The numbers of training and test rows. It refuses a draw that the data cannot give."""
         if self.test is None:
-            held = self._fold(draw)
-            kept, tested = np.setdiff1d(labelled(self.train), held), self.train.take(held)
+            held, normal = self._fold(draw), self.normal
+            usable = labelled(self.train) if normal is None else _trainable(self.train, normal)
+            kept, tested = np.setdiff1d(usable, held), self.train.take(held)
         else:
             kept, tested = labelled(self.train), self.test
         kept, known = kept[self._known(self.train)[kept]], self._known(tested)
@@ -101,6 +120,16 @@ class Benchmark:
             where = " in each fold" if self.folds else ""
             raise AezooError(
                 f"{self.name} needs test rows of both known and unknown classes{where}."
+            )
+        if self.folds and self.normal and len(np.unique(tested.labels == self.normal)) < 2:
+            raise AezooError(
+                f"{self.name} has too few normal rows or anomalies to put both in each of "
+                f"{self.folds} folds. Use fewer folds."
+            )
+        if draw.label_limit and self.normal is not None:
+            raise AezooError(
+                f"every training row of {self.name} is normal, so leave out --labels. To use fewer "
+                "rows, give --train-size."
             )
         if draw.label_limit and self.train.labels is None:
             raise AezooError(f"{self.name} has no labels, so leave out --labels.")
@@ -111,34 +140,38 @@ class Benchmark:
             if limit > rows:
                 raise AezooError(f"the {what} is {limit:,}, but {where} has {rows:,} rows.")
             classes = 0 if self.train.labels is None else len(np.unique(self.train.labels[kept]))
-            if limit < classes:
+            if limit < classes and self.normal is None:
                 raise AezooError(f"the {what} is {limit}, but {self.name} has {classes} classes.")
             rows = limit
         return draw.train_limit or len(kept), int(known.sum())
 
     def training_rows(self, draw: Draw) -> Samples:
         """All that a fit, or a search for its settings, may see."""
-        samples = (
-            self.train if self.test is not None else self._rows.without(self._fold(draw)).samples
-        )
+        # Finding the groups takes a pass over the data, which only a further cut needs.
+        rows = self._rows if self.folds or draw.train_limit else Rows(self.train, None)
+        if self.folds:
+            rows = rows.without(self._fold(draw))
         if self.unknown:
-            samples = samples.take(self._known(samples))
+            rows = rows.take(np.flatnonzero(self._known(rows.samples)))
+        if self.folds and self.normal is not None:
+            rows = rows.take(_trainable(rows.samples, self.normal))
+            rows = replace(rows, samples=normal_rows(rows.samples, self.normal))
         if draw.train_limit:
-            rows = self._grouped if samples is self.train else Rows.of(samples)
-            samples = rows.subset(draw.train_limit, draw.seed).samples
-            if abs((size := len(labelled(samples))) - draw.train_limit) > draw.train_limit / 10:
+            rows = rows.subset(draw.train_limit, draw.seed)
+            if abs((size := len(rows.labelled)) - draw.train_limit) > draw.train_limit / 10:
                 log.warning(
                     "%s: train size %d takes %d rows, since subjects and copies stay whole.",
                     *(self.name, draw.train_limit, size),
                 )
+        samples = rows.samples
         return (
             with_few_labels(samples, draw.label_limit, draw.seed) if draw.label_limit else samples
         )
 
     def split(self, draw: Draw) -> Split:
         """Jobs come in the order of their draws, so only the latest split is kept."""
-        if draw == Draw(draw.seed):
-            draw = Draw()
+        if draw == Draw(draw.seed, size=draw.size):
+            draw = draw._replace(seed=0)
         if self._last is None or self._last[0] != draw:
             self._last = None
             self._last = draw, self._prepare(draw)
@@ -147,9 +180,9 @@ class Benchmark:
     def _prepare(self, draw: Draw) -> Split:
         test = self.train.take(self._fold(draw)) if self.test is None else self.test
         known = self._known(test)
-        parts = (test.take(known), test.take(~known)) if self.unknown else (test,)
-        split = Split.of(self.training_rows(draw), *parts)
-        if split.unseen_classes:
+        parts = (test.take(known), test.take(~known)) if self.unknown else (test, None)
+        split = Split.of(self.training_rows(draw), *parts, draw.size)
+        if split.unseen_classes and len(split.train.classes) > 1:
             log.warning(
                 "%s: no training row has the class %s. Such test rows count as mistakes.",
                 *(self.name, ", ".join(split.unseen_classes[:5])),
@@ -179,11 +212,54 @@ class Benchmark:
 
     @cached_property
     def _rows(self) -> Rows:
-        return _separable(self.train)
+        if self.normal is None or not self.folds:
+            return _separable(self.train)
+        # As one class, so that every fold gets anomalies however many kinds there are.
+        labels = np.asarray(self.train.labels)
+        kinds = np.where(np.isin(labels, [self.normal, ""]), labels, f"not {self.normal}")
+        return _separable(replace(self.train, labels=kinds))
 
-    @cached_property
-    def _grouped(self) -> Rows:
-        return Rows.of(self.train)
+
+def _implied_normal(dataset: Dataset) -> str | None:
+    """The class of every training row, if the test part has both it and others."""
+    train, test = dataset.train.labels, dataset.test and dataset.test.labels
+    if train is None or test is None or not len(train) or (train != train[0]).any():
+        return None
+    return str(train[0]) if len(np.unique(test == train[0])) == 2 else None
+
+
+def _check_normal(name: str, normal: str, tested: Samples) -> None:
+    """`tested` are the samples that the test rows come from."""
+    if tested.labels is None:
+        raise AezooError(
+            f"{name} has no labels, so --normal has no test rows to count as anomalies. To find "
+            "the odd rows of data without labels, use `aezoo outliers`."
+        )
+    is_normal = tested.labels[labelled(tested)] == normal
+    if is_normal.all() or not is_normal.any():
+        raise AezooError(
+            f"{name} has no {'other' if is_normal.all() else 'such'} rows to test on, and "
+            f"--normal needs both rows of the class {quoted(normal)} and others."
+        )
+    log.info("%s: %s is normal, and any other class is an anomaly.", name, quoted(normal))
+
+
+def _trainable(samples: Samples, normal: str) -> np.ndarray:
+    """The positions of the rows that are not known to be anomalies."""
+    return np.flatnonzero(np.isin(np.asarray(samples.labels), [normal, ""]))
+
+
+def _held_out(
+    name: str, samples: Samples, share: float, normal: str | None
+) -> tuple[Samples, Samples]:
+    """A training and a test part. No anomaly can be trained on, so they are all tested."""
+    every = np.arange(len(samples))
+    cut = every if normal is None else _trainable(samples, normal)
+    rows = _separable(samples if normal is None else samples.take(cut))
+    # Not the run's seed: repeats and rivals can only be paired on the same test rows.
+    if not len(held := rows.held_out(share, 0)):
+        raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")
+    return rows.without(held).samples, samples.take(np.union1d(cut[held], np.delete(every, cut)))
 
 
 def _separable(samples: Samples) -> Rows:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 
-from aezoo.datasets import locate
 from aezoo.errors import AezooError
 from aezoo.observers.events import open_observers
 from aezoo.pipeline import StageCache
@@ -38,9 +37,7 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     sources, work = plan(request, registry), []
     observers = open_observers(registry, request.callback, request.observe, store.root)
     for source in sources:
-        located = locate(source.data, registry, request.options, typed=source.typed)
-        need_labels = all(job.combination.uses_labels for job in source.jobs)
-        benchmark = Benchmark.read(located, request.unknown, source.folds, need_labels=need_labels)
+        benchmark = source.benchmark(request, registry)
         for draw in dict.fromkeys(job.draw for job in source.jobs):
             benchmark.sizes(draw)
         work.append((benchmark, source.jobs))
@@ -112,7 +109,7 @@ def _say_what_did_not_apply(records: list[Record], plugins: Plugins) -> None:
         subject = f"{record.name} on {record.dataset}"
         for name in filter(record.not_measured.__contains__, names):
             log.warning("%s: %s is not measured: %s.", subject, name, record.not_measured[name])
-        if record.unknown and not record.settings["classifier"]:
+        if record.unknown and "open_set_auroc" not in record.metrics:
             why = "with no classifier, it has no open_set_auroc"
             log.warning("%s: --unknown only leaves those classes out: %s.", subject, why)
 

@@ -75,7 +75,7 @@ class Ledger:
     def _start(self, job: Job, blank: Record, stored: bool) -> None:
         conditions = blank.model_dump(
             include={"dataset", "seed", "train_size", "test_noise", "unknown"}
-        ) | blank.model_dump(include={"label_limit", "fold"}, exclude_none=True)
+        ) | blank.model_dump(include={"label_limit", "fold", "normal"}, exclude_none=True)
         settings = flat_settings(job.combination) | conditions
         start = Event("start", blank.id, blank.name, blank.dataset, settings, stored)
         self.watches[blank.id] = Watch(self.observers, start)
@@ -94,7 +94,7 @@ class Ledger:
             combination_key(combination),
             definition := _definition(job),
             job.search and version("optuna"),
-            (benchmark.digest, benchmark.unknown, benchmark.folds),
+            (benchmark.digest, benchmark.unknown, benchmark.folds, benchmark.named_normal),
             (draw.train_limit, draw.label_limit, noise),
             Measures.of(self.plugins).digest(),
         )
@@ -113,6 +113,7 @@ class Ledger:
             train_limit=draw.train_limit,
             label_limit=draw.label_limit,
             unknown=list(benchmark.unknown),
+            normal=benchmark.named_normal,
             seed=draw.seed,
             folds=benchmark.folds,
             fold=draw.fold,

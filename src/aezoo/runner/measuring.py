@@ -1,7 +1,7 @@
 """Measuring one fit: the part that is the same in this process and on a cluster's worker."""
 
+import math
 import platform
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -16,17 +16,21 @@ from aezoo.errors import Unsuitable, explain
 from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
+from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Metric, Plugins
 from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.runner.one_class import one_class_may_not_suit, require_a_test
 from aezoo.runner.split import Split
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 from aezoo.tasks.findings import Findings
+from aezoo.tasks.thumbnails import thumbnails
 from aezoo.training.inference import usable_cores
 
-_MEASURING = ("benchmark", "split", "measuring", "trials", "tuning", "proposals")
+_MEASURING = ("benchmark", "one_class", "split", "measuring", "trials", "tuning", "proposals")
+_WARM_UP_ROWS, _WARM_UP_VALUES = 1024, 2**20
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,11 @@ class Evaluation:
         """The results leave out the recipes, which the user's process has."""
         seed, nothing = self.blanks[0].seed, dict.fromkeys(self.combination.recipes)
         try:
-            fitted = fit_combination(self.combination, split.train, seed, cache, on_epoch=on_epoch)
+            require_a_test(self.combination, split)
+            with one_class_may_not_suit(self.combination, split):
+                fitted = fit_combination(
+                    self.combination, split.train, seed, cache, on_epoch=on_epoch
+                )
             measured = [
                 _test(fitted, split, each.test_noise, self.measures) for each in self.blanks
             ]
@@ -130,10 +138,10 @@ def _test(
 ) -> tuple[dict[str, Any], Arrays]:
     """A record's fields and its arrays, for one level of test noise."""
     test, bounded, novel = split.test, fitted.preparation.bounded, split.novel
-    novel = novel and (_with_noise(novel[0], noise, bounded, fitted.seed + 1), novel[1])
+    novel = novel and (np.asarray(_with_noise(novel[0], noise, bounded, fitted.seed + 1)), novel[1])
     experiment = Experiment(fitted, split.train.data, novel)
     noisy = _with_noise(test.x, noise, bounded, fitted.seed)
-    outputs = Outputs(experiment, test.x, noisy, test.y, split.gaps)
+    outputs = Outputs(experiment, test.x, noisy, test.y, split.gaps, masks=split.masks)
     seconds = _predict_seconds(outputs)
 
     found = Findings(experiment, measures.tasks)
@@ -141,13 +149,14 @@ def _test(
     found.score()
     found.score_metrics(measures.metrics, outputs)
     plots, arrays = found.figures(outputs)
-    rows = outputs.example_rows
-    arrays |= {"example_rows": rows, "example_clean": test.x[rows], "example_input": noisy[rows]}
+    shown = outputs.take(rows := outputs.example_rows)
+    arrays |= {"example_clean": thumbnails(shown.clean), "example_input": thumbnails(shown.noisy)}
+    arrays["example_rows"] = rows
     marks = {"labels": test.y, "groups": split.groups, "test_rows": split.test_rows}
     arrays |= {name: values for name, values in marks.items() if values is not None}
-    metrics = {}
+    metrics, boards = {}, _board_names(measures.tasks, split)
     for name, score in found.scores.items():
-        task, higher = found.task_of[name], score.higher_is_better
+        task, higher = boards[found.task_of[name]], score.higher_is_better
         metrics[name] = Measurement(value=score.value, higher_is_better=higher, task=task)
         arrays |= score.arrays(name)
     fit = fitted.duration
@@ -159,8 +168,8 @@ def _test(
             metrics[name] = Measurement(value=cost, higher_is_better=False)
     featured = (name for task in measures.tasks.values() for name in getattr(task, "featured", ()))
     fields = {
-        "tasks": list(found.rows),
-        "ranked_by": {name: ranking_metrics(task) for name, task in measures.tasks.items()},
+        "tasks": [boards[name] for name in found.rows],
+        "ranked_by": {boards[k]: ranking_metrics(task) for k, task in measures.tasks.items()},
         "featured": [name for name in featured if name in metrics],
         "metrics": metrics,
         "not_measured": found.not_measured,
@@ -170,12 +179,19 @@ def _test(
     return fields, arrays
 
 
-def _with_noise(clean: np.ndarray, level: float, bounded: bool, seed: int) -> np.ndarray:
+def _board_names(tasks: Mapping[str, Task], split: Split) -> dict[str, str]:
+    """Errors on pictures of different sizes cannot be compared, so each size is named."""
+    size = f" at {'x'.join(map(str, split.test.x.shape[1:]))}" if split.resized else ""
+    return {name: name + size * getattr(task, "by_size", False) for name, task in tasks.items()}
+
+
+def _with_noise(clean: Any, level: float, bounded: bool, seed: int) -> Any:
     """The same noise for every combination, so that their results can be paired."""
     if not level:
         return clean
-    noise = np.random.default_rng((seed, 1)).standard_normal(clean.shape, dtype=np.float32)
-    noisy = clean + np.float32(level) * noise
+    noisy = np.random.default_rng((seed, 1)).standard_normal(clean.shape, dtype=np.float32)
+    noisy *= np.float32(level)
+    noisy += np.asarray(clean)
     return np.clip(noisy, 0, 1, out=noisy) if bounded else noisy
 
 
@@ -184,11 +200,12 @@ def _predict_seconds(outputs: Outputs) -> float:
     chain = outputs.experiment.chain
     answer = "class_scores" if chain.classifier else "reconstructions" if chain.decoder else "codes"
     answer = "anomaly_scores" if chain.head and chain.detects else answer
-    first, gaps = outputs.noisy[:1024], None if outputs.gaps is None else outputs.gaps[:1024]
-    getattr(Outputs(outputs.experiment, first, first, gaps=gaps), answer)  # to compile it
-    started = time.perf_counter()
-    getattr(outputs, answer)
-    return time.perf_counter() - started
+    fitting = max(1, _WARM_UP_VALUES // math.prod(outputs.held_clean.shape[1:]))
+    getattr(outputs.take(slice(min(_WARM_UP_ROWS, fitting))), answer)
+    with Stopwatch() as watch:
+        getattr(outputs, answer)
+        taken = watch.elapsed()
+    return taken.seconds - taken.compile_seconds
 
 
 @cache

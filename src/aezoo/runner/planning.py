@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from aezoo.datasets import locate
 from aezoo.errors import AezooError
 from aezoo.observers.events import Observer
 from aezoo.pipeline.fitting import check_seed
@@ -14,7 +15,7 @@ from aezoo.registry import Combination, Registry, Suite
 from aezoo.registry.entries import MOST_FOLDS
 from aezoo.registry.overrides import grid
 from aezoo.registry.search import Search, check_reach, check_tuning, search_for
-from aezoo.runner.benchmark import Draw
+from aezoo.runner.benchmark import Benchmark, Draw
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 DEFAULT_SUITE, DEFAULT_DATA = "quick", "digits"
@@ -36,6 +37,7 @@ class Request:
     tune: int | None = None
     search: Mapping[str, Any] = field(default_factory=dict)
     unknown: Sequence[str] = ()
+    normal: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     workers: int | None = None
     scheduler: str | None = None
@@ -84,7 +86,19 @@ class Source:
     typed: bool
     """Whether the user gave it, rather than a suite."""
     folds: int | None
+    normal: str | None
     jobs: list[Job]
+
+    def benchmark(self, request: Request, registry: Registry) -> Benchmark:
+        """Read the data."""
+        located, normal = (
+            locate(self.data, registry, request.options, typed=self.typed),
+            self.normal,
+        )
+        if normal is None and located.name in registry.entries["datasets"]:
+            normal = registry.dataset(str(located.name)).normal
+        need_labels = all(job.combination.uses_labels for job in self.jobs)
+        return Benchmark.read(located, request.unknown, self.folds, normal, need_labels=need_labels)
 
 
 def plan(request: Request, registry: Registry) -> list[Source]:
@@ -95,10 +109,12 @@ def plan(request: Request, registry: Registry) -> list[Source]:
     sources: dict[Any, Source] = {}
     for suite in suites:
         jobs, folds = list(_jobs(suite, request, registry)), request.folds or suite.folds
+        normal = suite.normal if request.normal is None else request.normal
         for data in request.data or suite.datasets or [DEFAULT_DATA]:
-            key = data if isinstance(data, str) else id(data), folds
-            sources.setdefault(key, Source(data, bool(request.data), folds, [])).jobs.extend(jobs)
-    return [replace(each, jobs=_merged(each.jobs)) for each in sources.values()]
+            key = data if isinstance(data, str) else id(data), folds, normal
+            source = Source(data, bool(request.data), folds, normal, [])
+            sources.setdefault(key, source).jobs.extend(jobs)
+    return [replace(each, jobs=_by_size(_merged(each.jobs))) for each in sources.values()]
 
 
 def _suite(name: str, registry: Registry) -> Suite:
@@ -133,8 +149,8 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
     folds: Sequence[int | None] = range(count) if count else [None]
     searches = list(_searches(suite, request, registry, [each for each, _ in variants]))
     for limit, label_limit, seed, fold in product(limits, labels, seeds, folds):
-        draw = Draw(check_seed(seed), limit, label_limit, fold)
         for (combination, variant), search in zip(variants, searches, strict=True):
+            draw = Draw(check_seed(seed), limit, label_limit, fold, combination.picture_size)
             named = f"{variant} {search.label}".strip() if search else variant
             yield Job(combination, named, draw, noise, search)
 
@@ -148,6 +164,12 @@ def _searches(
     for combination in combinations:
         given = request.search or suite.search
         yield search_for(registry, combination, trials, given) if trials else None
+
+
+def _by_size(jobs: list[Job]) -> list[Job]:
+    """Those of one picture size together, so that the pictures are prepared once for them all."""
+    sizes = list(dict.fromkeys(job.draw.size for job in jobs))
+    return sorted(jobs, key=lambda job: sizes.index(job.draw.size))
 
 
 def _merged(jobs: list[Job]) -> list[Job]:

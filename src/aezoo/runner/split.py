@@ -1,17 +1,18 @@
 """A training part and a test part, as the arrays that a run fits and measures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from aezoo.data import Samples
+from aezoo.picture_size import PictureSize
 from aezoo.pipeline import Prepared
-from aezoo.pipeline.prepared import class_indices
+from aezoo.pipeline.prepared import class_indices, prepared_rows
 from aezoo.protocols import Batch
 from aezoo.splits import row_identities
 from aezoo.tasks.grouping import Grouping
-from aezoo.training.pixels import Pixels
+from aezoo.training.pixels import Pixels, stored
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Split:
 
     train: Prepared
     test: Batch
-    """With something in every gap."""
+    """With something in every gap. Pictures stay as bytes if those hold them exactly."""
     gaps: np.ndarray | None
     groups: np.ndarray | None
     """Subjects and copies among the test rows, followed by those among `novel`."""
@@ -30,43 +31,64 @@ class Split:
     """Test samples of the classes that were left out on purpose, and their gaps."""
     test_rows: np.ndarray | None = None
     """For a fold: the positions in the whole data of the test rows, and then of `novel`."""
+    masks: np.ndarray | None = None
+    """Where the test pictures' defects are, on an anomaly problem. See `Preparation.masks`."""
+    resized: bool = False
+    """Whether these are pictures at a size that a recipe asked for."""
 
     @classmethod
-    def of(cls, train: Samples, test: Samples, novel: Samples | None = None) -> "Split":
-        prepared = Prepared.of(train)
-        x, gaps = prepared.preparation.transform_with_gaps(test)
+    def of(
+        cls,
+        train: Samples,
+        test: Samples,
+        novel: Samples | None = None,
+        size: PictureSize | None = None,
+    ) -> "Split":
+        prepared = Prepared.of(train, size)
+        x, gaps = prepared_rows(prepared.preparation, test)
         groups, repeated = _groups(prepared, test, x), _rows_in_train(x, prepared.data.x)
+        resized = size is not None and prepared.preparation.bounded
+        split = cls(prepared, Batch(x, None, x), gaps, groups, repeated, resized=resized)
         if test.labels is None or prepared.data.y is None:
-            return cls(prepared, Batch(x, None, x), gaps, groups, repeated)
+            return split
         unseen = tuple(sorted(set(map(str, test.labels)) - set(prepared.classes)))
         labels = class_indices(test.labels, prepared.classes + unseen)
         unknown = None
         if novel is not None:
-            unknown = prepared.preparation.transform_with_gaps(novel)
+            unknown = prepared_rows(prepared.preparation, novel)
             others = _groups(prepared, novel, unknown[0])
             if groups is not None or others is not None:
                 own = np.arange(len(x)) if groups is None else groups
                 others = np.arange(len(novel)) if others is None else others
                 groups = np.concatenate([own, own.max() + 1 + others])
-        return cls(prepared, Batch(x, labels, x), gaps, groups, repeated, unseen, unknown)
+        return replace(
+            split,
+            test=Batch(x, labels, x),
+            groups=groups,
+            unseen_classes=unseen,
+            novel=unknown,
+            masks=prepared.preparation.masks(test) if len(prepared.classes) == 1 else None,
+        )
 
 
-def _groups(train: Prepared, test: Samples, x: np.ndarray) -> np.ndarray | None:
+def _groups(train: Prepared, test: Samples, x: Any) -> np.ndarray | None:
     grouping = Grouping(train.preparation)
-    grouping.add(test, x)
+    grouping.add(test, stored(x))
     return grouping.groups()
 
 
-def _rows_in_train(test: np.ndarray, train: Any) -> int:
+def _rows_in_train(test: Any, train: Any) -> int:
     """How many test rows a model cannot tell from a training row. Both are in prepared units."""
-    if isinstance(train, Pixels):
-        train, test = train.raw, _as_bytes(test)
+    if isinstance(train, Pixels) or isinstance(test, Pixels):
+        train, test = _as_bytes(train), _as_bytes(test)
     test_rows, train_rows = row_identities(test, train)
     return int(np.isin(test_rows, train_rows).sum())
 
 
-def _as_bytes(pictures: np.ndarray) -> np.ndarray:
+def _as_bytes(pictures: Any) -> np.ndarray:
     """Those of the pictures that bytes hold exactly, as bytes."""
+    if isinstance(pictures, Pixels):
+        return pictures.raw
     levels, exact = np.empty(pictures.shape, np.uint8), np.empty(len(pictures), bool)
     for row, picture in enumerate(pictures):
         levels[row] = np.rint(np.clip(picture * 255, 0, 255))

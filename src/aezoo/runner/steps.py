@@ -36,7 +36,12 @@ Workflow = Iterator[list[Step]]
 """Rounds of steps. Those of a round can run at once, and are all done before the next is drawn."""
 
 
-def do_here(workflow: Workflow, cache: StageCache) -> None:
-    for steps in workflow:
+def do_here(workflow: Workflow, cache: StageCache) -> Any:
+    """Do every step in this process, and return what the workflow returns."""
+    while True:
+        try:
+            steps = next(workflow)
+        except StopIteration as ended:
+            return ended.value
         for step in steps:
             step.done(step.work.do(step.split, cache, step.on_epoch))

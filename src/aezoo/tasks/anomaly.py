@@ -1,8 +1,13 @@
 """The task "anomaly": scoring the test rows of other classes above those of the normal one."""
 
+import numpy as np
+
 from aezoo.errors import Unsuitable
 from aezoo.metrics import Score, classification, detection
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
+from aezoo.tasks.thumbnails import thumbnails
+
+_SHOWN, _SHOWN_SIDE = 6, 128
 
 
 class Anomaly:
@@ -27,14 +32,38 @@ class Anomaly:
 
     def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Score | str]:
         anomalous, scores = rows["anomalous"], rows["anomaly_scores"]
+        if experiment.novel:
+            novel = experiment.chain.anomaly_scores(experiment.chain.model_input(*experiment.novel))
+            anomalous, scores = np.append(anomalous, [True] * len(novel)), np.append(scores, novel)
         if anomalous.all() or not anomalous.any():
             missing = "normal rows" if anomalous.all() else "anomalies"
             raise Unsuitable(f"the test rows hold no {missing}")
+        area = classification.auroc(anomalous, scores)
         return {
-            "anomaly_auroc": classification.auroc(anomalous, scores),
+            "anomaly_auroc": area,
             "anomaly_ap": detection.average_precision(anomalous, scores),
             "pixel_auroc": _pixel_auroc(experiment, rows),
+            **({"open_set_auroc": area} if experiment.novel else {}),
         }
+
+    def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
+        if outputs.experiment.novel:
+            return {}
+        kept = {name: rows[name] for name in ("anomaly_scores", "anomalous")}
+        if outputs.experiment.fitted.preparation.bounded:
+            kept["strangest_rows"] = _strangest(rows["anomaly_scores"], rows["anomalous"])
+            shown = outputs.take(kept["strangest_rows"])
+            kept["strangest_input"] = thumbnails(shown.noisy, _SHOWN_SIDE).astype(np.float16)
+            if shown.anomaly_maps is not None:
+                kept["strangest_maps"] = thumbnails(shown.anomaly_maps[..., None])[..., 0]
+        return kept
+
+
+def _strangest(scores: np.ndarray, anomalous: np.ndarray) -> np.ndarray:
+    """The rows of the highest scores. The last is a normal row's, to set the others against."""
+    order = np.argsort(-scores, kind="stable")
+    top, rest = order[: _SHOWN - 1], order[_SHOWN - 1 :]
+    return np.append(top, rest[~anomalous[rest]][:1])
 
 
 def _pixel_auroc(experiment: Experiment, rows: Arrays) -> Score | str:

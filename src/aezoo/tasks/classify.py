@@ -9,6 +9,7 @@ from aezoo.pipeline import Chain, Stage
 from aezoo.pipeline.classwise import grows, supervised
 from aezoo.protocols import ClassReconstructor
 from aezoo.tasks.experiment import EXAMPLES, Arrays, Experiment, Outputs
+from aezoo.tasks.thumbnails import thumbnails
 
 _BY_CLASS = 10
 _VALUES = 2**23
@@ -37,7 +38,7 @@ class Classify:
             chances = rows["probabilities"] if outputs.experiment.score_classes else own
             rows["outputs_right"] = classification.outputs_right(labels, chances)
         if outputs.experiment.novel:
-            rows["novelty"] = chain.novelty(outputs.x)
+            rows["novelty"] = chain.novelty(outputs.held_noisy, outputs.classifier_input)
         return rows
 
     def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Score | str]:
@@ -71,7 +72,7 @@ class Classify:
         chain, scores = outputs.experiment.chain, rows["class_scores"]
         worst = _worst_mistakes(scores, rows["labels"])
         kept = {"predictions": scores.argmax(axis=1).astype(np.int32), "mistake_rows": worst}
-        kept["mistake_input"] = outputs.noisy[worst]
+        kept["mistake_input"] = thumbnails(outputs.take(worst).noisy)
         stage = chain.stages[str(chain.classifier)]
         if isinstance(stage.model, ClassReconstructor):
             own = outputs.classifier_input if chain.to_head else outputs.noisy
@@ -81,7 +82,7 @@ class Classify:
             kept["class_residuals"] = np.concatenate([_residuals(stage, part) for part in parts])
             if chain.decoder or not chain.to_head:
                 shown = own[outputs.example_rows[: min(_BY_CLASS, step)]]
-                kept["example_by_class"] = stage.apply("reconstruct_by_class", shown)
+                kept["example_by_class"] = thumbnails(stage.apply("reconstruct_by_class", shown))
         return kept
 
 

@@ -25,7 +25,9 @@ class NotFinite(Diverged):
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
-    if not (finite := np.isfinite(values).reshape(len(values), -1).all(axis=1)).all():
+    rows = values.reshape(len(values), -1)
+    # By each row's extremes, which need no copy of large codes.
+    if not (finite := np.isfinite(rows.min(axis=1)) & np.isfinite(rows.max(axis=1))).all():
         error = NotFinite("its output on the test rows is not finite.")
         error.row = int(finite.argmin())
         raise error
@@ -64,8 +66,8 @@ class Outputs:
 
     Attributes:
         experiment: The combination and its training rows.
-        clean: (n, *sample) the rows in prepared units, before any test noise, with gaps filled in.
-        noisy: The same with any test noise.
+        held_clean: What holds `clean`. Pictures may stay as bytes until a task reads them.
+        held_noisy: The same for `noisy`.
         labels: (n,) class indices, or None. A class that the model lacks comes after its own.
         gaps: For a table, where its cells are empty or hold a new category.
         start: How many test rows came before these.
@@ -73,13 +75,28 @@ class Outputs:
     """
 
     experiment: Experiment
-    clean: np.ndarray
-    noisy: np.ndarray
+    held_clean: Any
+    held_noisy: Any
     labels: np.ndarray | None = None
     gaps: np.ndarray | None = None
     start: int = 0
     masks: np.ndarray | None = None
     _reached: dict[tuple, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def count(self) -> int:
+        """The number of rows, n."""
+        return len(self.held_clean)
+
+    @cached_property
+    def clean(self) -> np.ndarray:
+        """(n, *sample) the rows in prepared units, before any test noise, with gaps filled in."""
+        return np.asarray(self.held_clean)
+
+    @cached_property
+    def noisy(self) -> np.ndarray:
+        """The same with any test noise."""
+        return self.clean if self.held_noisy is self.held_clean else np.asarray(self.held_noisy)
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -90,7 +107,7 @@ class Outputs:
     def codes(self) -> Any:
         """(n, width) the last encoder's codes."""
         steps = self.experiment.chain.to_code
-        return _finite(self._through(steps)).reshape(len(self.x), -1) if steps else None
+        return _finite(self._through(steps)).reshape(self.count, -1) if steps else None
 
     @cached_property
     def reconstructions(self) -> Any:
@@ -101,7 +118,8 @@ class Outputs:
     @property
     def classifier_input(self) -> np.ndarray:
         """(n, ...) the samples, codes or reconstructions that the classifier or detector reads."""
-        return self._through(self.experiment.chain.to_head)
+        steps = self.experiment.chain.to_head
+        return self._through(steps) if steps else self.x
 
     @cached_property
     def class_scores(self) -> Any:
@@ -148,7 +166,7 @@ class Outputs:
         chain = self.experiment.chain
         if not chain.detects:
             return None
-        return _finite(chain.anomaly_scores(self.x, self.classifier_input))
+        return _finite(chain.anomaly_scores(self._through([]), self._through(chain.to_head)))
 
     @cached_property
     def anomaly_maps(self) -> Any:
@@ -156,22 +174,34 @@ class Outputs:
         chain = self.experiment.chain
         if not (chain.detects and chain.localises):
             return None
-        return _finite(chain.anomaly_maps(self.x, self.classifier_input))
+        return _finite(chain.anomaly_maps(self._through([]), self._through(chain.to_head)))
 
     @cached_property
     def example_rows(self) -> np.ndarray:
         """A few rows to draw: each class's first, then each class's second, and so on."""
-        labels = np.zeros(len(self.clean), int) if self.labels is None else self.labels
+        labels = np.zeros(self.count, int) if self.labels is None else self.labels
         order = np.argsort(labels, kind="stable")
         turn = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
         return order[np.argsort(turn, kind="stable")][:EXAMPLES]
 
+    def take(self, rows: np.ndarray | slice) -> "Outputs":
+        """The outputs for some of the rows, with the steps that have been taken so far."""
+        labels, gaps, masks = (
+            None if each is None else each[rows] for each in (self.labels, self.gaps, self.masks)
+        )
+        samples = self.held_clean[rows], self.held_noisy[rows]
+        taken = Outputs(self.experiment, *samples, labels, gaps, masks=masks)
+        taken._reached.update({steps: output[rows] for steps, output in self._reached.items()})
+        return taken
+
     def _through(self, steps: Sequence[tuple[str, str]]) -> np.ndarray:
         """Outputs share their first steps, and each step is taken once."""
-        if steps and tuple(steps) not in self._reached:
+        if not steps:
+            return self.held_noisy if self.gaps is None else self.x
+        if tuple(steps) not in self._reached:
             earlier = self._through(steps[:-1])
             self._reached[tuple(steps)] = self.experiment.chain.through([steps[-1]], earlier)
-        return self._reached[tuple(steps)] if steps else self.x
+        return self._reached[tuple(steps)]
 
 
 class Task(Protocol):
@@ -182,7 +212,8 @@ class Task(Protocol):
     A task may also have `figures(outputs, rows)`, which `run` calls with all the test rows and
     with `per_row`'s arrays. It returns an `aezoo.Plot` by name for each of its figures, and any
     arrays to store with the run. Any metrics that it lists in `featured` are shown even on the
-    terminal's short board, wherever they were measured.
+    terminal's short board, wherever they were measured. If it sets `by_size`, combinations that
+    ask for a picture size get a board for each size.
     """
 
     @property

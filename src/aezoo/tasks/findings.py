@@ -13,6 +13,7 @@ from aezoo.metrics import Score
 from aezoo.progress import log
 from aezoo.records import COSTS, Plot
 from aezoo.registry import Metric
+from aezoo.tasks.anomaly import Anomaly
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 
 
@@ -33,7 +34,7 @@ class Findings:
     _batches: dict[str, dict[str, list]] = field(default_factory=dict)
 
     def add(self, outputs: Outputs) -> None:
-        self.count += len(outputs.clean)
+        self.count += outputs.count
         for name in [name for name in self.tasks if name not in self.not_measured]:
             with self._attempt("task", name):
                 for key, values in self.tasks[name].per_row(outputs).items():
@@ -46,13 +47,15 @@ class Findings:
                 rows = {key: np.concatenate(parts) for key, parts in batches.items()}
                 found = self.tasks[name].scores(self.experiment, rows)
                 for metric, score in found.items():
-                    self._check(metric, score, taken=self.scores)
+                    self._check(metric, score)
                 self.rows[name] = rows
                 for metric, score in found.items():
                     if isinstance(score, str):
                         self.not_measured[metric] = score
+                        self.scores.pop(metric, None)
                     else:
                         self.scores[metric], self.task_of[metric] = score, name
+                        self.not_measured.pop(metric, None)
 
     def score_metrics(self, metrics: Mapping[str, Metric], whole: Outputs) -> None:
         """Add plugins' further metrics, which read all the test rows at once."""
@@ -84,8 +87,10 @@ class Findings:
                         raise ValueError(f'"{key}" must be an aezoo.Plot or an array')
         return plots, arrays
 
-    def _check(self, name: str, score: Score | str, taken: Mapping[str, Score]) -> None:
-        if name in taken or name in COSTS or name in self.tasks:
+    def _check(self, name: str, score: Score | str) -> None:
+        # A plugin may have had the anomaly metrics' names before aezoo did.
+        taken = name in self.scores and not isinstance(self.tasks[self.task_of[name]], Anomaly)
+        if taken or name in COSTS or name in self.tasks:
             raise ValueError(f'the name "{name}" is taken, so give the metric another')
         if isinstance(score, str):
             return

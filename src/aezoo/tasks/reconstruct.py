@@ -6,6 +6,7 @@ from aezoo.errors import Unsuitable
 from aezoo.metrics import Score, reconstruction
 from aezoo.metrics.score import NON_NEGATIVE
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
+from aezoo.tasks.thumbnails import thumbnails
 
 
 class Reconstruct:
@@ -15,6 +16,7 @@ class Reconstruct:
     """
 
     ranked_by = ("reconstruction_mse",)
+    by_size = True
 
     def per_row(self, outputs: Outputs) -> Arrays:
         if (drawn := outputs.reconstructions) is None:
@@ -38,4 +40,4 @@ class Reconstruct:
         return scores
 
     def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
-        return {"example_reconstructed": outputs.reconstructions[outputs.example_rows]}
+        return {"example_reconstructed": thumbnails(outputs.reconstructions[outputs.example_rows])}

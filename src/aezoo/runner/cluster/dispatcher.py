@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, Queue
@@ -48,7 +49,9 @@ def dispatch(
     code = connection.pack((combinations, Measures.of(plugins)))
     with connection.connect(request.workers, request.scheduler) as client:
         connection.check_workers(client, required, code)
-        _Dispatcher(client, cache, required).run(chain([first], pending))
+        local = cache.store if request.workers and not cache.force else None
+        store = local and local.root.absolute()
+        _Dispatcher(client, cache, required, store).run(chain([first], pending))
 
 
 @dataclass
@@ -56,6 +59,7 @@ class _Dispatcher:
     client: Client
     cache: StageCache
     required: dict[str, str]
+    shared_store: Path | None = None
     tasks: dict[int, _Submitted] = field(default_factory=dict)
     owners: dict[str, int] = field(default_factory=dict)
     """The job that is fitting each stage. A job rerun after its worker died is still the owner."""
@@ -101,7 +105,7 @@ class _Dispatcher:
             self.scattered[id(split)] = split, data
         files = {name: file_hashes(recipe) for name, recipe in work.combination.recipes.items()}
         packed = connection.pack((work, files))
-        arguments = (number, packed, data, inbox, self.required)
+        arguments = (number, packed, data, inbox, self.required, self.shared_store)
         task.future = self.client.submit(do_job, *arguments, pure=False, priority=-number)
 
     def _answer(self, inbox: Queue) -> bool:

@@ -12,7 +12,9 @@ from distributed import Queue, get_client
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
 from aezoo.pipeline.cache import StageResult
+from aezoo.pipeline.codes import CodeCache
 from aezoo.pipeline.recipe_files import file_hashes
+from aezoo.records import Store
 from aezoo.runner.cluster.connection import differences
 from aezoo.runner.split import Split
 
@@ -51,8 +53,18 @@ class _RemoteCache(StageCache):
         self._inbox.close()
 
 
-def do_job(number: int, packed: bytes, split: Split, inbox: str, required: dict[str, str]) -> Any:
-    """The work's outcome; or the key of a stage that it must wait for, without holding a worker."""
+def do_job(
+    number: int,
+    packed: bytes,
+    split: Split,
+    inbox: str,
+    required: dict[str, str],
+    store: Path | None = None,
+) -> Any:
+    """The work's outcome; or the key of a stage that it must wait for, without holding a worker.
+
+    A worker on the user's machine is given the `store`, whose remembered codes it shares.
+    """
     if faults := differences(required):  # a worker may have joined since all were checked
         raise AezooError(f"a worker that joined late {'; '.join(faults)}.")
     work, files = pickle.loads(packed)
@@ -62,6 +74,8 @@ def do_job(number: int, packed: bytes, split: Split, inbox: str, required: dict[
             fault = f'a worker lacks, or has another version of, a file that model "{name}" loads.'
             return work.given_up(AezooError(f"{fault} Copy it to the same path there."))
     cache = _RemoteCache(number, inbox)
+    if store:
+        cache.codes = CodeCache(Store(store))
     try:
         return work.do(split, cache)
     except _Busy as busy:

@@ -1,0 +1,98 @@
+"""Combinations that ask for pictures of different sizes, in one run."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aezoo
+from aezoo.records import Store
+from aezoo.registry import plugins
+from aezoo.runner.split import Split
+from aezoo.training.pixels import Pixels
+
+
+class Blur:
+    def __init__(self, shape):
+        self.shape = shape
+
+    def encode(self, x):
+        return x.mean(axis=(1, 2))
+
+    def decode(self, z):
+        return np.broadcast_to(z[:, None, None], (len(z), *self.shape))
+
+
+@dataclass(frozen=True)
+class Sized:
+    model = Blur
+    side: int = 0
+
+    @property
+    def picture_size(self):
+        return aezoo.PictureSize(self.side) if self.side else None
+
+    def fit(self, data, ctx):
+        return Blur(data.x.shape[1:])
+
+
+@pytest.fixture
+def splits(monkeypatch):
+    """Each split that is prepared, for the combinations own, small, large and large-too."""
+    sides = {"own": 0, "small": 4, "large": 160, "large-too": 160}
+    monkeypatch.setattr(plugins, "_from_python", {})
+    aezoo.register(
+        recipes={"sized": Sized},
+        models={name: {"recipe": "sized", "side": side} for name, side in sides.items()},
+        combinations={name: {"encoder": name, "decoder": name} for name in sides},
+    )
+    made, prepare = [], Split.of
+    monkeypatch.setattr(Split, "of", lambda *given: made.append(prepare(*given)) or made[-1])
+    return made
+
+
+@pytest.fixture
+def pictures():
+    """Each is of one grey of its own, which tells it at any size."""
+    return np.arange(0, 240, 15, np.uint8)[:, None, None, None].repeat(8, 1).repeat(8, 2)
+
+
+def test_each_size_is_prepared_once_from_the_same_pictures(splits, pictures):
+    aezoo.run("large", "own", "small", "large-too", data=pictures, repeats=2)
+
+    assert [split.test.x.shape[1:] for split in splits] == [(160, 160, 3), (8, 8, 1), (4, 4, 3)]
+    for part in (lambda split: split.test.x, lambda split: split.train.data.x):
+        assert all(isinstance(part(split), Pixels) for split in splits)
+        assert len({tuple(np.asarray(part(split))[:, 0, 0, 0]) for split in splits}) == 1
+    sent = pickle.loads(pickle.dumps(splits[0]))
+    np.testing.assert_array_equal(sent.test.x, splits[0].test.x)
+
+
+def test_reconstructions_of_different_sizes_share_no_board_and_no_comparison(splits, pictures):
+    board = aezoo.run("large", "own", "large-too", data=pictures)
+
+    assert dict(zip(board.combination, board.task, strict=True)) == {
+        "own": "reconstruct",
+        "large": "reconstruct at 160x160x3",
+        "large-too": "reconstruct at 160x160x3",
+    }
+    assert "psnr" in aezoo.compare("large", "large-too").objects()[0]["metrics"]
+    with pytest.raises(aezoo.AezooError, match="do not both have"):
+        aezoo.compare("large", "own")
+
+
+def test_a_run_stores_only_small_example_pictures(splits, pictures):
+    aezoo.run("large", data=(pictures, np.arange(16) % 2), normal=0, test_noise=0.1)
+    store = Store(Path("aezoo-runs"))
+    stored = store.samples(store.records()[0])
+
+    sides = {name: array.shape[1] for name, array in stored.items() if array.ndim > 2}
+    assert sides.pop("strangest_input") == 128 and set(sides.values()) == {64}
+
+
+def test_a_plugins_metric_still_gets_pictures_as_floats(splits, pictures):
+    aezoo.register(metrics={"top": aezoo.Metric("reconstruct", lambda o: (o.x + o.clean).max())})
+    board = aezoo.run("small", data={"train": pictures[:8], "test": pictures[8:]})
+    assert board["top"][0] == pytest.approx(2 * 225 / 255)
