@@ -4,7 +4,7 @@ import math
 import mmap
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,4 +41,4 @@ def release(array: Any) -> None:
         array = array.base
     # A map that copies on writing would lose its changes.
     if isinstance(array, np.memmap) and array.mode == "r+" and hasattr(mmap, "MADV_DONTNEED"):
-        array.base.madvise(mmap.MADV_DONTNEED)
+        cast("mmap.mmap", array.base).madvise(mmap.MADV_DONTNEED)
