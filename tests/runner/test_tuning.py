@@ -209,6 +209,57 @@ def test_a_combination_with_nothing_to_tune_runs_as_it_is(cli, blobs):
     assert only_record().tuning is None
 
 
+def test_a_detector_is_skipped_with_the_reason_and_the_other_combinations_go_ahead(fits):
+    search = {"local.members": [2, 3], "knn.parameters.p": [1, 2]}
+    aezoo.run("anomaly-local", "knn", data=PARTS, tune=2, search=search)
+
+    found = {record.combination: record for record in Store(Path("aezoo-runs")).records()}
+    assert (found["anomaly-local"].status, found["knn"].status) == ("skipped", "finished")
+    assert "is a detector" in found["anomaly-local"].reason
+    assert {combination.name for combination, _ in fits} == {"knn"}
+
+
+def test_data_of_one_class_is_skipped_with_the_reason_and_the_other_data_goes_ahead(cli):
+    x, y = PARTS["train"]
+    np.savez("normal.npz", x=x, y=0 * y)
+    np.savez("both.npz", x=x, y=y)
+    search = ["--tune", 2, "--search", "pca.components=[1,2]"]
+    cli("run", "pca", "--data", "normal.npz", "--data", "both.npz", *search)
+
+    found = {record.dataset: record for record in Store(Path("aezoo-runs")).records()}
+    assert (found["normal"].status, found["both"].status) == ("skipped", "finished")
+    assert (
+        "have one class" in found["normal"].reason and "Leave out --tune" in found["normal"].reason
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("anomaly", "is a detector"), ("residual-svd", "have one class")]
+)
+def test_fit_declines_to_tune_a_detector(cli, name, cause):
+    np.savez("rows.npz", x=PARTS["train"][0], y=np.zeros(240, int))
+    error = cli(
+        "fit", "rows.npz", "--combination", name, "--tune", 2, "-o", "m.aezoo", status=2
+    ).err
+    assert cause in error and "Leave out --tune" in error
+    assert not Path("m.aezoo").exists()
+
+
+def test_trials_get_pictures_of_the_size_that_their_recipe_asks_for(monkeypatch):
+    kind, shapes = type(Registry.load().model("pca")), set()
+    monkeypatch.setattr(kind, "picture_size", aezoo.PictureSize(4, channels=1), raising=False)
+
+    def fit(combination, train, *arguments):
+        shapes.add(tuple(train.preparation.shape))
+        raise aezoo.Unsuitable("that is all.")
+
+    monkeypatch.setattr(trials, "fit_combination", fit)
+    pictures = np.random.default_rng(0).integers(256, size=(20, 12, 12), dtype=np.uint8)
+    with pytest.raises(aezoo.Unsuitable, match="that is all"):
+        aezoo.fit(pictures, "pca", tune=2, search={"pca.components": [1, 2]})
+    assert shapes == {(4, 4, 1)}
+
+
 def test_a_suite_can_ask_for_tuning_and_folds():
     suite = '[suites.s]\ncombinations = "knn"\ntune = 3\nfolds = 2\n'
     Path("registry.toml").write_text(NEIGHBOURS + suite + "search.knn.parameters.p = [1, 3]")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
+from aezoo.metrics.merit import merit
 from aezoo.ranking.boards import Board, Standing
 from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import ALPHA
@@ -93,11 +94,9 @@ def _overall(boards: list[Board]) -> Overall:
 
 def _places(board: Board, standings: Sequence[Standing]) -> list[float]:
     """By mean score, with failures last as on the board. Equal scores share their mean place."""
-    sign = -1 if board.higher_is_better else 1
-    # Equal counts of right answers may be summed in different orders.
     keys = [
-        (bool(one.entry.failures), float(f"{sign * one.entry.estimates[board.metric].mean:.10g}"))
-        for one in standings
+        (bool(entry.failures), -merit(entry.estimates[board.metric].mean, board.higher_is_better))
+        for entry in (one.entry for one in standings)
     ]
     return [sum(other < key for other in keys) + (keys.count(key) + 1) / 2 for key in keys]
 

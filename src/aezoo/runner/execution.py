@@ -7,6 +7,7 @@ from functools import partial
 from importlib.util import find_spec
 
 from aezoo.errors import AezooError
+from aezoo.files import WriteError
 from aezoo.observers.events import open_observers
 from aezoo.pipeline import StageCache
 from aezoo.progress import bar, log
@@ -72,25 +73,24 @@ def _workflow(
     """Any search, which is given the training rows alone; and then the one fit that is tested."""
     measures = Measures.of(registry.plugins)
     if job.search:
-        from aezoo.runner.tuning import Tuner  # only a search pays for importing Optuna
+        from aezoo.runner.tuning import tune  # only a search pays for importing Optuna
 
-        rows, scores = benchmark.training_rows(job.draw), TrialCache(ledger.store, ledger.force)
-        tuner = Tuner(job.combination, job.search, rows, job.draw.seed, registry, scores)
-        yield from tuner.workflow()
+        rows = benchmark.training_rows(job.draw)
+        cache = TrialCache(ledger.store, ledger.force)
         try:
-            winner, tuning = tuner.winner()
+            won = yield from tune(job.combination, job.search, rows, job.draw.seed, registry, cache)
+        except WriteError:
+            raise
         except AezooError as error:
             ledger.enter(job, Evaluation(job.combination, blanks, measures).given_up(error))
             return
-        chosen = {"tuning": tuning, "settings": ledger.settings(winner), "stages": tuner.keys}
-        job, blanks = (
-            replace(job, combination=winner),
-            [b.model_copy(update=chosen) for b in blanks],
-        )
-    work, on_epoch = (
-        Evaluation(job.combination, blanks, measures),
-        ledger.watches[blanks[0].id].epoch,
-    )
+        draw = job.draw._replace(size=won.combination.picture_size)
+        job = replace(job, combination=won.combination, draw=draw)
+        settings = ledger.settings(won.combination)
+        chosen = {"tuning": won.tuning, "settings": settings, "stages": won.keys}
+        blanks = [blank.model_copy(update=chosen) for blank in blanks]
+    work = Evaluation(job.combination, blanks, measures)
+    on_epoch = ledger.watches[blanks[0].id].epoch
     yield [Step(work, benchmark.split(job.draw), partial(ledger.enter, job), on_epoch)]
 
 

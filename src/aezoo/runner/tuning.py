@@ -5,7 +5,7 @@ fitting a quarter of the rows. Only those in the better half of all so far are t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -13,6 +13,8 @@ import numpy as np
 
 from aezoo.data import Samples
 from aezoo.errors import AezooError, Unsuitable, explain
+from aezoo.metrics.merit import merit
+from aezoo.picture_size import PictureSize
 from aezoo.pipeline import combination_key
 from aezoo.pipeline.rows import Rows
 from aezoo.progress import bar, log
@@ -33,16 +35,55 @@ _LARGE = 5_000
 _VALIDATION_SHARE, _MOST_VALIDATION_ROWS = 0.2, 10_000
 
 
+@dataclass(frozen=True)
+class Winner:
+    combination: Combination
+    tuning: Tuning
+    keys: list[str]
+    """Of the stored scores that the choice rests on."""
+
+
+def tune(
+    combination: Combination,
+    search: Search,
+    samples: Samples,
+    seed: int,
+    registry: Registry,
+    cache: TrialCache,
+) -> Generator[list[Step], None, Winner]:
+    """The workflow of a search, which returns its winner. `samples` are training rows alone."""
+    check_tunable(combination, samples)
+    tuner = _Tuner(combination, search, samples, seed, registry, cache)
+    yield from tuner.workflow()
+    return tuner.winner()
+
+
+def check_tunable(combination: Combination, samples: Samples) -> None:
+    """Decline a detector, and anything else that learns from one class and so acts as one."""
+    if combination.one_class:
+        cause = f"{combination.name} is a detector"
+    elif samples.labels is not None and len(set(samples.labels.tolist()) - {""}) == 1:
+        cause = "the training rows have one class"
+    else:
+        return
+    raise Unsuitable(
+        f"{cause}, so the validation rows hold no anomalies to choose settings by. "
+        "Leave out --tune."
+    )
+
+
 @dataclass
 class _Cut:
     """One way to cut the training rows, which is prepared only if a trial is fitted on it."""
 
     train: Samples
     validation: Samples
+    _splits: dict[PictureSize | None, Split] = field(default_factory=dict)
 
-    @cached_property
-    def split(self) -> Split:
-        return Split.of(self.train, self.validation)
+    def split(self, size: PictureSize | None) -> Split:
+        if size not in self._splits:
+            self._splits[size] = Split.of(self.train, self.validation, size=size)
+        return self._splits[size]
 
 
 def _cuts(samples: Samples, seed: int) -> tuple[list[_Cut], range]:
@@ -73,23 +114,18 @@ class _Trial:
             return None
         scores = [self.scores[cut] for cut in cuts]
         mean = np.average([one.value for one in scores], weights=[one.rows for one in scores])
-        # Equal counts of mistakes must tie, in whichever folds they fell.
-        return float(f"{mean if scores[0].higher_is_better else -mean:.12g}")
+        return merit(float(mean), scores[0].higher_is_better)
 
 
 @dataclass
-class Tuner:
-    """Do all of `workflow`, and then ask for the `winner`."""
-
+class _Tuner:
     combination: Combination
     search: Search
     samples: Samples
-    """The training rows. It is given no others."""
     seed: int
     registry: Registry
-    cache: TrialCache = field(default_factory=TrialCache)
-    keys: list[str] = field(default_factory=list)
-    """Of the scores that the choice rests on."""
+    cache: TrialCache
+    _keys: list[str] = field(default_factory=list)
     _trials: list[_Trial] = field(default_factory=list)
     _full: range = range(0)
 
@@ -102,13 +138,13 @@ class Tuner:
                 yield self._steps(batch, {0: cuts[0]})
                 yield self._steps(self._promising(batch), {n: cuts[n] for n in self._full if n})
                 for trial in batch:
-                    if (merit := trial.merit(self._full)) is None:
+                    if (full := trial.merit(self._full)) is None:
                         proposer.stop(trial.proposal, trial.merit([0]))
                     else:
-                        proposer.finish(trial.proposal, merit)
+                        proposer.finish(trial.proposal, full)
                 advance(len(batch))
 
-    def winner(self) -> tuple[Combination, Tuning]:
+    def winner(self) -> Winner:
         """The best trial that was scored in full. Of equals, it is the earliest."""
         if not self._trials:
             raise Unsuitable("there are too few rows or groups to hold any out for tuning.")
@@ -127,19 +163,20 @@ class Tuner:
         if len(metrics := {one.metric for trial in ranked for one in trial.scores.values()}) > 1:
             raise AezooError(f"its trials have no metric in common: {', '.join(sorted(metrics))}.")
         best = ranked[0]
-        score, merit = best.scores[0], best.merit(self._full)
-        assert best.combination and merit is not None
+        score, full = best.scores[0], best.merit(self._full)
+        assert best.combination and full is not None
         scores = [one for trial in self._trials for one in trial.scores.values()]
         stages = {key: taken for one in scores for key, taken in one.stage_seconds.items()}
-        return best.combination, Tuning(
+        tuning = Tuning(
             chosen=best.proposal.settings,
             trials=len(self._trials),
             stopped_early=len(self._trials) - len(ranked) - len(faults),
             failed=len(faults),
             metric=score.metric,
-            validation_score=merit if score.higher_is_better else -merit,
+            validation_score=full if score.higher_is_better else -full,
             seconds=sum(stages.values()) + sum(one.other_seconds for one in scores),
         )
+        return Winner(best.combination, tuning, self._keys)
 
     def _trial(self, proposal: Proposal) -> _Trial:
         settings = self.combination.changes | proposal.settings
@@ -158,7 +195,7 @@ class Tuner:
 
     def _ranked(self, cuts: Sequence[int]) -> list[_Trial]:
         scored = [(trial.merit(cuts), trial) for trial in self._trials]
-        known = [(merit, trial) for merit, trial in scored if merit is not None]
+        known = [(value, trial) for value, trial in scored if value is not None]
         return [trial for _, trial in sorted(known, key=lambda pair: -pair[0])]
 
     def _steps(self, trials: list[_Trial], cuts: dict[int, _Cut]) -> list[Step]:
@@ -168,13 +205,13 @@ class Tuner:
                 continue
             work = Validation(trial.combination, self.seed, self._measures)
             for number, cut in cuts.items():
-                self.keys.append(
-                    key := digest(combination_key(work.combination), self._key, number)
-                )
+                key = digest(combination_key(work.combination), self._key, number)
+                self._keys.append(key)
                 if stored := self.cache.fetch(key):
                     trial.scores[number] = stored
                 else:
-                    steps.append(Step(work, cut.split, partial(self._done, trial, number, key)))
+                    split = cut.split(work.combination.picture_size)
+                    steps.append(Step(work, split, partial(self._done, trial, number, key)))
         return steps
 
     def _done(self, trial: _Trial, cut: int, key: str, outcome: TrialScore | TrialFault) -> None:
