@@ -145,6 +145,12 @@ def test_a_classifier_of_one_class_gets_no_accuracy_and_is_told_why(parts, caplo
     assert "mistakes" not in caplog.text
 
 
+@pytest.mark.parametrize(("name", "warned"), [("pca", True), ("pca-2d", False)])
+def test_a_decoder_that_copies_its_rows_is_said_to_score_by_rounding(parts, caplog, name, warned):
+    aezoo.run(name, data=parts)
+    assert ("only rounding errors" in caplog.text) == warned
+
+
 def test_the_one_class_that_unknown_leaves_keeps_its_open_set_auroc(blobs):
     board = aezoo.run("nearest-neighbour", data=blobs, unknown=[1, 2])
     assert board["open_set_auroc"][0] == board["anomaly_auroc"][0] == 1 and "accuracy" not in board

@@ -47,35 +47,41 @@ def roc(scored: Sequence[tuple[Entry, Samples]]) -> Panel:
         axes.legend(lines, [plain(name, 28) for name in names], loc="lower right", fontsize=8.5)
         axes.grid()
 
-    return Panel("anomaly", 4.2, draw)
+    return Panel("all detectors", 4.2, draw)
 
 
 def histograms(entry: Entry, samples: Samples) -> list[Panel]:
     if not {"anomalous", "anomaly_scores"} <= samples.keys():
         return []
     scores, anomalous = samples["anomaly_scores"].astype(float), samples["anomalous"]
-    # Far outliers would squeeze all the other rows into one bar.
-    low, middle, high = np.quantile(scores, [0.005, 0.5, 0.995])
-    log = low > 0 and high > 10 * middle
-    quartiles = np.quantile(scores[~anomalous], [0.25, 0.75])
-    reach = quartiles[1] + 20 * np.ptp(quartiles)
-    high = high if log or not quartiles[0] < reach < high else reach
-    low, high = (low, high) if high > low else (low - 0.5, high + 0.5)
-    bins = int(np.clip(2 * np.sqrt(len(scores)), 10, _BINS))
-    edges = (np.geomspace if log else np.linspace)(low, high, bins + 1)
+    edges, log = _edges(scores, scores[~anomalous])
 
     def draw(axes: Axes) -> None:
         for name, rows, shade in (
             ("normal", ~anomalous, canvas.BLUE),
             ("anomalies", anomalous, canvas.ORANGE),
         ):
-            shares = np.histogram(scores[rows].clip(low, high), edges)[0] / rows.sum()
+            shares = np.histogram(scores[rows].clip(*edges[[0, -1]]), edges)[0] / rows.sum()
             label = f"{name} ({rows.sum():,})"
             axes.stairs(shares, edges, fill=True, color=shade, alpha=0.55, label=label)
         axes.set(xlabel="anomaly score", ylabel="share of rows", xscale="log" if log else "linear")
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 0.98), ncols=2, fontsize=8.5)
+        axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
+        axes.legend(loc="upper center", ncols=2, fontsize=8.5, borderaxespad=0)
 
     return [Panel(entry.name, 2.5, draw)]
+
+
+def _edges(scores: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Bins in which far outliers leave room for the normal rows, and whether on a log scale."""
+    low, high = np.quantile(scores, [0.005, 0.995])
+    first, median, third = np.quantile(normal, [0.25, 0.5, 0.75])
+    log = bool(low > 0 and high > 10 * max(low, median))
+    if not log and third > first:
+        high = min(high, third + 20 * (third - first))
+    if high <= low:
+        low, high = low - 0.5, low + 0.5
+    bins = int(np.clip(2 * np.sqrt(len(scores)), 10, _BINS))
+    return (np.geomspace if log else np.linspace)(low, high, bins + 1), log
 
 
 def strangest(entry: Entry, samples: Samples) -> list[Panel]:
@@ -90,7 +96,7 @@ def strangest(entry: Entry, samples: Samples) -> list[Panel]:
         sheet(axes, lines, most_pixels=_TILE_PIXELS)
         axes.set_xlim(0, max(len(rows), 6))
         for x, row in enumerate(rows):
-            name = plain(entry.classes[samples["labels"][row]], 11)
+            name = plain(entry.classes[samples["labels"][row]], 10)
             write_under(axes, x, len(lines) - 1, f"{name}\n{samples['anomaly_scores'][row]:.3g}")
 
     return [Panel(entry.name, 0.5 + 0.75 * len(lines), draw)]

@@ -4,10 +4,13 @@ import numpy as np
 
 from aezoo.errors import Unsuitable
 from aezoo.metrics import Score, classification, detection
+from aezoo.progress import log
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import thumbnails
 
 _SHOWN, _SHOWN_SIDE = 6, 128
+_ROUNDING = 1e-9
+"""A mean squared error below this is float32's, and not the model's."""
 
 
 class Anomaly:
@@ -38,6 +41,12 @@ class Anomaly:
         if anomalous.all() or not anomalous.any():
             missing = "normal rows" if anomalous.all() else "anomalies"
             raise Unsuitable(f"the test rows hold no {missing}")
+        if not experiment.chain.head and np.median(scores[anomalous]) < _ROUNDING:
+            log.warning(
+                "%s rebuilds anomalies exactly, so its anomaly scores are only rounding errors. "
+                "Give it a narrower code.",
+                experiment.fitted.combination,
+            )
         area = classification.auroc(anomalous, scores)
         return {
             "anomaly_auroc": area,
