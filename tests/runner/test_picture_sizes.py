@@ -46,7 +46,8 @@ def splits(monkeypatch):
     aezoo.register(
         recipes={"sized": Sized},
         models={name: {"recipe": "sized", "side": side} for name, side in sides.items()},
-        combinations={name: {"encoder": name, "decoder": name} for name in sides},
+        combinations={name: {"encoder": name, "decoder": name} for name in sides}
+        | {"a-code": {"encoder": "own"}},
     )
     made, prepare = [], Split.of
     monkeypatch.setattr(Split, "of", lambda *given: made.append(prepare(*given)) or made[-1])
@@ -71,16 +72,16 @@ def test_each_size_is_prepared_once_from_the_same_pictures(splits, pictures):
 
 
 def test_reconstructions_of_different_sizes_share_no_board_and_no_comparison(splits, pictures):
-    board = aezoo.run("large", "own", "large-too", data=pictures)
+    board = aezoo.run("large", "own", "large-too", "a-code", data=np.tile(pictures, (3, 1, 1, 1)))
 
     assert dict(zip(board.combination, board.task, strict=True)) == {
+        "a-code": "embed",
         "own": "reconstruct",
         "large": "reconstruct at 160x160x3",
         "large-too": "reconstruct at 160x160x3",
     }
     assert "psnr" in aezoo.compare("large", "large-too").objects()[0]["metrics"]
-    with pytest.raises(aezoo.AezooError, match="do not both have"):
-        aezoo.compare("large", "own")
+    assert "psnr" not in aezoo.compare("large", "own").objects()[0]["metrics"]
 
 
 def test_a_run_stores_only_small_example_pictures(splits, pictures):

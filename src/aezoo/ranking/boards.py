@@ -67,8 +67,12 @@ class Board:
 def tasks_of(entries: Sequence[Entry]) -> list[str]:
     """The tasks that any of these did, in the order of their boards."""
     done = dict.fromkeys(task for entry in entries for task in entry.record.tasks)
-    offered = (task for entry in entries for task in entry.record.ranked_by if task in done)
-    return list(dict.fromkeys([*offered, *done]))
+    orders = [list(entry.record.ranked_by) for entry in entries]
+
+    def place(task: str) -> float:
+        return max((order.index(task) for order in orders if task in order), default=np.inf)
+
+    return sorted(done, key=place)
 
 
 def default_metric(task: str, entries: Sequence[Entry]) -> str | None:

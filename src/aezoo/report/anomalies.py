@@ -12,6 +12,7 @@ from aezoo.ranking.runs import Samples
 from aezoo.report import canvas
 from aezoo.report.canvas import Panel, plain
 from aezoo.report.examples import sheet, write_under
+from aezoo.report.scores import plain_log
 
 _BINS, _MOST_POINTS, _TILE_PIXELS = 40, 400, 128
 _HEAT = to_rgb("#ff2a00")
@@ -65,6 +66,8 @@ def histograms(entry: Entry, samples: Samples) -> list[Panel]:
             label = f"{name} ({rows.sum():,})"
             axes.stairs(shares, edges, fill=True, color=shade, alpha=0.55, label=label)
         axes.set(xlabel="anomaly score", ylabel="share of rows", xscale="log" if log else "linear")
+        if log:
+            plain_log(axes.xaxis, edges[-1] / edges[0])
         axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
         axes.legend(loc="upper center", ncols=2, fontsize=8.5, borderaxespad=0)
 

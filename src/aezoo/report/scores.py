@@ -38,7 +38,7 @@ def against_time(board: Board) -> Panel | None:
             axes.step(*zip(*front, strict=True), where="post", color=BLUE, lw=1.2, alpha=0.5)
         for (_, x, _, shade), one, estimate in zip(marks, timed, estimates, strict=True):
             points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
-        _plain_log(axes.xaxis, seconds.max() / seconds.min())
+        plain_log(axes.xaxis, seconds.max() / seconds.min())
         name_at_right(axes, marks)
 
     return Panel(board.task, height_for([one.entry.name for one in timed]), draw)
@@ -118,7 +118,7 @@ def training(title: str, curves: Sequence[Curve]) -> list[Panel]:
         losses = [loss for line in axes.lines for loss in np.asarray(line.get_ydata()).tolist()]
         if min(losses) > 0 and max(losses) > 5 * min(losses):
             axes.set_yscale("log")
-            _plain_log(axes.yaxis, max(losses) / min(losses))
+            plain_log(axes.yaxis, max(losses) / min(losses))
         axes.set(xlabel="epoch", ylabel="loss")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5], min_n_ticks=1))
         axes.grid(axis="y")
@@ -161,7 +161,7 @@ def score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
     axes.grid(axis="y")
 
 
-def _plain_log(axis: Axis, ratio: float) -> None:
+def plain_log(axis: Axis, ratio: float) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 30 else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())

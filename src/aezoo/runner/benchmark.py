@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aezoo.data import Dataset, Samples, check_classes, read_dataset, sorted_classes
+from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
 from aezoo.data.normal import normal_class, normal_rows
-from aezoo.data.samples import quoted
 from aezoo.data.sources import pooled
 from aezoo.data.unlabelled import check_minus_one
 from aezoo.datasets import Located
@@ -18,6 +17,7 @@ from aezoo.picture_size import PictureSize
 from aezoo.pipeline.rows import Rows, labelled, with_few_labels
 from aezoo.progress import log
 from aezoo.registry.sources import digest
+from aezoo.runner.normal import check_normal, implied_normal, trainable
 from aezoo.runner.split import Split
 from aezoo.table_options import TableOptions
 
@@ -78,7 +78,7 @@ class Benchmark:
             need_labels=need_labels or bool(unknown),
             keep_unlabelled=True,
         )
-        implied = _implied_normal(dataset)
+        implied = implied_normal(dataset)
         normal = implied if normal is None else normal_class(normal, dataset.train, dataset.test)
         dataset = pooled(dataset) if folds else dataset
         name, train, test = located.name or dataset.name, dataset.train, dataset.test
@@ -90,7 +90,7 @@ class Benchmark:
             if located.options.unlabelled is None:
                 check_minus_one(np.array(labels))
         if normal is not None:
-            _check_normal(name, normal, train if test is None else test)
+            check_normal(name, normal, train if test is None else test)
         if test is None and not folds:
             train, test = _held_out(name, train, located.test_fraction, normal)
         if normal is not None and not folds:
@@ -111,7 +111,7 @@ class Benchmark:
         """The numbers of training and test rows. It refuses a draw that the data cannot give."""
         if self.test is None:
             held, normal = self._fold(draw), self.normal
-            usable = labelled(self.train) if normal is None else _trainable(self.train, normal)
+            usable = labelled(self.train) if normal is None else trainable(self.train, normal)
             kept, tested = np.setdiff1d(usable, held), self.train.take(held)
         else:
             kept, tested = labelled(self.train), self.test
@@ -154,7 +154,7 @@ class Benchmark:
         if self.unknown:
             rows = rows.take(np.flatnonzero(self._known(rows.samples)))
         if self.folds and self.normal is not None:
-            rows = rows.take(_trainable(rows.samples, self.normal))
+            rows = rows.take(trainable(rows.samples, self.normal))
             rows = replace(rows, samples=normal_rows(rows.samples, self.normal))
         if draw.train_limit:
             rows = rows.subset(draw.train_limit, draw.seed)
@@ -220,41 +220,12 @@ class Benchmark:
         return _separable(replace(self.train, labels=kinds))
 
 
-def _implied_normal(dataset: Dataset) -> str | None:
-    """The class of every training row, if the test part has both it and others."""
-    train, test = dataset.train.labels, dataset.test and dataset.test.labels
-    if train is None or test is None or not len(train) or (train != train[0]).any():
-        return None
-    return str(train[0]) if len(np.unique(test == train[0])) == 2 else None
-
-
-def _check_normal(name: str, normal: str, tested: Samples) -> None:
-    """`tested` are the samples that the test rows come from."""
-    if tested.labels is None:
-        raise AezooError(
-            f"{name} has no labels, so --normal has no test rows to count as anomalies. To find "
-            "the odd rows of data without labels, use `aezoo outliers`."
-        )
-    is_normal = tested.labels[labelled(tested)] == normal
-    if is_normal.all() or not is_normal.any():
-        raise AezooError(
-            f"{name} has no {'other' if is_normal.all() else 'such'} rows to test on, and "
-            f"--normal needs both rows of the class {quoted(normal)} and others."
-        )
-    log.info("%s: %s is normal, and any other class is an anomaly.", name, quoted(normal))
-
-
-def _trainable(samples: Samples, normal: str) -> np.ndarray:
-    """The positions of the rows that are not known to be anomalies."""
-    return np.flatnonzero(np.isin(np.asarray(samples.labels), [normal, ""]))
-
-
 def _held_out(
     name: str, samples: Samples, share: float, normal: str | None
 ) -> tuple[Samples, Samples]:
     """A training and a test part. No anomaly can be trained on, so they are all tested."""
     every = np.arange(len(samples))
-    cut = every if normal is None else _trainable(samples, normal)
+    cut = every if normal is None else trainable(samples, normal)
     rows = _separable(samples if normal is None else samples.take(cut))
     # Not the run's seed: repeats and rivals can only be paired on the same test rows.
     if not len(held := rows.held_out(share, 0)):
