@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
+from sklearn.neighbors import LocalOutlierFactor
 from sklearn.svm import SVC
 
 import aezoo
@@ -41,6 +43,25 @@ class Majority:
 
     def predict(self, x):
         return np.full(len(x), self.label)
+"""
+
+DETECTORS = """
+import numpy as np
+from sklearn.base import BaseEstimator, OutlierMixin
+
+class LikePyod(OutlierMixin, BaseEstimator):
+    def fit(self, x, y=None):
+        self.decision_scores_ = self.decision_function(x)
+
+    def decision_function(self, x):
+        return np.abs(x).max(axis=1)
+
+class OnlyPredicts(OutlierMixin, BaseEstimator):
+    def fit(self, x, y=None):
+        pass
+
+    def predict(self, x):
+        return np.where(np.abs(x).max(axis=1) > 5, -1, 1)
 """
 
 
@@ -90,6 +111,49 @@ def test_the_key_holds_the_librarys_version(monkeypatch):
         imports, "_version", lambda file, at: "9" if "sklearn" in file.parts else real(file, at)
     )
     assert recipe_digest(recipe) != before
+
+
+def test_the_reference_detectors_give_their_textbook_scores(blobs):
+    x, new = blobs[0][:100], 2 * blobs[0][100:]
+    train = Prepared.of(read_dataset(x).train)
+    z, asked = standard(x), ((new - x.mean(axis=0)) / x.std(axis=0)).astype(np.float32)
+    expected = {
+        "anomaly-neighbours": np.sort(cdist(asked, z))[:, :5].mean(axis=1),
+        "lof": -LocalOutlierFactor(novelty=True).fit(z).score_samples(asked),
+        "isolation-forest": -IsolationForest(random_state=3).fit(z).score_samples(asked),
+    }
+    for name, scores in expected.items():
+        chain = fit_combination(Registry.load().combination(name), train, 3).chain
+        np.testing.assert_allclose(chain.anomaly_scores(asked), scores, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        "sklearn.svm.OneClassSVM",
+        "sklearn.mixture.GaussianMixture",
+        "sklearn.neighbors.KernelDensity",
+        "detectors.LikePyod",
+        "detectors.OnlyPredicts",
+    ],
+)
+def test_any_outlier_detector_scores_a_far_row_highest(blobs, monkeypatch, estimator):
+    Path("detectors.py").write_text(DETECTORS)
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "detectors", raising=False)
+    model = aezoo.fit(blobs[0], "lof", settings={"lof.estimator": estimator})
+    far, *near = model.anomaly_scores(np.vstack([np.full(6, 50), blobs[0]]))
+    assert far > max(near)
+
+
+def test_a_detector_that_cannot_score_new_rows_is_refused():
+    with pytest.raises(aezoo.AezooError, match="novelty, leave that true"):
+        aezoo.fit("no-such-file.csv", "lof", settings={"lof.parameters.novelty": False})
+
+
+def test_a_neighbour_search_declines_fewer_rows_than_neighbours(blobs):
+    with pytest.raises(aezoo.Unsuitable, match="needs 5 rows or more"):
+        aezoo.fit(blobs[0][:4], "anomaly-neighbours")
 
 
 def test_a_class_without_rows_never_wins(blobs):
@@ -214,7 +278,7 @@ def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli, monk
     monkeypatch.setattr(plugins, "_from_python", {})
     Path("registry.toml").write_text("")
     aezoo.register(recipes={"sklearn": Pca})
-    assert "boosting, forest, svm are left out: they need a recipe" in cli("list").err
+    assert "isolation-forest, lof, svm are left out: they need a recipe" in cli("list").err
     names = Registry.load()
     assert not {"svm", "boosting", "forest"} & {
         *names.model_names(),

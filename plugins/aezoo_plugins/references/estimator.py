@@ -16,6 +16,7 @@ from aezoo import AezooError, Batch, Context
 _KERNEL_OVERHEAD = 50
 """About how many features' products take as long as the rest of one kernel value."""
 _SMALL = 100_000
+_OUTLIER_METHODS = ("score_samples", "decision_function", "predict")
 _COUNTED_BY = {"coef_", "coefs_", "support_vectors_", "components_"}
 _COUNTED_WITH = {"intercept_", "intercepts_", "dual_coef_", "mean_"}
 
@@ -89,6 +90,21 @@ class ScoresAndCodes(Probabilities, Codes):
     """Such as linear discriminant analysis."""
 
 
+class AnomalyScores(_Fitted):
+    def anomaly_scores(self, x: np.ndarray) -> np.ndarray:
+        estimator = self.estimator
+        # PyOD has scikit-learn's tags and method names, and scores the other way up.
+        if hasattr(estimator, "decision_scores_"):
+            return _called(estimator.decision_function, x)
+        for normality in ("score_samples", "decision_function"):
+            if hasattr(estimator, normality):
+                return -_called(getattr(estimator, normality), x)
+        if hasattr(estimator, "predict"):
+            return -_called(estimator.predict, x)
+        distances, _ = _called(estimator.kneighbors, x)
+        return distances.mean(axis=1)
+
+
 @dataclass(frozen=True)
 class Estimator:
     """Any estimator with scikit-learn's interface. It is ranked, and cannot be saved.
@@ -96,9 +112,14 @@ class Estimator:
     A classifier scores by `decision_function`, else `predict_proba`, else `predict`. One with
     `transform` is an encoder, and with `inverse_transform` also a decoder. Rows are flattened.
 
+    An outlier detector of scikit-learn or PyOD is a detector, with its scores turned so that higher
+    is stranger. So is a density model, by `score_samples`, and a neighbour search, by the mean
+    distance that `kneighbors` gives.
+
     Attributes:
         estimator: The class, by its full name, such as "sklearn.svm.SVC".
-        parameters: Its arguments. `random_state` is the run's seed unless it is among them.
+        parameters: Its arguments. Unless they are among them, `random_state` is the run's seed, and
+            `novelty` is true, so that new rows can be scored.
         give_labels: Give a transformer the labels even if its tags do not ask for them.
         most_kernel_work: Decline data where rows^2 * (features + 50) is more than this. The time
             of a kernel method grows about so.
@@ -125,7 +146,8 @@ class Estimator:
     def _unfitted(self, seed: int = 0) -> Any:
         [kind] = self.wrapped_classes
         declared = inspect.signature(kind).parameters
-        given: dict[str, Any] = {"random_state": seed} if "random_state" in declared else {}
+        usual = {"random_state": seed, "novelty": True}
+        given: dict[str, Any] = {name: usual[name] for name in usual.keys() & declared.keys()}
         for name, value in self.parameters.items():
             # TOML has no tuples, and some estimators insist on them.
             wants_tuple = name in declared and isinstance(declared[name].default, tuple)
@@ -143,13 +165,24 @@ class Estimator:
         estimator, tags = self._unfitted(), self._tags()
         encodes = hasattr(estimator, "transform")
         declared = tags and tags.estimator_type
+        if declared in ("outlier_detector", "density_estimator"):
+            if not any(hasattr(estimator, method) for method in _OUTLIER_METHODS):
+                raise AezooError(
+                    f'"{self.estimator}" cannot score new rows with these parameters. '
+                    "If it has one named novelty, leave that true."
+                )
+            return AnomalyScores
         if declared == "classifier" or (not declared and hasattr(estimator, "predict")):
             if not hasattr(estimator, "predict_proba"):
                 return Scores
             return ScoresAndCodes if encodes else Probabilities
-        if not encodes:
-            raise AezooError(f'"{self.estimator}" is no classifier, and has no `transform`.')
-        return InvertibleCodes if hasattr(estimator, "inverse_transform") else Codes
+        if encodes:
+            return InvertibleCodes if hasattr(estimator, "inverse_transform") else Codes
+        if not declared and any(hasattr(estimator, m) for m in ("score_samples", "kneighbors")):
+            return AnomalyScores
+        raise AezooError(
+            f'"{self.estimator}" is no classifier or outlier detector, and has no `transform`.'
+        )
 
     @property
     def uses_labels(self) -> bool:
@@ -173,5 +206,11 @@ class Estimator:
         if len(seen) == 1:
             raise aezoo.Unsuitable(f"{self.estimator} needs rows of two classes or more.")
         estimator = self._unfitted(ctx.seed)
+        searches = self.model is AnomalyScores and not hasattr(estimator, "predict")
+        if searches and rows < (wanted := getattr(estimator, "n_neighbors", 0)):
+            raise aezoo.Unsuitable(
+                f"{self.estimator} needs {wanted} rows or more, and is given {rows}. "
+                "Lower its parameters.n_neighbors."
+            )
         _called(estimator.fit, data.x, y)
         return self.model(estimator, ctx.spec, seen)
