@@ -12,6 +12,7 @@ from aezoo_plugins.mixture.imputation import hot_deck
 from aezoo_plugins.mixture.scaling import Stretch
 
 _MOST_ROWS = 2**16
+_LEAST_SAMPLE, _SAMPLE_ROWS, _SAMPLE_VALUES = 1000, 12_000, 2**23
 
 
 class Packed(NamedTuple):
@@ -58,6 +59,12 @@ class ClassRows(NamedTuple):
         _, first, counts = np.unique(identities, return_index=True, return_counts=True)
         return cls(own[first], counts.astype(np.float32))
 
+    def sample(self, most: int = _SAMPLE_ROWS) -> np.ndarray:
+        """The rows with their copies: all of them, or `most` drawn at random."""
+        rows = np.repeat(np.arange(len(self.rows)), self.counts.astype(int))
+        most = min(most, max(_LEAST_SAMPLE, _SAMPLE_VALUES // self.rows.shape[1]))
+        return self.rows[np.random.default_rng(0).permutation(rows)[:most]]
+
 
 class ClassModel(Protocol):
     """A kind of density model, which sees only scaled rows.
@@ -99,6 +106,9 @@ class ClassModel(Protocol):
 
     def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
         """(n, coordinates) the nearest thing to each row that one model would produce."""
+
+    def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
+        """The log density (n,), and the rows (n, coordinates) with each gap at its mean."""
 
 
 def nearest_in_ratio(values: Sequence[float], wanted: float) -> int:

@@ -18,7 +18,8 @@ from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.ensemble import Ensemble
 from aezoo_plugins.mixture.kmeans import LEAST_ROWS
 from aezoo_plugins.mixture.loops import fold, map_over
-from aezoo_plugins.mixture.subspaces import Subspaces, weighted_mean
+from aezoo_plugins.mixture.marginals import Marginals
+from aezoo_plugins.mixture.subspaces import weighted_mean
 
 SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
 """How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters."""
@@ -62,6 +63,8 @@ class Arrays(NamedTuple):
     summaries: Summaries
     margin: Any
     """(features,) the least reach of a class's box."""
+    marginals: Marginals | None = None
+    """A further term of the novelty, which only the detectors have."""
 
     @property
     def for_novelty(self) -> Ensemble:
@@ -69,7 +72,22 @@ class Arrays(NamedTuple):
 
     def select(self, classes: Sequence[int]) -> "Arrays":
         kept = Summaries(*(each[list(classes)] for each in self.summaries))
-        return Arrays(self.blend.select(classes), self.density.select(classes), kept, self.margin)
+        blend, density = self.blend.select(classes), self.density.select(classes)
+        marginals = self.marginals and self.marginals.select(classes)
+        return Arrays(blend, density, kept, self.margin, marginals)
+
+    def extend(self, other: "Arrays") -> "Arrays":
+        both = Summaries(*map(np.concatenate, zip(self.summaries, other.summaries, strict=True)))
+        blend, density = self.blend.extend(other.blend), self.density.extend(other.density)
+        marginals = self.marginals and other.marginals and self.marginals.extend(other.marginals)
+        return Arrays(blend, density, both, self.margin, marginals)
+
+    def summarising(self, classes: Sequence[ClassRows], counts: np.ndarray) -> "Arrays":
+        """With all that lies outside the ensembles fitted to these classes."""
+        return self._replace(
+            summaries=Summaries.of(classes, counts, self.margin),
+            marginals=self.marginals and self.marginals.refit(classes),
+        )
 
     def novelty(self, kind: ClassModel, x: Any, most_gaps: int = 0) -> Any:
         """(n, classes) minus the log density, plus how far a row strays outside the class's box.
@@ -85,6 +103,8 @@ class Arrays(NamedTuple):
 
         scores = ensemble.score_samples(kind, x, most_gaps, at_best=True)
         penalties = _STRAY_PENALTY * map_over(strayed, centres, reaches).T
+        if self.marginals:
+            penalties = penalties + self.marginals(x)
         return penalties - scores / ensemble.members.weight.sum()
 
 
@@ -114,7 +134,7 @@ class DensityClassifier(nnx.Module):
 
     def class_scores(self, x: Array) -> Array:
         """The log density plus the log of the class's count, which needs no other class."""
-        xp, (blend, _, summaries, _) = x.__array_namespace__(), self._arrays_like(x)
+        xp, (blend, _, summaries, *_) = x.__array_namespace__(), self._arrays_like(x)
         flat = x.reshape(len(x), summaries.centres.shape[1])
         scores = blend.score_samples(self.kind, flat, self.most_gaps[0])
         # A row with no cells gets the priors exactly, and not to within rounding.
@@ -146,10 +166,7 @@ class DensityClassifier(nnx.Module):
         return self._with(self.host_arrays.select(classes))
 
     def extend(self, other: Self) -> Self:
-        own, new = self.host_arrays, other.host_arrays
-        summaries = Summaries(*map(np.concatenate, zip(own.summaries, new.summaries, strict=True)))
-        blend, density = own.blend.extend(new.blend), own.density.extend(new.density)
-        return self._with(Arrays(blend, density, summaries, own.margin))
+        return self._with(self.host_arrays.extend(other.host_arrays))
 
     def _with(self, arrays: Arrays) -> Self:
         model = type(self)(self.kind, Spec(self.shape, self.shape), arrays)
@@ -175,14 +192,8 @@ class DensityClassifier(nnx.Module):
         return _View(rows, parameters, lambda label: ensemble.model(label, index), features)
 
 
-class MixtureClassifier(DensityClassifier):
-    """Its class models are mixtures, which can leave out a gap, and which hold no rows."""
-
-    kind: Subspaces
-
-    def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
-        offered = self.is_table and method in _NUMPY_METHODS and len(x) <= _FEW_ROWS
-        return offered and bool(np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
+class MarginalisingClassifier(DensityClassifier):
+    """It takes rows with gaps."""
 
     def for_gaps(self, missing: np.ndarray) -> Self:
         arrays = self.host_arrays
@@ -203,6 +214,14 @@ class MixtureClassifier(DensityClassifier):
         start = jnp.full(len(x), -jnp.inf, jnp.float32), jnp.zeros_like(flat)
         means = fold(0, len(log_counts), add, start)[1]
         return jnp.where(jnp.isnan(x), means.reshape(x.shape), x)
+
+
+class MixtureClassifier(MarginalisingClassifier):
+    """Its class models are mixtures, which hold no rows, and which NumPy can score."""
+
+    def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
+        offered = self.is_table and method in _NUMPY_METHODS and len(x) <= _FEW_ROWS
+        return offered and bool(np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
 
     def disclosures(self, classes: Sequence[str]) -> list[str]:
         exposure, sentences = np.asarray(self.arrays.summaries.exposure), []

@@ -13,7 +13,8 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
 
     A cluster with few rows borrows the nearest others. The restarts share each matrix product.
     """
-    restarts, steps, rows_a_centre = _effort(len(z), restarts)
+    restarts = partitions(len(z), restarts)
+    steps, rows_a_centre = (8, 400) if len(z) >= _LARGE_CLASS else (4, 48)
     z = z - z.mean(axis=0)
     centres = z[np.concatenate([rng.choice(len(z), count, replace=False) for _ in range(restarts)])]
     offsets = count * np.arange(restarts)
@@ -42,12 +43,12 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
     return [own for own in clusters if len(own)]
 
 
-def _effort(rows: int, restarts: int) -> tuple[int, int, int]:
-    """The number of partitions, of Lloyd's steps, and of rows a cluster that place the centres.
+def partitions(rows: int, restarts: int) -> int:
+    """How many partitions a class of this many rows gets.
 
     A small class's partitions vary the most, and cost the least. In a large class, one careful
     partition does as well as three rough ones, and takes a third of the time to score.
     """
     if rows >= _LARGE_CLASS:
-        return -(-restarts // 3), 8, 400
-    return restarts * (2 if rows < _SMALL_CLASS else 1), 4, 48
+        return -(-restarts // 3)
+    return restarts * (2 if rows < _SMALL_CLASS else 1)

@@ -1,19 +1,13 @@
 """The two self-tuning residual classifiers."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-import jax
 import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
-from flax import nnx
-from threadpoolctl import threadpool_limits
 
 from aezoo import Batch, Context, Spec
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
+from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
     DensityClassifier,
@@ -21,57 +15,45 @@ from aezoo_plugins.mixture.classifier import (
     Summaries,
     named,
 )
-from aezoo_plugins.mixture.coordinates import Encoding, Ramps, label_free_encoding
+from aezoo_plugins.mixture.coordinates import label_free_encoding
 from aezoo_plugins.mixture.cross_validation import HALF_FOLDS
+from aezoo_plugins.mixture.density_recipe import (
+    DensityRecipe,
+    Freedom,
+    Novelty,
+    Share,
+    Size,
+    box_margin,
+    flat,
+    generator,
+    one_blas_thread,
+)
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.format_1 import migrated
 from aezoo_plugins.mixture.local_hull import LocalHull
 from aezoo_plugins.mixture.local_pca import Components
-from aezoo_plugins.mixture.scaling import Name, Scaling, ScalingLearner, Stretch
+from aezoo_plugins.mixture.scaling import Name, ScalingLearner
 from aezoo_plugins.mixture.subspaces import Subspaces
 from aezoo_plugins.mixture.tuning import Tuned, tune, tuning_sample
 
 _LARGE_CLASS, _MATCHED_ROWS = 100, 4000
 """A large class has this many distinct rows for each feature, and for ten at the least."""
 
-Novelty = Callable[[np.ndarray], np.ndarray]
-Size = Annotated[int, Ge(1), Le(256)]
 Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]
-Freedom = Annotated[float, Ge(1), Le(1000)]
-Shares = Annotated[tuple[Annotated[float, Ge(1e-4), Le(1e4)], ...], MinLen(1), MaxLen(16)]
-
-
-def _one_blas_thread() -> Any:
-    """The matrices are small and many, so whole jobs share out the cores, and not BLAS."""
-    return threadpool_limits(1, user_api="blas")
+Shares = Annotated[tuple[Share, ...], MinLen(1), MaxLen(16)]
 
 
 @dataclass(frozen=True)
-class _SelfTuning(ABC):
-    model: ClassVar[type[DensityClassifier]]
-    component_arrays: ClassVar[tuple[str, ...]]
-
+class _SelfTuning(DensityRecipe):
     scalings: Annotated[tuple[Name, ...], MinLen(1), MaxLen(16)] = get_args(Name)
     members: Size = 8
 
-    @property
-    @abstractmethod
-    def kind(self) -> ClassModel: ...
-
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> DensityClassifier:
-        """Only the names of the arrays. Their shapes come from the fit."""
-        a = np.zeros(1, np.float32)
-        members = Member(Scaling(a, a, a, a, a, Stretch(a, a)), a, a, a)
-        models = Packed(dict.fromkeys(self.component_arrays, a), a)
-        ensemble = Ensemble(Encoding(a, a, Ramps(a, a, a), a, a, a), members, models)
-        return self.model(self.kind, spec, Arrays(ensemble, ensemble, Summaries(a, a, a, a), a))
-
     def fit(self, data: Batch, ctx: Context) -> DensityClassifier:
-        x, y, spec, kind, rng = _flat(data), data.y, ctx.spec, self.kind, _generator(ctx)
-        with _one_blas_thread():
+        x, y, spec, kind, rng = flat(data), data.y, ctx.spec, self.kind, generator(ctx)
+        with one_blas_thread():
             halves = ctx.folds(data, HALF_FOLDS)
             tuned = tune(kind, spec, self.scalings, self.members, x, y, halves, rng)
-            rows, classes = tuning_sample(y, x.shape[1], rng), _classes(data, rng)
+            rows, classes = tuning_sample(y, x.shape[1], rng), self._classes(data, rng)
             untuned = self._untuned(x[rows], y[rows], spec, rng)
             blend = Ensemble.fit(kind, *(tuned or untuned)[:2], classes, rng)
             # A blend of codes in their own units reads them all, and labels have not shaped it.
@@ -79,9 +61,7 @@ class _SelfTuning(ABC):
             density = Ensemble.fit(kind, *untuned[:2], classes, rng) if apart else blend.emptied()
         if tuned and tuned.held_out:
             ctx.report_held_out(*tuned.held_out)
-        deviations = np.nan_to_num(x[rows]).std(axis=0, dtype=np.float64)
-        margin = np.maximum(deviations, np.sqrt(np.mean(deviations**2)) or 1).astype(np.float32)
-        summaries = Summaries.of(classes, np.bincount(y), margin)
+        summaries = Summaries.of(classes, np.bincount(y), margin := box_margin(x[rows]))
         return self.model(kind, spec, Arrays(blend, density, summaries, margin))
 
     def _untuned(self, x: np.ndarray, y: np.ndarray, spec: Spec, rng: np.random.Generator) -> Tuned:
@@ -101,59 +81,9 @@ class _SelfTuning(ABC):
         weight = np.float32(np.sqrt(size))
         return Tuned(encoding, [Member(scaling, np.int32(clusters), parameters, weight)])
 
-    def refit(self, model: DensityClassifier, data: Batch, ctx: Context) -> DensityClassifier:
-        (blend, density, _, margin), rng = model.host_arrays, _generator(ctx)
-        with _one_blas_thread():
-            classes = _classes(data, rng)
-            blend, density = (each.refit(self.kind, classes, rng) for each in (blend, density))
-        summaries = Summaries.of(classes, np.bincount(data.y), margin)
-        return self.model(self.kind, ctx.spec, Arrays(blend, density, summaries, margin))
-
-    def refitted_novelty(
-        self, model: DensityClassifier, data: Batch, rows: Batch, *, seed: int
-    ) -> np.ndarray:
-        fitted, rng, found = model.host_arrays, np.random.default_rng(seed), []
-        with _one_blas_thread():
-            classes = _classes(data, rng)
-            refitted = fitted._replace(
-                density=fitted.for_novelty.refit(self.kind, classes, rng),
-                summaries=Summaries.of(classes, np.bincount(data.y), fitted.margin),
-            )
-            for label, own in enumerate(by_class := rows_by_class(rows.y)):
-                old, new = (partial(self._novelty, each, label) for each in (fitted, refitted))
-                found.append(self._rescaled(new(_flat(rows)[own]), new, old, classes[label], rng))
-        return np.concatenate(found)[np.argsort(np.concatenate(by_class))]
-
-    def _novelty(self, arrays: Arrays, label: int, x: np.ndarray) -> np.ndarray:
-        return arrays.select([label]).novelty(self.kind, x)[:, 0]
-
-    def _rescaled(
-        self,
-        values: np.ndarray,
-        refit: Novelty,
-        model: Novelty,
-        seen: ClassRows,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """One class's novelties under a refit, on the model's scale. Both were fitted on `seen`."""
-        return values
-
     def from_format_1(self, weights: dict[str, np.ndarray], spec: Spec) -> dict[str, np.ndarray]:
         arrays = named(migrated(weights, spec, self.kind))
         return {f"stored.{name}": array for name, array in arrays.items()}
-
-
-def _flat(data: Batch) -> np.ndarray:
-    return np.asarray(data.x).reshape(len(data.x), -1)
-
-
-def _classes(data: Batch, rng: np.random.Generator) -> list[ClassRows]:
-    x = _flat(data)
-    return [ClassRows.of(x, rows, rng) for rows in rows_by_class(data.y)]
-
-
-def _generator(ctx: Context) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs())))
 
 
 @dataclass(frozen=True)

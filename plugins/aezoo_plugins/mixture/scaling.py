@@ -23,9 +23,10 @@ Name = Literal[
     "discriminant",
     "additive",
 ]
+LabelFree = Literal["raw", "standard", "range", "whitened"]
 ON_CURVES = ("curves", "discriminant", "additive")
 
-_AXES, _SHRINKAGE, _LEAST_STRETCH = 32, 0.1, 0.03
+_AXES, _LEAST_STRETCH = 32, 0.03
 _KERNEL_ROWS = 1000
 _LEAST_CODE_SPREAD = 0.1
 """In log odds. A category whose code varies less says little, and is not blown up to match."""
@@ -88,6 +89,8 @@ class Scaling(NamedTuple):
 class ScalingLearner:
     """Learns scalings from labelled rows. Under each, the variance within a class is about 1."""
 
+    whitened_axes, shrinkage = _AXES, 0.1
+
     def __init__(
         self,
         x: np.ndarray,
@@ -110,12 +113,17 @@ class ScalingLearner:
         plain = self.encoding.plain
         self.units[: len(plain)] = np.array(spec.units)[plain] if spec.units else 1
 
-    def learn(self, name: Name) -> Scaling:
+    def learn(self, name: Name | LabelFree) -> Scaling:
         match name:
             case "raw":
                 scaling = self._raw()
             case "standard":
                 scaling = self._standard
+            case "range":
+                extents = np.ptp(self.encoded[:, : self.size], axis=0)
+                scaling = self._standard._replace(
+                    spread=np.maximum(extents, 2 * self._standard.spread)
+                )
             case "whitened":
                 scaling = self._whitened(self._standard)
             case "relevant":
@@ -151,12 +159,16 @@ class ScalingLearner:
         numbers = self.units > 0
         typical = np.sqrt(np.mean(deviation[numbers] ** 2)) if numbers.any() else 0
         # A column that hardly varies here must not turn a later small change into a vast one.
-        spread = np.maximum(deviation, np.where(numbers, 0.1 * (typical or 1), _LEAST_CODE_SPREAD))
+        least = np.where(numbers, 0.1 * (typical or 1), _LEAST_CODE_SPREAD)
+        spread = np.maximum(deviation, least * self._may_be_steady())
         spread[np.flatnonzero(self.encoding.one_hot >= 0)] = 0.5
         pairs = self.additive.pairs if self.additive else 0
         return self._centred(own, own < self.size - pairs)._replace(
             spread=spread.astype(np.float32)
         )
+
+    def _may_be_steady(self) -> np.ndarray:
+        return np.ones(self.size, bool)
 
     def _raw(self) -> Scaling:
         if not (numbers := self.units > 0).any():
@@ -184,8 +196,8 @@ class ScalingLearner:
     def _whitened(self, scaling: Scaling) -> Scaling:
         """Evens out the pooled covariance within classes, shrunk towards a sphere."""
         within = self._within(without_lone_values(scaling.scale(self.encoded)))
-        axes, variances, rest = principal_axes(within, min(_AXES, self.size))
-        ridge = _SHRINKAGE * np.mean(within**2) + 1e-12
+        axes, variances, rest = principal_axes(within, min(self.whitened_axes, self.size))
+        ridge = self.shrinkage * np.mean(within**2) + 1e-12
         gains = np.sqrt((rest + ridge) / (variances + ridge)).astype(np.float32)
         return scaling._replace(stretch=Stretch(axes, np.where(variances > 0, gains, 1)))
 
@@ -229,3 +241,15 @@ class ScalingLearner:
         counts = np.bincount(self.y)
         sums = np.add.reduceat(z[np.argsort(self.y)], np.cumsum(counts) - counts)
         return z - (sums / counts[:, None]).astype(np.float32)[self.y]
+
+
+class DetectorScalings(ScalingLearner):
+    """For rows that have been trimmed, and for a model that looks for what they never do."""
+
+    # A broken relation between columns shows along the thinnest axes, so those must be stretched.
+    whitened_axes, shrinkage = 128, 0.001
+
+    def _may_be_steady(self) -> np.ndarray:
+        """Any other column's spread is small only where outliers had inflated its unit."""
+        low, high = np.quantile(self.encoded[:, : self.size], [0.25, 0.75], axis=0)
+        return high == low

@@ -133,8 +133,6 @@ class Subspaces:
         return _over_components(better, start, model, rows, parameters)[1].T
 
     def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
-        """The log density (n,), and the rows (n, coordinates) with each gap at its mean."""
-
         def add(sofar: tuple[Array, Array], one: Components, found: Likelihood) -> Any:
             return weighted_mean(
                 sofar, (found.log_density[0, 0], (one.means.T + found.completed()[0]).T)

@@ -1,0 +1,174 @@
+"""The two detectors: ensembles of density models that are fitted to normal rows, with no tuning."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from itertools import product
+from typing import Annotated, ClassVar
+
+import numpy as np
+from annotated_types import Ge, Le, MaxLen, MinLen
+
+from aezoo import Batch, Context, NonNegative, Spec
+from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
+from aezoo_plugins.mixture.classifier import (
+    Arrays,
+    MarginalisingClassifier,
+    MixtureClassifier,
+    Summaries,
+)
+from aezoo_plugins.mixture.coordinates import label_free_encoding
+from aezoo_plugins.mixture.density_recipe import (
+    DensityRecipe,
+    Freedom,
+    Share,
+    Size,
+    box_margin,
+    generator,
+    one_blas_thread,
+)
+from aezoo_plugins.mixture.ensemble import Ensemble, Member
+from aezoo_plugins.mixture.kmeans import LEAST_ROWS, partitions
+from aezoo_plugins.mixture.local_hull import LocalHull
+from aezoo_plugins.mixture.local_pca import Components
+from aezoo_plugins.mixture.marginals import ColumnModel, Marginals
+from aezoo_plugins.mixture.scaling import DetectorScalings, LabelFree
+from aezoo_plugins.mixture.subspaces import Subspaces
+from aezoo_plugins.mixture.trimming import trimmed
+
+_LEAST_CLUSTERS = 8
+_WHITENED_ROWS = 8
+"""With fewer rows a coordinate, whitening would make new rows look stranger than the old."""
+_MOST_COST, _MOST_WORK, _OVERHEAD = 2**17, 2e9, 16
+"""A cluster costs its coordinates plus the overhead. Work is all clusters' cost times the rows."""
+
+
+@dataclass(frozen=True)
+class _OneClass(DensityRecipe):
+    scalings: Annotated[tuple[LabelFree, ...], MinLen(1), MaxLen(4)] = (
+        "standard",
+        "range",
+        "whitened",
+    )
+    marginal_weight: NonNegative = 1.0
+    trim: Annotated[float, Ge(0), Le(0.5)] = 0.1
+
+    @abstractmethod
+    def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
+        """One for each member of a scaling, given the distinct rows and their coordinates."""
+
+    def _placeholders(self) -> Arrays:
+        a = np.zeros(1, np.float32)
+        marginals = Marginals(a, a, a, ColumnModel(a, a, a, a))
+        return super()._placeholders()._replace(marginals=marginals)
+
+    def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
+        return [trimmed(own, self.trim) for own in super()._classes(data, rng)]
+
+    def fit(self, data: Batch, ctx: Context) -> MarginalisingClassifier:
+        spec, rng = ctx.spec, generator(ctx)
+        with one_blas_thread():
+            classes = self._classes(data, rng)
+            samples = [own.sample() for own in classes]
+            x, y = np.vstack(samples), np.repeat(range(len(samples)), list(map(len, samples)))
+            encoding = label_free_encoding(x, spec)
+            learner = DetectorScalings(x, y, spec, encoding, rng)
+            members = self._members(learner, spec, max(len(own.rows) for own in classes))
+            ensemble = Ensemble.fit(self.kind, encoding, members, classes, rng)
+            summaries = Summaries.of(classes, np.bincount(data.y), margin := box_margin(x))
+            marginals = Marginals.of(spec, self.marginal_weight, classes)
+        arrays = Arrays(ensemble, ensemble.emptied(), summaries, margin, marginals)
+        return self.model(self.kind, spec, arrays)  # type: ignore[return-value]
+
+    def _members(self, learner: DetectorScalings, spec: Spec, rows: int) -> list[Member]:
+        few = rows < _WHITENED_ROWS * learner.size
+        names = [name for name in self.scalings if not (few and name == "whitened")]
+        # Pixels and codes share a unit, and one that hardly varies should not be blown up.
+        names = (names or ["standard"]) if spec.units else ["raw"]
+        counts = self._cluster_counts(rows, learner.size, len(names))
+        weight = np.float32(np.sqrt(learner.size) / (len(names) * len(counts)))
+        return [
+            Member(scaling, np.int32(clusters), self.kind.grid[0], weight)
+            for scaling, clusters in product(map(learner.learn, names), counts)
+        ]
+
+
+@dataclass(frozen=True)
+class OneClassMixture(_OneClass):
+    """A detector made of many small subspaces of the normal rows. It keeps no training rows.
+
+    It first leaves out the training rows that are remote from the rest. Each scaling and cluster
+    size then gives a mixture, as in `mixture`. A row's novelty is minus their mean log density a
+    coordinate, plus a term for how far out its cells are, one by one. A category that the training
+    rows lacked, or a change in a constant column, adds more. Empty cells are marginalised.
+
+    Nothing is tuned, since normal rows cannot say which model would catch the most anomalies. It is
+    a classifier of one class, to which others can be added.
+
+    Attributes:
+        scalings: A table's ways of measuring distance. "standard" is in standard deviations,
+            "range" in each column's range, and "raw" in its own units. "whitened" evens out the
+            covariance, and is left out with under 8 rows a column. Pictures and codes stay raw.
+        marginal_weight: That of the term for single cells.
+        trim: The largest share of the training rows to leave out. It copes with a cluster of
+            outliers that is up to half as large.
+        cell_rows: The mean sizes of a cluster, each of which gives a mixture. A large table gets
+            larger clusters, to stay quick.
+        restarts: How many k-means partitions a mixture averages, as for `mixture`.
+        rank: The most dimensions of a subspace.
+        tail: The degrees of freedom of Student's t.
+        floor: The variance added in every direction, as a share of that of the rows.
+    """
+
+    model: ClassVar = MixtureClassifier
+    component_arrays: ClassVar = Components._fields
+
+    cell_rows: Annotated[tuple[Annotated[int, Ge(LEAST_ROWS)], ...], MinLen(1), MaxLen(16)] = (
+        12,
+        40,
+    )
+    restarts: Annotated[int, Ge(1), Le(16)] = 3
+    rank: Size = 12
+    tail: Freedom = 30
+    floor: Share = 0.001
+
+    @property
+    def kind(self) -> ClassModel:
+        least = min(self.cell_rows)
+        return Subspaces((1,), (self.floor,), self.rank, self.restarts, (self.tail,), least)
+
+    def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
+        affordable = min(_MOST_COST, _MOST_WORK / rows) / (size + _OVERHEAD)
+        most = max(int(affordable / (scalings * partitions(rows, self.restarts))), _LEAST_CLUSTERS)
+        return sorted({int(np.clip(rows // each, 1, most)) for each in self.cell_rows})
+
+
+@dataclass(frozen=True)
+class OneClassLocal(_OneClass):
+    """A detector by the residual of rebuilding a row from its nearest normal rows, which it keeps.
+
+    It is `one-class-mixture` with the residual of `local` in place of each mixture. An empty cell
+    gets the value that the row's neighbours give it. The model holds the training rows, up to
+    65,536 of them, so share it only where you would share the data. Predicting takes time in
+    proportion.
+
+    Attributes:
+        scalings: A table's ways of measuring distance, as for `one-class-mixture`.
+        marginal_weight: That of the term for single cells.
+        trim: The largest share of the training rows to leave out as remote.
+        neighbours: The number of nearest rows.
+        ridge: The penalty, as a share of the mean squared distance to the neighbours.
+    """
+
+    model: ClassVar = MarginalisingClassifier
+    component_arrays: ClassVar = ("rows",)
+    keeps_training_rows: ClassVar = True
+
+    neighbours: Size = 7
+    ridge: Share = 0.1
+
+    @property
+    def kind(self) -> ClassModel:
+        return LocalHull((self.neighbours,), (self.ridge,))
+
+    def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
+        return [1]

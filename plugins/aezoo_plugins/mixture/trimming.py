@@ -1,0 +1,34 @@
+"""Leaving out of a fit the training rows that lie far from all the rest."""
+
+import numpy as np
+
+import aezoo
+from aezoo_plugins.mixture.class_models import ClassRows
+
+_LEAST_ROWS, _REFERENCE_ROWS = 20, 1000
+_FENCE, _LEAST_SQUARE = 2.5, 0.01
+
+
+def trimmed(own: ClassRows, most: float) -> ClassRows:
+    """`own` without its remote rows, which are never more than the share `most` of it.
+
+    A row's remoteness is the log of the radius that holds the share `most / 2` of the rows. So
+    outliers cannot vouch for each other, even in a tight cluster, unless they are that many. A row
+    is remote where that exceeds the median by 2.5 interquartile ranges.
+    """
+    if not most or len(own.rows) < _LEAST_ROWS:
+        return own
+    centre = np.median(reference := own.sample(_REFERENCE_ROWS), axis=0)
+    # In float32, one vast value would round away the differences among the other columns.
+    reference = (reference - centre).astype(float)
+    rank, squares = max(2, int(most / 2 * len(reference))), []
+    for block in aezoo.row_blocks(own.rows):
+        block = block - centre
+        distances = np.sum(reference**2, axis=1) - 2 * block @ reference.T
+        squares.append(np.partition(distances, rank)[:, rank] + np.sum(block**2.0, 1, float))
+    squares = np.maximum(np.concatenate(squares), 0)
+    remoteness = np.log(squares + _LEAST_SQUARE * (np.median(squares) or 1))
+    low, median, high = np.quantile(remoteness, [0.25, 0.5, 0.75])
+    limit = np.quantile(remoteness, 1 - most, weights=own.counts, method="inverted_cdf")
+    kept = remoteness <= max(median + _FENCE * (high - low), limit)
+    return ClassRows(own.rows[kept], own.counts[kept])
