@@ -104,6 +104,19 @@ def test_a_faulty_detector_is_caught(recipe, name, words):
     assert status == "failed" and words in message
 
 
+@pytest.mark.parametrize(("sign", "status"), [(1, "passed"), (-1, "failed")])
+def test_a_classifier_with_maps_must_find_outliers_and_need_not_tell_the_classes(sign, status):
+    def class_novelty(self, x):
+        return sign * jnp.tile(Distance.anomaly_scores(self, x)[:, None], (1, 3))
+
+    methods = {name: vars(Distance)[name] for name in ("errors", "anomaly_map")}
+    methods |= {"class_novelty": class_novelty, "class_scores": class_novelty}
+    methods["__init__"] = lambda self, mean: setattr(self, "mean", nnx.Variable(mean))
+    found = {c.name: c for c in checks_of(variant({"model": type("M", (nnx.Module,), methods)}))}
+    assert found["learns-something"].result().status == "passed"
+    assert found["outliers-score-higher"].result().status == status
+
+
 def test_an_outside_detector_must_be_the_right_way_up_too():
     model = type(
         "Outside", (), {"anomaly_scores": lambda _, x: -np.abs(x).reshape(len(x), -1).sum(1)}

@@ -73,17 +73,18 @@ def novelty_grows_far_away(subject: Subject) -> None:
 
 
 def outliers_score_higher(subject: Subject) -> None:
+    method = "anomaly_scores" if "anomaly_scores" in subject.fits[0].answers else "class_novelty"
+
     def area(fit: SampleFit) -> float:
-        normal = fit.answers["anomaly_scores"]
-        strange = subject.ask(fit, fit.problem.outliers())["anomaly_scores"]
-        scores = np.concatenate([normal, strange])
+        normal, strange = fit.answers[method], subject.ask(fit, fit.problem.outliers())[method]
+        scores = np.concatenate([normal, strange]).reshape(2 * len(normal), -1).min(axis=1)
         return auroc(np.arange(len(scores)) >= len(normal), scores).value
 
     if area(subject.fits[0]) < _LEAST_AUROC:
         found = area(subject.thorough)
         require(
             found >= _LEAST_AUROC,
-            f"`anomaly_scores` puts rows of noise above normal ones in {found:.0%} of pairs, where "
+            f"`{method}` puts rows of noise above normal ones in {found:.0%} of pairs, where "
             f"chance is 50% and {_LEAST_AUROC:.0%} is needed. Make it higher for stranger rows.",
         )
 

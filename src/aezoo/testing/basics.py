@@ -196,7 +196,8 @@ def _shortfall(fit: SampleFit) -> str | None:
     """How a fit falls short in any of its roles, on rows that it has not seen."""
     answers, test = fit.answers, fit.problem.test
     needed = f"where chance is {1 / CLASSES:.0%} and {_LEAST_ACCURACY:.0%} is needed"
-    if "class_scores" in answers:
+    # A model of single patches cannot tell these classes apart. It must find outliers instead.
+    if "class_scores" in answers and "anomaly_map" not in answers:
         accuracy = np.mean(answers["class_scores"].argmax(axis=1) == test.y)
         if accuracy < _LEAST_ACCURACY:
             return f"its highest score is the right class for {accuracy:.0%} of new rows, {needed}."

@@ -194,6 +194,8 @@ def _applicable(name: str, recipe: Any, registry: Callable[[], Registry]) -> lis
         *_FOR_ALL,
         *(each for method, each in _BY_METHOD.items() if hasattr(model, method)),
     ]
+    if hasattr(model, "anomaly_map") and hasattr(model, "class_novelty"):
+        functions = list(dict.fromkeys([*functions, abilities.outliers_score_higher]))
     if hasattr(model, "extend") or hasattr(recipe, "refit"):
         functions.append(abilities.classes_can_change)
     if is_outside(recipe):
