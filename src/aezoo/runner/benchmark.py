@@ -104,8 +104,10 @@ class Benchmark:
         data_hash = digest(*parts, *filter(None, [reading, folds and normal]))
         left_out = tuple(label for label in classes if label in unknown)
         options = _spelled(located.options)
-        classes_of = left_out, normal, None if normal == implied else normal
-        return cls(name, located.place, train, test, data_hash, options, folds, *classes_of)
+        named = None if normal == implied else normal
+        return cls(
+            name, located.place, train, test, data_hash, options, folds, left_out, normal, named
+        )
 
     def sizes(self, draw: Draw) -> tuple[int, int]:
         """The numbers of training and test rows. It refuses a draw that the data cannot give."""
@@ -180,8 +182,8 @@ class Benchmark:
     def _prepare(self, draw: Draw) -> Split:
         test = self.train.take(self._fold(draw)) if self.test is None else self.test
         known = self._known(test)
-        parts = (test.take(known), test.take(~known)) if self.unknown else (test, None)
-        split = Split.of(self.training_rows(draw), *parts, draw.size)
+        test, novel = (test.take(known), test.take(~known)) if self.unknown else (test, None)
+        split = Split.of(self.training_rows(draw), test, novel, draw.size)
         if split.unseen_classes and len(split.train.classes) > 1:
             log.warning(
                 "%s: no training row has the class %s. Such test rows count as mistakes.",

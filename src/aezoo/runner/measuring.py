@@ -29,16 +29,8 @@ from aezoo.tasks.findings import Findings
 from aezoo.tasks.thumbnails import thumbnails
 from aezoo.training.inference import usable_cores
 
-_MEASURING = (
-    "benchmark",
-    "normal",
-    "one_class",
-    "split",
-    "measuring",
-    "trials",
-    "tuning",
-    "proposals",
-)
+_CUTTING = ("benchmark", "normal", "split")
+_MEASURING = (*_CUTTING, "one_class", "measuring", "trials", "tuning", "proposals")
 _WARM_UP_ROWS, _WARM_UP_VALUES = 1024, 2**20
 
 

@@ -50,7 +50,7 @@ def dispatch(
     with connection.connect(request.workers, request.scheduler) as client:
         connection.check_workers(client, required, code)
         local = cache.store if request.workers and not cache.force else None
-        store = local and local.root.absolute()
+        store = local.root.absolute() if local else None
         _Dispatcher(client, cache, required, store).run(chain([first], pending))
 
 
