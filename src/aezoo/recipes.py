@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jax import Array
 
     from aezoo.picture_size import PictureSize
-    from aezoo.protocols import Batch, Encoder
+    from aezoo.protocols import Batch
 
 Module = TypeVar("Module", bound="nnx.Module")
 
@@ -229,12 +229,6 @@ class Context(Protocol):
 
         Without a `spec`, the recipe gets this context's spec and validation rows. Given the `data`
         that `fit` was given, it also gets the unlabelled rows, if it can use them.
-        """
-
-    def codes(self, model: Encoder, x: Any) -> np.ndarray:
-        """`model.encode` on the rows `x`, for the model that `fit` is making.
-
-        For a `pretrained` recipe the codes are remembered, so the next stage gets them for free.
         """
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:

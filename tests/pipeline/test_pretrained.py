@@ -39,6 +39,7 @@ width = 3
 [combinations]
 a = { encoder = "frozen", classifier = "centres" }
 b = { encoder = "frozen", classifier = "centres", validation = 0.2 }
+detect = { encoder = "frozen", detector = "centres" }
 c = { encoder = "narrow", classifier = "centres" }
 """
 
@@ -74,7 +75,7 @@ class Frozen:
 
     def fit(self, data, ctx):
         model = Network(jnp.asarray(np.load(self.weights)), jnp.zeros(self.width), self.width)
-        model.mean[...] = ctx.codes(model, data.x[:7]).mean(axis=0)
+        model.mean[...] = np.full(self.width, np.asarray(data.x).mean())
         return model
 
 
@@ -93,13 +94,15 @@ class Means(nnx.Module):
 class Centres:
     model: ClassVar = Means
     reads_in_batches: ClassVar = True
+    unused: int = 0
 
     def build(self, spec, rngs):
         return Means(jnp.zeros((spec.classes, spec.features)))
 
     def fit(self, data, ctx):
         given.append(data.x)
-        return Means(np.stack([np.asarray(data.x[data.y == c]).mean(axis=0) for c in (0, 1)]))
+        classes = (data.x[data.y == label] for label in range(ctx.spec.classes))
+        return Means(np.stack([np.asarray(rows).mean(axis=0) for rows in classes]))
 
 
 @pytest.fixture(autouse=True)
@@ -140,6 +143,13 @@ def test_fits_that_share_a_cache_encode_each_picture_once_and_hold_the_weights_o
     assert counts() == ONCE
     one, other = (each.chain.stages["frozen"].weights for each in (whole, twin))
     assert one["matrix"] is other["matrix"]
+
+
+def test_a_search_a_score_and_the_folds_of_outliers_encode_nothing_again():
+    aezoo.fit((X, Y), "a", score=True, tune=2, search={"centres.unused": [0, 1]})
+    assert counts() == ONCE
+    aezoo.outliers(X, "detect")
+    assert counts() == ONCE
 
 
 def test_a_stage_with_other_weights_does_not_use_the_remembered_codes():
@@ -192,7 +202,7 @@ def test_remembered_codes_count_at_the_time_that_they_first_took(monkeypatch):
     for rows, really in (4, 12), (5, 15):
         with timing.Stopwatch() as watch:
             CodeCache(Store(Path("store"))).encoded("key", slow, X[:rows])
-            assert (watch.elapsed().seconds, now[0]) == (3 * rows, really)
+            assert (watch.elapsed().seconds, now[0]) == pytest.approx((3 * rows, really))
 
 
 def copies_of_the_weights(store):

@@ -76,7 +76,7 @@ class Stage:
             heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
             self._methods[method] = batched(getattr(self.model, method), heavy=heavy)
         if method == "encode" and self._codes and (cache := self._codes[1]()):
-            return cache.encoded(self._codes[0], self._methods[method], x)[0]
+            return cache.encoded(self._codes[0], self._methods[method], x)
         return self._methods[method](x)
 
     @cached_property

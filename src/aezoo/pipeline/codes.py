@@ -33,26 +33,26 @@ class CodeCache:
         self._kept = store.codes if store else _TemporaryCodes()
         self._force, self._made = force, set[str]()
 
-    def encoded(self, encoder: str, encode: Encode, x: Any) -> tuple[np.ndarray, float]:
-        """`encode(x)`, and the seconds that those codes took when they were first made.
+    def encoded(self, encoder: str, encode: Encode, x: Any) -> np.ndarray:
+        """`encode(x)`, from the codes that are remembered and those that are not yet.
 
         `encoder` is the key of all that decides `encode`. A running stopwatch counts remembered
         codes at the time that they first took.
         """
         if not len(x):
-            return encode(x), 0.0
+            return encode(x)
         rows_of: dict[str, list[int]] = {}
         for row in range(len(x)):
             rows_of.setdefault(digest(encoder, x[row : row + 1]), []).append(row)
             release(x)
-        codes, seconds = None, 0.0
+        codes = None
         for rows, code in self._each(rows_of, encode, x):
             if codes is None:
                 codes = allocate((len(x), *code.values.shape), np.float32)
-            codes[rows], seconds = code.values, seconds + code.seconds
+            codes[rows] = code.values
             release(codes)
         assert codes is not None
-        return codes, seconds
+        return codes
 
     def _each(
         self, rows_of: dict[str, list[int]], encode: Encode, x: Any

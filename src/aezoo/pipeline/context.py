@@ -25,7 +25,6 @@ from aezoo.settings import is_outside
 from aezoo.splits import row_groups, stratified_folds
 from aezoo.training.epoch import EpochCall
 from aezoo.training.execution import Execution
-from aezoo.training.inference import batched
 from aezoo.training.loop import Loop
 from aezoo.training.pixels import Pixels, as_floats, stored
 from aezoo.training.together import run_trainings
@@ -97,8 +96,6 @@ class FitContext:
     held_out: Weights = field(default_factory=dict)
     correction: Duration = field(default_factory=Duration)
     """Time to add to this fit's own clock: less inner fits, plus work done before resuming."""
-    encoder_key: str | None = None
-    """See `Blueprint.encoder_key`."""
     _trainings: int = 0
     _fits: int = 0
     _given: Batch | None = None
@@ -200,16 +197,6 @@ class FitContext:
         self.correction -= watch.elapsed()
         self._include(part, fit)
         return _model(made, fit)
-
-    def codes(self, model: Any, x: Any) -> np.ndarray:
-        model = nnx.clone(model)
-        model.eval()
-        encode = batched(model.encode, heavy=bool(self.encoder_key))
-        if not self.encoder_key:
-            return encode(x)
-        codes, seconds = self.fitter.cache.codes.encoded(self.encoder_key, encode, x)
-        self.correction -= Duration(seconds)  # they count when the next stage is given them
-        return codes
 
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
         classes = range(self.spec.classes)

@@ -46,7 +46,6 @@ class Fitter(BaseFitter):
         job, blueprint = self._admit(StageJob(name, recipe, spec, data, validation, self.seed))
 
         def fit(ctx: FitContext) -> Any:
-            ctx.encoder_key = blueprint.encoder_key
             model = fit_recipe(recipe, ctx.rows_for(recipe, job.data), ctx)
             if not isinstance(model, recipe.model):
                 kinds = recipe.model.__name__, type(model).__name__
