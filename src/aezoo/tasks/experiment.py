@@ -43,14 +43,12 @@ class Experiment:
         train: The training rows in prepared units. None for a saved model, which has none.
         novel: The test rows of the classes that `--unknown` left out, and their gaps.
         score_classes: From the classifier's input to its scores, where other priors are asked for.
-        normal: The label of the normal test rows, if that is not the model's only class.
     """
 
     fitted: Fitted
     train: Batch | None = None
     novel: tuple[np.ndarray, np.ndarray | None] | None = None
     score_classes: Callable[[np.ndarray], np.ndarray] | None = None
-    normal: int | None = None
 
     @property
     def chain(self) -> Chain:
@@ -154,11 +152,10 @@ class Outputs:
 
     @cached_property
     def anomalous(self) -> np.ndarray | None:
-        """(n,) whether each row is an anomaly. None without labels, or without a normal class."""
-        normal = self.experiment.normal
-        if self.labels is None or (normal is None and len(self.experiment.fitted.classes) != 1):
+        """(n,) whether each row is an anomaly. It needs labels, and a model of one class."""
+        if self.labels is None or len(self.experiment.fitted.classes) != 1:
             return None
-        return self.labels != (normal or 0)
+        return self.labels != 0
 
     @cached_property
     def anomaly_scores(self) -> Any:
