@@ -114,6 +114,8 @@ class RecipeOptions:
             and files, and not on the rows or the seed. Each sample is then encoded once, and a run
             store holds the model's large arrays once. The weights must be among those files, or a
             setting must identify them.
+        reads_new_categories: A `Marginaliser` then gets NaN for empty cells only. A new category
+            has 0 on all its column's features, so that the model can find it strange.
         decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
         loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
@@ -137,6 +139,7 @@ class RecipeOptions:
     reads_in_batches: bool = False
     picture_size: PictureSize | None = None
     pretrained: bool = False
+    reads_new_categories: bool = False
     decodes_roughly: bool = False
     keeps_training_rows: bool = False
     loaded_files: Iterable[str | Path] = ()

@@ -11,7 +11,7 @@ from aezoo.datasets import locate
 from aezoo.errors import AezooError, explain
 from aezoo.model.defaults import resolve, with_default
 from aezoo.model.description import disclosures, say_what_was_read
-from aezoo.model.held_out import say_score
+from aezoo.model.held_out import say_score, trial_parts
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import USUAL_RATE, warn_of_rare_classes
@@ -20,6 +20,7 @@ from aezoo.model.tuning import tuned_combination
 from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
 from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
 from aezoo.pipeline.fitting import check_seed
+from aezoo.pipeline.rows import Rows
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.records.record import curves_before
@@ -95,6 +96,8 @@ def fit(
         unlabelled=unlabelled,
     )
     located = locate(data, names, options)
+    if normal is None and located.name in names.entries["datasets"]:
+        normal = names.dataset(str(located.name)).normal
     need_labels = normal is None and (chosen is None or chosen.uses_labels)
     dataset = read_dataset(
         located.source, located.options, need_labels=need_labels, keep_unlabelled=True
@@ -152,7 +155,11 @@ def fit_dataset(
         train = Prepared.of(data.train, chosen.picture_size)
         say_what_was_read(data, train)
         _suggest_propagation(train, chosen, data)
-        tuned = tuned_combination(chosen, data, names, tune, search or {}, seed) if tune else None
+        rows, tuned = Rows(data.train, train.without_labels().groups), None
+        if tune:
+            # Without a test part, the search leaves out the rows that the score will come from.
+            tried = rows if data.test is not None else trial_parts(rows, seed)[0]
+            tuned = tuned_combination(chosen, tried.samples, names, tune, search or {}, seed, cache)
         fitted = _watched_fit(tuned or chosen, train, seed, cache, data.name, names, callback)
         fitted = with_equal_priors(fitted) if balanced else fitted
         if fitted.calibration:
@@ -160,7 +167,7 @@ def fit_dataset(
         for sentence in disclosures(fitted):
             log.warning("%s", sentence)
         if score:
-            say_score(fitted, tuned or chosen, data, train, cache, tuned=tuned is not None)
+            say_score(fitted, tuned or chosen, rows, data.test, cache, tuned=tuned is not None)
         return fitted
 
     if chosen:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from aezoo.data import Dataset, Samples
+from aezoo.data import Samples
 from aezoo.metrics import classification
 from aezoo.model.class_report import ClassReport
 from aezoo.model.evaluation import experiment_of, measure
@@ -33,8 +33,8 @@ _TOO_FEW = "There are too few rows for a held-out score."
 def say_score(
     fitted: Fitted,
     combination: Combination,
-    dataset: Dataset,
-    train: Prepared,
+    train: Rows,
+    test: Samples | None,
     cache: StageCache,
     *,
     tuned: bool = False,
@@ -43,15 +43,16 @@ def say_score(
 
     If the combination was `tuned`, only the rows that `trial_parts` holds out can score it fairly.
     """
-    if dataset.test is not None:
-        _say_test_score(fitted, dataset.test, "the test part")
+    if test is not None:
+        _say_test_score(fitted, test, "the test part")
     elif fitted.held_out and len(fitted.classes) > 1 and not tuned:
-        _say_cross_fitted(fitted, fitted.held_out, train.groups)
+        groups = None if train.groups is None else train.groups[train.labelled]
+        _say_cross_fitted(fitted, fitted.held_out, groups)
     elif len(fitted.classes) == 1 and combination.head:
         log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
     else:
         # The saved model has seen every row, so the score comes from a smaller twin.
-        kept, held_out = trial_parts(dataset.train, fitted.seed)
+        kept, held_out = trial_parts(train, fitted.seed)
         if not len(held_out):
             log.info(_TOO_FEW)
             return
@@ -63,11 +64,10 @@ def say_score(
         _say_test_score(twin, held_out, f"a trial fit to {len(rows):,} others")
 
 
-def trial_parts(samples: Samples, seed: int) -> tuple[Rows, Samples]:
+def trial_parts(rows: Rows, seed: int) -> tuple[Rows, Samples]:
     """The rows that a trial may use, and the fifth that is held out to score it."""
-    rows = Rows.of(samples)
     held = rows.held_out(min(0.2, _MOST_HELD_OUT / len(rows.labelled)), seed)
-    return rows.without(held), samples.take(held)
+    return rows.without(held), rows.samples.take(held)
 
 
 def _say_cross_fitted(fitted: Fitted, held: HeldOutScores, groups: np.ndarray | None) -> None:

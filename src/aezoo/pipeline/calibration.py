@@ -146,12 +146,12 @@ class Calibration:
 
 
 def as_if_new(
-    x: np.ndarray, columns: list[slice], groups: np.ndarray | None
+    x: np.ndarray, columns: list[slice], groups: np.ndarray | None, mark: float = np.nan
 ) -> tuple[np.ndarray, np.ndarray]:
     """Training rows as they would arrive had their group not been seen, and how often that shows.
 
-    A category that no other group has would be new, so it becomes NaN. The share of such rows in
-    each of the category `columns` is Good and Turing's estimate of the rate of new categories.
+    A category that no other group has would be new, so it becomes `mark`. The share of such rows
+    in each of the category `columns` is Good and Turing's estimate of the rate of new categories.
     """
     asked, rates = x.copy() if columns else x, []
     for column in columns:
@@ -159,6 +159,6 @@ def as_if_new(
         owners = rows if groups is None else np.unique(groups, return_inverse=True)[1][rows]
         pairs = categories * len(x) + owners
         lone = rows[np.bincount(np.unique(pairs) // len(x))[categories] == 1]
-        asked[lone, column] = np.nan
+        asked[lone, column] = mark
         rates.append(len(lone) / len(x))
     return asked, np.array(rates)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
+from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageResult
@@ -194,8 +195,17 @@ class Chain:
         return why_unsaved({name: stage.recipe for name, stage in self.stages.items()})
 
     def model_input(self, x: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
-        """Prepared rows as this chain takes them."""
-        return with_nan(x, gaps) if self.marginalises else x
+        """Prepared rows as this chain takes them. See `Preparation.gaps`."""
+        if gaps is None or not self.marginalises:
+            return x
+        x = np.where(gaps == NEW_CATEGORY, np.float32(self.new_category), x)
+        return np.where(gaps == EMPTY_CELL, np.float32(np.nan), x)
+
+    @property
+    def new_category(self) -> float:
+        """What a chain that marginalises gets on each feature of a column with a new category."""
+        recipes = (RecipeOptions.of(stage.recipe) for stage in self.stages.values())
+        return 0.0 if any(recipe.reads_new_categories for recipe in recipes) else np.nan
 
     def with_classifier(self, stage: Stage) -> "Chain":
         return replace(self, stages=self.stages | {str(self.classifier): stage})
@@ -280,11 +290,6 @@ class Chain:
             for own, stage in self.stages.items()
         ]
         return None if None in counts else sum(filter(None, counts))
-
-
-def with_nan(x: np.ndarray, gaps: np.ndarray | None) -> np.ndarray:
-    """Prepared rows with NaN in place of what was filled in. See `Preparation.gaps`."""
-    return x if gaps is None else np.where(gaps > 0, np.float32(np.nan), x)
 
 
 @standard_settings()

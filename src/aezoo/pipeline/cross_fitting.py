@@ -41,9 +41,11 @@ def calibrated(
         fitter: For refitting the classifier.
     """
     if every := plan.every:
-        new, rates = as_if_new(every.rows.x, categories, every.groups)
+        new, rates = as_if_new(every.rows.x, categories, every.groups, chain.new_category)
     else:
-        new, rates = as_if_new(plan.labelled.x, categories, plan.labelled_groups)
+        new, rates = as_if_new(
+            plan.labelled.x, categories, plan.labelled_groups, chain.new_category
+        )
     asked = new[every.labelled] if every else new
     if plan.calibrating is not None:
         labels, novelty, held_out = scored(chain, plan.labelled._replace(x=asked), plan.calibrating)
