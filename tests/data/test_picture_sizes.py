@@ -114,10 +114,16 @@ def test_a_photograph_is_decoded_once_and_at_a_fraction_of_its_size(tmp_path, de
     pictures = [noise(400, 480, seed=seed) for seed in [*range(10), 0]]
     train = saved(tmp_path, pictures, "jpg")
     assert are_photographs(train) and train.digest()
-    assert groups_of(train).tolist() == [*range(10), 0]
     assert decoded == []
-    Prepared.of(train, SMALL)
+    assert Prepared.of(train, SMALL).groups.tolist() == [*range(10), 0]
     assert decoded == [(60, 50)] * 11
+
+
+def test_a_photograph_with_other_metadata_is_still_a_copy(tmp_path):
+    train = saved(tmp_path, [noise(140, 140, seed=seed) for seed in [*range(10), 0]], "jpg")
+    original = train.paths[-1].read_bytes()
+    train.paths[-1].write_bytes(original[:2] + b"\xff\xfe\x00\x04hi" + original[2:])  # a comment
+    assert groups_of(train).tolist() == [*range(10), 0]
 
 
 def test_a_model_without_a_size_decodes_each_photograph_once_too(tmp_path, decoded):

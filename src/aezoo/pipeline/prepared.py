@@ -103,8 +103,7 @@ def groups_of(samples: Samples) -> np.ndarray | None:
 
 
 def _picture_digest(file: PictureFile) -> bytes:
-    if file.header().is_photograph:
-        return file.digest()
+    """Of its pixels, since a copy may have been saved again, or with other metadata."""
     return hashlib.sha256(b"".join(array_content(file.thumbnail().values))).digest()
 
 
