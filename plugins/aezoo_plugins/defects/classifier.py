@@ -1,0 +1,63 @@
+"""Scoring pictures by their strangest patches."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from aezoo_plugins.defects.subspaces import Subspaces
+
+
+@partial(jax.jit, static_argnums=1)
+def in_context(tokens: Array, context: float) -> Array:
+    """(rows, columns, width) -> (patches, width), each mixed with the mean of its 3 by 3."""
+    rows, columns, width = tokens.shape
+    padded = jnp.pad(tokens, ((1, 1), (1, 1), (0, 0)), mode="edge")
+    down = padded[:rows] + padded[1:-1] + padded[2:]
+    around = (down[:, :columns] + down[:, 1:-1] + down[:, 2:]) / 9
+    return ((1 - context) * tokens + context * around).reshape(-1, width)
+
+
+class PatchClassifier(nnx.Module):
+    """Each class has its own `Subspaces`, stacked along the first axis of `means` and `axes`."""
+
+    def __init__(self, means: Array, axes: Array, context: float, worst: float) -> None:
+        self.means, self.axes = nnx.Variable(means), nnx.Variable(axes)
+        self.context, self.worst = context, worst
+
+    def class_scores(self, x: Array) -> Array:
+        return -self.class_novelty(x)
+
+    def class_novelty(self, x: Array) -> Array:
+        return self._of_worst(self._distances(x))
+
+    def anomaly_map(self, x: Array) -> Array:
+        distances = self._distances(x)
+        best = self._of_worst(distances).argmin(axis=1)
+        return distances[jnp.arange(len(x)), best].reshape(x.shape[:3])
+
+    def select(self, classes: Sequence[int]) -> "PatchClassifier":
+        kept = jnp.asarray(classes)
+        return PatchClassifier(self.means[kept], self.axes[kept], self.context, self.worst)
+
+    def extend(self, other: "PatchClassifier") -> "PatchClassifier":
+        means = jnp.concatenate([self.means[...], other.means[...]])
+        axes = jnp.concatenate([self.axes[...], other.axes[...]])
+        return PatchClassifier(means, axes, self.context, self.worst)
+
+    def _distances(self, x: Array) -> Array:
+        """(n, classes, patches), a class at a time, so that no class's scores depend on another."""
+        classes = Subspaces(self.means[...], self.axes[...])
+
+        def of_picture(tokens: Array) -> Array:
+            patches = in_context(tokens, self.context)
+            return jax.lax.map(lambda own: own.residuals(patches), classes)
+
+        return jnp.sqrt(jax.lax.map(of_picture, x))
+
+    def _of_worst(self, distances: Array) -> Array:
+        count = max(1, round(self.worst * distances.shape[-1]))
+        return jax.lax.top_k(distances, count)[0].mean(axis=-1)

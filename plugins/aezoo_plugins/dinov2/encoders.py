@@ -1,0 +1,53 @@
+"""Codes from the network's tokens: one for a picture, or one for each of its patches."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from aezoo_plugins.dinov2.transformer import Transformer
+
+_SPREAD_WEIGHT = 3.0
+"""The tokens' deviations are all positive, so pictures differ less in them than in a token."""
+_THUMBNAIL = (8, 8, 3)
+_THUMBNAIL_VALUES = math.prod(_THUMBNAIL)
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-12)
+
+
+class PictureEncoder(nnx.Module):
+    def __init__(self, network: Transformer) -> None:
+        self.network = network
+
+    def encode(self, x: Array) -> Array:
+        return jax.lax.map(self._code, x)
+
+    def decode(self, z: Array) -> Array:
+        """The thumbnail at the end of the code, enlarged."""
+        thumbnails = z[:, -_THUMBNAIL_VALUES:].reshape(-1, *_THUMBNAIL) * _THUMBNAIL_VALUES**0.5
+        size = (count * self.network.sizes.patch for count in self.network.grid)
+        return jnp.clip(jax.image.resize(thumbnails, (len(z), *size, 3), "cubic"), 0, 1)
+
+    def _code(self, picture: Array) -> Array:
+        tokens = self.network.normalised(self.network.hidden_states(picture)[-1])
+        whole, patches = tokens[0], tokens[1:]
+        pooled = _unit(whole), _unit(patches.mean(0)), _SPREAD_WEIGHT * _unit(patches.std(0))
+        thumbnail = jax.image.resize(picture, _THUMBNAIL, "linear") / _THUMBNAIL_VALUES**0.5
+        return jnp.concatenate([*pooled, thumbnail.ravel()])
+
+
+class PatchEncoder(nnx.Module):
+    def __init__(self, network: Transformer, blocks: tuple[int, ...]) -> None:
+        self.network, self.blocks = network, blocks
+
+    def encode(self, x: Array) -> Array:
+        return jax.lax.map(self._patches, x)
+
+    def _patches(self, picture: Array) -> Array:
+        states = self.network.hidden_states(picture)
+        total = sum(self.network.normalised(states[block][1:]) for block in self.blocks)
+        return _unit(jnp.asarray(total)).reshape(*self.network.grid, -1)

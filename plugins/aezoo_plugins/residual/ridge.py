@@ -1,0 +1,185 @@
+"""One ridge subspace a class, for the codes of a pretrained encoder. It needs no tuning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from annotated_types import Ge, Le
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+
+_TINY = 1e-6
+_LEAST_ROWS = 6
+"""A mean and a covariance say much about each of fewer rows than this."""
+
+
+class Scaling(NamedTuple):
+    """What the classes share: rows are centred, partly whitened, and brought to unit length."""
+
+    centre: Any
+    """(1, features)"""
+    axes: Any
+    """(features, rank) the directions in which rows vary most within their classes."""
+    factors: Any
+    """(1, rank) by which those are shrunk."""
+    radius: Any
+    """No row is divided by more than this, so that one far away stays far away."""
+
+    @classmethod
+    def fit(cls, x: np.ndarray, y: np.ndarray, rank: int, whitening: float) -> "Scaling":
+        means = np.stack([x[y == label].mean(axis=0) for label in range(y.max() + 1)])
+        axes, shares = _axes_and_shares(x - means[y], rank)[1:]
+        scaling = cls(x.mean(axis=0)[None], axes, (1 + whitening * shares[None]) ** -0.5, np.inf)
+        # The direction from the centre tells classes apart. Of a lone class it says nothing.
+        radius = scaling.scaled(x)[1].max() if len(means) > 1 else _TINY
+        return scaling._replace(radius=np.float32(radius))
+
+    def scaled(self, x: Any) -> tuple[Any, Any]:
+        """The rows, in NumPy or JAX, and (n, 1) what each was divided by."""
+        z = self._stretched(x - self.centre, self.factors)
+        lengths = ((z**2).sum(axis=1, keepdims=True) ** 0.5).clip(_TINY, self.radius)
+        return z / lengths, lengths
+
+    def restored(self, z: Array, lengths: Array) -> Array:
+        return self._stretched(z * lengths, 1 / self.factors) + self.centre
+
+    def _stretched(self, x: Any, factors: Any) -> Any:
+        return x + (x @ self.axes * (factors - 1)) @ self.axes.T
+
+
+class Subspaces(NamedTuple):
+    """Each array has the classes along its first axis."""
+
+    means: Any
+    """(classes, 1, features)"""
+    axes: Any
+    """(classes, features, rank), each shortened by the ridge."""
+    counts: Any
+    """(classes,) distinct training rows."""
+
+
+def _axes_and_shares(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows' mean, their principal axes, and each axis's share of the total variance."""
+    mean, axes, variances = map(np.asarray, aezoo.principal_axes(x, min(rank, x.shape[1])))
+    return mean, axes, variances / max(x.var(axis=0).sum(), _TINY**2)
+
+
+class RidgeClassifier(nnx.Module):
+    def __init__(self, scaling: Scaling, classes: Subspaces, allowance: float) -> None:
+        self.scaling, self.classes = (
+            nnx.Dict({name: nnx.Variable(jnp.asarray(a)) for name, a in each._asdict().items()})
+            for each in (scaling, classes)
+        )
+        self.allowance = allowance
+
+    def parts(self) -> tuple[Scaling, Subspaces]:
+        scaling, classes = (
+            {name: variable[...] for name, variable in each.items()}
+            for each in (self.scaling, self.classes)
+        )
+        return Scaling(**scaling), Subspaces(**classes)
+
+    def class_scores(self, x: Array) -> Array:
+        return -self.class_novelty(x)
+
+    def class_novelty(self, x: Array) -> Array:
+        scaling, classes = self.parts()
+        z, _ = scaling.scaled(x.reshape(len(x), -1))
+
+        def under(own: Subspaces) -> Array:
+            centred = z - own.means
+            residual = jnp.sum(centred**2, axis=1) - jnp.sum((centred @ own.axes) ** 2, axis=1)
+            return jnp.log(jnp.maximum(residual, _TINY**2)) - self.allowance / own.counts**0.5
+
+        return jax.lax.map(under, classes).T
+
+    def reconstruct_by_class(self, x: Array) -> Array:
+        scaling, classes = self.parts()
+        z, lengths = scaling.scaled(x.reshape(len(x), -1))
+
+        def drawn_by(own: Subspaces) -> Array:
+            nearest = own.means + (z - own.means) @ own.axes @ own.axes.T
+            return scaling.restored(nearest, lengths).reshape(x.shape)
+
+        return jax.lax.map(drawn_by, classes).swapaxes(0, 1)
+
+    def select(self, classes: Sequence[int]) -> "RidgeClassifier":
+        scaling, own = self.parts()
+        kept = Subspaces(*(np.asarray(array)[list(classes)] for array in own))
+        return RidgeClassifier(scaling, kept, self.allowance)
+
+    def extend(self, other: "RidgeClassifier") -> "RidgeClassifier":
+        scaling, own = self.parts()
+        joined = Subspaces(*map(np.concatenate, zip(own, other.parts()[1], strict=True)))
+        return RidgeClassifier(scaling, joined, self.allowance)
+
+    def disclosures(self, classes: Sequence[str]) -> list[str]:
+        small = compress(classes, np.asarray(self.parts()[1].counts) < _LEAST_ROWS)
+        if not (names := ", ".join(f'"{name}"' for name in small)):
+            return []
+        return [
+            f"Too small to summarise, with fewer than {_LEAST_ROWS} distinct rows: {names}. "
+            "Whoever has the model file can recover the codes of those rows, or nearly."
+        ]
+
+
+@dataclass(frozen=True)
+class RidgeSubspaces:
+    """The residual classifier for wide codes and few rows, in closed form.
+
+    Rows are centred, partly whitened and brought to unit length. With a class's n rows, mean m, and
+    principal axes u that hold the shares s of its variance, the score of a row z is
+
+        allowance / sqrt(n) - log(|z - m|^2 - sum(s / (s + ridge) * (u . (z - m))^2))
+
+    Attributes:
+        rank: The most axes that a class keeps.
+        ridge: An axis with this share of its class's variance explains half of what lies along it.
+        whitening: A direction with the share s of the variance within all classes is divided by
+            sqrt(1 + whitening * s).
+        allowance: Few rows leave large residuals even for their own class. This makes up for that,
+            so that a class added from a handful of rows can win.
+    """
+
+    model: ClassVar = RidgeClassifier
+
+    rank: Annotated[int, Ge(1), Le(1024)] = 64
+    ridge: Annotated[float, Ge(1e-4)] = 0.015
+    whitening: aezoo.NonNegative = 30.0
+    allowance: aezoo.NonNegative = 0.9
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return {
+            "rank": [self.rank, 16, 32, 64, 128],
+            "ridge": [self.ridge, 0.002, 0.005, 0.015, 0.05, 0.15],
+            "whitening": [self.whitening, 0.0, 10.0, 30.0, 100.0],
+        }
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> RidgeClassifier:
+        """Only the names of the arrays. Their shapes come from the fit."""
+        return RidgeClassifier(Scaling(0, 0, 0, 0), Subspaces(0, 0, 0), self.allowance)
+
+    def fit(self, data: Batch, ctx: Context) -> RidgeClassifier:
+        x = data.x.reshape(len(data.x), -1)
+        return self._fitted(Scaling.fit(x, data.y, self.rank, self.whitening), data)
+
+    def refit(self, model: RidgeClassifier, data: Batch, ctx: Context) -> RidgeClassifier:
+        return self._fitted(Scaling(*map(np.asarray, model.parts()[0])), data)
+
+    def _fitted(self, scaling: Scaling, data: Batch) -> RidgeClassifier:
+        z, classes = scaling.scaled(data.x.reshape(len(data.x), -1))[0], []
+        for label in range(data.y.max() + 1):
+            own = z[data.y == label]
+            mean, axes, shares = _axes_and_shares(own, self.rank)
+            count = np.float32(len(np.unique(aezoo.row_identities(data.x[data.y == label]))))
+            classes.append((mean[None], axes * np.sqrt(shares / (shares + self.ridge)), count))
+        stacked = Subspaces(*map(np.stack, zip(*classes, strict=True)))
+        return RidgeClassifier(scaling, stacked, self.allowance)
