@@ -38,7 +38,9 @@ class Subspaces(NamedTuple):
                 distances = vq(patches, centre[None], check_finite=False)[1]
                 own = patches[np.argsort(distances)[:least]]
             fits.append(_principal_subspace(own, rank))
-        return cls(*(np.stack(part)[np.arange(clusters) % len(fits)] for part in zip(*fits, strict=True)))
+        return cls(
+            *(np.stack(part)[np.arange(clusters) % len(fits)] for part in zip(*fits, strict=True))
+        )
 
     def residuals(self, patches: Array) -> Array:
         """(patches,) the squared distance of each (patches, width) from its nearest subspace."""

@@ -80,4 +80,6 @@ def _bicubic(old: int, new: int) -> np.ndarray:
     gap = np.abs(taps - centres)
     near = ((_KEYS_A + 2) * gap - (_KEYS_A + 3)) * gap**2 + 1
     far = _KEYS_A * (((gap - 5) * gap + 8) * gap - 4)
-    return np.einsum("nt,nto->no", np.where(gap <= 1, near, far), np.eye(old)[taps.clip(0, old - 1)])
+    return np.einsum(
+        "nt,nto->no", np.where(gap <= 1, near, far), np.eye(old)[taps.clip(0, old - 1)]
+    )

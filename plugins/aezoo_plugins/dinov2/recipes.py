@@ -88,7 +88,7 @@ class Dinov2(_Pretrained):
     model: ClassVar = PictureEncoder
     decodes_roughly: ClassVar = True
 
-    side: Side = 224
+    side: Side = 308
 
     @property
     def picture_size(self) -> PictureSize:

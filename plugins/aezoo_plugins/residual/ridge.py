@@ -179,7 +179,7 @@ class RidgeSubspaces:
         for label in range(data.y.max() + 1):
             own = z[data.y == label]
             mean, axes, shares = _axes_and_shares(own, self.rank)
-            count = np.float32(len(np.unique(aezoo.row_identities(data.x[data.y == label]))))
+            count = np.float32(len(np.unique(aezoo.row_identities(data.x[data.y == label])[0])))
             classes.append((mean[None], axes * np.sqrt(shares / (shares + self.ridge)), count))
         stacked = Subspaces(*map(np.stack, zip(*classes, strict=True)))
         return RidgeClassifier(scaling, stacked, self.allowance)
