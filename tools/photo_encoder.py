@@ -100,7 +100,9 @@ def main() -> None:
             calls = (partial(theirs, model, batch=batch) for batch in (1, 8))
             other = np.min([milliseconds(call, pictures) for call in calls], axis=0)
             wall, cpu = other / own
-            print(f"| {side} | {own[0]:.0f} | {other[0]:.0f} | {wall:.2f} | {cpu:.2f} |", flush=True)
+            print(
+                f"| {side} | {own[0]:.0f} | {other[0]:.0f} | {wall:.2f} | {cpu:.2f} |", flush=True
+            )
 
 
 if __name__ == "__main__":

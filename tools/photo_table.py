@@ -76,7 +76,9 @@ def main() -> None:
         for data in sorted((arguments.data / kind).glob("*/")):
             if not arguments.only or data.name in arguments.only:
                 rows[data.name] = measure(data, arguments.store, arguments.repeats)
-                print(data.name, *(f"{value:.4g}" for value in rows[data.name].values()), flush=True)
+                print(
+                    data.name, *(f"{value:.4g}" for value in rows[data.name].values()), flush=True
+                )
         if rows:
             table = pd.DataFrame(rows).astype(float)
             print(table.assign(mean=table.mean(axis=1)).round(3).to_string(), flush=True)

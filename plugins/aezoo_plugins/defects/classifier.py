@@ -11,14 +11,24 @@ from jax import Array
 from aezoo_plugins.defects.subspaces import Subspaces
 
 
+def _blurred(grid: Array, middle: float) -> Array:
+    """A weighted mean of each 3 by 3 along the first two axes, with the weights (1, middle, 1)."""
+    for _ in range(2):
+        before, after = (
+            jnp.concatenate([grid[:1], grid[:-1]]),
+            jnp.concatenate([grid[1:], grid[-1:]]),
+        )
+        grid = ((before + middle * grid + after) / (middle + 2)).swapaxes(0, 1)
+    return grid
+
+
 @partial(jax.jit, static_argnums=1)
 def in_context(tokens: Array, context: float) -> Array:
-    """(rows, columns, width) -> (patches, width), each mixed with the mean of its 3 by 3."""
-    rows, columns, width = tokens.shape
-    padded = jnp.pad(tokens, ((1, 1), (1, 1), (0, 0)), mode="edge")
-    down = padded[:rows] + padded[1:-1] + padded[2:]
-    around = (down[:, :columns] + down[:, 1:-1] + down[:, 2:]) / 9
-    return ((1 - context) * tokens + context * around).reshape(-1, width)
+    """(rows, columns, width) -> (patches, width), each turned towards the mean of its 3 by 3."""
+    mixed = (1 - context) * tokens + context * _blurred(tokens, 1)
+    # A mean of unlike tokens is short, and would otherwise count as strange at every edge.
+    before, after = (jnp.linalg.norm(each, axis=2, keepdims=True) for each in (tokens, mixed))
+    return (mixed * before / jnp.maximum(after, 1e-12)).reshape(-1, tokens.shape[2])
 
 
 class PatchClassifier(nnx.Module):
@@ -37,7 +47,8 @@ class PatchClassifier(nnx.Module):
     def anomaly_map(self, x: Array) -> Array:
         distances = self._distances(x)
         best = self._of_worst(distances).argmin(axis=1)
-        return distances[jnp.arange(len(x)), best].reshape(x.shape[:3])
+        maps = distances[jnp.arange(len(x)), best].reshape(x.shape[:3])
+        return jax.vmap(partial(_blurred, middle=2))(maps)
 
     def select(self, classes: Sequence[int]) -> "PatchClassifier":
         kept = jnp.asarray(classes)
