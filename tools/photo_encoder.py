@@ -3,7 +3,9 @@
     python tools/photo_encoder.py [--size base] [--pictures N] [--only check|time]
 
 It needs torch and transformers beside aezoo. The check covers the real weights at several sizes of
-picture, and a small random network with the giant one's SwiGLU. It fails at an error over 1e-4.
+picture, and a small random network with the giant one's SwiGLU. It fails if the class token is
+off by over 1e-4, or any token by over 1e-4 of the largest value. Rounding alone moves the worst
+patch value of transformers' own by 1e-4, between float32 and float64.
 Both libraries are timed in float32 on all cores, and transformers at its better batch size.
 """
 
@@ -52,9 +54,14 @@ def largest_error(name: str, recipe: Dinov2, model, height: int, width: int) -> 
     [picture] = some_pictures(1, height, width)
     network = ours(recipe, picture.shape).network
     tokens = network.normalised(network.hidden_states(picture)[-1])
-    error = float(np.abs(tokens - theirs(model, picture[None])).max())
-    print(f"{name} at {height} x {width}: the tokens differ by at most {error:.1e}", flush=True)
-    return error
+    [expected] = theirs(model, picture[None])
+    errors, largest = np.abs(tokens - expected), np.abs(expected).max()
+    print(
+        f"{name} at {height} x {width}: the class token differs by at most {errors[0].max():.1e}, "
+        f"and any token by {errors.max():.1e}, among values of up to {largest:.0f}",
+        flush=True,
+    )
+    return float(max(errors[0].max(), errors.max() / largest))
 
 
 def gated_error() -> float:

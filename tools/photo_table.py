@@ -8,11 +8,13 @@ so each picture is encoded once, and an interrupted measurement goes on where it
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 import aezoo
 from aezoo.data import read_dataset
@@ -40,26 +42,31 @@ def photographs(data: Path, store: Path, repeats: int) -> Row:
 
 
 def defects(data: Path, store: Path, repeats: int) -> Row:
-    run = partial(aezoo.run, "defects", data=data, store=store, normal="good")
-    whole, few = run().iloc[0], run(train_size=FEW_GOOD, repeats=repeats).iloc[0]
-    rejected = rejections(data, store)
-    good = rejected[rejected["sample"].str.contains("good")]
-    return {
-        "Image AUROC": whole.anomaly_auroc,
-        f"From {FEW_GOOD} pictures": few.anomaly_auroc,
-        "Pixel AUROC": whole.get("pixel_auroc", np.nan),
-        "Good pictures": len(good),
-        f"Rejected at {RATE:.0%}": good.rejected.sum(),
-        "Defects rejected": rejected.drop(good.index).rejected.mean(),
-    }
-
-
-def rejections(data: Path, store: Path) -> pd.DataFrame:
-    """What `fit` and `predict` give, but with the codes that the store has."""
+    [whole] = aezoo.run("defects", data=data, store=store, normal="good").to_dict("records")
     chosen, cache = resolve("defects", Registry.load(), None), StageCache(Store(store))
     train = Prepared.of(read_dataset(data).train, chosen.picture_size)
-    model = aezoo.Model(fit_combination(chosen, train, 0, cache, calibrate=True))
-    return model.predict(data, false_reject_rate=RATE)
+
+    def answers(train: Prepared, seed: int, rate: float | None = None) -> pd.DataFrame:
+        """What `fit` and `predict` give, but with the codes that the store has."""
+        fitted = fit_combination(chosen, train, seed, cache, calibrate=bool(rate))
+        found = aezoo.Model(fitted).predict(data, false_reject_rate=rate)
+        return found.assign(good=[Path(name).parent.name == "good" for name in found["sample"]])
+
+    def from_few(seed: int) -> float:
+        # They keep the shape of all the training pictures, or each draw would be encoded anew.
+        rows = np.sort(np.random.default_rng(seed).permutation(len(train.data.x))[:FEW_GOOD])
+        found = answers(replace(train, data=train.data.take(rows), groups=None), seed)
+        return roc_auc_score(~found.good, found.anomaly_score)
+
+    judged = answers(train, 0, RATE)
+    return {
+        "Image AUROC": whole["anomaly_auroc"],
+        f"From {FEW_GOOD} pictures": np.mean([from_few(seed) for seed in range(repeats)]),
+        "Pixel AUROC": whole.get("pixel_auroc", np.nan),
+        "Good pictures": judged.good.sum(),
+        f"Of those, rejected at {RATE:.0%}": judged.rejected[judged.good].sum(),
+        "Share of defects rejected": judged.rejected[~judged.good].mean(),
+    }
 
 
 def main() -> None:

@@ -35,6 +35,7 @@ from aezoo.protocols import Objective as Objective
 from aezoo.protocols import ParameterCounter as ParameterCounter
 from aezoo.protocols import PriorWeighted as PriorWeighted
 from aezoo.protocols import Probabilistic as Probabilistic
+from aezoo.protocols import RelevanceMapper as RelevanceMapper
 from aezoo.protocols import Sampler as Sampler
 from aezoo.protocols import Trainable as Trainable
 from aezoo.ranking import compare as compare

@@ -76,6 +76,17 @@ class Localiser(Protocol):
 
 
 @runtime_checkable
+class RelevanceMapper(Protocol):
+    """An encoder of pictures that can say which regions a part of its code comes from."""
+
+    def relevance_map(self, x: Array, direction: Array) -> Array:
+        """(n, *sample), (n, *code) -> (n, rows, columns): an even grid over the picture.
+
+        Each value is how much that region adds to the code's product with `direction`.
+        """
+
+
+@runtime_checkable
 class Trainable(Protocol):
     """A model that the training loop can train."""
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
 import aezoo
@@ -33,7 +33,7 @@ class Release:
 
     def available_revision(self, revision: str | None) -> str:
         """The commit whose weights are in the Hub's cache, or can be downloaded. This does not."""
-        revision = revision or self.revision or "main"
+        revision = revision or self.revision or self._newest_cached() or "main"
         if cached := self._cached(revision):
             return cached.parent.name
         with self._as_unavailable():
@@ -46,7 +46,7 @@ class Release:
         revision = self.available_revision(revision)
         if not (path := self._cached(revision)):
             aezoo.log.info(
-                "Downloading the pretrained encoder %s (%s MB) from Hugging Face. This is done once.",
+                "Downloading the pretrained encoder %s (%s MB) from Hugging Face, just once.",
                 *(self.repository, f"{self.megabytes:,}"),
             )
             with self._as_unavailable():
@@ -65,6 +65,14 @@ class Release:
 
         found = try_to_load_from_cache(self.repository, _WEIGHTS, revision=revision)
         return Path(found) if isinstance(found, str) else None
+
+    def _newest_cached(self) -> str | None:
+        """The cache knows a file by the branch only if it was not asked for by its commit."""
+        from huggingface_hub import constants
+
+        folder = Path(constants.HF_HUB_CACHE, f"models--{self.repository.replace('/', '--')}")
+        files = sorted(folder.glob(f"snapshots/*/{_WEIGHTS}"), key=lambda f: f.lstat().st_mtime)
+        return files[-1].parent.name if files else None
 
     def _reached(self, revision: str) -> str:
         """A firewall may pass the Hub and stop the server of its files, so both are tried."""
@@ -141,9 +149,12 @@ def folder_architecture(folder: Path) -> Architecture:
     path = folder_weights(folder).with_name(_CONFIG)
     try:
         return TypeAdapter(Architecture).validate_python(_sizes(json.loads(path.read_bytes())))
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = " ".join([*map(str, first["loc"]), first["msg"]])
+    except (OSError, ValueError, LookupError, TypeError, ArithmeticError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
-        raise aezoo.AezooError(f"{path} does not describe a Dinov2Model: {cause}.") from None
+    raise aezoo.AezooError(f"{path} does not describe a Dinov2Model: {cause}.")
 
 
 def _sizes(config: dict[str, Any]) -> dict[str, Any]:
@@ -164,7 +175,7 @@ def _sizes(config: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def arrays_in(path: Path) -> Iterator[Callable[[str], np.ndarray]]:
-    """Yield a function that reads one array by name. Arrays that do not fit are the file's fault."""
+    """Yield a function that reads one array by name. A misfit is blamed on the file."""
     try:
         with safe_open(path, "numpy") as file:
             # A model that was fine-tuned to classify has the network under this name.

@@ -32,10 +32,28 @@ class PictureEncoder(nnx.Module):
         size = (count * self.network.sizes.patch for count in self.network.grid)
         return jnp.clip(jax.image.resize(thumbnails, (len(z), *size, 3), "cubic"), 0, 1)
 
-    def _code(self, picture: Array) -> Array:
-        tokens = self.network.normalised(self.network.hidden_states(picture)[-1])
-        whole, patches = tokens[0], tokens[1:]
-        pooled = _unit(whole), _unit(patches.mean(0)), _SPREAD_WEIGHT * _unit(patches.std(0))
+    def relevance_map(self, x: Array, direction: Array) -> Array:
+        """The slope of the code along `direction`, as each patch is given more weight.
+
+        That is its weight in the last block's attention, and in the mean and the deviation.
+        """
+
+        def of_picture(picture: Array, towards: Array) -> Array:
+            slope = jax.grad(lambda presence: self._code(picture, presence) @ towards)
+            return slope(jnp.ones(len(self.network.positions[...])))[1:].reshape(self.network.grid)
+
+        return jax.vmap(of_picture)(x, direction)
+
+    def _code(self, picture: Array, presence: Array | None = None) -> Array:
+        *earlier, last = self.network.blocks
+        tokens = self.network.embedded(picture)
+        for block in earlier:
+            tokens = block(tokens)
+        tokens = self.network.normalised(last(tokens, presence))
+        weights = None if presence is None else presence[1:]
+        mean = jnp.average(tokens[1:], axis=0, weights=weights)
+        variance = jnp.average((tokens[1:] - mean[None]) ** 2, axis=0, weights=weights)
+        pooled = _unit(tokens[0]), _unit(mean), _SPREAD_WEIGHT * _unit(jnp.sqrt(variance + 1e-12))
         thumbnail = jax.image.resize(picture, _THUMBNAIL, "linear") / _THUMBNAIL_VALUES**0.5
         return jnp.concatenate([*pooled, thumbnail.ravel()])
 

@@ -79,8 +79,8 @@ class Dinov2(_Pretrained):
         size: Which network to download: of 88 MB, 346 MB, 1.2 GB or 4.5 GB.
         weights: A folder to load in place of that. It holds the `config.json` and
             `model.safetensors` of a `Dinov2Model` from transformers.
-        revision: The commit on Hugging Face. Unset, it is a pinned one for "small" and "base", and
-            the newest for the others.
+        revision: The commit on Hugging Face. Unset, it is a pinned one for "small" and "base". For
+            the others it is the one that was downloaded last, or else the newest.
         architecture: The network's sizes. They are read from the folder, or follow from `size`.
         side: Pictures are stretched to a square of about this many pixels a side.
     """

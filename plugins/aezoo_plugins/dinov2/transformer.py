@@ -35,6 +35,10 @@ class Architecture:
     patch: _Count = 14
     epsilon: Annotated[float, Gt(0)] = 1e-6
 
+    def __post_init__(self) -> None:
+        if self.width % self.heads:
+            raise ValueError(f"{self.heads} heads cannot share a width of {self.width}")
+
 
 class Affine(nnx.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -51,10 +55,11 @@ def standardised(tokens: Array, epsilon: float) -> Array:
     return centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + epsilon)
 
 
-def attention(query: Array, key: Array, value: Array) -> Array:
+def attention(query: Array, key: Array, value: Array, presence: Array | None) -> Array:
     """One head, (tokens, width) each. The query is already divided by the root of the width."""
     logits = query @ key.T
     weights = jnp.exp(logits - logits.max(axis=1, keepdims=True))
+    weights = weights if presence is None else weights * presence[None]
     return weights @ value / weights.sum(axis=1, keepdims=True)
 
 
@@ -68,12 +73,12 @@ class Block(nnx.Module):
         self.up = Affine(sizes.width, sizes.hidden * (2 if sizes.gated else 1))
         self.down = Affine(sizes.hidden, sizes.width)
 
-    def __call__(self, tokens: Array) -> Array:
-        """(tokens, width) -> (tokens, width), for one picture."""
+    def __call__(self, tokens: Array, presence: Array | None = None) -> Array:
+        """(tokens, width) -> (tokens, width). `presence` weighs each token in the attention."""
         projected = self.query_key_value(standardised(tokens, self.sizes.epsilon))
         by_head = projected.reshape(len(tokens), 3, self.sizes.heads, -1).transpose(2, 1, 0, 3)
         # One head's logits stay in the processor's cache, which halves attention's time at 448.
-        mixed = jax.lax.map(lambda head: attention(*head), by_head)
+        mixed = jax.lax.map(lambda head: attention(*head, presence), by_head)
         tokens += self.attended(mixed.transpose(1, 0, 2).reshape(tokens.shape))
         hidden = self.up(standardised(tokens, self.sizes.epsilon))
         if self.sizes.gated:

@@ -98,7 +98,10 @@ class RidgeClassifier(nnx.Module):
             residual = jnp.sum(centred**2, axis=1) - jnp.sum((centred @ own.axes) ** 2, axis=1)
             return jnp.log(jnp.maximum(residual, _TINY**2)) - self.allowance / own.counts**0.5
 
-        return jax.lax.map(under, classes).T
+        # XLA unrolls a loop of one step, and a lone class's scores would then round differently.
+        count = len(classes.counts)
+        looped = classes if count > 1 else jax.tree.map(lambda a: a.repeat(2, axis=0), classes)
+        return jax.lax.map(under, looped)[:count].T
 
     def reconstruct_by_class(self, x: Array) -> Array:
         scaling, classes = self.parts()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from aezoo.data import Dataset
+from aezoo.model.explaining import explains_pictures
 from aezoo.model.reconstruction import draws_classes
 from aezoo.pipeline import Fitted, Prepared
 from aezoo.pipeline.classwise import grows
@@ -86,7 +87,7 @@ def _abilities(fitted: Fitted) -> Iterator[str]:
     predicts, is_table = last or chain.detects, fitted.preparation.kind == "table"
     abilities = {
         "predict": predicts,
-        "explain": predicts if is_table else draws_classes(chain) or chain.localises,
+        "explain": predicts if is_table else explains_pictures(chain),
         "add-class, drop-class": last and grows(last.recipe),
         "impute": chain.marginalises or (chain.decoder and is_table),
         "embed": chain.encoders,

@@ -15,7 +15,7 @@ from aezoo.datasets import Located
 from aezoo.errors import AezooError
 from aezoo.files import check_destination
 from aezoo.model.inputs import data_files
-from aezoo.model.writers import FIGURES, TABLES, text_output, write_csv, write_figure
+from aezoo.model.writers import FIGURE_DPI, FIGURES, TABLES, text_output, write_csv, write_figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,8 +31,9 @@ _ONLY_FIGURES = "pictures are explained by a figure: use a .png, .svg or .html f
 class Explanation:
     """What `Model.explain` returns, for n samples and each one's k best classes, best first.
 
-    Pictures are explained by each class's reconstruction. A table's row is explained by each
-    column's contribution to the margin of its class over the runner-up.
+    A table's row is explained by each column's contribution to the margin of its class over the
+    runner-up. Pictures are explained by each class's reconstruction, or by heat maps where the
+    model can make them. The explanation then also has `heat_maps`, of shape (n, rows, columns).
 
     >>> import aezoo
     >>> from sklearn.datasets import load_iris
@@ -111,7 +112,7 @@ class Explanation:
 
     def _page(self) -> str:
         picture = io.BytesIO()
-        self.figure().savefig(picture, dpi=130, format="png")
+        self.figure().savefig(picture, dpi=FIGURE_DPI, format="png")
         return (
             '<!doctype html><html lang="en"><meta charset="utf-8"><title>Why this class</title>'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FIGURES, TABLES = (".png", ".svg", ".pdf"), (".csv", ".tsv")
+FIGURE_DPI = 130
 CSV_SUFFIXES = (*TABLES, ".tab", ".txt", "")
 
 
@@ -61,4 +62,4 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
 
 def write_figure(path: Path, figure: "Figure") -> None:
     with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=130, format=path.suffix[1:].lower())
+        figure.savefig(scratch, dpi=FIGURE_DPI, format=path.suffix[1:].lower())

@@ -179,12 +179,12 @@ class Chain:
     @property
     def localises(self) -> bool:
         """Whether it can say where in a picture the anomaly is."""
-        if self._detects_by_error:
+        if self.detects_by_error:
             return len(next(iter(self.stages.values())).spec.input_shape) == 3
         return bool(self.head) and isinstance(self.stages[str(self.head)].model, Localiser)
 
     @property
-    def _detects_by_error(self) -> bool:
+    def detects_by_error(self) -> bool:
         """A decoder's error stands in where the last stage has no score of strangeness."""
         knows = self.classifier and isinstance(self.stages[self.classifier].model, NoveltyScorer)
         return self.detects and bool(self.decoder) and not (self.detector or knows)
@@ -264,7 +264,7 @@ class Chain:
         if not self.detects:
             raise AezooError("this model gives no anomaly scores. Try --combination anomaly.")
         reached = self.through(self.to_head, x) if reached is None else reached
-        if self._detects_by_error:
+        if self.detects_by_error:
             return np.square(reached - np.asarray(x)).reshape(len(x), -1).mean(axis=1)
         stage = self.stages[str(self.head)]
         if self.detector:
@@ -276,7 +276,7 @@ class Chain:
     def anomaly_maps(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
         """(n, rows, columns) an even grid over each picture, for a chain that `localises`."""
         reached = self.through(self.to_head, x) if reached is None else reached
-        if self._detects_by_error:
+        if self.detects_by_error:
             return np.square(reached - np.asarray(x)).mean(axis=3)
         return self.stages[str(self.head)].apply("anomaly_map", reached)
 
