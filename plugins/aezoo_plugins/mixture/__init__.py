@@ -11,6 +11,7 @@
 - `tuning` picks the members: `search` lists the candidates, `cross_validation` scores them, and
   `stacking` weights the best.
 - A detector is not tuned. `trimming` leaves out its remote rows, and `marginals` scores each cell.
+  Its mixtures are `small_subspaces`, and it fills the gaps in new rows by `completion`.
 """
 
 import aezoo

@@ -23,6 +23,7 @@ PLAIN = 0.0
 """In place of the degrees of freedom: the distance alone, whatever the component's volume."""
 FEW_GAPS = 32
 """Up to here the work grows with the number of gaps, and beyond it with the rank."""
+MANY_GAPS = FEW_GAPS + 1
 
 _LEAST_RESIDUAL, _LEAST_PIVOT = 0.01, 1e-6
 _SMALL_MATRIX, _SMALL_ON_HOST = 4, 8
@@ -86,9 +87,7 @@ def likelihood(
     """
     xp, size = rows.z.__array_namespace__(), rows.z.shape[0]
     freedom, floor = settings[None, :, :1], settings[None, :, 1:]
-    rest = components.rest[:, None, None]
-    noise = rest + floor
-    ratios = 1 + xp.maximum(components.variances[:, None] - rest, 0) / noise
+    noise, ratios = components.rest[:, None, None] + floor, variance_ratios(components, floor)
     centred = rows.z[None] - components.means[..., None]
     along = components.axes @ centred
     squares = along**2
@@ -111,6 +110,12 @@ def likelihood(
     height = xp.log(components.weights)[:, None, None] - log_volume / 2
     tail = xp.log(offset + marginal.distance * (1 / unit))
     return Likelihood(height - (freedom + dimension) / 2 * tail, marginal.completed)
+
+
+def variance_ratios(components: Components, floor: Any) -> Any:
+    """(components, floors, rank) the variance along each axis, over that off the subspace."""
+    rest = components.rest[:, None, None]
+    return 1 + (components.variances[:, None] - rest).clip(0) / (rest + floor)
 
 
 def _over_few_gaps(

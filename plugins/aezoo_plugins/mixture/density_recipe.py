@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 import jax
 import numpy as np
-from annotated_types import Ge, Le
+from annotated_types import Ge, Le, MaxLen, MinLen
 from flax import nnx
 from threadpoolctl import threadpool_limits
 
@@ -20,6 +20,7 @@ from aezoo_plugins.mixture.scaling import Scaling, Stretch
 
 Novelty = Callable[[np.ndarray], np.ndarray]
 Size = Annotated[int, Ge(1), Le(256)]
+Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]
 Freedom = Annotated[float, Ge(1), Le(1000)]
 Share = Annotated[float, Ge(1e-4), Le(1e4)]
 

@@ -1,6 +1,6 @@
 """Filling the gaps in training rows, so that class models are fitted on whole rows.
 
-New rows are never filled: `density` marginalises their gaps.
+For the gaps in new rows, see `density` and `completion`.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """A class as its own rows: how well the affine hull of the nearest few rebuilds a new one."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -14,14 +14,16 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from aezoo.training.inference import standard_settings
 from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
-from aezoo_plugins.mixture.density import FEW_GAPS, Rows
+from aezoo_plugins.mixture.completion import closeness, completed
+from aezoo_plugins.mixture.density import MANY_GAPS, Rows
 from aezoo_plugins.mixture.loops import fold
 from aezoo_plugins.mixture.scaling import Stretch
 
 LEAST_RESIDUAL = 1e-3
+AVERAGED = 0
+"""In place of a number of neighbours: the mean of the scores for each of `neighbours`."""
 
 _BLOCK, _USUAL_NEIGHBOURS, _USUAL_RIDGE = 512, 10, 0.5
-_ANY_GAPS = FEW_GAPS + 1
 
 # Two batched LAPACK routines at once can deadlock in XLA's thread pool.
 _lapack = threading.Lock()
@@ -70,66 +72,72 @@ class LocalHull:
         ridges, which = np.unique(grid[:, 0], return_inverse=True)
         step = min(_BLOCK, max(32, 1 << len(u).bit_length()))
         blocks = np.pad(u, ((0, -len(u) % step), (0, 0))).reshape(-1, step, u.shape[1])
-        gaps = _ANY_GAPS * bool(np.isnan(u).any())
+        gaps = MANY_GAPS * bool(np.isnan(u).any())
         with _lapack, standard_settings():
             models = jax.device_put(Packed.joined([models]))
             parts = [self._score_all(models, Rows.of(b, stretch, gaps), ridges) for b in blocks]
             found = np.concatenate(parts, axis=-1)
-        return found[:, which, grid[:, 1].astype(int) - 1, : len(u)].swapaxes(0, 1)
+        return found[:, which, grid[:, 1].astype(int), : len(u)].swapaxes(0, 1)
 
     @partial(jax.jit, static_argnums=0)
     def _score_all(self, models: Packed, rows: Rows, ridges: Array) -> Array:
-        """(models, ridges, neighbours, n)"""
+        """(models, ridges, 1 + k, n)"""
 
         def score(offsets: Array) -> Array:
             model = Packed(models.components, offsets)
             steps, real = self._steps(model, self._completed(model, rows))
-            return jax.lax.map(partial(_scores, steps, steps @ steps.mT, real), ridges)
+            return jax.lax.map(partial(self._scores, steps, real), ridges)
 
         return jax.lax.map(score, models.offsets)
 
     def score_samples(self, model: Packed, rows: Rows, parameters: Array, at_best: bool) -> Array:
         steps, real = self._steps(model, self._completed(model, rows))
-        return _scores(steps, steps @ steps.mT, real, parameters[0])[parameters[1].astype(int) - 1]
+        return self._scores(steps, real, parameters[0])[parameters[1].astype(int)]
+
+    def _scores(self, steps: Array, real: Array, ridge: Array) -> Array:
+        """(1 + k, n) for `AVERAGED`, and then for each number of neighbours."""
+        scores = _scores(steps, steps @ steps.mT, real, ridge)
+        return jnp.vstack([scores[np.array(self.neighbours) - 1].mean(axis=0), scores])
 
     def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
         steps, real = self._steps(model, z := self._completed(model, rows))
         penalty = _penalty(steps, real, parameters[0])
-        real *= jnp.arange(len(real)) < parameters[1]
-        return z + jnp.sum(_hull_weights(steps, real, penalty) * steps, axis=1)
+        real *= (jnp.arange(len(real)) < parameters[1]) | (parameters[1] == AVERAGED)
+        steps *= real[None, :, None]
+        ones = jnp.broadcast_to(real[None, :, None], (*steps.shape[:2], 1))
+        weights = cho_solve((_factorised(steps @ steps.mT, penalty), True), ones)
+        return z + jnp.sum(weights / weights.sum(axis=1, keepdims=True) * steps, axis=1)
 
     def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
         z = self._completed(model, rows)
         return z.shape[1] * self.score_samples(model, Rows(z.T, rows.stretch), parameters, True), z
 
     def _completed(self, model: Packed, rows: Rows) -> Array:
-        """(n, coordinates) with each gap read off the point of the hull that best fits the rest."""
+        """(n, coordinates) with the gaps that bring each row nearest to its neighbours' hull."""
         if rows.missing is None:
             return rows.z.T
-        # The stretch mixes the coordinates, and only before it has a gap a place of its own.
-        unstretch, observed = rows.stretch.inverse, 1 - rows.missing.T.astype(rows.z.dtype)
-        model = model._replace(components={"rows": unstretch(model.components["rows"])})
-        steps, real = self._steps(model, unstretch(rows.z.T), observed)
-        seen = steps * observed[:, None]
-        weights = _hull_weights(seen, real, _penalty(seen, real, _USUAL_RIDGE))
-        return rows.z.T + rows.stretch(jnp.sum(weights * (steps - seen), axis=1))
+        steps, real = self._steps(model, rows.z.T, partial(closeness, rows))
+        mean = steps.sum(axis=1, keepdims=True) / real.sum()
+        spread = (steps - mean) * real[None, :, None]
+        lower = _factorised(spread @ spread.mT, _penalty(spread, real, min(self.ridges)))
+        return completed(rows, rows.z.T + mean[:, 0], solve_triangular(lower, spread, lower=True))
 
-    def _steps(self, model: Packed, z: Array, observed: Array | None = None) -> tuple[Array, Array]:
+    def _steps(
+        self, model: Packed, z: Array, nearness: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, Array]:
         """From each of `z` to its neighbours (n, k, coordinates), and which of the k exist (k,).
 
-        `observed` is 0 where `z` has a gap, which is 0 there too and has no say in who is near.
+        `nearness` maps stored rows to (n, rows), and takes the place of the plain distance.
         """
+        nearness = nearness or (lambda stored: z @ stored.T - jnp.sum(stored**2, axis=1)[None] / 2)
         count, rows, (start, stop) = max(self.neighbours), model.components["rows"], model.offsets
 
         def merge(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
             first = start + block * _BLOCK
             indices = first + jnp.arange(_BLOCK)
-            candidates = rows[jnp.minimum(indices, stop - 1)]
-            squares = candidates.T**2
-            lengths = squares.sum(axis=0)[None] if observed is None else observed @ squares
-            closeness = z @ candidates.T - lengths / 2
-            closeness = jnp.where((indices < stop)[None], closeness, -jnp.inf)
-            closest, places = jax.lax.top_k(jnp.concatenate([best[0], closeness], axis=1), count)
+            near = nearness(rows[jnp.minimum(indices, stop - 1)])
+            near = jnp.where((indices < stop)[None], near, -jnp.inf)
+            closest, places = jax.lax.top_k(jnp.concatenate([best[0], near], axis=1), count)
             earlier = jnp.take_along_axis(best[1], jnp.minimum(places, count - 1), axis=1)
             return closest, jnp.where(places < count, earlier, first + places - count)
 
@@ -147,14 +155,6 @@ def _scores(steps: Array, gram: Array, real: Array, ridge: Array) -> Array:
     # Equal weights cost penalty / k, which says nothing of the row.
     residual = 1 / jnp.cumsum(solved**2, axis=1).T - penalty[None] / jnp.cumsum(real)[:, None]
     return -jnp.log(jnp.maximum(residual, 0) / steps.shape[2] + LEAST_RESIDUAL) / 2
-
-
-def _hull_weights(steps: Array, real: Array, penalty: Array) -> Array:
-    """(n, k, 1) on the `real` neighbours. They sum to 1, and leave the least penalised residual."""
-    steps *= real[None, :, None]
-    ones = jnp.broadcast_to(real[None, :, None], (*steps.shape[:2], 1))
-    weights = cho_solve((_factorised(steps @ steps.mT, penalty), True), ones)
-    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _penalty(steps: Array, real: Array, ridge: Array | float) -> Array:

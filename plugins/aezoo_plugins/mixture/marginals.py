@@ -10,7 +10,7 @@ from aezoo_plugins.mixture.class_models import ClassRows
 from aezoo_plugins.mixture.coordinates import FAR
 from aezoo_plugins.mixture.loops import map_over
 
-_LEAST_SPREAD, _ROUNDING = 0.1, 1e-5
+_TAIL, _SHAPE, _LEAST_SCALE, _ROUNDING = 0.1, 0.3, 0.03, 1e-5
 _COMMON_RATE = 0.2
 """A new value is no surprise where this share of normal rows brings one."""
 
@@ -18,10 +18,10 @@ _COMMON_RATE = 0.2
 class ColumnModel(NamedTuple):
     """Of one class, or stacked with a first axis over the classes."""
 
-    medians: Any
-    """(features,)"""
-    spreads: Any
-    """(features,) the mean distance from the median."""
+    deciles: Any
+    """(2, features) the first and the ninth, beyond which lie the tails."""
+    scales: Any
+    """(2, features) how far each tail's rows lie beyond its decile, on average."""
     constant: Any
     """(features,) which features had a single value."""
     surprises: Any
@@ -31,8 +31,9 @@ class ColumnModel(NamedTuple):
 class Marginals(NamedTuple):
     """Independent models of the columns, which catch what a joint density passes over.
 
-    A row's score is `weight` times the mean over columns of log(1 + u²) / 2, where u is a feature's
-    distance from its median, in spreads. For a category of share p, that is about -log p.
+    Each feature has a generalised Pareto tail beyond each outer decile. A cell that lies u scales
+    into one adds -log P(farther) = log(1 + ξu) / ξ, with ξ = 0.3. A rare category lies far into its
+    feature's tail. A row's score is `weight` times the sum of those over the number of columns.
 
     A value without precedent is not averaged away. That is a category which the class never had, or
     a change in a column which was constant. It adds log(0.2 / rate) / 2, where the rate of such
@@ -66,35 +67,41 @@ class Marginals(NamedTuple):
         return self._replace(by_class=ColumnModel(*arrays))
 
     def _fit(self, own: ClassRows) -> ColumnModel:
-        medians = np.median(own.sample(), axis=0)
-        offsets, shares = np.abs(own.rows - medians), own.counts / own.counts.sum()
-        spreads = np.maximum(shares @ offsets, _LEAST_SPREAD * np.sqrt(shares @ offsets**2))
-        differs = offsets > _ROUNDING
+        shares = own.counts / own.counts.sum()
+        deciles = np.quantile(own.sample(), [_TAIL, 1 - _TAIL], axis=0).astype(np.float32)
+        scales = np.stack([shares @ each / _TAIL for each in _excesses(own.rows, deciles)])
+        deviations = np.sqrt(shares @ (own.rows - shares @ own.rows) ** 2)
+        # Where all rows but one agree, so do two of the first three.
+        differs = np.abs(own.rows - np.median(own.rows[:3], axis=0)) > _ROUNDING
         differing = differs.sum(axis=0)
         # Each of these rows would have been without precedent, had it come last.
         lone = [differs[:, (differing == 1) & self.numbers].any(axis=1).sum()]
         lone += [np.sum(differing[start:stop] == 1) for start, stop in self.categories]
         rates = (np.array(lone) + 1) / (own.counts.sum() + 1)
         surprises = np.log(np.maximum(_COMMON_RATE / rates, 1)).astype(np.float32) / 2
-        constant = differing == 0
-        return ColumnModel(medians, np.where(constant, _LEAST_SPREAD, spreads), constant, surprises)
+        least = _LEAST_SCALE * np.where(differing > 0, deviations, np.float32(1))
+        return ColumnModel(deciles, np.maximum(scales, least), differing == 0, surprises)
 
     def __call__(self, x: Any) -> Any:
         """(n, features) -> (n, classes). An empty cell adds nothing. NumPy or JAX."""
         xp, missing = x.__array_namespace__(), x != x
         x, columns = x.clip(-FAR, FAR), self.numbers.sum(dtype=x.dtype) + len(self.categories)
 
-        def score(medians: Any, spreads: Any, constant: Any, surprises: Any) -> Any:
-            offsets = xp.where(missing, 0, xp.abs(x - medians[None]))
-            tails = xp.sum(xp.log1p((offsets / spreads[None]) ** 2), axis=1) / (2 * columns)
-            changed = (offsets > _ROUNDING) & (constant & self.numbers)[None]
-            total = self.weight * tails + surprises[0] * changed.any(axis=1)
+        def score(deciles: Any, scales: Any, constant: Any, surprises: Any) -> Any:
+            below, above = (xp.where(missing, 0, each) for each in _excesses(x, deciles))
+            tails = xp.log1p(_SHAPE * (below / scales[:1] + above / scales[1:])) / _SHAPE
+            changed = (below + above > 2 * _ROUNDING) & (constant & self.numbers)[None]
+            total = self.weight * tails.sum(axis=1) / columns + surprises[0] * changed.any(axis=1)
             if not len(self.categories):
                 return total
-            seen = ~self.numbers & (~constant | (medians > 0))
+            seen = ~self.numbers & (~constant | (deciles[0] > 0))
             known = xp.cumsum(xp.where(missing, 1, x * seen[None]), axis=1)
             known = xp.concat([xp.zeros_like(known[:, :1]), known], axis=1)
             known = known[:, self.categories[:, 1]] - known[:, self.categories[:, 0]]
             return total + (1 - known).clip(0, 1) @ surprises[1:]
 
         return map_over(score, *self.by_class).T
+
+
+def _excesses(x: Any, deciles: Any) -> tuple[Any, Any]:
+    return (deciles[:1] - x).clip(0), (x - deciles[1:]).clip(0)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
@@ -22,17 +22,18 @@ from aezoo_plugins.mixture.density_recipe import (
     Freedom,
     Share,
     Size,
+    Sizes,
     box_margin,
     generator,
     one_blas_thread,
 )
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.kmeans import LEAST_ROWS, partitions
-from aezoo_plugins.mixture.local_hull import LocalHull
+from aezoo_plugins.mixture.local_hull import AVERAGED, LocalHull
 from aezoo_plugins.mixture.local_pca import Components
 from aezoo_plugins.mixture.marginals import ColumnModel, Marginals
 from aezoo_plugins.mixture.scaling import DetectorScalings, LabelFree
-from aezoo_plugins.mixture.subspaces import Subspaces
+from aezoo_plugins.mixture.small_subspaces import SmallSubspaces
 from aezoo_plugins.mixture.trimming import trimmed
 
 _LEAST_CLUSTERS = 8
@@ -41,16 +42,25 @@ _WHITENED_ROWS = 8
 _MOST_COST, _MOST_WORK, _OVERHEAD = 2**17, 2e9, 16
 """A cluster costs its coordinates plus the overhead. Work is all clusters' cost times the rows."""
 
+Trim = Annotated[float, Ge(0), Le(0.5)]
+
 
 @dataclass(frozen=True)
 class _OneClass(DensityRecipe):
+    reads_new_categories: ClassVar = True
+
     scalings: Annotated[tuple[LabelFree, ...], MinLen(1), MaxLen(4)] = (
         "standard",
         "range",
         "whitened",
     )
-    marginal_weight: NonNegative = 1.0
-    trim: Annotated[float, Ge(0), Le(0.5)] = 0.1
+    marginal_weight: NonNegative = 0.5
+    trim: Trim = 0.1
+
+    @property
+    @abstractmethod
+    def _parameters(self) -> Any:
+        """The class model's two scoring parameters."""
 
     @abstractmethod
     def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
@@ -87,7 +97,7 @@ class _OneClass(DensityRecipe):
         counts = self._cluster_counts(rows, learner.size, len(names))
         weight = np.float32(np.sqrt(learner.size) / (len(names) * len(counts)))
         return [
-            Member(scaling, np.int32(clusters), self.kind.grid[0], weight)
+            Member(scaling, np.int32(clusters), np.float32(self._parameters), weight)
             for scaling, clusters in product(map(learner.learn, names), counts)
         ]
 
@@ -99,7 +109,8 @@ class OneClassMixture(_OneClass):
     It first leaves out the training rows that are remote from the rest. Each scaling and cluster
     size then gives a mixture, as in `mixture`. A row's novelty is minus their mean log density a
     coordinate, plus a term for how far out its cells are, one by one. A category that the training
-    rows lacked, or a change in a constant column, adds more. Empty cells are marginalised.
+    rows lacked, or a change in a constant column, adds more. An empty cell gets the value
+    that suits the nearest subspace.
 
     Nothing is tuned, since normal rows cannot say which model would catch the most anomalies. It is
     a classifier of one class, to which others can be added.
@@ -134,7 +145,11 @@ class OneClassMixture(_OneClass):
     @property
     def kind(self) -> ClassModel:
         least = min(self.cell_rows)
-        return Subspaces((1,), (self.floor,), self.rank, self.restarts, (self.tail,), least)
+        return SmallSubspaces((1,), (self.floor,), self.rank, self.restarts, (self.tail,), least)
+
+    @property
+    def _parameters(self) -> tuple[float, float]:
+        return self.tail, self.floor
 
     def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
         affordable = min(_MOST_COST, _MOST_WORK / rows) / (size + _OVERHEAD)
@@ -154,8 +169,9 @@ class OneClassLocal(_OneClass):
     Attributes:
         scalings: A table's ways of measuring distance, as for `one-class-mixture`.
         marginal_weight: That of the term for single cells.
-        trim: The largest share of the training rows to leave out as remote.
-        neighbours: The number of nearest rows.
+        trim: The largest share of the training rows to leave out as remote. Set it to 0.1 where
+            they may hold outliers, which would otherwise vouch for others like them.
+        neighbours: The numbers of nearest rows, over which the log residual is averaged.
         ridge: The penalty, as a share of the mean squared distance to the neighbours.
     """
 
@@ -163,12 +179,18 @@ class OneClassLocal(_OneClass):
     component_arrays: ClassVar = ("rows",)
     keeps_training_rows: ClassVar = True
 
-    neighbours: Size = 7
-    ridge: Share = 0.1
+    marginal_weight: NonNegative = 0.2
+    trim: Trim = 0.0
+    neighbours: Sizes = (1, 3, 10, 30)
+    ridge: Share = 0.03
 
     @property
     def kind(self) -> ClassModel:
-        return LocalHull((self.neighbours,), (self.ridge,))
+        return LocalHull(self.neighbours, (self.ridge,))
+
+    @property
+    def _parameters(self) -> tuple[float, float]:
+        return self.ridge, AVERAGED
 
     def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
         return [1]

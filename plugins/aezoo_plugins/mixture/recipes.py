@@ -23,6 +23,7 @@ from aezoo_plugins.mixture.density_recipe import (
     Novelty,
     Share,
     Size,
+    Sizes,
     box_margin,
     flat,
     generator,
@@ -39,7 +40,6 @@ from aezoo_plugins.mixture.tuning import Tuned, tune, tuning_sample
 _LARGE_CLASS, _MATCHED_ROWS = 100, 4000
 """A large class has this many distinct rows for each feature, and for ten at the least."""
 
-Sizes = Annotated[tuple[Size, ...], MinLen(1), MaxLen(16)]
 Shares = Annotated[tuple[Share, ...], MinLen(1), MaxLen(16)]
 
 

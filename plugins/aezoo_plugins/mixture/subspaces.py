@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
-from aezoo_plugins.mixture.density import FEW_GAPS, PLAIN, Likelihood, Rows, likelihood
+from aezoo_plugins.mixture.density import MANY_GAPS, PLAIN, Likelihood, Rows, likelihood
 from aezoo_plugins.mixture.kmeans import kmeans
 from aezoo_plugins.mixture.local_pca import Components, local_pca
 from aezoo_plugins.mixture.loops import fold
@@ -91,7 +91,7 @@ class Subspaces:
     ) -> np.ndarray:
         gaps = np.isnan(u).sum(axis=1)
         tiers = 2 ** np.ceil(np.log2(np.maximum(gaps, 1))) * (gaps > 0)
-        tiers = np.minimum(tiers, min(gaps.max(initial=0), FEW_GAPS + 1))
+        tiers = np.minimum(tiers, min(gaps.max(initial=0), MANY_GAPS))
         scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
         for most in np.unique(tiers).astype(int).tolist():
             alike = np.flatnonzero(tiers == most)

@@ -6,7 +6,7 @@ import aezoo
 from aezoo_plugins.mixture.class_models import ClassRows
 
 _LEAST_ROWS, _REFERENCE_ROWS = 20, 1000
-_FENCE, _LEAST_SQUARE = 2.5, 0.01
+_FENCE, _LEAST_SQUARE = 2.3, 0.01
 
 
 def trimmed(own: ClassRows, most: float) -> ClassRows:
@@ -14,7 +14,8 @@ def trimmed(own: ClassRows, most: float) -> ClassRows:
 
     A row's remoteness is the log of the radius that holds the share `most / 2` of the rows. So
     outliers cannot vouch for each other, even in a tight cluster, unless they are that many. A row
-    is remote where that exceeds the median by 2.5 interquartile ranges.
+    is remote where that exceeds the median by 2.3 times as much as the ninth decile does, which
+    spares most of a long but unbroken tail.
     """
     if not most or len(own.rows) < _LEAST_ROWS:
         return own
@@ -28,7 +29,7 @@ def trimmed(own: ClassRows, most: float) -> ClassRows:
         squares.append(np.partition(distances, rank)[:, rank] + np.sum(block**2.0, 1, float))
     squares = np.maximum(np.concatenate(squares), 0)
     remoteness = np.log(squares + _LEAST_SQUARE * (np.median(squares) or 1))
-    low, median, high = np.quantile(remoteness, [0.25, 0.5, 0.75])
+    median, decile = np.quantile(remoteness, [0.5, 0.9])
     limit = np.quantile(remoteness, 1 - most, weights=own.counts, method="inverted_cdf")
-    kept = remoteness <= max(median + _FENCE * (high - low), limit)
+    kept = remoteness <= max(median + _FENCE * (decile - median), limit)
     return ClassRows(own.rows[kept], own.counts[kept])
