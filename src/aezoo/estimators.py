@@ -237,13 +237,13 @@ class ZooDetector(OutlierMixin, _ZooEstimator):
             raise AezooError("one sample, or its copies, cannot show what is normal. Give more.")
         rate = self.false_reject_rate
         rate = rate if rows >= rows_needed(rate) else 1 / (rows + 1)
-        self.offset_ = -calibration.thresholds(rate, 1)[0].astype(np.float32)
+        self.offset_ = -float(calibration.thresholds(rate, 1)[0])
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
         """(samples,) minus the anomaly score of each row of `X`."""
         check_is_fitted(self)
-        return -self.model_.anomaly_scores(self._samples(X, reset=False))
+        return -self.model_.anomaly_scores(self._samples(X, reset=False)).astype(float)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """(samples,) the scores of `X` less `offset_`: negative for outliers."""

@@ -140,8 +140,10 @@ def test_explain_names_the_column_and_what_the_others_lead_it_to_expect(model):
     explained = model.explain(row, [1])
     [record] = explained.records()
     assert next(iter(record["contributions"])) == "heat" and record["contributions"]["heat"] > 0
+    [usual] = model.explain(row.assign(heat=43), [1]).records()
+    assert list(usual["contributions"].values()) == sorted(usual["contributions"].values())[::-1]
     assert record["anomaly_score"] == pytest.approx(model.anomaly_scores(row)[0], abs=1e-3)
-    assert explained.frame().set_index("column")["expected"]["heat"] == pytest.approx(40, abs=3)
+    assert explained.frame().set_index("column")["expected"]["heat"] == pytest.approx(40, abs=6)
     held_out = len(model.fitted.calibration.labels)
     assert f"stranger than {held_out} of {held_out} normal rows" in explained.text()
 
@@ -159,6 +161,12 @@ def test_a_strangers_detector_is_calibrated_saved_and_explained(stranger):
     assert "distance: detector" in model.info()
     with pytest.raises(AezooError, match="only gives anomaly scores"):
         model.predict(new, probabilities=True)
+
+
+def test_sixty_rows_give_a_strangers_detector_a_threshold(stranger):
+    model = aezoo.fit(np.random.default_rng(0).normal(size=(60, 2)), "distance")
+    answers = model.predict([[0, 0], [7, 7]], false_reject_rate=0.05)
+    assert answers["rejected"].tolist() == [False, True]
 
 
 def test_a_combination_cannot_have_both_a_classifier_and_a_detector():

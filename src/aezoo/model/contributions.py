@@ -44,6 +44,8 @@ class Contributions:
     pooled: float
     baseline: float
     """The margin with every column absent."""
+    is_alarm: bool = False
+    """Whether the margin is an anomaly score, in which the columns that raise it matter most."""
 
     @property
     def margin(self) -> float:
@@ -52,7 +54,9 @@ class Contributions:
     @property
     def ranked(self) -> np.ndarray:
         """The positions of the columns that are not pooled, largest contribution first."""
-        order = np.argsort(-np.abs(self.columns), kind="stable")
+        order = np.argsort(
+            -(self.columns if self.is_alarm else np.abs(self.columns)), kind="stable"
+        )
         return order[: np.count_nonzero(~np.isnan(self.columns))]
 
 
@@ -111,7 +115,8 @@ class Contributor:
         values, baseline = shapley_values(game, len(teams), budget)
         columns = np.zeros(len(self.widths))
         columns[singled], columns[pool] = values[: len(singled)], np.nan
-        return Contributions(columns, float(values[len(singled) :].sum()), baseline)
+        pooled = float(values[len(singled) :].sum())
+        return Contributions(columns, pooled, baseline, self.fitted.chain.detects)
 
     def _screened(self, row: np.ndarray, columns: np.ndarray, margin: Margin) -> np.ndarray:
         """At most `MOST_PLAYERS` of `columns`: those in groups whose loss moves the margin most.

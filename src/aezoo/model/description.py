@@ -61,7 +61,7 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     for name, stage in chain.stages.items():
         described = plugins.describe(stage.recipe)
         slots = {"encoder": chain.encoders, "decoder": [chain.decoder]}
-        slots |= {"classifier": [chain.classifier], "detector": [chain.detector]}
+        slots["detector" if chain.detects else "classifier"] = [chain.head]
         roles = [role for role, models in slots.items() if name in models]
         origin = f"recipe {described['recipe']}, plugin {described['plugin']}"
         yield f"  {name}: {' and '.join(roles)} ({origin})"

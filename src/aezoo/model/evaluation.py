@@ -78,7 +78,7 @@ class Evaluation:
         title = f"{self.combination} on {counted(self.samples, 'sample')}"
         title += f" in {counted(self.groups, 'group')}" if self.groups else ""
         parts: list[tables.Table | tables.Notes] = [
-            tables.Table(title, "", ["Metric", "Value", "95% interval"], rows),
+            *([tables.Table(title, "", ["Metric", "Value", "95% interval"], rows)] if rows else ()),
             *(self.by_class.parts() if self.by_class else ()),
             *(self.alarms.parts() if self.alarms else ()),
         ]

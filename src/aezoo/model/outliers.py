@@ -110,6 +110,8 @@ def find_outliers(
         )
     dataset = read_dataset(data.source, data.options, keep_unlabelled=True, pooled=True)
     samples = replace(dataset.train, labels=None)
+    if dataset.train.labels is not None:
+        dataset = replace(dataset, notes=(*dataset.notes, "the labels are not used."))
 
     def score(detector: Combination) -> np.ndarray:
         rows = Prepared.of(samples, detector.picture_size)

@@ -8,7 +8,7 @@ import numpy as np
 
 from aezoo.data import Samples, limits
 from aezoo.errors import AezooError
-from aezoo.pipeline import Fitted
+from aezoo.pipeline import Chain, Fitted
 from aezoo.progress import bar, log
 
 _NAMED = 10
@@ -69,11 +69,19 @@ def prepared(
         raise AezooError("the data has no samples.")
     if count and name_gaps:
         log.warning(
-            "Empty cells or unseen categories were %s in %s: %s%s.",
+            "%s in %s: %s%s.",
             *(
-                "read as unknown, not imputed," if fitted.chain.marginalises else "imputed",
+                _treatment_of_gaps(fitted.chain),
                 "row" if count == 1 else f"{count:,} rows",
                 ", ".join(named),
                 ", ..." * (count > _NAMED),
             ),
         )
+
+
+def _treatment_of_gaps(chain: Chain) -> str:
+    if not chain.marginalises:
+        return "Empty cells or unseen categories were imputed"
+    if math.isnan(chain.new_category):
+        return "Empty cells or unseen categories were read as unknown, not imputed,"
+    return "Empty cells were read as unknown, and unseen categories as strange,"

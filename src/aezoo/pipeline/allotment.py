@@ -15,6 +15,8 @@ from aezoo.registry import Combination
 from aezoo.splits import stratified_split
 
 _LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
+_ROWS_FOR_A_THRESHOLD = 20
+"""Enough for a false-reject rate of 5%."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Allotment:
         fitted, watched, calibrating, spare = np.arange(len(x)), None, None, np.zeros(0, int)
         if calibrate and (combination.calibration or not can_cross_fit(combination)):
             share = max(combination.calibration or 0.1, min(_LEAST_CALIBRATION_ROWS / len(x), 0.2))
+            if not combination.classifier:  # which is of little use without a threshold
+                share = max(share, min(_ROWS_FOR_A_THRESHOLD / len(x), 0.5))
             fitted, calibrating = _hold_out(train, fitted, share, seed)
         elif calibrate:
             spare = _spare_rows(combination, every, seed)

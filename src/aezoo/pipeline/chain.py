@@ -70,7 +70,8 @@ class Stage:
     def apply(self, method: str, x: Any) -> np.ndarray:
         """The model's `method` on any number of rows, which may have NaN if it marginalises."""
         if len(x) and isinstance(self.model, NumpyRunner) and self.model.runs_in_numpy(method, x):
-            return getattr(self.model, method)(np.asarray(x, np.float32))
+            # In 64 bits, since BLAS rounds a row differently beside other rows.
+            return getattr(self.model, method)(np.asarray(x, np.float64)).astype(np.float32)
         if self.marginalises and (missing := np.isnan(x)).any():
             return self._apply_with_gaps(method, x, missing)
         if method not in self._methods:
