@@ -1,10 +1,13 @@
 """Sharing work among the machine's cores."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any, Literal, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -12,6 +15,19 @@ Result = TypeVar("Result")
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def one_thread(library: Literal["blas", "openmp"]) -> AbstractContextManager[Any]:
+    """A block in which such libraries start no threads of their own."""
+    return _controller(len(sys.modules)).limit(limits=1, user_api=library)
+
+
+@lru_cache(1)
+def _controller(modules: int) -> Any:
+    """Finding the loaded libraries takes milliseconds, and only an import brings a new one."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def threaded_map(

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
 from flax import nnx
-from threadpoolctl import threadpool_limits
 
 from aezoo import Batch, Context, Spec
+from aezoo.threads import one_thread
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
 from aezoo_plugins.mixture.classifier import Arrays, DensityClassifier, Summaries
 from aezoo_plugins.mixture.coordinates import Encoding, Ramps
@@ -87,7 +87,7 @@ class DensityRecipe(ABC):
 
 def one_blas_thread() -> Any:
     """The matrices are small and many, so whole jobs share out the cores, and not BLAS."""
-    return threadpool_limits(1, user_api="blas")
+    return one_thread("blas")
 
 
 def box_margin(x: np.ndarray) -> np.ndarray:

@@ -5,13 +5,14 @@ import pkgutil
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import aezoo
 from aezoo import AezooError, Batch, Context
+from aezoo.threads import one_thread
 
 _KERNEL_OVERHEAD = 50
 """About how many features' products take as long as the rest of one kernel value."""
@@ -27,7 +28,7 @@ def _called(method: Callable[..., Any], x: np.ndarray, *arguments: Any) -> Any:
     Small data gets one OpenMP thread. More gain nothing there, and they spin while they wait for
     each other, which makes boosting fifty times slower beside one other busy process.
     """
-    with threadpool_limits(1, user_api="openmp") if x.size < _SMALL else nullcontext():
+    with one_thread("openmp") if x.size < _SMALL else nullcontext():
         # A copy, since an estimator may work in place on rows that other models share.
         return method(np.array(x).reshape(len(x), -1), *arguments)
 
@@ -160,7 +161,7 @@ class Estimator:
             raise AezooError(f"{error}. {kind.__name__} takes: {', '.join(declared)}.") from None
         return estimator
 
-    @property
+    @cached_property
     def model(self) -> type:
         estimator, tags = self._unfitted(), self._tags()
         encodes = hasattr(estimator, "transform")
@@ -184,7 +185,7 @@ class Estimator:
             f'"{self.estimator}" is no classifier or outlier detector, and has no `transform`.'
         )
 
-    @property
+    @cached_property
     def uses_labels(self) -> bool:
         tags = self._tags()
         asks = bool(tags and tags.target_tags.required)
