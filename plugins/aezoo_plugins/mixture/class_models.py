@@ -9,6 +9,7 @@ from jax import Array
 import aezoo
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.imputation import hot_deck
+from aezoo_plugins.mixture.kmeans import LEAST_ROWS
 from aezoo_plugins.mixture.scaling import Stretch
 
 _MOST_ROWS = 2**16
@@ -46,7 +47,7 @@ class Packed(NamedTuple):
 
 
 class ClassRows(NamedTuple):
-    """One class's distinct rows, without gaps, and how often each occurs."""
+    """One class's rows without gaps, which `of` makes distinct, and how often each occurs."""
 
     rows: np.ndarray
     counts: np.ndarray
@@ -58,6 +59,18 @@ class ClassRows(NamedTuple):
         (identities,) = aezoo.row_identities(own)
         _, first, counts = np.unique(identities, return_index=True, return_counts=True)
         return cls(own[first], counts.astype(np.float32))
+
+    def with_patterns(self) -> "ClassRows":
+        """With each copy of a common row as a row of its own, if no column takes many values.
+
+        Such a row is a pattern that unrelated samples share, and a cluster may be made of it alone.
+        """
+        few = np.sqrt(self.counts.sum())
+        if any(len(np.unique(column)) > few for column in self.rows.T):
+            return self
+        copies = np.where(self.counts < LEAST_ROWS, 1, self.counts).astype(int)
+        counts = np.repeat(self.counts / copies, copies).astype(np.float32)
+        return ClassRows(np.repeat(self.rows, copies, axis=0), counts)
 
     def sample(self, most: int = _SAMPLE_ROWS) -> np.ndarray:
         """The rows with their copies: all of them, or `most` drawn at random."""

@@ -22,6 +22,11 @@ def closeness(rows: Rows, points: Any) -> Any:
     return unstretch(rows.z.T) @ points - observed @ points**2 / 2
 
 
+def less_along(factors: Any, steps: Any) -> Any:
+    """(I - factorsᵀ factors) step, for each row's own factors."""
+    return steps - (factors * (factors * steps[:, None]).sum(axis=2, keepdims=True)).sum(axis=1)
+
+
 def completed(rows: Rows, centres: Any, factors: Any) -> Any:
     """(n, coordinates) each row, with the gaps that bring it nearest to its own centre.
 
@@ -36,8 +41,7 @@ def completed(rows: Rows, centres: Any, factors: Any) -> Any:
     xp, stretch, missing = centres.__array_namespace__(), rows.stretch, rows.missing.T
 
     def gradient(step: Any) -> Any:
-        along = xp.sum(factors * step[:, None], axis=2, keepdims=True)
-        return stretch(step - xp.sum(factors * along, axis=1)) * missing
+        return stretch(less_along(factors, step)) * missing
 
     def dot(first: Any, second: Any) -> Any:
         return xp.sum(first * second, axis=1, keepdims=True)

@@ -113,14 +113,13 @@ class LocalHull:
         return z.shape[1] * self.score_samples(model, Rows(z.T, rows.stretch), parameters, True), z
 
     def _completed(self, model: Packed, rows: Rows) -> Array:
-        """(n, coordinates) with the gaps that bring each row nearest to its neighbours' hull."""
+        """(n, coordinates) with the gaps of the nearest row, moved along the neighbours' hull."""
         if rows.missing is None:
             return rows.z.T
         steps, real = self._steps(model, rows.z.T, partial(closeness, rows))
-        mean = steps.sum(axis=1, keepdims=True) / real.sum()
-        spread = (steps - mean) * real[None, :, None]
-        lower = _factorised(spread @ spread.mT, _penalty(spread, real, min(self.ridges)))
-        return completed(rows, rows.z.T + mean[:, 0], solve_triangular(lower, spread, lower=True))
+        spread = (steps - steps.sum(axis=1, keepdims=True) / real.sum()) * real[None, :, None]
+        lower = _factorised(spread @ spread.mT, _penalty(spread, real, _USUAL_RIDGE))
+        return completed(rows, rows.z.T + steps[:, 0], solve_triangular(lower, spread, lower=True))
 
     def _steps(
         self, model: Packed, z: Array, nearness: Callable[[Array], Array] | None = None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
 
-from aezoo import Batch, Context, NonNegative, Spec
+from aezoo import Batch, Context, Count, NonNegative, Spec
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
@@ -49,13 +49,14 @@ Trim = Annotated[float, Ge(0), Le(0.5)]
 class _OneClass(DensityRecipe):
     reads_new_categories: ClassVar = True
 
-    scalings: Annotated[tuple[LabelFree, ...], MinLen(1), MaxLen(4)] = (
-        "standard",
+    scalings: Annotated[tuple[LabelFree, ...], MinLen(1), MaxLen(16)] = (
         "range",
         "whitened",
+        "principal",
     )
     marginal_weight: NonNegative = 0.5
     trim: Trim = 0.1
+    fence: NonNegative = 2.3
 
     @property
     @abstractmethod
@@ -72,7 +73,7 @@ class _OneClass(DensityRecipe):
         return super()._placeholders()._replace(marginals=marginals)
 
     def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
-        return [trimmed(own, self.trim) for own in super()._classes(data, rng)]
+        return [trimmed(own, self.trim, self.fence) for own in super()._classes(data, rng)]
 
     def fit(self, data: Batch, ctx: Context) -> MarginalisingClassifier:
         spec, rng = ctx.spec, generator(ctx)
@@ -91,9 +92,9 @@ class _OneClass(DensityRecipe):
 
     def _members(self, learner: DetectorScalings, spec: Spec, rows: int) -> list[Member]:
         few = rows < _WHITENED_ROWS * learner.size
-        names = [name for name in self.scalings if not (few and name == "whitened")]
+        usable = ("standard" if few and name == "whitened" else name for name in self.scalings)
         # Pixels and codes share a unit, and one that hardly varies should not be blown up.
-        names = (names or ["standard"]) if spec.units else ["raw"]
+        names: list[LabelFree] = list(dict.fromkeys(usable)) if spec.units else ["raw"]
         counts = self._cluster_counts(rows, learner.size, len(names))
         weight = np.float32(np.sqrt(learner.size) / (len(names) * len(counts)))
         return [
@@ -113,17 +114,25 @@ class OneClassMixture(_OneClass):
     that suits the nearest subspace.
 
     Nothing is tuned, since normal rows cannot say which model would catch the most anomalies. It is
-    a classifier of one class, to which others can be added.
+    a classifier of one class, to which others can be added. A subspace summarises six distinct rows
+    or more. In a table of only categories and other columns of few values, it may instead stand for
+    a row that six samples or more have in common.
 
     Attributes:
         scalings: A table's ways of measuring distance. "standard" is in standard deviations,
             "range" in each column's range, and "raw" in its own units. "whitened" evens out the
-            covariance, and is left out with under 8 rows a column. Pictures and codes stay raw.
+            covariance, which shows up a broken relation between columns; with under 8 rows a column
+            it is "standard". "principal" does the opposite, which plays down noise. Pictures and
+            codes stay raw.
         marginal_weight: That of the term for single cells.
         trim: The largest share of the training rows to leave out. It copes with a cluster of
             outliers that is up to half as large.
+        fence: How remote a row must be to be left out, in steps as long as that from the median
+            row to the ninth decile. At 0, the whole share `trim` is left out.
         cell_rows: The mean sizes of a cluster, each of which gives a mixture. A large table gets
             larger clusters, to stay quick.
+        most_cells: A limit on the clusters of a partition. With few, a group of outliers in the
+            training rows cannot get a cluster to itself.
         restarts: How many k-means partitions a mixture averages, as for `mixture`.
         rank: The most dimensions of a subspace.
         tail: The degrees of freedom of Student's t.
@@ -137,6 +146,7 @@ class OneClassMixture(_OneClass):
         12,
         40,
     )
+    most_cells: Count | None = None
     restarts: Annotated[int, Ge(1), Le(16)] = 3
     rank: Size = 12
     tail: Freedom = 30
@@ -151,9 +161,13 @@ class OneClassMixture(_OneClass):
     def _parameters(self) -> tuple[float, float]:
         return self.tail, self.floor
 
+    def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
+        return [own.with_patterns() for own in super()._classes(data, rng)]
+
     def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
         affordable = min(_MOST_COST, _MOST_WORK / rows) / (size + _OVERHEAD)
         most = max(int(affordable / (scalings * partitions(rows, self.restarts))), _LEAST_CLUSTERS)
+        most = min(most, self.most_cells or most)
         return sorted({int(np.clip(rows // each, 1, most)) for each in self.cell_rows})
 
 
@@ -171,6 +185,7 @@ class OneClassLocal(_OneClass):
         marginal_weight: That of the term for single cells.
         trim: The largest share of the training rows to leave out as remote. Set it to 0.1 where
             they may hold outliers, which would otherwise vouch for others like them.
+        fence: How remote a row must be to be left out, as for `one-class-mixture`.
         neighbours: The numbers of nearest rows, over which the log residual is averaged.
         ridge: The penalty, as a share of the mean squared distance to the neighbours.
     """

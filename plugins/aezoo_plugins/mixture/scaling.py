@@ -23,10 +23,10 @@ Name = Literal[
     "discriminant",
     "additive",
 ]
-LabelFree = Literal["raw", "standard", "range", "whitened"]
+LabelFree = Literal["raw", "standard", "range", "whitened", "principal"]
 ON_CURVES = ("curves", "discriminant", "additive")
 
-_AXES, _LEAST_STRETCH = 32, 0.03
+_AXES, _SHRINKAGE, _LEAST_STRETCH = 32, 0.1, 0.03
 _KERNEL_ROWS = 1000
 _LEAST_CODE_SPREAD = 0.1
 """In log odds. A category whose code varies less says little, and is not blown up to match."""
@@ -89,7 +89,7 @@ class Scaling(NamedTuple):
 class ScalingLearner:
     """Learns scalings from labelled rows. Under each, the variance within a class is about 1."""
 
-    whitened_axes, shrinkage = _AXES, 0.1
+    whitened_axes, shrinkage = _AXES, _SHRINKAGE
 
     def __init__(
         self,
@@ -126,6 +126,10 @@ class ScalingLearner:
                 )
             case "whitened":
                 scaling = self._whitened(self._standard)
+            case "principal":
+                # With as many axes as the rows span, their subspace would pass through every one.
+                stretch = self._whitening(self._standard, min(_AXES, len(self.y) // 2), _SHRINKAGE)
+                scaling = self._standard._replace(stretch=stretch.inverse)
             case "relevant":
                 weights = relevance(self.encoded[:, : self.size], self.y)
                 scaling = self._standard._replace(weights=weights * self._standard.weights)
@@ -194,12 +198,17 @@ class ScalingLearner:
         return self._centred(sources, sources >= len(self.encoding.plain))
 
     def _whitened(self, scaling: Scaling) -> Scaling:
+        return scaling._replace(
+            stretch=self._whitening(scaling, self.whitened_axes, self.shrinkage)
+        )
+
+    def _whitening(self, scaling: Scaling, most_axes: int, shrinkage: float) -> Stretch:
         """Evens out the pooled covariance within classes, shrunk towards a sphere."""
         within = self._within(without_lone_values(scaling.scale(self.encoded)))
-        axes, variances, rest = principal_axes(within, min(self.whitened_axes, self.size))
-        ridge = self.shrinkage * np.mean(within**2) + 1e-12
+        axes, variances, rest = principal_axes(within, min(max(most_axes, 1), self.size))
+        ridge = shrinkage * np.mean(within**2) + 1e-12
         gains = np.sqrt((rest + ridge) / (variances + ridge)).astype(np.float32)
-        return scaling._replace(stretch=Stretch(axes, np.where(variances > 0, gains, 1)))
+        return Stretch(axes, np.where(variances > 0, gains, 1))
 
     def _reweighted(self, scaling: Scaling, rounds: int) -> Scaling:
         """Weights each coordinate by how fast the class changes along it."""

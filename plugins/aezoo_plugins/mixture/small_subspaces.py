@@ -7,16 +7,19 @@ import numpy as np
 from jax import Array
 
 from aezoo_plugins.mixture.class_models import Packed
-from aezoo_plugins.mixture.completion import closeness, completed
+from aezoo_plugins.mixture.completion import closeness, completed, less_along
 from aezoo_plugins.mixture.density import MANY_GAPS, Rows, variance_ratios
 from aezoo_plugins.mixture.local_pca import Components
+from aezoo_plugins.mixture.loops import fold
 from aezoo_plugins.mixture.scaling import Stretch
 from aezoo_plugins.mixture.subspaces import Subspaces
+
+_CANDIDATES = 4
 
 
 @dataclass(frozen=True)
 class SmallSubspaces(Subspaces):
-    """Each gap gets its likeliest value under the component whose mean is nearest to the row."""
+    """A row's gaps get the values that are likeliest under any of its few nearest components."""
 
     def score_grid(
         self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
@@ -44,14 +47,24 @@ class SmallSubspaces(Subspaces):
 def _filled(model: Packed, rows: Rows, parameters: Any) -> Rows:
     if rows.missing is None:
         return rows
-    xp, means, (start, stop) = (
-        rows.z.__array_namespace__(),
-        model.components["means"],
-        model.offsets,
-    )
-    own = (xp.arange(len(means)) >= start) & (xp.arange(len(means)) < stop)
-    index = xp.argmax(xp.where(own[None], closeness(rows, means), -xp.inf), axis=1)
-    nearest = Components(**{name: each[index] for name, each in model.components.items()})
-    ratios = variance_ratios(nearest, parameters[1])[:, 0]
-    factors = nearest.axes * xp.sqrt(1 - 1 / ratios)[..., None]
-    return Rows(completed(rows, nearest.means, factors).T, rows.stretch)
+    xp, (start, stop) = rows.z.__array_namespace__(), model.offsets
+    places, floor = xp.arange(len(model.components["means"]))[None], parameters[1]
+    near = closeness(rows, model.components["means"])
+
+    def try_next(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        near, least, best = state
+        index = xp.argmax(near, axis=1)
+        own = Components(**{name: each[index] for name, each in model.components.items()})
+        ratios, noise = variance_ratios(own, floor)[:, 0], own.rest + floor
+        factors = own.axes * xp.sqrt(1 - 1 / ratios)[..., None]
+        z = completed(rows, own.means, factors)
+        steps = z - own.means
+        distance = xp.sum(steps * less_along(factors, steps), axis=1)
+        deviance = distance / noise + xp.log(ratios).sum(axis=1) + z.shape[1] * xp.log(noise)
+        better = (deviance < least) & xp.isfinite(near.max(axis=1))
+        near = xp.where(places == index[:, None], -xp.inf, near)
+        return near, xp.where(better, deviance, least), xp.where(better[:, None], z, best)
+
+    near = xp.where((places >= start) & (places < stop), near, -xp.inf)
+    state = near, xp.full(len(near), xp.inf, near.dtype), rows.z.T
+    return Rows(fold(0, _CANDIDATES, try_next, state)[2].T, rows.stretch)

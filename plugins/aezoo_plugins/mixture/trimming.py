@@ -6,16 +6,16 @@ import aezoo
 from aezoo_plugins.mixture.class_models import ClassRows
 
 _LEAST_ROWS, _REFERENCE_ROWS = 20, 1000
-_FENCE, _LEAST_SQUARE = 2.3, 0.01
+_LEAST_SQUARE = 0.01
 
 
-def trimmed(own: ClassRows, most: float) -> ClassRows:
+def trimmed(own: ClassRows, most: float, fence: float) -> ClassRows:
     """`own` without its remote rows, which are never more than the share `most` of it.
 
     A row's remoteness is the log of the radius that holds the share `most / 2` of the rows. So
     outliers cannot vouch for each other, even in a tight cluster, unless they are that many. A row
-    is remote where that exceeds the median by 2.3 times as much as the ninth decile does, which
-    spares most of a long but unbroken tail.
+    is remote where that exceeds the median by `fence` times as much as the ninth decile does,
+    which spares most of a long but unbroken tail.
     """
     if not most or len(own.rows) < _LEAST_ROWS:
         return own
@@ -31,5 +31,5 @@ def trimmed(own: ClassRows, most: float) -> ClassRows:
     remoteness = np.log(squares + _LEAST_SQUARE * (np.median(squares) or 1))
     median, decile = np.quantile(remoteness, [0.5, 0.9])
     limit = np.quantile(remoteness, 1 - most, weights=own.counts, method="inverted_cdf")
-    kept = remoteness <= max(median + _FENCE * (decile - median), limit)
+    kept = remoteness <= max(median + fence * (decile - median), limit)
     return ClassRows(own.rows[kept], own.counts[kept])

@@ -79,3 +79,40 @@ def test_fit_and_info_name_the_classes_too_small_to_summarise(rng, caplog):
     for text in caplog.text, model.info():
         assert 'fewer than 6 distinct rows: "three". ' in text
     assert "summarise" not in model.drop_class("three").info()
+
+
+def detector(x, **settings):
+    """Its arrays, and the rows as it was given them."""
+    settings = {f"one-class-mixture.{key}": value for key, value in settings.items()}
+    model = aezoo.fit(x, "anomaly", settings=settings)
+    [stage] = model.fitted.chain.stages.values()
+    return stage.model.host_arrays, np.concatenate([chunk.x for chunk in model.chunks(x)])
+
+
+def in_features(ensemble, points):
+    """Each member's `points(components)`, with that member's scaling undone."""
+    for index, (start, stop) in enumerate(ensemble.models.offsets):
+        scaling = ensemble.member(index).scaling
+        own = {name: each[start:stop] for name, each in ensemble.models.components.items()}
+        yield scaling.unscale(scaling.stretch.inverse(points(own)))
+
+
+@pytest.mark.parametrize("copies", [1, 8])
+def test_the_detector_stores_no_row_nor_two_means_that_differ_by_one(rng, copies):
+    arrays, rows = detector(np.tile(rng.normal(size=(60, 5)), (copies, 1)))
+    means = np.vstack(list(in_features(arrays.blend, lambda own: own["means"])))
+    assert np.median(cdist(means, rows).min(axis=1)) < 1.5  # so they are in the rows' own terms
+    assert by_subtraction(np.vstack([means, *arrays.marginals.by_class.deciles]), rows[:60]) == 0
+
+
+def test_an_outlier_that_the_detector_trims_cannot_be_read_off_an_axis(rng):
+    x = rng.normal(size=(300, 8))
+    x[0] = 12 * rng.normal(size=8)
+
+    def likeness(trim):
+        """The best cosine between the outlier and a long step along a cluster's first axis."""
+        arrays, rows = detector(x, trim=trim, scalings=["range"])
+        ends = in_features(arrays.blend, lambda own: own["means"] + 1000 * own["axes"][:, 0])
+        return np.abs(1 - cdist(rows[:1], np.vstack(list(ends)), "cosine")).max()
+
+    assert likeness(0) > 0.99 and likeness(0.1) < 0.95
