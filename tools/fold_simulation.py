@@ -57,17 +57,21 @@ def neighbours(x, y, test, seed, k=1):
 
 
 def tree(x, y, test, seed, depth=None):
+    from sklearn import config_context
     from sklearn.tree import DecisionTreeClassifier
 
-    model = DecisionTreeClassifier(max_depth=depth, random_state=np.random.RandomState(seed))
-    return model.fit(x, y, check_input=False).predict_proba(test, check_input=False)
+    # On so few rows, the usual checks and seeding would take longer than the fit.
+    state = np.random.RandomState(np.random.PCG64(seed))
+    model = DecisionTreeClassifier(max_depth=depth, random_state=state)
+    with config_context(skip_parameter_validation=True, assume_finite=True):
+        return model.fit(x, y, check_input=False).predict_proba(test, check_input=False)
 
 
-def random_features(x, y, test, seed):
+def random_features(x, y, test, seed, width=16):
     """Ridge regression on a random layer, which is the same in all of a seed's folds."""
-    layer = np.random.default_rng(seed).normal(size=(x.shape[1], 16)) / np.sqrt(x.shape[1])
+    layer = np.random.default_rng(seed).normal(size=(x.shape[1], width)) / np.sqrt(x.shape[1])
     hidden, new = (with_ones(np.tanh(rows @ layer)) for rows in (x, test))
-    return new @ np.linalg.solve(hidden.T @ hidden + np.eye(17), hidden.T @ one_hot(y))
+    return new @ np.linalg.solve(hidden.T @ hidden + np.eye(width + 1), hidden.T @ one_hot(y))
 
 
 def pca(x, y, test, seed):
@@ -121,15 +125,13 @@ class Scenario:
         return found
 
 
-TUNED_ON = [
+SCENARIOS = [
     Scenario("nearest mean, noise labels", nearest_mean, 100, 10, 0),
     Scenario("1-NN, noise labels", neighbours, 100, 10, 0),
     Scenario("nearest mean", nearest_mean, 600, 3, 1.2),
     Scenario("LDA", lda, 100, 10, 1.5),
     Scenario("1-NN", neighbours, 400, 10, 3.5),
     Scenario("full tree", tree, 100, 10, 1.5),
-]
-HELD_OUT = [
     Scenario("logistic, classes 4 to 1", logistic, 1000, 8, 2, (0.8, 0.2)),
     Scenario("logistic, noise labels", logistic, 150, 25, 0),
     Scenario("logistic, roc_auc", logistic, 200, 15, 1.3, (0.6, 0.4), "roc_auc"),
@@ -141,10 +143,13 @@ HELD_OUT = [
     Scenario("nearest mean, 20 labels", nearest_mean, 500, 10, 2, labels=20),
     Scenario("PCA, reconstruction_mse", pca, 150, 8, 3, metric="reconstruction_mse"),
 ]
+RULED_BY_SEED = Scenario("4 random features", partial(random_features, width=4), 300, 10, 2.5)
+"""A known limit: its seed moves all the folds together, which few repeats cannot show."""
 
 
 def simulate(scenario, folds, trials, rng, repeats=(1, 2, 3)):
-    """For each number of repeats, the shares of intervals that cover and of boards that split."""
+    """For each number of repeats, the shares of intervals that cover and of boards that split,
+    and the variance of the scores over that which independent rows would give."""
     pairs = {count: [] for count in repeats}
     for _ in range(trials):
         data = scenario.draw(rng)
@@ -159,9 +164,15 @@ def simulate(scenario, folds, trials, rng, repeats=(1, 2, 3)):
         (
             np.mean([covers(one.interval, truth) for pair in found for one in pair]),
             np.mean([beats(pair, higher_is_better=True).any() for pair in found]),
+            inflation_needed([one for pair in found for one in pair]),
         )
         for found in pairs.values()
     ]
+
+
+def inflation_needed(estimates):
+    of_rows = np.mean([one.influence.var(ddof=1) / len(one.influence) for one in estimates])
+    return np.var([one.mean for one in estimates]) / of_rows
 
 
 def covers(interval, truth):

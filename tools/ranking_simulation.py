@@ -140,18 +140,17 @@ def print_row(label, size, shares):
 
 
 def with_folds(trials, rng):
-    split = []
+    rows, counts = [], dict.fromkeys(folds for folds, _ in fold_simulation.SETTINGS)
     print_heading("Covered, %", "Rows", fold_simulation.SETTINGS)
-    for scenario in (*fold_simulation.TUNED_ON, *fold_simulation.HELD_OUT):
-        counts = dict.fromkeys(folds for folds, _ in fold_simulation.SETTINGS)
+    for scenario in (*fold_simulation.SCENARIOS, fold_simulation.RULED_BY_SEED):
         found = np.concatenate([fold_simulation.simulate(scenario, k, trials, rng) for k in counts])
-        label = scenario.name + " (tuned on)" * (scenario in fold_simulation.TUNED_ON)
-        print_row(label, scenario.rows, found[:, 0])
-        split.append((label, scenario.rows, found[:, 1]))
-    print()
-    print_heading("Equal methods split, %", "Rows", fold_simulation.SETTINGS)
-    for row in split:
-        print_row(*row)
+        print_row(scenario.name, scenario.rows, found[:, 0])
+        rows.append((scenario, found))
+    for column, title in enumerate(["Equal methods split, %", "Inflation needed, %"], start=1):
+        print()
+        print_heading(title, "Rows", fold_simulation.SETTINGS)
+        for scenario, found in rows:
+            print_row(scenario.name, scenario.rows, found[:, column])
     print()
 
 

@@ -17,7 +17,11 @@ import numpy as np
 from aezoo.metrics.score import Score
 from aezoo.ranking.statistics import Estimate, Folds, aligned
 
-_INFLATION_OF_ONE_REPEAT, _MOST_INFLATION = 1.4, 1.7
+_INFLATION_OF_ONE_REPEAT = 1.45
+_COVARIANCE_SLOPE, _MOST_COVARIANCE = 0.3, 0.4
+"""The rows' covariance, which repeats do not average away, as a share of one repeat's variance."""
+_EXPLAINED = 1.4
+"""Folds or seeds may vary this many times as much as independent rows would make them."""
 
 
 @dataclass(frozen=True)
@@ -56,21 +60,24 @@ def cross_validated(repeats: Sequence[Sequence[Fold]], *, subsampled: bool = Fal
         return _corrected_resampled(mean, [score.value for score in scores], per_repeat)
     units, rows = aligned([_influence(folds) for folds in repeats])
     shared, pairs = rows.mean(axis=0), len(units) * max(len(units) - 1, 1)
+    of_rows = float(shared @ shared) / pairs
     of_one_repeat = float(np.sum(rows**2)) / (count * pairs)
     interaction = float(np.sum((rows - shared) ** 2)) / (max(count - 1, 1) * pairs)
     inflation = _INFLATION_OF_ONE_REPEAT
     if count > 1 and of_one_repeat:
         # A new partition replaces one in K of a row's training rows, so this measures instability.
-        inflation = min(1 + per_repeat * interaction / (2 * of_one_repeat), _MOST_INFLATION)
+        instability = per_repeat * interaction / of_one_repeat
+        covariance = min(_COVARIANCE_SLOPE * instability, _MOST_COVARIANCE) * of_one_repeat
+        inflation = 1 + covariance / max(of_rows, of_one_repeat / count)
 
     # Whole fits may differ by more than their rows explain: between folds, or between seeds.
     deviations = _deviations(repeats)
     by_fold = sum(deviation**2 for deviation in deviations.values())
-    excess, freedom = max(by_fold - inflation * of_one_repeat / count, 0), len(scores) - count
-    variance = inflation * float(shared @ shared) / pairs + excess
+    excess = max(by_fold - _EXPLAINED * of_one_repeat / count, 0)
+    variance, freedom = inflation * of_rows + excess, len(scores) - count
     # The excess is chance as a rule, and counts for little (Satterthwaite) unless it is expected.
-    rough = by_fold if subsampled else excess**2 / variance if excess else 0.0
-    by_seed = (float(values.var(ddof=1)) - inflation * interaction) / count if count > 1 else 0.0
+    rough = (by_fold if subsampled else excess) ** 2 / variance if variance else 0.0
+    by_seed = (float(values.var(ddof=1)) - _EXPLAINED * interaction) / count if count > 1 else 0.0
     if by_seed > excess:
         excess, rough, freedom = by_seed, by_seed, count - 1
     least = min(scores, key=lambda score: score.grain)
