@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import sys
@@ -14,14 +15,52 @@ from aezoo.cli import main
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+# Compiling is most of the suite's time. XLA's older code generator takes half as long over it.
+# To test with XLA's own defaults, set XLA_FLAGS to nothing and add the option --optimise.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimise", action="store_true", help="Optimise every test's compiled code.")
+
+
 def pytest_configure(config):
-    """Most of the suite's time is compilation, which tests and their subprocesses can share."""
+    config.addinivalue_line(
+        "markers",
+        "optimised: XLA optimises its code. It is for tests that train for long, or that hold a "
+        "figure for accuracy, a stored format or the same bits. Others compile far sooner without.",
+    )
+    # Tests and their subprocesses share what they compile.
     if cache := getattr(config, "cache", None):
         folder = str(cache.mkdir("compilation"))
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def pytest_collection_modifyitems(items):
+    """Optimised tests are the long ones, and going first they change the setting only once."""
+    items.sort(key=lambda item: not item.get_closest_marker("optimised"))
+
+
+def pytest_collection_finish():
+    """What has been imported is never garbage, so the collector need not keep going over it."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    quick = not (item.get_closest_marker("optimised") or item.config.getoption("optimise"))
+    if quick != jax.config.read("jax_disable_most_optimizations"):
+        jax.config.update("jax_disable_most_optimizations", quick)
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)
+        jax.clear_caches()
 
 
 @contextmanager

@@ -79,6 +79,7 @@ def answers(combination, x, y):
     return model.sample(3) if combination == "vae" else model.class_scores(x)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("combination", ["mlp", "vae", "residual-gradients"])
 def test_the_hosts_jax_settings_change_no_number_and_stay_as_they_are(digits, combination):
     x, y = (each[digits[1] < 2][:24] for each in digits)

@@ -29,6 +29,7 @@ def scores(table):
     return table.filter(like="score:").astype(float).to_numpy()
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("options", [(), ("--combination", "autoencoder")])
 @pytest.mark.parametrize("name", ["bytes.npz", "signed.npz"])
 def test_pictures_outside_zero_to_one_come_back_in_their_own_units(fit, cli, cases, name, options):
@@ -141,6 +142,7 @@ def test_sixteen_bit_pictures_are_scaled_not_clipped(fit, predict, cases):
     np.testing.assert_allclose(*scores(table), rtol=1e-5)
 
 
+@pytest.mark.optimised
 def test_a_saved_model_answers_the_same_in_a_fresh_process(cases):
     model, data = aezoo.fit(cases / "save_load/train.csv"), cases / "save_load/predict.csv"
     before = model.predict(data, false_reject_rate=0.05)

@@ -114,6 +114,7 @@ def test_info_says_when_a_model_keeps_its_training_rows(cli, cases):
         assert ("keeps its training rows" in cli("info", "m.aezoo").out) == keeps
 
 
+@pytest.mark.optimised
 def test_sample_draws_new_rows_in_the_tables_units(cli, cases):
     data = cases / "save_load/train.csv"
     cli("fit", data, "-o", "m.aezoo", "--combination", "vae")
@@ -123,6 +124,7 @@ def test_sample_draws_new_rows_in_the_tables_units(cli, cases):
     assert abs(new["a"].mean() - old["a"].mean()) < old["a"].std() / 2
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("train", "test", "options"),
     [("train.csv", "test.csv", ()), ("penguins-raw.csv",) * 2 + (("--label-column", "Species"),)],

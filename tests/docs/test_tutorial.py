@@ -32,6 +32,7 @@ def test_the_package_commands_are_those_that_ci_runs():
     assert PACKAGE_COMMANDS.strip() in script
 
 
+@pytest.mark.optimised
 def test_the_one_file_plugin_passes_its_checks_and_joins_the_leaderboard(capsys):
     for line in COMMANDS.splitlines():
         with pytest.raises(SystemExit, match="0"):

@@ -6,6 +6,8 @@ import pytest
 
 import aezoo
 
+pytestmark = pytest.mark.optimised
+
 KINDS = ["residual-svd", "residual-mixture", "residual-local"]
 
 

@@ -8,6 +8,8 @@ import pytest
 
 import aezoo
 
+pytestmark = pytest.mark.optimised
+
 
 def reported_accuracy(text):
     return float(re.search(r"held-out accuracy (\d\.\d+)", text)[1])

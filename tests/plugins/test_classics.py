@@ -61,6 +61,7 @@ def test_each_noise_corrupts_as_its_level_says():
         assert [np.mean(noisy == value) for value in (0, 0.5, 1)] == pytest.approx(shares, abs=0.01)
 
 
+@pytest.mark.optimised
 def test_the_unsupervised_stack_needs_no_labels_and_reconstructs(digits, tmp_path):
     (tmp_path / "registry.toml").write_text(
         "[models.sae2]\nclassifier_weight = 0\nreconstruction_weight = 1\n"
@@ -71,6 +72,7 @@ def test_the_unsupervised_stack_needs_no_labels_and_reconstructs(digits, tmp_pat
     assert np.mean((drawn - x[1400:]) ** 2) < np.var(x, axis=0).mean() / 4
 
 
+@pytest.mark.optimised
 def test_with_no_arguments_all_four_families_do_their_jobs_on_the_digits():
     board = aezoo.run().set_index(["combination", "test_noise"])
     assert board["accuracy"].xs(0, level=1).min() > 0.9

@@ -149,6 +149,7 @@ def test_the_encoder_is_no_bigger_for_large_pictures():
     assert size(1024) == size(64)
 
 
+@pytest.mark.optimised
 def test_a_convolutional_denoiser_halves_the_error_of_noisy_digits(split):
     x, _, clean, _ = split
     base = ConvAutoencoder(widths=(8, 16), code=8, spatial=True)
@@ -159,6 +160,7 @@ def test_a_convolutional_denoiser_halves_the_error_of_noisy_digits(split):
     assert np.mean((denoised - clean) ** 2) < np.mean((noisy - clean) ** 2) / 2
 
 
+@pytest.mark.optimised
 def test_a_bank_of_convolutional_autoencoders_tells_digits_apart(split):
     x, y, new, truth = split
     member = ConvAutoencoder(widths=(8,), code=4, epochs=60, learning_rate=0.01)
@@ -166,12 +168,14 @@ def test_a_bank_of_convolutional_autoencoders_tells_digits_apart(split):
     assert np.mean(apply(bank.class_scores, new[truth < 3]).argmax(1) == truth[truth < 3]) > 0.95
 
 
+@pytest.mark.optimised
 def test_the_residual_rule_on_the_encoders_codes_classifies_new_digits(encoder, split):
     x, y, new, truth = split
     bank = fitted(ResidualBank(member=Subspace(rank=4)), apply(encoder.encode, x), y, classes=10)
     assert np.mean(apply(bank.class_scores, apply(encoder.encode, new)).argmax(1) == truth) > 0.97
 
 
+@pytest.mark.optimised
 def test_the_encoders_decoder_is_as_good_as_least_squares(encoder, split):
     x = split[0]
     codes, pixels = apply(encoder.encode, x), x.reshape(len(x), -1)
@@ -179,6 +183,7 @@ def test_the_encoders_decoder_is_as_good_as_least_squares(encoder, split):
     assert np.mean((apply(encoder.decode, codes) - x) ** 2) < 1.05 * least
 
 
+@pytest.mark.optimised
 def test_pictures_are_warped_only_while_the_labels_are_easy_to_learn(encoder, split):
     x, y = split[:2]
     baffled = fitted(SMALL_ENCODER, x, np.random.default_rng(0).permutation(y), classes=10)
@@ -193,6 +198,7 @@ def test_whitening_evens_out_the_spread_within_classes_whatever_lies_between_the
     np.testing.assert_allclose(np.cov((within @ whitening).T), np.eye(2), atol=0.03)
 
 
+@pytest.mark.optimised
 def test_pictures_encoded_in_tiles_have_the_codes_that_they_have_alone(encoder, split):
     x = split[2][:64]
     alone = np.concatenate([apply(encoder.encode, part) for part in np.split(x, 4)])

@@ -26,6 +26,7 @@ def fitted(x, **settings):
     return blueprint.restore(fit.weights), fit.weights
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("x", "y"),
     [(load_digits().images[..., None] / 16, load_digits().target), load_iris(return_X_y=True)],

@@ -10,6 +10,8 @@ from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.quantised.vq_vae import VqVae
 
+pytestmark = pytest.mark.optimised
+
 DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)
 RECIPE = VqVae(epochs=40)
 

@@ -71,6 +71,7 @@ def test_the_bernoulli_bound_matches_quadrature_and_is_below_the_likelihood():
     assert expected < logsumexp(joint) + np.log(z[1] - z[0])
 
 
+@pytest.mark.optimised
 def test_a_trained_linear_vae_reaches_the_likelihood_of_probabilistic_pca():
     x = MARGINAL.rvs(1000, random_state=0).astype(np.float32)
     recipe = Vae(sizes=(2,), learning_rate=3e-2)
@@ -79,6 +80,7 @@ def test_a_trained_linear_vae_reaches_the_likelihood_of_probabilistic_pca():
     assert found == pytest.approx(PCA(2).fit(x).score(x), abs=0.05)
 
 
+@pytest.mark.optimised
 def test_samples_of_a_table_follow_the_marginal_distribution():
     samples = np.asarray(linear_gaussian().sample(DRAWS, key=jax.random.key(0)))
     np.testing.assert_allclose(samples.mean(axis=0), MARGINAL.mean, atol=0.04)

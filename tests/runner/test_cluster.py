@@ -171,6 +171,7 @@ def test_local_workers_listen_on_loopback_only_and_share_out_the_cores():
     assert len(os.sched_getaffinity(0)) == 1 or not cores[0] & cores[1]
 
 
+@pytest.mark.optimised
 def test_local_workers_give_the_numbers_of_one_process(cli, numbers):
     cli(*RUN[:4], *RUN[5:], "--workers", 2)
     cli(*RUN[:4], *RUN[5:], "--store", "local")

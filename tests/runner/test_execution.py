@@ -80,6 +80,7 @@ def test_editing_a_plugins_source_refits_it_alone_and_changes_no_seed(run, numbe
     assert numbers() == before
 
 
+@pytest.mark.optimised
 def test_results_do_not_depend_on_company_or_cache(run, numbers):
     run("sae-layer1", "mlp", "residual-ae", "sae-layer2", "--repeats", 2)
     run("sae-layer2", "residual-ae", "--seed", 1, "--store", "alone")

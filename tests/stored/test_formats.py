@@ -11,6 +11,8 @@ import pytest
 import aezoo
 from aezoo.records import Store
 
+pytestmark = pytest.mark.optimised
+
 FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
 
 

@@ -205,6 +205,7 @@ def noisy_weights(loop):
     return weights_of(model), history.loss
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("damaged", [False, True])
 def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path, damaged):
     same = ("m", (3,), rows(1, 5))
@@ -217,6 +218,7 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(tmp_path, damaged):
     np.testing.assert_equal(resumed, noisy_weights(Loop(*same)))
 
 
+@pytest.mark.optimised
 def test_training_in_chunks_is_training_on_the_device():
     resident = noisy_weights(Loop("m", (3,), rows(*range(19))))
     chunked = noisy_weights(Loop("m", (3,), rows(*range(19)), execution=Execution(device_bytes=40)))

@@ -76,6 +76,7 @@ def test_each_class_draws_a_row_on_its_own_ring(rings):
     np.testing.assert_allclose(drawn.mean(axis=0), radii, rtol=0.3)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     "ask", [ask, lambda method, x: method(np.float32(x))], ids=["xla", "numpy"]
 )

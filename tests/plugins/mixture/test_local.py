@@ -66,6 +66,7 @@ def test_absurd_rows_get_finite_answers(moons):
         assert np.isfinite(aezoo.apply(method, np.sign(x) * np.float32(3e38))).all()
 
 
+@pytest.mark.optimised
 def test_selecting_and_extending_move_no_score_by_a_bit(moons):
     model, x, _ = moons
     before, lone = aezoo.apply(model.class_scores, x), model.select([1])
