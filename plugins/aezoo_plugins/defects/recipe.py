@@ -26,7 +26,7 @@ class PatchSubspaces:
     draws at most 65,536 patches from at most 256 pictures of a class.
 
     Attributes:
-        clusters: The most clusters of a class. There is one for every 512 patches until then.
+        clusters: The most clusters of a class. There is one for every 128 patches until then.
         rank: The axes of a cluster. It is capped at half the width of a token.
         context: How much of each token is replaced by the mean of the 3 by 3 patches around it.
         worst: A picture's anomaly score is the mean distance of this share of its patches.
@@ -36,7 +36,7 @@ class PatchSubspaces:
     reads_in_batches: ClassVar = True
 
     clusters: Annotated[int, Ge(1), Le(256)] = 32
-    rank: Annotated[int, Ge(0), Le(256)] = 64
+    rank: Annotated[int, Ge(0), Le(256)] = 32
     context: Annotated[float, Ge(0), Le(1)] = 0.7
     worst: Annotated[float, Gt(0), Le(1)] = 0.01
 

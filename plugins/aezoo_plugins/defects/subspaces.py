@@ -8,7 +8,7 @@ import scipy.linalg
 from jax import Array
 from scipy.cluster.vq import kmeans, vq
 
-_PATCHES_A_CLUSTER, _PATCHES_A_CENTRE = 512, 256
+_PATCHES_A_CLUSTER, _PATCHES_A_CENTRE = 128, 256
 """How many a cluster has at the least, on average; and how many place each centre."""
 _PATCHES_AN_AXIS = 4
 """With at least this many, a subspace passes through none of its patches."""

@@ -67,5 +67,5 @@ class PatchEncoder(nnx.Module):
 
     def _patches(self, picture: Array) -> Array:
         states = self.network.hidden_states(picture)
-        total = sum(self.network.normalised(states[block][1:]) for block in self.blocks)
-        return _unit(jnp.asarray(total)).reshape(*self.network.grid, -1)
+        total = jnp.stack([states[block][1:] for block in self.blocks]).sum(axis=0)
+        return _unit(total).reshape(*self.network.grid, -1)

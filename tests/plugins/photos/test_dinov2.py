@@ -26,8 +26,8 @@ def fitted(recipe, shape):
     return recipe.opened(None).fit(None, SimpleNamespace(spec=spec))
 
 
-def normalised_states(arrays, picture):
-    """Each block's tokens through the last normalisation, step by step in float64."""
+def states_of(arrays, picture):
+    """Each block's tokens, and then the last one's normalised, step by step in float64."""
 
     def norm(name, x):
         x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
@@ -60,8 +60,8 @@ def normalised_states(arrays, picture):
             gate, h = np.split(linear(f"{block}.mlp.weights_in", norm(f"{block}.norm2", x)), 2, 1)
             h = linear(f"{block}.mlp.weights_out", gate * expit(gate) * h)
         x = x + h * arrays[f"{block}.layer_scale2.lambda1"]
-        states.append(norm("layernorm", x))
-    return states
+        states.append(x)
+    return [*states, norm("layernorm", x)]
 
 
 def unit(x):
@@ -72,14 +72,14 @@ PICTURE = np.random.default_rng(0).random((20, 20, 3), np.float32)
 
 
 def test_a_code_is_the_class_token_and_the_patches_mean_and_deviation(new_network):
-    last = normalised_states(new_network("net"), PICTURE)[-1]
+    last = states_of(new_network("net"), PICTURE)[-1]
     expected = [unit(last[0]), unit(last[1:].mean(0)), 3 * unit(last[1:].std(0))]
     [code] = aezoo.apply(fitted(Dinov2(weights=Path("net")), PICTURE.shape).encode, PICTURE[None])
     np.testing.assert_allclose(code[:72], np.concatenate(expected), atol=1e-5)
 
 
 def test_patches_of_a_gated_network_average_their_blocks_and_later_ones_are_left_out(new_network):
-    first, second, _ = normalised_states(new_network("net", gated=True), PICTURE)
+    first, second, *_ = states_of(new_network("net", gated=True), PICTURE)
     model = fitted(Dinov2Patches(weights=Path("net"), blocks=(1, 2)), PICTURE.shape)
     [patches] = aezoo.apply(model.encode, PICTURE[None])
     np.testing.assert_allclose(patches, unit(first + second)[1:].reshape(5, 5, 24), atol=1e-5)
