@@ -45,7 +45,9 @@ def main() -> None:
     for name, mask in (("the hottest fifth", hottest), ("another fifth", elsewhere)):
         painted = np.where(mask[..., None], x.mean(axis=(1, 2), keepdims=True), x).astype(np.uint8)
         margins = np.take_along_axis(model.class_scores(painted), rivals, axis=1) @ [1, -1]
-        print(f"without {name}: {margins.mean():.3f}; {np.sum(margins < 0)} of {len(x)} change class")
+        print(
+            f"without {name}: {margins.mean():.3f}; {np.sum(margins < 0)} of {len(x)} change class"
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Scoring pictures by their strangest patches."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -31,12 +32,21 @@ def in_context(tokens: Array, context: float) -> Array:
     return (mixed * before / jnp.maximum(after, 1e-12)).reshape(-1, tokens.shape[2])
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """The settings of these names in `PatchSubspaces`."""
+
+    context: float
+    background: float
+    worst: float
+
+
 class PatchClassifier(nnx.Module):
     """Each class has its own `Subspaces`, stacked along the first axis of `means` and `axes`."""
 
-    def __init__(self, means: Array, axes: Array, context: float, worst: float) -> None:
+    def __init__(self, means: Array, axes: Array, scoring: Scoring) -> None:
         self.means, self.axes = nnx.Variable(means), nnx.Variable(axes)
-        self.context, self.worst = context, worst
+        self.scoring = scoring
 
     def class_scores(self, x: Array) -> Array:
         return -self.class_novelty(x)
@@ -52,23 +62,24 @@ class PatchClassifier(nnx.Module):
 
     def select(self, classes: Sequence[int]) -> "PatchClassifier":
         kept = jnp.asarray(classes)
-        return PatchClassifier(self.means[kept], self.axes[kept], self.context, self.worst)
+        return PatchClassifier(self.means[kept], self.axes[kept], self.scoring)
 
     def extend(self, other: "PatchClassifier") -> "PatchClassifier":
         means = jnp.concatenate([self.means[...], other.means[...]])
         axes = jnp.concatenate([self.axes[...], other.axes[...]])
-        return PatchClassifier(means, axes, self.context, self.worst)
+        return PatchClassifier(means, axes, self.scoring)
 
     def _distances(self, x: Array) -> Array:
         """(n, classes, patches), a class at a time, so that no class's scores depend on another."""
         classes = Subspaces(self.means[...], self.axes[...])
 
         def of_picture(tokens: Array) -> Array:
-            patches = in_context(tokens, self.context)
+            patches = in_context(tokens, self.scoring.context)
             return jax.lax.map(lambda own: own.residuals(patches), classes)
 
-        return jnp.sqrt(jax.lax.map(of_picture, x))
+        distances = jnp.sqrt(jax.lax.map(of_picture, x))
+        return distances - self.scoring.background * jnp.median(distances, axis=2, keepdims=True)
 
     def _of_worst(self, distances: Array) -> Array:
-        count = max(1, round(self.worst * distances.shape[-1]))
+        count = max(1, round(self.scoring.worst * distances.shape[-1]))
         return jax.lax.top_k(distances, count)[0].mean(axis=-1)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import aezoo
 from aezoo import Batch, Context, Spec
-from aezoo_plugins.defects.classifier import PatchClassifier, in_context
+from aezoo_plugins.defects.classifier import PatchClassifier, Scoring, in_context
 from aezoo_plugins.defects.subspaces import Subspaces
 
 _MOST_PICTURES, _MOST_PATCHES = 256, 2**16
@@ -29,6 +29,8 @@ class PatchSubspaces:
         clusters: The most clusters of a class. There is one for every 128 patches until then.
         rank: The axes of a cluster. It is capped at half the width of a token.
         context: How much of each token is replaced by the mean of the 3 by 3 patches around it.
+        background: This share of a picture's median distance is taken off each of its patches,
+            since a change of light makes them all a little strange.
         worst: A picture's anomaly score is the mean distance of this share of its patches.
     """
 
@@ -38,12 +40,17 @@ class PatchSubspaces:
     clusters: Annotated[int, Ge(1), Le(256)] = 32
     rank: Annotated[int, Ge(0), Le(256)] = 32
     context: Annotated[float, Ge(0), Le(1)] = 0.7
+    background: Annotated[float, Ge(0), Le(0.9)] = 0.3
     worst: Annotated[float, Gt(0), Le(1)] = 0.01
+
+    @property
+    def _scoring(self) -> Scoring:
+        return Scoring(self.context, self.background, self.worst)
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> PatchClassifier:
         if len(spec.input_shape) != 3:
             raise aezoo.Unsuitable("it needs a grid of patches, such as dinov2-patches gives.")
-        return PatchClassifier(jnp.zeros(()), jnp.zeros(()), self.context, self.worst)
+        return PatchClassifier(jnp.zeros(()), jnp.zeros(()), self._scoring)
 
     def fit(self, data: Batch, ctx: Context) -> PatchClassifier:
         self.build(ctx.spec, ctx.rngs)
@@ -69,7 +76,7 @@ class PatchSubspaces:
                 for own in members
             ]
         means, axes = (jnp.asarray(np.stack(part)) for part in zip(*classes, strict=True))
-        return PatchClassifier(means, axes, self.context, self.worst)
+        return PatchClassifier(means, axes, self._scoring)
 
     def _patches(self, x: Any, pictures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(patches, width), as many from each picture, which are read one at a time."""
