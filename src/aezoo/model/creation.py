@@ -9,7 +9,7 @@ from aezoo.data import Dataset, read_dataset, sorted_classes
 from aezoo.data.normal import normal_class, normal_rows
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, explain
-from aezoo.model.defaults import resolve, with_default
+from aezoo.model.defaults import CLASSIFIERS, DETECTORS, resolve, with_default
 from aezoo.model.description import disclosures, say_what_was_read
 from aezoo.model.held_out import say_score, trial_parts
 from aezoo.model.label_values import label_values
@@ -172,7 +172,9 @@ def fit_dataset(
 
     if chosen:
         return fit(chosen)
-    return with_default(fit, dataset.train, names, settings, one_class=one_class)
+    return with_default(
+        fit, DETECTORS if one_class else CLASSIFIERS, dataset.train, names, settings
+    )
 
 
 def _watched_fit(

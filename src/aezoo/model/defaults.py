@@ -12,12 +12,13 @@ from aezoo.registry import Combination, Registry
 
 _Result = TypeVar("_Result")
 
-_CLASSIFIERS = {
+CLASSIFIERS = {
     "table": "residual-mixture",
     "pictures": "residual-gradients",
     "photographs": "residual-photos",
 }
-_DETECTORS = {"table": "anomaly", "pictures": "anomaly-gradients", "photographs": "defects"}
+DETECTORS = {"table": "anomaly", "pictures": "anomaly-gradients", "photographs": "defects"}
+OUTLIER_DETECTORS = DETECTORS | {"table": "anomaly-robust"}
 
 
 def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> Combination:
@@ -26,11 +27,10 @@ def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> C
 
 def with_default(
     fit: Callable[[Combination], _Result],
+    defaults: Mapping[str, str],
     samples: Samples,
     names: Registry,
     settings: Mapping[str, Any] | None,
-    *,
-    one_class: bool,
 ) -> _Result:
     """Call `fit` with the default for these samples, or the next best if its weights are missing.
 
@@ -38,8 +38,8 @@ def with_default(
     """
     is_array = isinstance(samples, ArraySamples) and samples.values.ndim > 2
     kind = "pictures" if is_array or isinstance(samples, PictureSamples) else "table"
-    defaults, reason = _DETECTORS if one_class else _CLASSIFIERS, are_photographs(samples)
-    choices = [*([defaults["photographs"]] if reason else []), defaults[kind], _CLASSIFIERS[kind]]
+    reason = are_photographs(samples)
+    choices = [*([defaults["photographs"]] if reason else []), defaults[kind], CLASSIFIERS[kind]]
     chosen = next((name for name in choices if _takes(name, names, settings or {})), choices[0])
     if chosen != defaults["photographs"]:
         return fit(resolve(chosen, names, settings))

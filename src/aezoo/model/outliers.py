@@ -11,7 +11,7 @@ import numpy as np
 from aezoo.data import Samples, read_dataset
 from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError
-from aezoo.model.defaults import resolve, with_default
+from aezoo.model.defaults import OUTLIER_DETECTORS, resolve, with_default
 from aezoo.model.description import say_what_was_read
 from aezoo.model.frames import answers_for
 from aezoo.model.predictions import USUAL_RATE, named_columns
@@ -119,7 +119,9 @@ def find_outliers(
         return finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
 
     scores = (
-        score(chosen) if chosen else with_default(score, samples, names, settings, one_class=True)
+        score(chosen)
+        if chosen
+        else with_default(score, OUTLIER_DETECTORS, samples, names, settings)
     )
     rejected = _highest(scores, rate)
     log.info("rejected the strangest %s of %s", f"{rejected.sum():,}", f"{len(scores):,}")

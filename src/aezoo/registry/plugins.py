@@ -57,11 +57,12 @@ class Plugins:
         own = f"aezoo {version('aezoo')}"
         for module in _OWN_MODULES:
             plugins._add(module, own, partial(import_module, module), {})
-        installed = [
-            (point.dist.name if point.dist else "", point) for point in entry_points(group="aezoo")
-        ]
+        points = entry_points(group="aezoo")
+        # Once for each distribution, whose metadata is parsed again whenever it is asked for.
+        about = {dist: dist.metadata for dist in {point.dist for point in points} if dist}
+        installed = [(about[point.dist]["Name"] if point.dist else "", point) for point in points]
         for owner, point in sorted(installed, key=lambda pair: (pair[0] != "aezoo", pair[0])):
-            origin = f"{owner} {point.dist.version}" if point.dist else point.value
+            origin = f"{owner} {about[point.dist]['Version']}" if point.dist else point.value
             plugins._add(point.name, origin, point.load, {} if owner == "aezoo" else reserved)
         for path in files:
             plugins._add(path.stem, str(path), partial(_run_file, path), reserved)
