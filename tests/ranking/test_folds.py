@@ -32,6 +32,20 @@ def test_folds_give_a_wider_interval_than_as_many_independent_rows(runs):
     assert 1.1 < width(Leaderboard.of(runs.store).objects()[0]) / (high - low) < 1.5
 
 
+@pytest.mark.parametrize(("instability", "least", "most"), [(0, 0.95, 1.05), (1, 0.6, 0.9)])
+def test_many_repeats_neither_widen_a_stable_interval_nor_make_an_unstable_one_vanish(
+    instability, least, most
+):
+    rng = np.random.default_rng(0)
+    hardness, repeats = rng.normal(size=1000), []
+    for _ in range(20):
+        values = (1 - instability) * hardness + instability * rng.normal(size=1000)
+        folds = rng.permutation(1000).reshape(5, 200)
+        repeats.append([Fold(Score.mean(values[rows]), 200, rows) for rows in folds])
+    low, high = cross_validated(repeats).interval
+    assert least < (high - low) / (2 * 1.96 / np.sqrt(1000)) < most
+
+
 def test_rows_are_paired_across_different_partitions():
     hardness, blur = np.random.default_rng(0).normal(size=(2, 200))
     by_fold = (

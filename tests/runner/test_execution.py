@@ -108,7 +108,7 @@ def test_fit_time_includes_encoding_the_rows_for_the_next_stage(run, monkeypatch
             return Duration(7200, 3600)
 
     monkeypatch.setattr(fitting, "Stopwatch", Slow)
-    run("sae-classifier")
+    run("sae-classifier", "--set", "sae.sizes=[4]", "--set", "sae.epochs=2")
     [record] = STORE.records()
     assert record.metrics["fit_seconds"].value // 3600 == 2
     assert record.metrics["compile_seconds"].value // 3600 == 1
