@@ -68,7 +68,7 @@ def tree(x, y, test, seed, depth=None):
 
 
 def random_features(x, y, test, seed, width=16):
-    """Ridge regression on a random layer, which is the same in all of a seed's folds."""
+    """Ridge regression on a random layer."""
     layer = np.random.default_rng(seed).normal(size=(x.shape[1], width)) / np.sqrt(x.shape[1])
     hidden, new = (with_ones(np.tanh(rows @ layer)) for rows in (x, test))
     return new @ np.linalg.solve(hidden.T @ hidden + np.eye(width + 1), hidden.T @ one_hot(y))
@@ -118,7 +118,7 @@ class Scenario:
             if self.labels:
                 train = train[stratified_subset(y[train], len(train), self.labels, seed + fold)]
             for view, x in enumerate(views):
-                outputs = self.learner(x[train], y[train], x[test], seed + view)
+                outputs = self.learner(x[train], y[train], x[test], seed + 2 * fold + view)
                 score = METRICS[self.metric](y[test], outputs)
                 own_groups = None if groups is None else groups[test]
                 found[view].append(Fold(score, len(test), test, own_groups))
@@ -139,12 +139,11 @@ SCENARIOS = [
     Scenario("LDA, macro_f1", lda, 300, 12, 2.5, (0.45, 0.35, 0.2), "macro_f1"),
     Scenario("tree of depth 3", partial(tree, depth=3), 250, 4, 2),
     Scenario("random features", random_features, 300, 10, 2.5),
+    Scenario("4 random features", partial(random_features, width=4), 300, 10, 2.5),
     Scenario("LDA, 60 subjects", lda, 300, 5, 2, subject_rows=5),
     Scenario("nearest mean, 20 labels", nearest_mean, 500, 10, 2, labels=20),
     Scenario("PCA, reconstruction_mse", pca, 150, 8, 3, metric="reconstruction_mse"),
 ]
-RULED_BY_SEED = Scenario("4 random features", partial(random_features, width=4), 300, 10, 2.5)
-"""A known limit: its seed moves all the folds together, which few repeats cannot show."""
 
 
 def simulate(scenario, folds, trials, rng, repeats=(1, 2, 3)):

@@ -142,7 +142,7 @@ def print_row(label, size, shares):
 def with_folds(trials, rng):
     rows, counts = [], dict.fromkeys(folds for folds, _ in fold_simulation.SETTINGS)
     print_heading("Covered, %", "Rows", fold_simulation.SETTINGS)
-    for scenario in (*fold_simulation.SCENARIOS, fold_simulation.RULED_BY_SEED):
+    for scenario in fold_simulation.SCENARIOS:
         found = np.concatenate([fold_simulation.simulate(scenario, k, trials, rng) for k in counts])
         print_row(scenario.name, scenario.rows, found[:, 0])
         rows.append((scenario, found))

@@ -62,6 +62,14 @@ def test_folds_test_every_row_once_as_scikit_learn_would_on_the_same_folds(cli):
     assert "Fitted 0 new" in cli("run", "svm", "--data", "rows.npz", "--folds", 4).err
 
 
+def test_each_fold_is_fitted_with_a_seed_of_its_own_that_repeats(blobs):
+    def seeds(store):
+        aezoo.run("nearest-neighbour", data=blobs, folds=3, store=store)
+        return sorted(aezoo.load(path).fitted.seed for path in Path(store).rglob("model.aezoo"))
+
+    assert len(set(first := seeds("first"))) == 3 and seeds("second") == first
+
+
 def test_preparation_is_learned_inside_each_fold(blobs):
     data = benchmark(blobs, folds=3)
     for fold in range(3):

@@ -103,7 +103,8 @@ def search_for(
         if own in values:
             start[path] = own
     if not space:
-        log.info("%s has no settings to tune. Name some with --search.", combination.name)
+        way_out = "" if combination.one_class else " Name some with --search."
+        log.info("%s has no settings to tune.%s", combination.name, way_out)
         return None
     return Search(trials, space, start, f"tune={trials} {spell(asked)}".strip(), tuple(extremes))
 

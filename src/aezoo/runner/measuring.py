@@ -17,6 +17,7 @@ from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.timing import Stopwatch
+from aezoo.pipeline.fitting import MOST_SEED
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import curves_before
@@ -87,7 +88,7 @@ class Evaluation:
         self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
     ) -> list[Result]:
         """The results leave out the recipes, which the user's process has."""
-        seed, nothing = self.blanks[0].seed, dict.fromkeys(self.combination.recipes)
+        seed, nothing = _fit_seed(self.blanks[0]), dict.fromkeys(self.combination.recipes)
         try:
             require_a_test(self.combination, split)
             with one_class_may_not_suit(self.combination, split):
@@ -124,6 +125,13 @@ class Evaluation:
             "curves": curves_before(error),
         }
         return [Result(_filled(blank, fate)) for blank in self.blanks]
+
+
+def _fit_seed(record: Record) -> int:
+    """Each fold has its own. One lucky seed would move them all, which no interval could show."""
+    if record.fold is None:
+        return record.seed
+    return int(np.random.default_rng((record.seed, record.fold)).integers(MOST_SEED))
 
 
 def ranking_metrics(task: Task) -> list[str]:
