@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ LARGE, PATIENCE = (100_000, 50), 600
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    name: str
+    folder: Path
     train: pd.DataFrame
     good: pd.DataFrame
     bad: pd.DataFrame
@@ -48,7 +49,7 @@ class Table:
     def read(cls, folder: Path) -> "Table":
         train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
         normal = test.pop("label") == "normal"
-        return cls(folder.name, train.drop(columns="label"), test[normal], test[~normal])
+        return cls(folder, train.drop(columns="label"), test[normal], test[~normal])
 
 
 def area(good: np.ndarray, bad: np.ndarray) -> float:
@@ -84,8 +85,14 @@ def model_of(name: str, table: Table, seed: int) -> Any:
 
 def auroc(name: str, table: Table, seed: int) -> float:
     """AUROC, fitted on normal rows"""
-    found = scores(model_of(name, table, seed), pd.concat([table.good, table.bad]))
-    return area(*np.split(found, [len(table.good)]))
+    if name in PYOD:
+        model = fitted(name, table.train, seed)
+        return area(scores(model, table.good), scores(model, table.bad))
+    import aezoo
+
+    # Not `fit`, which keeps rows back from a detector that it cannot calibrate by cross-fitting.
+    with TemporaryDirectory() as store:
+        return aezoo.run(name, data=table.folder, seed=seed, store=store)["anomaly_auroc"].item()
 
 
 def outliers(name: str, table: Table, seed: int) -> float:
@@ -169,7 +176,7 @@ def measured(part: str, names: list[str], tables: list[Table], seeds: int) -> It
             draws = range(1 if part == "auroc" and name in UNSEEDED else seeds)
             row.append(np.mean(list(map(partial(measure, name, table), draws))))
         found.append(row)
-        yield f"| {table.name} | {' | '.join(f'{value:.3f}' for value in row)} |"
+        yield f"| {table.folder.name} | {' | '.join(f'{value:.3f}' for value in row)} |"
     yield f"| **Mean** | {' | '.join(f'**{value:.4f}**' for value in np.mean(found, axis=0))} |"
 
 
