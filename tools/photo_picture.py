@@ -1,8 +1,9 @@
-"""Draw docs/images/defects.png: made-up washers, and the heat maps that `defects` gives them.
+"""Draw docs/images/defects.jpg: made-up washers, and the heat maps that `defects` gives them.
 
 python tools/photo_picture.py
 """
 
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,7 @@ from scipy.ndimage import gaussian_filter
 import aezoo
 
 SIDE, GOOD = 448, 20
-TARGET = Path(__file__).parents[1] / "docs/images/defects.png"
+TARGET = Path(__file__).resolve().parents[1] / "docs/images/defects.jpg"
 
 
 def washer(rng: np.random.Generator, defect: str = "") -> Image.Image:
@@ -40,11 +41,11 @@ def washer(rng: np.random.Generator, defect: str = "") -> Image.Image:
 def main() -> None:
     rng = np.random.default_rng(0)
     model = aezoo.fit(np.stack([washer(rng) for _ in range(GOOD)]), "defects")
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, chdir(folder):
+        Path("new").mkdir()
         for name in ("good", "chipped", "scratched", "stained"):
-            washer(rng, name).save(Path(folder, f"{name}.png"))
-        model.explain(folder).figure().savefig(figure := Path(folder, "figure.png"), dpi=70)
-        Image.open(figure).convert("RGB").quantize(128).save(TARGET, optimize=True)
+            washer(rng, name).save(f"new/{name}.png")
+        model.explain("new").figure().savefig(TARGET, dpi=70, pil_kwargs={"quality": 85})
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ class RelevanceMapper(Protocol):
     def relevance_map(self, x: Array, direction: Array) -> Array:
         """(n, *sample), (n, *code) -> (n, rows, columns): an even grid over the picture.
 
-        Each value is how much that region adds to the code's product with `direction`.
+        Its mean is the code's product with `direction`, and it is high where a region adds to that.
         """
 
 

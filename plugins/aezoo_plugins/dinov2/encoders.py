@@ -19,12 +19,24 @@ def _unit(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-12)
 
 
+def _pooled(patches: Array, weights: Array | None = None) -> tuple[Array, Array]:
+    """The mean and the standard deviation of the patch tokens, as they are in a code."""
+    mean = jnp.average(patches, axis=0, weights=weights)
+    variance = jnp.average((patches - mean[None]) ** 2, axis=0, weights=weights)
+    return _unit(mean), _SPREAD_WEIGHT * _unit(jnp.sqrt(variance + 1e-12))
+
+
+def _code(tokens: Array, picture: Array) -> Array:
+    thumbnail = jax.image.resize(picture, _THUMBNAIL, "linear") / _THUMBNAIL_VALUES**0.5
+    return jnp.concatenate([_unit(tokens[0]), *_pooled(tokens[1:]), thumbnail.ravel()])
+
+
 class PictureEncoder(nnx.Module):
     def __init__(self, network: Transformer) -> None:
         self.network = network
 
     def encode(self, x: Array) -> Array:
-        return jax.lax.map(self._code, x)
+        return jax.lax.map(lambda picture: _code(self._tokens(picture), picture), x)
 
     def decode(self, z: Array) -> Array:
         """The thumbnail at the end of the code, enlarged."""
@@ -33,29 +45,26 @@ class PictureEncoder(nnx.Module):
         return jnp.clip(jax.image.resize(thumbnails, (len(z), *size, 3), "cubic"), 0, 1)
 
     def relevance_map(self, x: Array, direction: Array) -> Array:
-        """The slope of the code along `direction`, as each patch is given more weight.
+        """A class activation map: how the code would move if each patch were given more weight.
 
-        That is its weight in the last block's attention, and in the mean and the deviation.
+        The patches' mean stands in for the class token, whose space they share.
         """
 
         def of_picture(picture: Array, towards: Array) -> Array:
-            slope = jax.grad(lambda presence: self._code(picture, presence) @ towards)
-            return slope(jnp.ones(len(self.network.positions[...])))[1:].reshape(self.network.grid)
+            tokens = self._tokens(picture)
+
+            def along(weights: Array) -> Array:
+                mean, deviation = _pooled(tokens[1:], weights)
+                return jnp.concatenate([mean, mean, deviation]) @ towards[:-_THUMBNAIL_VALUES]
+
+            count = len(tokens) - 1
+            slopes = count * jax.grad(along)(jnp.ones(count))
+            return (_code(tokens, picture) @ towards + slopes).reshape(self.network.grid)
 
         return jax.vmap(of_picture)(x, direction)
 
-    def _code(self, picture: Array, presence: Array | None = None) -> Array:
-        *earlier, last = self.network.blocks
-        tokens = self.network.embedded(picture)
-        for block in earlier:
-            tokens = block(tokens)
-        tokens = self.network.normalised(last(tokens, presence))
-        weights = None if presence is None else presence[1:]
-        mean = jnp.average(tokens[1:], axis=0, weights=weights)
-        variance = jnp.average((tokens[1:] - mean[None]) ** 2, axis=0, weights=weights)
-        pooled = _unit(tokens[0]), _unit(mean), _SPREAD_WEIGHT * _unit(jnp.sqrt(variance + 1e-12))
-        thumbnail = jax.image.resize(picture, _THUMBNAIL, "linear") / _THUMBNAIL_VALUES**0.5
-        return jnp.concatenate([*pooled, thumbnail.ravel()])
+    def _tokens(self, picture: Array) -> Array:
+        return self.network.normalised(self.network.hidden_states(picture)[-1])
 
 
 class PatchEncoder(nnx.Module):

@@ -55,11 +55,10 @@ def standardised(tokens: Array, epsilon: float) -> Array:
     return centred * jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + epsilon)
 
 
-def attention(query: Array, key: Array, value: Array, presence: Array | None) -> Array:
+def attention(query: Array, key: Array, value: Array) -> Array:
     """One head, (tokens, width) each. The query is already divided by the root of the width."""
     logits = query @ key.T
     weights = jnp.exp(logits - logits.max(axis=1, keepdims=True))
-    weights = weights if presence is None else weights * presence[None]
     return weights @ value / weights.sum(axis=1, keepdims=True)
 
 
@@ -73,12 +72,12 @@ class Block(nnx.Module):
         self.up = Affine(sizes.width, sizes.hidden * (2 if sizes.gated else 1))
         self.down = Affine(sizes.hidden, sizes.width)
 
-    def __call__(self, tokens: Array, presence: Array | None = None) -> Array:
-        """(tokens, width) -> (tokens, width). `presence` weighs each token in the attention."""
+    def __call__(self, tokens: Array) -> Array:
+        """(tokens, width) -> (tokens, width), for one picture."""
         projected = self.query_key_value(standardised(tokens, self.sizes.epsilon))
         by_head = projected.reshape(len(tokens), 3, self.sizes.heads, -1).transpose(2, 1, 0, 3)
         # One head's logits stay in the processor's cache, which halves attention's time at 448.
-        mixed = jax.lax.map(lambda head: attention(*head, presence), by_head)
+        mixed = jax.lax.map(lambda head: attention(*head), by_head)
         tokens += self.attended(mixed.transpose(1, 0, 2).reshape(tokens.shape))
         hidden = self.up(standardised(tokens, self.sizes.epsilon))
         if self.sizes.gated:

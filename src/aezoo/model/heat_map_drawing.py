@@ -13,7 +13,7 @@ from aezoo.model.writers import FIGURE_DPI
 from aezoo.report.canvas import NotebookFigure
 
 _STRANGE = LinearSegmentedColormap.from_list(
-    "strange", [(0, "#ffe60000"), (0.2, "#ffd00090"), (0.55, "#ff6a00b0"), (1, "#e00020c0")]
+    "strange", [(0, "#ffe60000"), (0.1, "#ffd00090"), (0.45, "#ff6a00b0"), (1, "#e00020c0")]
 )
 _AGAINST_OR_FOR = LinearSegmentedColormap.from_list(
     "against or for",
@@ -48,7 +48,7 @@ def heat_map_figure(
     panels = zip(grid.reshape(-1, 2), pictures, maps, names, verdicts, strict=False)
     for (plain, heated), picture, heat, name, verdict in panels:
         shown = picture[..., :3] if picture.shape[2] in (3, 4) else picture.mean(2, keepdims=True)
-        colours = key.to_rgba(heat if scale else heat / (np.abs(heat).max() or 1))
+        colours = key.to_rgba(heat if scale else _standing_out(heat))
         grey, opacity = shown.mean(axis=2, keepdims=True), colours[..., 3:]
         plain.imshow(np.broadcast_to(shown, (*heat.shape, 3)).astype(np.uint8))
         heated.imshow((grey + opacity * (255 * colours[..., :3] - grey)).astype(np.uint8))
@@ -60,6 +60,13 @@ def heat_map_figure(
     if not scale:
         bar.set_ticks([])
     return figure
+
+
+def _standing_out(heat: np.ndarray) -> np.ndarray:
+    """A signed map in [-1, 1]. Where all regions agree, only the stronger half get colour."""
+    middle = np.median(heat)
+    heat = heat - heat.clip(min(middle, 0), max(middle, 0))
+    return heat / (np.abs(heat).max() or 1)
 
 
 def _panel_inches(pictures: list[np.ndarray]) -> tuple[float, float]:

@@ -91,9 +91,9 @@ def anomaly_scale(fitted: Fitted) -> tuple[float, float]:
     threshold = float(np.quantile(good, 1 - USUAL_RATE if enough else 1))
     if fitted.chain.detects_by_error:
         return _ERROR_SCALE[0] * threshold, _ERROR_SCALE[1] * threshold
-    # A few pictures may all score alike, by chance.
-    spread = max(threshold - float(np.median(good)), 0.1 * abs(threshold)) or 1.0
-    return threshold - spread / 2, threshold + 3 * spread
+    # Where good pictures all score alike, a scale of their spread would paint every defect flat.
+    spread = threshold - float(np.median(good))
+    return threshold - spread / 2, threshold + (max(3 * spread, 1.5 * abs(threshold)) or 1.0)
 
 
 def maps_relevance(chain: Chain) -> bool:
@@ -105,26 +105,27 @@ def maps_relevance(chain: Chain) -> bool:
 def relevance_maps(
     chain: Chain, x: np.ndarray, codes: np.ndarray, ranking: np.ndarray
 ) -> np.ndarray:
-    """(n, rows, columns) how far each region moves the code across the deciding boundary."""
+    """(n, rows, columns) how far each region is on the best class's side of the boundary."""
     encoder = chain.stages[chain.encoders[0]].model
     relevance, maps = nnx.jit(type(encoder).relevance_map), []
     for picture, code, classes in zip(x, codes, ranking, strict=True):
-        direction = _deciding_direction(chain, code, classes[:2])
+        point, normal = _boundary(chain, code, classes[:2])
         with standard_settings():
-            maps.append(np.asarray(relevance(encoder, picture[None], direction[None]))[0])
+            [along] = np.asarray(relevance(encoder, picture[None], normal[None]))
+        maps.append(along - np.sum(point * normal))
     return np.stack(maps)
 
 
-def _deciding_direction(chain: Chain, code: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The gradient of the best class's margin over the runner-up, or of the anomaly score."""
+def _boundary(chain: Chain, code: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A code that is neutral, and there the gradient of the margin or of the anomaly score."""
     if len(classes) == 1:
-        return _gradient(lambda codes: chain.anomaly_scores(codes, codes), code)
+        return code, _gradient(lambda codes: chain.anomaly_scores(codes, codes), code)
     head = chain.stages[str(chain.head)]
     # At a typical picture the margin is at its peak, and its slope there says nothing. So the slope
-    # is taken on the boundary, halfway between the two classes' reconstructions.
+    # is taken halfway between the two classes' reconstructions.
     if isinstance(head.model, ClassReconstructor):
         code = head.apply("reconstruct_by_class", code[None])[0, classes].mean(axis=0)
-    return _gradient(lambda codes: head.apply("class_scores", codes)[:, classes] @ [1, -1], code)
+    return code, _gradient(lambda z: head.apply("class_scores", z)[:, classes] @ [1, -1], code)
 
 
 def _gradient(function: Callable[[np.ndarray], np.ndarray], at: np.ndarray) -> np.ndarray:

@@ -51,6 +51,9 @@ def test_the_square_that_decides_is_the_hottest_region(model, cloth):
     for index, (top, left) in enumerate(2 * places):
         y, x = np.unravel_index(explained.full_size(index).argmax(), (48, 48))
         assert top <= y < top + 12 and left <= x < left + 12
+    drawn = np.asarray(explained.figure().axes[1].images[0].get_array(), int)
+    redness = drawn[..., 0] - drawn[..., 2]
+    assert redness[:12, 36:].mean() > 80 and np.median(np.abs(redness)) < 20
 
 
 def test_a_square_of_the_runner_up_speaks_against_the_best_class(model, cloth):
