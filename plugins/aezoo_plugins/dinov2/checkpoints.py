@@ -99,7 +99,8 @@ class Release:
                 f"the weights of {self.repository} ({self.megabytes:,} MB) cannot be downloaded: "
                 f"{cause or type(error).__name__}. Connect once, or copy {_CONFIG} and {_WEIGHTS} "
                 f"from https://huggingface.co/{self.repository} to a folder, and name it in the "
-                "encoder's setting `weights`."
+                "encoder's setting `weights`: --set dinov2.weights=FOLDER, or for defects, "
+                "--set dinov2-patches.weights=FOLDER."
             ) from error
 
 
@@ -129,7 +130,13 @@ RELEASES = {
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         sha256="ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
     ),
-    "base": Release("facebook/dinov2-base", Architecture(768, 12, 12, 3072), 346),
+    "base": Release(
+        "facebook/dinov2-base",
+        Architecture(768, 12, 12, 3072),
+        megabytes=346,
+        revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        sha256="d73036b56966966d07975d696bde331762f37297e2f095de8cea0040c3aa0841",
+    ),
     "large": Release("facebook/dinov2-large", Architecture(1024, 16, 24, 4096), 1217),
     "giant": Release("facebook/dinov2-giant", Architecture(1536, 24, 40, 4096, gated=True), 4546),
 }

@@ -43,7 +43,7 @@ def _fill_block(block: Block, read: Reader, prefix: str) -> None:
 
     sizes = block.sizes
     names = (f"attention.attention.{part}" for part in ("query", "key", "value"))
-    factors = np.repeat(np.float32([(sizes.heads / sizes.width) ** 0.5, 1, 1]), sizes.width)
+    factors = np.repeat([(sizes.heads / sizes.width) ** 0.5, 1, 1], sizes.width).astype(np.float32)
     _set(block.query_key_value, *after_norm("norm1", *names), factors)
     _set(block.attended, *linear("attention.output.dense"), read(f"{prefix}.layer_scale1.lambda1"))
     up, down = ("mlp.weights_in", "mlp.weights_out") if sizes.gated else ("mlp.fc1", "mlp.fc2")

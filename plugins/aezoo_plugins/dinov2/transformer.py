@@ -11,6 +11,9 @@ from flax import nnx
 from jax import Array
 
 _Count = Annotated[int, Ge(1), Le(2**16)]
+_MEAN = np.array([[[0.485, 0.456, 0.406]]], np.float32)
+_DEVIATION = np.array([[[0.229, 0.224, 0.225]]], np.float32)
+"""Of ImageNet's colours, by which the network's pictures were standardised."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,7 @@ class Transformer(nnx.Module):
     def embedded(self, picture: Array) -> Array:
         """(height, width, 3) in [0, 1] -> (1 + patches, width): the class token, then each row."""
         (rows, columns), side = self.grid, self.sizes.patch
-        mean, deviation = np.float32([[[[0.485, 0.456, 0.406]]], [[[0.229, 0.224, 0.225]]]])
-        patches = ((picture - mean) / deviation).reshape(rows, side, columns, side, 3)
+        patches = ((picture - _MEAN) / _DEVIATION).reshape(rows, side, columns, side, 3)
         tokens = self.embedding(patches.transpose(0, 2, 1, 3, 4).reshape(rows * columns, -1))
         return jnp.pad(tokens, ((1, 0), (0, 0))) + self.positions[...]
 

@@ -93,6 +93,7 @@ def test_positions_are_interpolated_as_pytorch_does():
     np.testing.assert_allclose(found.reshape(2, 4), expected, atol=1e-4)
 
 
+@pytest.mark.optimised
 def test_the_real_weights_give_the_tokens_that_transformers_gave(online):
     down, across, colour = np.ogrid[:42, :70, :3]
     picture = np.float32(np.sin(down / 5 + colour) * np.cos(across / 7) / 2 + 0.5)
@@ -248,3 +249,14 @@ def test_a_refused_connection_gives_the_way_out(hub, monkeypatch):
 def test_the_offline_switch_is_named():
     with pytest.raises(aezoo.Unavailable, match="HF_HUB_OFFLINE is set"):
         Dinov2().opened(None)
+
+
+def test_a_larger_network_has_the_sizes_that_its_config_gives(new_network):
+    new_network("net", gated=True)
+    config = Path("net/config.json")
+    giant = {"hidden_size": 1536, "num_attention_heads": 24, "num_hidden_layers": 40}
+    changes = giant | {"mlp_ratio": 4, "patch_size": 14}
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    assert (
+        checkpoints.folder_architecture(Path("net")) == checkpoints.RELEASES["giant"].architecture
+    )
