@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from annotated_types import Ge, Gt, Le
 from flax import nnx
-from threadpoolctl import threadpool_limits
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo.threads import one_thread
 from aezoo_plugins.defects.classifier import PatchClassifier, Scoring, in_context
 from aezoo_plugins.defects.subspaces import Subspaces
 
@@ -70,7 +70,7 @@ class PatchSubspaces:
         rng, rank = np.random.default_rng(seed), min(self.rank, data.x.shape[-1] // 2)
         members = (np.flatnonzero(data.y == label) for label in range(data.y.max() + 1))
         # The matrices are small, and more threads only get in each other's way.
-        with threadpool_limits(1, user_api="blas"):
+        with one_thread("blas"):
             classes = [
                 Subspaces.fit(self._patches(data.x, own, rng), self.clusters, rank, rng)
                 for own in members

@@ -78,6 +78,7 @@ def fit(
         balanced: Give every class the same prior, in place of its share of the training rows.
         callback: Called with an `aezoo.Event` at the start, for each epoch, and at the end.
 
+    >>> import numpy as np
     >>> rows = np.array([[0.0], [0.1], [5.0], [5.1]])
     >>> fit((rows, ["a", "a", "b", "b"]), "nearest-neighbour").classes
     ('a', 'b')

@@ -16,8 +16,8 @@ from aezoo.errors import Unsuitable, explain
 from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
-from aezoo.pipeline.timing import Stopwatch
 from aezoo.pipeline.fitting import MOST_SEED
+from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import curves_before
