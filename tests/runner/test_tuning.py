@@ -210,7 +210,7 @@ def test_a_combination_with_nothing_to_tune_runs_as_it_is(cli, blobs):
 
 
 def test_a_detector_is_skipped_with_the_reason_and_the_other_combinations_go_ahead(fits):
-    search = {"local.members": [2, 3], "knn.parameters.p": [1, 2]}
+    search = {"one-class-local.ridge": [0.1, 0.2], "knn.parameters.p": [1, 2]}
     aezoo.run("anomaly-local", "knn", data=PARTS, tune=2, search=search)
 
     found = {record.combination: record for record in Store(Path("aezoo-runs")).records()}
@@ -305,7 +305,8 @@ def test_the_default_space_reaches_inner_models_and_fine_tuning():
     assert "sae-classifier.fine_tune.learning_rate" in space_of("sae-classifier").space
 
 
-def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings():
+def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings(monkeypatch):
+    monkeypatch.setattr("aezoo_plugins.dinov2.checkpoints.Release._reached", lambda _, at: at)
     registry = Registry.load()
     for name in registry.entries["combinations"].keys() - {"knn", "pca-knn"}:
         if search := search_for(registry, registry.combination(name), 5, {}):

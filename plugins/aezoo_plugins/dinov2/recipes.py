@@ -25,6 +25,17 @@ Side = Annotated[int, Ge(1), Le(1024)]
 
 @dataclass(frozen=True)
 class _Pretrained(ABC):
+    """The choice of a network, which both encoders share.
+
+    Attributes:
+        size: Which network to download: of 88 MB, 346 MB, 1.2 GB or 4.5 GB.
+        weights: A folder to load in place of that. It holds the `config.json` and
+            `model.safetensors` of a `Dinov2Model` from transformers.
+        revision: The commit on Hugging Face. Unset, it is a pinned one for "small" and "base". For
+            the others it is the one that was downloaded last, or else the newest.
+        architecture: The network's sizes. They are read from the folder, or follow from `size`.
+    """
+
     pretrained: ClassVar = True
     reads_in_batches: ClassVar = True
 
@@ -76,12 +87,6 @@ class Dinov2(_Pretrained):
     patch tokens, and a thumbnail of 8 by 8 pixels, from which `decode` makes a rough drawing.
 
     Attributes:
-        size: Which network to download: of 88 MB, 346 MB, 1.2 GB or 4.5 GB.
-        weights: A folder to load in place of that. It holds the `config.json` and
-            `model.safetensors` of a `Dinov2Model` from transformers.
-        revision: The commit on Hugging Face. Unset, it is a pinned one for "small" and "base". For
-            the others it is the one that was downloaded last, or else the newest.
-        architecture: The network's sizes. They are read from the folder, or follow from `size`.
         side: Pictures are stretched to a square of about this many pixels a side.
     """
 
@@ -105,7 +110,6 @@ class Dinov2Patches(_Pretrained):
     The code has the shape (rows, columns, width).
 
     Attributes:
-        size, weights, revision, architecture: As for `dinov2`.
         side: Pictures get about `side` by `side` pixels, in their usual proportions.
         blocks: The blocks, counted from 1, whose outputs are averaged. Later blocks are neither run
             nor saved. Unset, they are 7 to 10 of 12, or the same part of another depth.
