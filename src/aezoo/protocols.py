@@ -219,6 +219,20 @@ class Sampler(Protocol):
 
 
 @runtime_checkable
+class LatentVariableModel(Protocol):
+    """A generative model whose likelihood can be estimated by importance sampling."""
+
+    def observation_model(self) -> str:
+        """The family of p(x | z): "bernoulli" for rows of 0s and 1s, or "gaussian". Not traced."""
+
+    def log_weights(self, x: Array, draws: int, *, key: Array) -> Array:
+        """(n, *sample) -> (draws, n): log p(x, z) - log q(z | x) in nats, for z drawn from q.
+
+        The mean of their exponentials is an unbiased estimate of p(x).
+        """
+
+
+@runtime_checkable
 class ParameterCounter(Protocol):
     """An outside model that can say how large it is."""
 
