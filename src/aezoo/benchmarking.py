@@ -36,6 +36,7 @@ def run(
     labels: int | Sequence[int] = (),
     unknown: Sequence[object] = (),
     normal: object = None,
+    tasks: str | Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
     store: str | Path = DEFAULT_STORE,
     registry: str | Path | None = None,
@@ -71,6 +72,7 @@ def run(
         labels: Numbers of training rows that keep their labels. The others are given unlabelled.
         unknown: Classes to leave out of the fit, to test rejection.
         normal: The class to train on alone. Test rows of all others count as anomalies.
+        tasks: Costly tasks to measure as well, such as "generate" and "likelihood".
         settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
         store: The folder that holds the runs.
         registry: A file to read in place of ./registry.toml.
@@ -111,6 +113,7 @@ def run(
         scheduler=scheduler,
         observe=_listed(observe or ()),
         callback=callback,
+        tasks=_listed(tasks or ()),
     )
     runs = Store(Path(store))
     outcome = execute(request, Registry.load(registry), runs, force=force)

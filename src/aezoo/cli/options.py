@@ -49,6 +49,12 @@ SearchOption = Annotated[
         help="What --tune tries: a list in square brackets, or LOW..HIGH. Repeatable.",
     ),
 ]
+TaskOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="Also measure a costly task, such as likelihood. Repeatable."
+    ),
+]
 BalancedOption = Annotated[
     bool, typer.Option("--balanced", help="Take all classes as equally common, to find rare ones.")
 ]

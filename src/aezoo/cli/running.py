@@ -20,6 +20,7 @@ from aezoo.cli.options import (
     SearchOption,
     SeedOption,
     SetOption,
+    TaskOption,
     TuneOption,
     UnlabelledOption,
 )
@@ -76,6 +77,7 @@ def run(
         typer.Option(metavar="CLASS,...", help="Leave these out of the fit, to test rejection."),
     ] = "",
     normal: NormalOption = None,
+    task: TaskOption = None,
     assignments: SetOption = None,
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Run the jobs in this many local processes.")
@@ -131,6 +133,7 @@ def run(
         workers=workers,
         scheduler=scheduler,
         observe=observe or (),
+        tasks=task or (),
     )
     outcome = execute(request, Registry.load(registry), Store(root), force=force)
     log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, root)

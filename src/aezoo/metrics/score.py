@@ -30,6 +30,8 @@ class Score:
         limits: The least and the greatest possible value.
         grain: n times what one wrong answer costs. It keeps a perfect rate from looking certain.
         is_mean: Whether `value + influence` are the rows' own values.
+        warning: A reason to distrust the score, such as "it copies its training rows". The board
+            flags the row with it.
 
     >>> score = Score.mean([1, 1, 1, 0])
     >>> score.value, score.influence.tolist()
@@ -42,6 +44,7 @@ class Score:
     limits: tuple[float, float] = UNBOUNDED
     grain: float = 0.0
     is_mean: bool = False
+    warning: str = ""
 
     @classmethod
     def mean(

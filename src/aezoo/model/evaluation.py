@@ -25,6 +25,7 @@ from aezoo.registry import Metric, Plugins
 from aezoo.tasks.experiment import Experiment, NotFinite, Outputs, Task
 from aezoo.tasks.findings import Findings
 from aezoo.tasks.grouping import Grouping
+from aezoo.tasks.measures import Measures
 from aezoo.wording import counted
 
 
@@ -40,6 +41,7 @@ class Evaluation:
         not_measured: The reason for each task and metric that does not apply.
         by_class: For a classifier: the majority share, the recalls and the confusion matrix.
         alarms: For a detector: the anomalies that it caught, and the normal samples it rejected.
+        warnings: By a metric's name, any reason to distrust it.
     """
 
     combination: str
@@ -49,6 +51,7 @@ class Evaluation:
     not_measured: dict[str, str]
     by_class: ClassReport | None
     alarms: AlarmReport | None = None
+    warnings: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What `aezoo evaluate --format json` prints."""
@@ -63,6 +66,7 @@ class Evaluation:
             **(self.by_class.fields() if self.by_class else {}),
             **(self.alarms.fields() if self.alarms else {}),
             "not_measured": self.not_measured,
+            "warnings": self.warnings,
         }
 
     def render(self, format: str = "table", width: int = 80) -> str:
@@ -82,6 +86,8 @@ class Evaluation:
             *(self.by_class.parts() if self.by_class else ()),
             *(self.alarms.parts() if self.alarms else ()),
         ]
+        if warnings := [f"{name}: {warning}" for name, warning in self.warnings.items()]:
+            parts.append(tables.Notes("Warnings", warnings))
         if reasons := [f"{name}: {why}" for name, why in self.not_measured.items()]:
             parts.append(tables.Notes("Not measured", reasons))
         return tables.as_text(parts, width)
@@ -98,7 +104,11 @@ def with_normal(fitted: Fitted, normal: object) -> Fitted:
 
 
 def evaluate(
-    fitted: Fitted, chunks: Iterable[Chunk], plugins: Plugins, rate: float | None = None
+    fitted: Fitted,
+    chunks: Iterable[Chunk],
+    plugins: Plugins,
+    rate: float | None = None,
+    tasks: str | Iterable[str] = (),
 ) -> Evaluation:
     """Measure `fitted` by every task that applies to it.
 
@@ -109,13 +119,16 @@ def evaluate(
         chunks: The samples, as `Model.chunks` yields them.
         plugins: Whose tasks and metrics to use.
         rate: The false-reject rate at which to count a detector's rejections.
+        tasks: The tasks on request to measure as well.
     """
     if rate is not None and not fitted.chain.detects:
         raise AezooError(
             f"{fitted.combination} is no detector, so leave out --false-reject-rate. "
             "`aezoo predict` takes it for a classifier."
         )
-    found = measure(fitted, chunks, plugins.offered("tasks"), plugins.offered("metrics"), rate)
+    asked = plugins.asked_for([tasks] if isinstance(tasks, str) else list(tasks))
+    measures = Measures.usual(plugins, also=asked)
+    found = measure(fitted, chunks, measures.tasks, measures.metrics, rate)
     if not (found.metrics or found.alarms):
         reasons = "; ".join(f"{name}: {why}" for name, why in found.not_measured.items())
         way_out = " Give labelled data, or name its column of classes with --label-column."
@@ -241,4 +254,5 @@ class _Rows:
             found.not_measured,
             by_class,
             alarms,
+            {name: score.warning for name, score in found.scores.items() if score.warning},
         )

@@ -98,7 +98,7 @@ def open_observers(
     for text in dict.fromkeys(map(str, asked)):
         name, _, place = text.partition("=")
         if name not in offered:
-            raise AezooError(registry.unknown("observer", name, offered))
+            raise AezooError(registry.plugins.unknown("observer", name, offered))
         try:
             observers[text] = offered[name](place or str(folder / name))
         except Exception as error:

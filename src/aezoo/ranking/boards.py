@@ -12,6 +12,8 @@ from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import beats
 from aezoo.records import overlap_note
 
+FLAG = "(!)"
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -52,6 +54,15 @@ class Board:
     @property
     def tuning_notes(self) -> list[str]:
         return [f"{one.name} {tuned.sentence()}." for one in self.entries if (tuned := one.tuning)]
+
+    @property
+    def row_notes(self) -> list[str]:
+        """Why rows are flagged, and how they were tuned."""
+        flagged = ((one.name, why) for one in self.entries for why in one.warnings(self.task))
+        return [
+            *(f"{FLAG} {name}: {why.rstrip('.')}." for name, why in flagged),
+            *self.tuning_notes,
+        ]
 
     def featured(self) -> list["Board"]:
         """Its entries, ranked by each other metric that their runs were set up to measure."""

@@ -93,7 +93,7 @@ class HeadToHead:
             "train_size": record.train_size,
             "test_size": record.test_size,
             "test_rows_in_train": self.a.test_rows_in_train,
-            "repeats": [len(self.a.repeats), len(self.b.repeats)],
+            "repeats": [len(entry.repeats_with(self.metric)) for entry in (self.a, self.b)],
             "failed_repeats": [self.a.failures, self.b.failures],
             "metric": self.metric,
             "better": self.winner and self.winner.name,
@@ -107,7 +107,7 @@ class HeadToHead:
 
     def parts(self) -> list[Table | Notes]:
         sides = [
-            f"{letter}: {entry.name}, {counted(len(entry.repeats), 'run')}"
+            f"{letter}: {entry.name}, {counted(len(entry.repeats_with(self.metric)), 'run')}"
             + (f" and {entry.failures} that failed" if entry.failures else "")
             for letter, entry in zip("AB", (self.a, self.b), strict=True)
         ]

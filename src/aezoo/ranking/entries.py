@@ -92,7 +92,23 @@ class Entry:
     @cached_property
     def record(self) -> Record:
         """The first repeat, which speaks for all in what they share."""
-        return self.repeats[0].whole
+        first, *others = (repeat.whole for repeat in self.repeats)
+        for other in others:  # a task on request may have been asked of later repeats alone
+            if other.requested.keys() - first.requested.keys():
+                named = ("metrics", "ranked_by", "requested")
+                both = {k: getattr(other, k) | getattr(first, k) for k in named}
+                both |= {k: [*getattr(first, k), *getattr(other, k)] for k in ("tasks", "featured")}
+                first = first.model_copy(update=both)
+        return first
+
+    def repeats_with(self, metric: str) -> list[Repeat]:
+        return [repeat for repeat in self.repeats if repeat.has(metric)]
+
+    def warnings(self, task: str | None = None) -> list[str]:
+        """Any run's reasons to distrust a score: of one task, or of all."""
+        scores = (one for record in self.records for one in record.metrics.values())
+        found = (one.warning for one in scores if one.warning and task in (None, one.task))
+        return list(dict.fromkeys(found))
 
     @property
     def name(self) -> str:
@@ -235,11 +251,14 @@ def _entry(
 ) -> Entry:
     repeats = tuple(repeat for repeat, _ in finished)
     records = [record for repeat in repeats for record in repeat.records]
-    estimates = {
-        name: condition.estimate([repeat.folds(name, kept) for repeat, kept in finished], groups)
-        for name in records[0].metrics
-        if all(name in record.metrics for record in records)
-    }
+    estimates = {}
+    for name in dict.fromkeys(name for record in records for name in record.metrics):
+        # Leaving out a repeat for which a metric failed would flatter the rest.
+        tasks = {task for record in records for task in record.requested_with(name)}
+        sought = [(repeat, kept) for repeat, kept in finished if repeat.was_asked_for(tasks)]
+        if sought and all(repeat.has(name) for repeat, _ in sought):
+            folds = [repeat.folds(name, kept) for repeat, kept in sought]
+            estimates[name] = condition.estimate(folds, groups)
     if condition.folds:
         groups = _groups_of_folds(*finished[0])
     return Entry(condition, repeats, failures, estimates, groups)

@@ -33,6 +33,12 @@ class Repeat:
         }
         return records[0].model_copy(update=counts)
 
+    def has(self, metric: str) -> bool:
+        return all(metric in record.metrics for record in self.records)
+
+    def was_asked_for(self, tasks: set[str]) -> bool:
+        return all(tasks <= record.requested.keys() for record in self.records)
+
     def samples(self, wanted: Callable[[str], bool]) -> list[Samples]:
         """Each run's arrays whose names are `wanted`, with those that say which its rows are."""
         return [

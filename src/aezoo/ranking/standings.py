@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from aezoo.progress import log
 from aezoo.ranking import tables
-from aezoo.ranking.boards import Board, Standing, make_boards
+from aezoo.ranking.boards import FLAG, Board, Standing, make_boards
 from aezoo.ranking.entries import Entry, UnrankedRun, pool, unranked_lines, warn_of_left_out
 from aezoo.ranking.overall import Overall, make_overall
 from aezoo.ranking.runs import FORMAT_1_ORIGIN, require, runs_of, select, stored_runs
@@ -196,6 +196,7 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
         "data_hash": record.data_hash,
         "metrics": metrics,
         "not_measured": record.not_measured,
+        "warnings": entry.warnings(),
         "folds": record.folds,
         "label_limit": record.label_limit,
         "normal": record.classes[0] if len(record.classes) == 1 else None,
@@ -222,11 +223,11 @@ def board_table(board: Board) -> Table:
         )
     rows = []
     for standing, estimate in zip(board.standings, estimates, strict=True):
-        entry, runs = standing.entry, len(standing.entry.repeats)
+        entry, runs = standing.entry, len(standing.entry.repeats_with(board.metric))
         rows.append(
             [
                 str(standing.rank),
-                entry.name,
+                f"{entry.name} {FLAG}" if entry.warnings(board.task) else entry.name,
                 f"{estimate.mean:{format}}",
                 tables.span(estimate.interval, format),
                 f"{runs}/{runs + entry.failures}" if entry.failures else str(runs),
@@ -249,6 +250,6 @@ def _board_parts(board: Board) -> list[Table | Notes]:
         whole = board_table(other)
         rows = [row[:4] for row in whole.rows]
         parts.append(Table("", other.direction, whole.header[:4], rows, whole.name_column))
-    if notes := [*board.tuning_notes, *filter(None, [board.overlap_note])]:
+    if notes := [*board.row_notes, *filter(None, [board.overlap_note])]:
         parts.append(Notes("", notes))
     return parts

@@ -49,6 +49,16 @@ class Measurement(_Stored):
     higher_is_better: bool
     task: str | None = None
     """None for one of the `COSTS`."""
+    warning: str = ""
+
+
+class Requested(_Stored):
+    """A task on request that a run was measured by. It is no part of the run's id."""
+
+    digest: str
+    """Of the task's code."""
+    gave: dict[str, list[str]] = {}
+    """The names that it added to each field of the record, and to the "samples"."""
 
 
 class Plot(_Stored):
@@ -170,6 +180,8 @@ class Record(_Stored):
     metrics: dict[str, Measurement] = {}
     not_measured: dict[str, str] = {}
     """The reason for each task and metric that did not apply."""
+    requested: dict[str, Requested] = {}
+    """By the task's name, whether or not it applied."""
     code_width: int | None = None
     plots: dict[str, Plot] = {}
     curves: list[Curve] = []
@@ -218,6 +230,10 @@ class Record(_Stored):
     @property
     def parameter_count(self) -> float | None:
         return self.metrics["parameters"].value if "parameters" in self.metrics else None
+
+    def requested_with(self, metric: str) -> list[str]:
+        """The task on request that gave this metric, if one did."""
+        return [k for k, one in self.requested.items() if metric in one.gave.get("metrics", ())]
 
     @property
     def version(self) -> str:

@@ -12,8 +12,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from aezoo import protocols
 from aezoo.errors import AezooError
 from aezoo.recipes import Recipe, RecipeOptions
+from aezoo.registry.metric_names import BUILT_IN_METRICS
 from aezoo.registry.plugins import Plugin
-from aezoo.registry.resolve import BUILT_IN_METRICS, Registry
+from aezoo.registry.resolve import Registry
 from aezoo.settings import ROLES, setting_fields, setting_types
 
 Entry = dict[str, Any]
@@ -61,6 +62,7 @@ def catalogue(registry: Registry) -> dict[str, list[Entry]]:
         "suites": list(_written("suites", registry)),
         "tasks": [
             {"name": name, **_origin(plugins.owner("tasks", name)), "description": _summary(task)}
+            | {"fields": {"on_request": True} if name in plugins.on_request() else {}}
             for name, task in plugins.offered("tasks").items()
         ],
         "metrics": [{"name": name, **_BUILT_IN} for name in BUILT_IN_METRICS],

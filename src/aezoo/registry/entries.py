@@ -36,6 +36,7 @@ class CombinationEntry(_Entry):
     validation: Annotated[float, Field(ge=0, le=0.5)] | None = None
     calibration: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     search: dict[str, Any] = {}
+    tasks: _OneOrMore[str] = []
 
     def check_wiring(self, recipes: Mapping[str, Recipe]) -> None:
         encoders, decoder, head = self.encoder, self.decoder, self.classifier or self.detector
@@ -95,6 +96,7 @@ class Suite(_Entry):
     tune: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
     search: dict[str, Any] = {}
     sweep: dict[str, Any] = {}
+    tasks: _OneOrMore[str] = []
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Combination:
 
     A classifier that scores novelty may be named so. It stays the `classifier`, of one class.
     """
+    tasks: tuple[str, ...] = ()
+    """The tasks on request that its entry asks for."""
 
     @property
     def head(self) -> str | None:

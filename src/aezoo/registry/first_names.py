@@ -20,6 +20,11 @@ _NAMES = {
         vq-vae zoo
     """,
     "datasets": "digits fashion-mnist kmnist mnist",
+    "metrics": """
+        accuracy balanced_accuracy binary_accuracy cluster_ari fit_seconds knn_accuracy macro_f1
+        one_class_auroc open_set_auroc parameters predict_seconds psnr reconstruction_bce
+        reconstruction_mse trustworthiness uniformity
+    """,
     "tasks": "classify embed reconstruct",
 }
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial
@@ -76,6 +76,26 @@ class Plugins:
     def owner(self, kind: str, name: str) -> Plugin:
         return next(each for each in reversed(self.loaded.values()) if name in each.offers[kind])
 
+    def on_request(self) -> list[str]:
+        """The tasks that wait to be asked for. A user's come first, so their metrics' names win."""
+        tasks = self.offered("tasks")
+        names = (name for name, task in tasks.items() if getattr(task, "on_request", False))
+        return sorted(names, key=lambda name: self.owner("tasks", name).built_in)
+
+    def asked_for(self, tasks: Collection[str]) -> tuple[str, ...]:
+        """Those of these tasks that are measured only on request. The others are, anyway."""
+        for name in tasks:
+            if name not in (known := self.offered("tasks")):
+                raise AezooError(self.unknown("task", str(name), known))
+        return tuple(name for name in self.on_request() if name in tasks)
+
+    def unknown(self, kind: str, name: str, known: Iterable[str]) -> str:
+        """The message for a name that nothing has."""
+        message = f'no {kind} named "{name}". {suggestion(name, known)}'
+        if self.broken:
+            message += f" It may belong to a plugin that was left out: {', '.join(self.broken)}."
+        return message
+
     def describe(self, recipe: Any) -> dict[str, Any]:
         """A recipe as plain data, with the recipes among its settings spelled out in turn."""
         names = {kind: name for name, kind in self.offered("recipes").items()}
@@ -119,10 +139,10 @@ class Plugins:
             # A recipe's name is also a model's.
             for rival in ("recipes", "models") if kind in ("recipes", "models") else (kind,):
                 owner = self.owner(rival, name) if name in self.offered(rival) else None
-                if not owner and name not in reserved.get(rival, ()):
+                fixed = is_first_name(kind, name)
+                # A built-in metric is not offered, but comes from its task.
+                if not (owner or name in reserved.get(rival, ()) or (fixed and kind == "metrics")):
                     continue
-                # Only the metrics that cannot be replaced are reserved.
-                fixed = kind == "metrics" or is_first_name(kind, name)
                 if fixed or plugin.built_in or (owner and not owner.built_in):
                     holder = f'plugin "{owner.name}"' if owner else "aezoo itself"
                     raise AezooError(f'the {kind[:-1]} name "{name}" is taken by {holder}.')

@@ -34,9 +34,14 @@ def give_way(
         if name in users["combinations"] | users["suites"] or any(s in [*orphans] for s in slots):
             del combinations[name]
             gone.add(name)
+    suites = built_in["suites"]
+    for name in [name for name in suites if not is_first_name("combinations", name)]:
+        if name in users["combinations"]:
+            del suites[name]
+            gone.add(name)
     for name in sorted(gone) if own else ():
         if any(name in section for section in added[-1].values()):
             log.info('Your "%s" takes the place of the built-in one.', name)
-    for name, suite in built_in["suites"].items():
+    for name, suite in suites.items():
         kept = [each for each in suite.fields["combinations"] if each not in gone]
-        built_in["suites"][name] = replace(suite, fields=suite.fields | {"combinations": kept})
+        suites[name] = replace(suite, fields=suite.fields | {"combinations": kept})

@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from aezoo.errors import AezooError, suggestion
+from aezoo.errors import AezooError
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer
 from aezoo.recipes import Recipe, RecipeOptions
@@ -35,18 +35,6 @@ from aezoo.settings import (
     takes_recipe,
 )
 
-BUILT_IN_METRICS = (
-    *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1"),
-    *("reconstruction_mse", "reconstruction_bce", "psnr"),
-    *("knn_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
-    *("one_class_auroc", "open_set_auroc"),
-    *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
-    *("roc_auc", "log_loss", "linear_accuracy"),
-    *("anomaly_auroc", "anomaly_ap", "pixel_auroc"),
-)
-_LATER_METRICS = {"compile_seconds", *BUILT_IN_METRICS[BUILT_IN_METRICS.index("roc_auc") :]}
-"""0.1.0 lacked these, so a plugin's metric of such a name wins over ours."""
-
 
 def _packaged() -> Path:
     """A wheel carries the file beside this module; a checkout has it at its top."""
@@ -71,9 +59,7 @@ class Registry:
         own = RegistryFile.read(Path(path), str(path)) if path is not None else None
         taken = {section: list(names) for section, names in packaged.sections.items()}
         taken["combinations"] += taken["suites"]
-        plugins = Plugins.discover(
-            own.plugins if own else [], taken | {"metrics": {*BUILT_IN_METRICS} - _LATER_METRICS}
-        )
+        plugins = Plugins.discover(own.plugins if own else [], taken)
         entries = packaged.sections
         give_way(entries, plugins, own)
         for plugin in plugins.loaded.values():
@@ -152,7 +138,7 @@ class Registry:
             return self.entries["models"][name]
         if name in self.plugins.offered("recipes"):
             return Written({}, f'plugin "{self.plugins.owner("recipes", name).name}"')
-        raise AezooError(self.unknown("model", name, self.model_names()))
+        raise AezooError(self.plugins.unknown("model", name, self.model_names()))
 
     def written_search(self, model: str) -> dict[str, Any] | None:
         """The search space in a model's entry, if it has one."""
@@ -163,7 +149,7 @@ class Registry:
     def _recipe_class(self, name: Any) -> Any:
         recipes = self.plugins.offered("recipes")
         if not isinstance(name, str) or name not in recipes:
-            raise AezooError(self.unknown("recipe", str(name), recipes))
+            raise AezooError(self.plugins.unknown("recipe", str(name), recipes))
         return recipes[name]
 
     def _point_to_inner_model(
@@ -176,25 +162,22 @@ class Registry:
                     f'no setting named "{key}". Its {setting} has one: set {model}.{key}.'
                 )
 
-    def unknown(self, kind: str, name: str, known: Any) -> str:
-        """The message for a name that nothing has."""
-        message = f'no {kind} named "{name}". {suggestion(name, known)}'
-        if broken := self.plugins.broken:
-            message += f" It may belong to a plugin that was left out: {', '.join(broken)}."
-        return message
-
     def combination(self, name: str) -> Combination:
         if name not in self.entries["combinations"]:
-            raise AezooError(self.unknown("combination", name, self.entries["combinations"]))
+            raise AezooError(
+                self.plugins.unknown("combination", name, self.entries["combinations"])
+            )
         written = self.entries["combinations"][name]
         changes = self.overrides.get(f"combination {name}", {})
         with located(_origin(written, changes), "combination", name):
             if name in self.entries["suites"]:
                 raise AezooError("a suite has the same name. Rename one of them.")
             entry = parse(CombinationEntry, _changed(written.fields, changes))
-            combination = self._combine(name, entry)
+            combination = replace(
+                self._combine(name, entry), tasks=self.plugins.asked_for(entry.tasks)
+            )
         changed = {key.partition(".")[0] for key in changes}
-        shared = entry.model_dump(exclude={"description", "search", *changed})
+        shared = entry.model_dump(exclude={"description", "search", "tasks", *changed})
         for model in combination.mentions - {f"combination {name}"}:
             shared |= self._unchanged_settings(model)
         return replace(combination, shared_settings=shared, search=entry.search)
@@ -263,11 +246,14 @@ class Registry:
             if name in self.entries["combinations"]:
                 raise AezooError("a combination has the same name. Rename one of them.")
             suite = parse(Suite, written.fields)
+            self.plugins.asked_for(suite.tasks)
             datasets = []
             for dataset in suite.datasets:
                 if dataset not in self.dataset_names() and not dataset.startswith("tfds:"):
                     if not (written.folder / dataset).exists():
-                        raise AezooError(self.unknown("dataset", dataset, self.dataset_names()))
+                        raise AezooError(
+                            self.plugins.unknown("dataset", dataset, self.dataset_names())
+                        )
                     dataset = str(written.folder / dataset)
                 datasets.append(dataset)
             suite = suite.model_copy(update={"sweep": dotted(suite.sweep), "datasets": datasets})
@@ -327,7 +313,7 @@ class Registry:
             if name in self.entries["combinations"]:
                 models = sorted(self.combination(name).mentions - {f"combination {name}"})
                 raise AezooError(f'{path}: "{name}" is a combination of {", ".join(models)}.')
-            raise AezooError(f"{path}: {self.unknown('model', name, self.model_names())}")
+            raise AezooError(f"{path}: {self.plugins.unknown('model', name, self.model_names())}")
         return name, key
 
     def _has_setting(self, model: str, key: str) -> bool:

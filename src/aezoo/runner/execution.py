@@ -15,10 +15,11 @@ from aezoo.records import Record, Store, overlap_note
 from aezoo.registry import Combination, Plugins, Registry
 from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.ledger import Ledger
-from aezoo.runner.measuring import Evaluation, Measures
+from aezoo.runner.measuring import Evaluation, Pending
 from aezoo.runner.planning import Job, Request, plan
 from aezoo.runner.steps import Step, Workflow, do_here
 from aezoo.runner.trials import TrialCache
+from aezoo.tasks.measures import Measures
 
 
 @dataclass(frozen=True)
@@ -43,35 +44,36 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
             benchmark.sizes(draw)
         work.append((benchmark, source.jobs))
     every_job = [job for _, jobs in work for job in jobs]
+    requested = sorted({task for job in every_job for task in job.tasks})
     ledger, cache = Ledger(store, registry.plugins, force, observers), StageCache(store, force)
 
     def pending() -> Iterator[Workflow]:
         while work:  # popped, so that each dataset's arrays are freed in turn
             benchmark, jobs = work.pop(0)
             for job in jobs:
-                if blanks := ledger.pending(job, benchmark):
+                if lacking := ledger.pending(job, benchmark):
                     advance(0, note=job.title)
-                    yield _workflow(job, blanks, benchmark, registry, ledger)
+                    yield _workflow(job, lacking, benchmark, registry, ledger)
                 advance()
 
     with store.in_use(), closing(ledger), bar("runs", len(every_job)) as advance:
         if on_cluster:
             from aezoo.runner.cluster import dispatch
 
-            dispatch(pending(), _combinations(every_job), request, registry.plugins, cache)
+            code = _combinations(every_job), Measures.usual(registry.plugins, also=requested)
+            dispatch(pending(), *code, request, registry.plugins, cache)
         else:
             for workflow in pending():
                 do_here(workflow, cache)
     _warn_of_test_rows_in_train(ledger.records)
-    _say_what_did_not_apply(ledger.records, registry.plugins)
+    _say_what_did_not_apply(ledger.records, registry.plugins, requested)
     return Outcome(ledger.records, len(cache.fitted))
 
 
 def _workflow(
-    job: Job, blanks: list[Record], benchmark: Benchmark, registry: Registry, ledger: Ledger
+    job: Job, pending: list[Pending], benchmark: Benchmark, registry: Registry, ledger: Ledger
 ) -> Workflow:
     """Any search, which is given the training rows alone; and then the one fit that is tested."""
-    measures = Measures.of(registry.plugins)
     if job.search:
         from aezoo.runner.tuning import tune  # only a search pays for importing Optuna
 
@@ -82,16 +84,16 @@ def _workflow(
         except WriteError:
             raise
         except AezooError as error:
-            ledger.enter(job, Evaluation(job.combination, blanks, measures).given_up(error))
+            ledger.enter(job, pending, Evaluation(job.combination, pending).given_up(error))
             return
         draw = job.draw._replace(size=won.combination.picture_size)
         job = replace(job, combination=won.combination, draw=draw)
         settings = ledger.settings(won.combination)
         chosen = {"tuning": won.tuning, "settings": settings, "stages": won.keys}
-        blanks = [blank.model_copy(update=chosen) for blank in blanks]
-    work = Evaluation(job.combination, blanks, measures)
-    on_epoch = ledger.watches[blanks[0].id].epoch
-    yield [Step(work, benchmark.split(job.draw), partial(ledger.enter, job), on_epoch)]
+        pending = [replace(one, record=one.record.model_copy(update=chosen)) for one in pending]
+    work = Evaluation(job.combination, pending)
+    on_epoch = ledger.watches[pending[0].record.id].epoch
+    yield [Step(work, benchmark.split(job.draw), partial(ledger.enter, job, pending), on_epoch)]
 
 
 def _combinations(jobs: list[Job]) -> list[Combination]:
@@ -101,14 +103,22 @@ def _combinations(jobs: list[Job]) -> list[Combination]:
     return [job.combination for job in named] + searched
 
 
-def _say_what_did_not_apply(records: list[Record], plugins: Plugins) -> None:
+def _say_what_did_not_apply(records: list[Record], plugins: Plugins, requested: list[str]) -> None:
     """Of what the user added or asked for. Each record also has the reasons for the rest."""
     added = [plugin.offers for plugin in plugins.loaded.values() if not plugin.built_in]
     names = [name for offers in added for name in (*offers["tasks"], *offers["metrics"])]
+    # A task on request may apply at one level of noise alone, which needs no remark.
+    applied = {
+        (record.name, record.dataset, name)
+        for record in records
+        for name in record.requested.keys() - record.not_measured.keys()
+    }
     for record in {record.subject: record for record in records if record.tasks}.values():
         subject = f"{record.name} on {record.dataset}"
-        for name in filter(record.not_measured.__contains__, names):
-            log.warning("%s: %s is not measured: %s.", subject, name, record.not_measured[name])
+        for name in dict.fromkeys([*requested, *names]):
+            why = record.not_measured.get(name)
+            if why and (record.name, record.dataset, name) not in applied:
+                log.warning("%s: %s is not measured: %s.", subject, name, why)
         if record.unknown and "open_set_auroc" not in record.metrics:
             why = "with no classifier, it has no open_set_auroc"
             log.warning("%s: --unknown only leaves those classes out: %s.", subject, why)

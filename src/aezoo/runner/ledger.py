@@ -19,9 +19,10 @@ from aezoo.registry import Combination, Plugins
 from aezoo.registry.overrides import spell
 from aezoo.registry.sources import digest, source_digest
 from aezoo.runner.benchmark import Benchmark
-from aezoo.runner.measuring import Measures, Result
+from aezoo.runner.measuring import Pending, Result
 from aezoo.runner.planning import Job
 from aezoo.settings import nested
+from aezoo.tasks.measures import Measures
 
 _OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients")
 """The fields of a record that can differ between two requests for the same run."""
@@ -38,35 +39,64 @@ class Ledger:
     records: list[Record] = field(default_factory=list)
     """Every run that this request has asked for so far, stored earlier or just now."""
 
-    def pending(self, job: Job, benchmark: Benchmark) -> list[Record]:
-        """Blank records for those of the job's noise levels that the store lacks."""
-        blanks = []
+    def pending(self, job: Job, benchmark: Benchmark) -> list[Pending]:
+        """For those of the job's noise levels that the store lacks, or lacks a task of."""
+        found = []
         for noise in job.test_noise:
             blank = self._blank(job, benchmark, noise)
             with self.store.locked(blank.id):
-                stored = None if self.force else self.store.intact(blank.id)
-                stored = stored if stored and stored.status == "finished" else None
-                if stored:
+                stored = self._finished(blank.id)
+                lacking = self._lacking(job, stored)
+                if stored := None if self.force else stored:
                     asked = {name: getattr(blank, name) for name in _OF_THE_REQUEST}
-                    self.records.append(stored.model_copy(update=asked))
-                    self.store.update(self.records[-1])
-            self._start(job, blank, stored is not None)
-            if stored:
+                    self.store.update(stored := stored.model_copy(update=asked))
+            self._start(job, blank, stored is not None and not lacking)
+            if stored and not lacking:
+                self.records.append(stored)
                 self._end(stored)
             else:
-                blanks.append(blank)
-        if not blanks:
-            _announce(job, self.records[-1], fresh=False)
-        return blanks
+                usual = None if stored else Measures.usual(self.plugins)
+                found.append(Pending(blank, usual, lacking))
+        if not found:
+            _announce(job, self.records[-1], "already stored")
+        return found
 
-    def enter(self, job: Job, results: Sequence[Result]) -> None:
-        for result in results:
-            fitted = result.with_recipes(job.combination.recipes).fitted
-            save = partial(modelfile.save, fitted, plugins=self.plugins) if fitted else None
+    def enter(self, job: Job, pending: Sequence[Pending], results: Sequence[Result]) -> None:
+        for asked, result in zip(pending, results, strict=True):
             with self.store.locked(result.record.id):
-                self.records.append(self.store.add(result.record, result.samples, save))
-            self._end(result.record)
-        _announce(job, self.records[-1], fresh=True)
+                self.records.append(self._keep(result.with_recipes(job.combination.recipes), asked))
+            self._end(self.records[-1])
+        added = f"already fitted; asked for {', '.join(pending[-1].on_request)}"
+        _announce(job, self.records[-1], "" if pending[-1].usual else added)
+
+    def _finished(self, run_id: str) -> Record | None:
+        stored = self.store.intact(run_id)
+        return stored if stored and stored.status == "finished" else None
+
+    def _lacking(self, job: Job, stored: Record | None) -> dict[str, Measures]:
+        """The tasks on request to measure. A forced refit has again those that the run had."""
+        held = stored.requested if stored else {}
+        wanted = {*job.tasks, *(held if self.force else ())}
+        tasks = (name for name in self.plugins.on_request() if name in wanted)
+        return {
+            name: measures
+            for name in tasks
+            for measures in [Measures.of(self.plugins, [name])]
+            if self.force or name not in held or held[name].digest != measures.digest()
+        }
+
+    def _keep(self, result: Result, asked: Pending) -> Record:
+        record, samples = result.record, result.samples
+        if not asked.usual:
+            if record.status != "finished":  # a further task's failure costs the stored run nothing
+                return record
+            # Read again, since another process may have added a task in the meantime.
+            record = self.store.record(record.id)
+            samples = self.store.samples(record)
+        for addition in result.additions:
+            record, samples = addition.onto(record, samples)
+        save = result.fitted and partial(modelfile.save, result.fitted, plugins=self.plugins)
+        return self.store.add(record, samples, save)
 
     def close(self) -> None:
         for watch in self.watches.values():
@@ -96,7 +126,7 @@ class Ledger:
             job.search and version("optuna"),
             (benchmark.digest, benchmark.unknown, benchmark.folds, benchmark.named_normal),
             (draw.train_limit, draw.label_limit, noise),
-            Measures.of(self.plugins).digest(),
+            Measures.usual(self.plugins).digest(),
         )
         return Record(
             id=digest(configuration, draw.seed, draw.fold),
@@ -157,11 +187,13 @@ def _ingredients(combination: Combination) -> dict[str, str]:
     return found
 
 
-def _announce(job: Job, record: Record, fresh: bool) -> None:
+def _announce(job: Job, record: Record, without_fitting: str) -> None:
     subject = ", ".join([f"{job.title} on {record.dataset}", *job.draw.phrases])
     if record.status != "finished":
         log.warning("%s %s: %s", subject, record.status, record.reason)
-    elif fresh:
+    elif without_fitting:
+        log.info("%s: %s", subject, without_fitting)
+    else:
         compiling = record.compile_seconds
         share = "" if compiling is None else f", of which compiling {compiling:.1f} s"
         if tuning := record.tuning:
@@ -169,5 +201,3 @@ def _announce(job: Job, record: Record, fresh: bool) -> None:
                 f"; {tuning.trials} trials in {tuning.seconds:.1f} s chose {spell(tuning.chosen)}"
             )
         log.info("%s: fit time %.1f s%s", subject, record.metrics["fit_seconds"].value, share)
-    else:
-        log.info("%s: already stored", subject)

@@ -20,44 +20,29 @@ from aezoo.pipeline.fitting import MOST_SEED
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
+from aezoo.records.additions import Addition
 from aezoo.records.record import curves_before
-from aezoo.registry import Combination, Metric, Plugins
-from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.registry import Combination
 from aezoo.runner.one_class import one_class_may_not_suit, require_a_test
 from aezoo.runner.split import Split
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 from aezoo.tasks.findings import Findings
+from aezoo.tasks.measures import Measures
 from aezoo.tasks.thumbnails import thumbnails
 from aezoo.training.inference import usable_cores
 
-_CUTTING = ("benchmark", "normal", "split")
-_MEASURING = (*_CUTTING, "one_class", "measuring", "trials", "tuning", "proposals")
 _WARM_UP_ROWS, _WARM_UP_VALUES = 1024, 2**20
 
 
 @dataclass(frozen=True)
-class Measures:
-    """All that is measured of a run, by name. Unlike `Plugins`, it can be sent to a worker."""
+class Pending:
+    """What the store lacks of one run."""
 
-    tasks: dict[str, Task]
-    metrics: dict[str, Metric]
-
-    @classmethod
-    def of(cls, plugins: Plugins) -> "Measures":
-        return cls(plugins.offered("tasks"), plugins.offered("metrics"))
-
-    def digest(self) -> str:
-        """Of all the code that cuts rows and measures a fit."""
-        return digest(
-            core_digest(
-                "metrics/*.py", "tasks/*.py", *(f"runner/{name}.py" for name in _MEASURING)
-            ),
-            {name: source_digest(task) for name, task in self.tasks.items()},
-            {
-                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
-                for name, metric in self.metrics.items()
-            },
-        )
+    record: Record
+    """A blank to fill in."""
+    usual: Measures | None
+    """None if the run is stored, and only lacks tasks on request."""
+    on_request: dict[str, Measures]
 
 
 @dataclass(frozen=True)
@@ -66,6 +51,7 @@ class Result:
     samples: dict[str, np.ndarray] = field(default_factory=dict)
     fitted: Fitted | None = None
     """None if the run did not finish, or if no model file can hold it."""
+    additions: Sequence[Addition] = ()
 
     def with_recipes(self, recipes: Mapping[str, Any]) -> "Result":
         """The same fitted arrays under these recipes, by model name."""
@@ -81,30 +67,27 @@ class Evaluation:
     """The `Work` of fitting once, and filling in a record for each level of test noise."""
 
     combination: Combination
-    blanks: Sequence[Record]
-    measures: Measures
+    pending: Sequence[Pending]
 
     def do(
         self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
     ) -> list[Result]:
         """The results leave out the recipes, which the user's process has."""
-        seed, nothing = _fit_seed(self.blanks[0]), dict.fromkeys(self.combination.recipes)
+        first, nothing = self.pending[0].record, dict.fromkeys(self.combination.recipes)
         try:
             require_a_test(self.combination, split)
             with one_class_may_not_suit(self.combination, split):
                 fitted = fit_combination(
-                    self.combination, split.train, seed, cache, on_epoch=on_epoch
+                    self.combination, split.train, _fit_seed(first), cache, on_epoch=on_epoch
                 )
-            measured = [
-                _test(fitted, split, each.test_noise, self.measures) for each in self.blanks
-            ]
+            measured = [_test(fitted, split, each) for each in self.pending]
         except WriteError:
             raise
         except Exception as error:
             return self.given_up(error)
         facts = {
             "curves": list(fitted.curves),
-            "stages": [*fitted.durations, *self.blanks[0].stages],
+            "stages": [*fitted.durations, *first.stages],
             "test_rows_in_train": split.test_rows_in_train,
             "sample_kind": fitted.preparation.kind,
             "feature_names": list(fitted.preparation.feature_names),
@@ -113,8 +96,8 @@ class Evaluation:
         }
         kept = None if fitted.chain.unsaved else fitted
         return [
-            Result(_filled(blank, facts | found), samples, kept).with_recipes(nothing)
-            for blank, (found, samples) in zip(self.blanks, measured, strict=True)
+            replace(each, record=_filled(each.record, facts), fitted=kept).with_recipes(nothing)
+            for each in measured
         ]
 
     def given_up(self, error: BaseException) -> list[Result]:
@@ -124,7 +107,7 @@ class Evaluation:
             "reason": explain(error),
             "curves": curves_before(error),
         }
-        return [Result(_filled(blank, fate)) for blank in self.blanks]
+        return [Result(_filled(each.record, fate)) for each in self.pending]
 
 
 def _fit_seed(record: Record) -> int:
@@ -142,39 +125,58 @@ def _filled(blank: Record, fields: dict[str, Any]) -> Record:
     return blank.model_copy(update=fields | {"versions": _versions(), "hardware": _hardware()})
 
 
-def _test(
-    fitted: Fitted, split: Split, noise: float, measures: Measures
-) -> tuple[dict[str, Any], Arrays]:
-    """A record's fields and its arrays, for one level of test noise."""
+def _test(fitted: Fitted, split: Split, pending: Pending) -> Result:
+    """Measure at one level of test noise."""
     test, bounded, novel = split.test, fitted.preparation.bounded, split.novel
+    noise = pending.record.test_noise
     novel = novel and (np.asarray(_with_noise(novel[0], noise, bounded, fitted.seed + 1)), novel[1])
     experiment = Experiment(fitted, split.train.data, novel)
     noisy = _with_noise(test.x, noise, bounded, fitted.seed)
     outputs = Outputs(experiment, test.x, noisy, test.y, split.gaps, masks=split.masks)
-    seconds = _predict_seconds(outputs)
+    fields, arrays = _usual(outputs, split, pending.usual) if pending.usual else ({}, {})
+    additions = [
+        Addition(name, measures.digest(), *_findings(outputs, split, measures))
+        for name, measures in pending.on_request.items()
+    ]
+    return Result(pending.record.model_copy(update=fields), arrays, additions=additions)
 
-    found = Findings(experiment, measures.tasks)
-    found.add(outputs)
-    found.score()
-    found.score_metrics(measures.metrics, outputs)
-    plots, arrays = found.figures(outputs)
+
+def _usual(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str, Any], Arrays]:
+    """A record's fields and its arrays: the tasks' findings, the costs and the examples."""
+    fitted, seconds = outputs.experiment.fitted, _predict_seconds(outputs)
+    fields, arrays = _findings(outputs, split, measures)
     shown = outputs.take(rows := outputs.example_rows)
     arrays |= {"example_clean": thumbnails(shown.clean), "example_input": thumbnails(shown.noisy)}
     arrays["example_rows"] = rows
-    marks = {"labels": test.y, "groups": split.groups, "test_rows": split.test_rows}
+    marks = {"labels": split.test.y, "groups": split.groups, "test_rows": split.test_rows}
     arrays |= {name: values for name, values in marks.items() if values is not None}
-    metrics, boards = {}, _board_names(measures.tasks, split)
-    for name, score in found.scores.items():
-        task, higher = boards[found.task_of[name]], score.higher_is_better
-        metrics[name] = Measurement(value=score.value, higher_is_better=higher, task=task)
-        arrays |= score.arrays(name)
     fit = fitted.duration
     costs = (fit.seconds, fit.compile_seconds, seconds, fitted.chain.parameters())
     for name, cost in zip(COSTS, costs, strict=True):
         if name in measures.metrics:
             log.info('A plugin\'s metric "%s" takes the place of the built-in one.', name)
         elif cost is not None:  # an outside model's parameters cannot be counted
-            metrics[name] = Measurement(value=cost, higher_is_better=False)
+            fields["metrics"][name] = Measurement(value=cost, higher_is_better=False)
+    fields["code_width"] = None if outputs.codes is None else outputs.codes.shape[1]
+    return fields, arrays
+
+
+def _findings(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str, Any], Arrays]:
+    """What these tasks add to a record's fields, and to its arrays."""
+    found = Findings(outputs.experiment, measures.tasks)
+    found.add(outputs)
+    found.score()
+    found.score_metrics(measures.metrics, outputs)
+    plots, arrays = found.figures(outputs)
+    metrics, boards = {}, {name: _board_name(name, found, split) for name in measures.tasks}
+    for name, score in found.scores.items():
+        metrics[name] = Measurement(
+            value=score.value,
+            higher_is_better=score.higher_is_better,
+            task=boards[found.task_of[name]],
+            warning=score.warning,
+        )
+        arrays |= score.arrays(name)
     featured = (name for task in measures.tasks.values() for name in getattr(task, "featured", ()))
     fields = {
         "tasks": [boards[name] for name in found.rows],
@@ -182,16 +184,17 @@ def _test(
         "featured": [name for name in featured if name in metrics],
         "metrics": metrics,
         "not_measured": found.not_measured,
-        "code_width": None if outputs.codes is None else outputs.codes.shape[1],
         "plots": plots,
     }
     return fields, arrays
 
 
-def _board_names(tasks: Mapping[str, Task], split: Split) -> dict[str, str]:
-    """Errors on pictures of different sizes cannot be compared, so each size is named."""
-    size = f" at {'x'.join(map(str, split.test.x.shape[1:]))}" if split.resized else ""
-    return {name: name + size * getattr(task, "by_size", False) for name, task in tasks.items()}
+def _board_name(task: str, found: Findings, split: Split) -> str:
+    """Scores that cannot be compared, such as errors at two picture sizes, get different names."""
+    name = f"{task} ({found.boards[task]})" if found.boards.get(task) else task
+    if split.resized and getattr(found.tasks[task], "by_size", False):
+        return f"{name} at {'x'.join(map(str, split.test.x.shape[1:]))}"
+    return name
 
 
 def _with_noise(clean: Any, level: float, bounded: bool, seed: int) -> Any:

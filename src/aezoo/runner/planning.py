@@ -43,6 +43,7 @@ class Request:
     scheduler: str | None = None
     observe: Sequence[str] = ()
     callback: Observer | None = None
+    tasks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.repeats is not None and not 1 <= self.repeats <= 1000:
@@ -72,6 +73,8 @@ class Job:
     test_noise: tuple[float, ...]
     search: Search | None = None
     """How its settings are chosen first, if they are."""
+    tasks: frozenset[str] = frozenset()
+    """The tasks on request that are asked of it."""
 
     @property
     def title(self) -> str:
@@ -127,7 +130,9 @@ def _suite(name: str, registry: Registry) -> Suite:
         raise AezooError(
             f'"{name}" is a model. To run it, put it in a slot of a combination in registry.toml.'
         )
-    raise AezooError(registry.unknown("combination or suite", name, [*suites, *combinations]))
+    raise AezooError(
+        registry.plugins.unknown("combination or suite", name, [*suites, *combinations])
+    )
 
 
 def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
@@ -147,12 +152,13 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
     labels: Sequence[int | None] = request.labels or suite.labels or [None]
     count = request.folds or suite.folds
     folds: Sequence[int | None] = range(count) if count else [None]
+    tasks = frozenset(registry.plugins.asked_for([*request.tasks, *suite.tasks]))
     searches = list(_searches(suite, request, registry, [each for each, _ in variants]))
     for limit, label_limit, seed, fold in product(limits, labels, seeds, folds):
         for (combination, variant), search in zip(variants, searches, strict=True):
             draw = Draw(check_seed(seed), limit, label_limit, fold, combination.picture_size)
             named = f"{variant} {search.label}".strip() if search else variant
-            yield Job(combination, named, draw, noise, search)
+            yield Job(combination, named, draw, noise, search, tasks.union(combination.tasks))
 
 
 def _searches(
@@ -177,7 +183,7 @@ def _merged(jobs: list[Job]) -> list[Job]:
     merged: dict[Any, Job] = {}
     for job in jobs:
         key = (job.title, job.draw)
-        earlier = merged[key].test_noise if key in merged else ()
-        noise = tuple(dict.fromkeys(earlier + job.test_noise))
-        merged[key] = replace(job, test_noise=noise)
+        earlier = merged.get(key, job)
+        noise = tuple(dict.fromkeys(earlier.test_noise + job.test_noise))
+        merged[key] = replace(job, test_noise=noise, tasks=earlier.tasks | job.tasks)
     return list(merged.values())

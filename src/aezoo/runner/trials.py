@@ -14,10 +14,11 @@ from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import Store
 from aezoo.registry import Combination
-from aezoo.runner.measuring import Measures, ranking_metrics
+from aezoo.runner.measuring import ranking_metrics
 from aezoo.runner.split import Split
 from aezoo.tasks.experiment import Experiment, Outputs
 from aezoo.tasks.findings import Findings
+from aezoo.tasks.measures import Measures
 
 _FILE = "trial.json"
 

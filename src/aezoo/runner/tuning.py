@@ -23,11 +23,11 @@ from aezoo.registry import Combination, Registry
 from aezoo.registry.overrides import spell
 from aezoo.registry.search import Search
 from aezoo.registry.sources import digest
-from aezoo.runner.measuring import Measures
 from aezoo.runner.proposals import Proposal, Proposer
 from aezoo.runner.split import Split
 from aezoo.runner.steps import Step, Workflow
 from aezoo.runner.trials import TrialCache, TrialFault, TrialScore, Validation
+from aezoo.tasks.measures import Measures
 
 _FOLDS = 3
 _LARGE = 5_000
@@ -223,7 +223,7 @@ class _Tuner:
 
     @cached_property
     def _measures(self) -> Measures:
-        return Measures.of(self.registry.plugins)
+        return Measures.usual(self.registry.plugins)
 
     @cached_property
     def _key(self) -> str:

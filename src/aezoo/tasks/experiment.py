@@ -209,8 +209,11 @@ class Task(Protocol):
     A task may also have `figures(outputs, rows)`, which `run` calls with all the test rows and
     with `per_row`'s arrays. It returns an `aezoo.Plot` by name for each of its figures, and any
     arrays to store with the run. Any metrics that it lists in `featured` are shown even on the
-    terminal's short board, wherever they were measured. If it sets `by_size`, combinations that
-    ask for a picture size get a board for each size.
+    terminal's short board, wherever they were measured. A costly task sets `on_request`, and is
+    then measured only where it is asked for.
+
+    Scores that cannot be compared go on separate boards: one for each picture size if the task sets
+    `by_size`, and one for each text that its `board(experiment)` returns.
     """
 
     @property

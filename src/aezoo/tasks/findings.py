@@ -13,7 +13,7 @@ from aezoo.metrics import Score
 from aezoo.progress import log
 from aezoo.records import COSTS, Plot
 from aezoo.registry import Metric
-from aezoo.tasks.anomaly import Anomaly
+from aezoo.registry.first_names import is_first_name
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 
 
@@ -29,6 +29,8 @@ class Findings:
     """What was kept of them, by each task that applies."""
     scores: dict[str, Score] = field(default_factory=dict)
     task_of: dict[str, str] = field(default_factory=dict)
+    boards: dict[str, str] = field(default_factory=dict)
+    """Which of its boards the scores belong on, for each task that has several."""
     not_measured: dict[str, str] = field(default_factory=dict)
     """The reason for each task and metric that does not apply."""
     _batches: dict[str, dict[str, list]] = field(default_factory=dict)
@@ -48,6 +50,8 @@ class Findings:
                 found = self.tasks[name].scores(self.experiment, rows)
                 for metric, score in found.items():
                     self._check(metric, score)
+                if board := getattr(self.tasks[name], "board", None):
+                    self.boards[name] = str(board(self.experiment))
                 self.rows[name] = rows
                 for metric, score in found.items():
                     if isinstance(score, str):
@@ -88,9 +92,9 @@ class Findings:
         return plots, arrays
 
     def _check(self, name: str, score: Score | str) -> None:
-        # A plugin may have had the anomaly metrics' names before aezoo did.
-        taken = name in self.scores and not isinstance(self.tasks[self.task_of[name]], Anomaly)
-        if taken or name in COSTS or name in self.tasks:
+        holders = [self.task_of[name]] if name in self.scores else []
+        holders += [name] if name in self.tasks else []
+        if name in COSTS or not all(map(self._gives_way, holders)):
             raise ValueError(f'the name "{name}" is taken, so give the metric another')
         if isinstance(score, str):
             return
@@ -100,6 +104,11 @@ class Findings:
         rows = score.influence
         if rows is not None and (np.ndim(rows) != 1 or not 0 < len(rows) <= most):
             raise ValueError(f'"{name}" must have one value for each test row')
+
+    def _gives_way(self, task: str) -> bool:
+        """Whether it is a built-in task, whose names a plugin may have had before aezoo did."""
+        built_in = type(self.tasks[task]).__module__.startswith("aezoo.")
+        return built_in and not is_first_name("tasks", task)
 
     @contextmanager
     def _attempt(self, kind: str, name: str) -> Iterator[None]:

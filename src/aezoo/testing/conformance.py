@@ -158,7 +158,7 @@ def _named(name: str, registry: Registry, *, may_download: bool = True) -> list[
         if name in registry.entries["combinations"]:
             models = ", ".join(registry.combination(name).recipes)
             raise AezooError(f'"{name}" is a combination. Check its models: {models}.')
-        raise AezooError(registry.unknown("recipe or model", name, registry.model_names()))
+        raise AezooError(registry.plugins.unknown("recipe or model", name, registry.model_names()))
     try:
         recipe = registry.model(name)
         if not may_download and any(RecipeOptions.of(part).opened for part in nested(recipe)):

@@ -18,10 +18,10 @@ from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.registry import Combination, Plugins
 from aezoo.runner.cluster import connection
 from aezoo.runner.cluster.worker import BUSY, CLAIM, FIT, do_job
-from aezoo.runner.measuring import Measures
 from aezoo.runner.planning import Request
 from aezoo.runner.split import Split
 from aezoo.runner.steps import Step, Workflow
+from aezoo.tasks.measures import Measures
 
 _MOST_RESUBMISSIONS = 5
 
@@ -39,6 +39,7 @@ class _Submitted:
 def dispatch(
     pending: Iterator[Workflow],
     combinations: list[Combination],
+    measures: Measures,
     request: Request,
     plugins: Plugins,
     cache: StageCache,
@@ -46,7 +47,7 @@ def dispatch(
     if (first := next(pending, None)) is None:
         return
     required = connection.requirements(combinations, plugins)
-    code = connection.pack((combinations, Measures.of(plugins)))
+    code = connection.pack((combinations, measures))
     with connection.connect(request.workers, request.scheduler) as client:
         connection.check_workers(client, required, code)
         local = cache.store if request.workers and not cache.force else None

@@ -1,0 +1,45 @@
+"""Which tasks and metrics are measured: the usual ones, and those that wait to be asked for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from aezoo.registry import Metric, Plugins
+from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.tasks.experiment import Task
+
+_CUTTING = ("benchmark", "normal", "split")
+_MEASURING = (*_CUTTING, "one_class", "measuring", "trials", "tuning", "proposals")
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Tasks and their further metrics, by name. Unlike `Plugins`, it can be sent to a worker."""
+
+    tasks: dict[str, Task]
+    metrics: dict[str, Metric]
+
+    @classmethod
+    def usual(cls, plugins: Plugins, also: Collection[str] = ()) -> "Measures":
+        """What is measured without being asked for, and the tasks named in `also`."""
+        return cls.of(plugins, (plugins.offered("tasks").keys() - plugins.on_request()) | {*also})
+
+    @classmethod
+    def of(cls, plugins: Plugins, names: Collection[str]) -> "Measures":
+        """The tasks of these names alone."""
+        return cls(
+            {name: task for name, task in plugins.offered("tasks").items() if name in names},
+            {name: one for name, one in plugins.offered("metrics").items() if one.task in names},
+        )
+
+    def digest(self) -> str:
+        """Of all the code that cuts rows and measures a fit."""
+        return digest(
+            core_digest(
+                "metrics/*.py", "tasks/*.py", *(f"runner/{name}.py" for name in _MEASURING)
+            ),
+            {name: source_digest(task) for name, task in self.tasks.items()},
+            {
+                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
+                for name, metric in self.metrics.items()
+            },
+        )
