@@ -23,7 +23,7 @@ def __getattr__(name: str) -> Any:
         return sorted(_homes())
     if name == "__version__":
         return import_module("importlib.metadata").version("aezoo")
-    if name in ("testing", "training"):  # the public subpackages
+    if name in ("networks", "testing", "training"):  # the public subpackages
         return import_module(f"aezoo.{name}")
     if name not in _homes():
         raise AttributeError(f"module 'aezoo' has no attribute {name!r}")

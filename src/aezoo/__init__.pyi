@@ -14,6 +14,11 @@ from aezoo.model import load as load
 from aezoo.model.evaluation import Evaluation as Evaluation
 from aezoo.model.outliers import outliers as outliers
 from aezoo.model.saved_encoder import SavedEncoder as SavedEncoder
+from aezoo.networks import Architecture as Architecture
+from aezoo.networks import Autoencoder as Autoencoder
+from aezoo.networks import Normal as Normal
+from aezoo.networks import Variational as Variational
+from aezoo.networks import VariationalAutoencoder as VariationalAutoencoder
 from aezoo.observers.events import Event as Event
 from aezoo.picture_size import PictureSize as PictureSize
 from aezoo.progress import log as log

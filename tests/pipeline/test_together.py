@@ -13,7 +13,7 @@ from aezoo.pipeline.fitter import Fitter
 from aezoo.records import Store
 from aezoo.training import together
 from aezoo.training.execution import Execution
-from aezoo_plugins.autoencoder.dense import Autoencoder, DenseAutoencoder
+from aezoo_plugins.autoencoder.dense import Autoencoder, PlainAutoencoder
 from aezoo_plugins.residual.bank import ResidualBank
 
 MEMBER = Autoencoder(sizes=(2,), epochs=4, batch_size=16, centre=True)
@@ -71,7 +71,7 @@ def test_a_member_with_its_own_fit_has_it_called():
 
 @dataclass(frozen=True)
 class Bare:
-    model = DenseAutoencoder
+    model = PlainAutoencoder
     epochs: int = 3
 
     def build(self, spec, rngs):

@@ -6,12 +6,11 @@ from scipy.signal import correlate
 from sklearn.linear_model import LinearRegression
 
 from aezoo import Batch, Spec, Unsuitable, apply
+from aezoo.networks import convolve, resolution, winograd
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.baselines.mirror import Mirror
-from aezoo_plugins.convolutional import resolution, winograd
 from aezoo_plugins.convolutional.autoencoder import ConvAutoencoder
-from aezoo_plugins.convolutional.convolution import convolve
 from aezoo_plugins.convolutional.encoder import ConvEncoder, within_class_whitening
 from aezoo_plugins.convolutional.warping import warp
 from aezoo_plugins.denoiser.denoiser import Denoiser

@@ -1,4 +1,4 @@
-"""The plain dense autoencoder."""
+"""The plain autoencoder."""
 
 import aezoo
 from aezoo_plugins.autoencoder.dense import Autoencoder

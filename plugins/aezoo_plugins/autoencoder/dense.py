@@ -1,4 +1,4 @@
-"""A dense autoencoder whose decoder mirrors its encoder."""
+"""The plain autoencoder, whose decoder mirrors its encoder."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -14,13 +14,10 @@ from aezoo import Batch, Context, Spec
 from aezoo_plugins.autoencoder.augmentation import grainy_noise, warped
 
 
-class DenseAutoencoder(nnx.Module):
+class PlainAutoencoder(aezoo.Autoencoder):
     def __init__(self, spec: Spec, recipe: "Autoencoder", rngs: nnx.Rngs) -> None:
-        widths = [spec.features, *recipe.sizes[:-1], recipe.code_width(spec)]
-        self.activation = getattr(jax.nn, recipe.activation)
-        self.encoder = aezoo.Dense(widths, activation=self.activation, rngs=rngs)
-        self.decoder = aezoo.Dense(widths[::-1], activation=self.activation, rngs=rngs)
-        self.shape, self.linear_code = spec.input_shape, recipe.linear_code
+        super().__init__(spec, recipe, rngs)
+        self.activation, self.linear_code = getattr(jax.nn, recipe.activation), recipe.linear_code
         self.bounded = spec.bounded and recipe.loss not in ("squared-error", "clipped-error")
         self.clipped = spec.bounded and recipe.loss == "clipped-error"
         self.squared = recipe.loss == "squashed-error"
@@ -32,6 +29,8 @@ class DenseAutoencoder(nnx.Module):
     def start_from(self, mean: np.ndarray) -> None:
         """Read samples as departures from `mean`, and decode to about `mean` until trained."""
         self.mean = nnx.Variable(jnp.asarray(mean))
+        if not isinstance(self.decoder, aezoo.Dense):
+            return  # a convolution has no bias for each pixel
         output = mean.ravel()
         if self.bounded:
             output = np.clip(output, 0.01, 0.99)
@@ -43,7 +42,7 @@ class DenseAutoencoder(nnx.Module):
         return code if self.linear_code else self.activation(code)
 
     def decode(self, z: Array) -> Array:
-        output = aezoo.squash(self.decoder(z), self.bounded).reshape(-1, *self.shape)
+        output = super().decode(z)
         return jnp.clip(output, 0, 1) if self.clipped else output
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
@@ -65,26 +64,23 @@ class DenseAutoencoder(nnx.Module):
 
 
 @dataclass(frozen=True)
-class Autoencoder(aezoo.Training):
-    """A dense autoencoder. Its decoder has the encoder's widths in reverse.
+class Autoencoder(aezoo.Architecture):
+    """A plain autoencoder. Its decoder has the encoder's widths in reverse.
 
     Attributes:
-        sizes: The encoder's widths. The last is the code's; a code as wide as the data could
-            simply copy it, and is narrowed to half the data's width.
-        activation: Between layers.
         linear_code: Leave the activation off the code.
         loss: Cross-entropy has a sigmoid output and needs data in [0, 1]; squared error has a
             linear output. "auto" takes the first where it can. "squashed-error" and
             "clipped-error" are the squared error too, but for data in [0, 1] they keep the output
             in that range, with a sigmoid or by clipping.
-        centre: Subtract the training rows' mean from the input, and start the output at it.
+        centre: Subtract the training rows' mean from the input, and start a dense body's
+            output at it.
         noise: The standard deviation of Gaussian noise on the input, in training.
         grain: For pictures, that noise is drawn every so many pixels and interpolated.
         warp: In training, pictures are stretched, sheared and turned by up to this share.
     """
 
-    model: ClassVar = DenseAutoencoder
-    reads_in_batches: ClassVar = True
+    model: ClassVar = PlainAutoencoder
 
     sizes: aezoo.Widths = (128, 64, 32)
     activation: Literal["relu", "gelu", "silu", "tanh"] = "relu"
@@ -101,24 +97,13 @@ class Autoencoder(aezoo.Training):
     def search_space(self) -> dict[str, Any]:
         return super().search_space | {"noise": sorted({self.noise, 0.0, 0.1, 0.3})}
 
-    def code_width(self, spec: Spec) -> int:
-        return self.sizes[-1] if self.sizes[-1] < spec.features else max(1, spec.features // 2)
-
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> DenseAutoencoder:
-        return DenseAutoencoder(spec, self, rngs)
-
-    def initial_model(self, data: Batch, ctx: Context) -> DenseAutoencoder:
+    def initial_model(self, data: Batch, ctx: Context) -> PlainAutoencoder:
         if self.loss == "cross-entropy" and not ctx.spec.bounded:
             raise aezoo.Unsuitable(
                 "cross-entropy needs values from 0 to 1, and these run from "
                 f'{data.target.min():.4g} to {data.target.max():.4g}. Use loss = "auto".'
             )
-        if (width := self.code_width(ctx.spec)) != self.sizes[-1]:
-            aezoo.log.warning(
-                "The autoencoder's code is capped at %d wide: %d could copy the %d features.",
-                *(width, self.sizes[-1], ctx.spec.features),
-            )
-        model = self.build(ctx.spec, ctx.rngs)
+        model = super().initial_model(data, ctx)
         if self.centre:
             model.start_from(aezoo.mean_row(data.x))
         return model

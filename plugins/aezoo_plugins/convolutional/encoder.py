@@ -13,8 +13,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
-from aezoo_plugins.convolutional import resolution
-from aezoo_plugins.convolutional.layers import NormalisedConvolution
+from aezoo.networks import convolve, resolution
 from aezoo_plugins.convolutional.warping import warp
 
 _GRID = 16
@@ -25,6 +24,19 @@ _USUAL_LENGTH = aezoo.Training(usual_epochs=14, least_steps=500)
 _WARMUP = 0.03
 _EASY_ERROR, _WARP_STEP = 0.04, 0.01
 _CLOSED_FORM_ROWS, _SHRINKAGE, _RIDGE = 8192, 0.01, 1e-3
+
+
+class NormalisedConvolution(nnx.Module):
+    """Convolution, batch normalisation and relu. Pooling comes early, to save work."""
+
+    def __init__(self, inputs: int, outputs: int, pools: bool, rngs: nnx.Rngs) -> None:
+        self.kernel = nnx.Param(aezoo.glorot(rngs.params(), (3, 3, inputs, outputs)))
+        self.norm = nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs)
+        self.pools = pools
+
+    def __call__(self, x: Array) -> Array:
+        x = convolve(x, self.kernel[...])
+        return jax.nn.relu(self.norm(resolution.max_pool(x) if self.pools else x))
 
 
 class ConvolutionalEncoder(nnx.Module):

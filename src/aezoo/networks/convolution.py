@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from aezoo_plugins.convolutional import winograd
+from aezoo.networks import winograd
 
 _HEIGHT, _WIDTH = 1, 2
 

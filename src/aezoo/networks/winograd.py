@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from aezoo_plugins.convolutional.resolution import blocks
+from aezoo.networks.resolution import blocks
 
 _LONGEST_RUN = 7
 """Longer runs save more products, but rounding errors grow exponentially with their length."""

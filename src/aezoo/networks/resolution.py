@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import aezoo
-from aezoo import Spec
+from aezoo.errors import Unsuitable
+from aezoo.recipes import Spec
 
 
 def picture_shape(spec: Spec) -> tuple[int, int, int]:
     """The samples' height, width and channels; or `Unsuitable` if they are not pictures."""
     if len(spec.input_shape) != 3:
-        raise aezoo.Unsuitable(
+        raise Unsuitable(
             f"a convolution needs pictures, and these samples are rows of {spec.features} values, "
             "with no height or width. Use a dense model."
         )
