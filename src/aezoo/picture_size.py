@@ -16,7 +16,7 @@ class PictureSize:
     Attributes:
         side: The pictures get about `side` x `side` pixels.
         multiple: Their height and width are multiples of this, such as a network's patch size.
-        keeps_shape: Whether they get the training pictures' median aspect ratio, up to 4:1, or are
+        keeps_shape: Whether they get the training pictures' usual aspect ratio, up to 4:1, or are
             square.
         channels: 1 for grey, or 3 for colour.
 

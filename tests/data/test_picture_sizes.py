@@ -110,6 +110,13 @@ def test_the_median_aspect_ratio_is_kept_up_to_four_to_one(sizes, shape, tmp_pat
     assert learn_preparation(train, PictureSize(448, 14, keeps_shape=True)).shape == (*shape, 3)
 
 
+def test_folds_of_pictures_of_mixed_shapes_get_one_size(tmp_path):
+    train = saved(tmp_path, [noise(40, width) for width in range(46, 126, 4)])
+    folds = (train.take(np.flatnonzero(np.arange(20) // 4 != fold)) for fold in range(5))
+    size = PictureSize(448, 14, keeps_shape=True)
+    assert {learn_preparation(fold, size).shape for fold in folds} == {(322, 630, 3)}
+
+
 def test_a_photograph_is_decoded_once_and_at_a_fraction_of_its_size(tmp_path, decoded):
     pictures = [noise(400, 480, seed=seed) for seed in [*range(10), 0]]
     train = saved(tmp_path, pictures, "jpg")

@@ -65,12 +65,22 @@ def _at_size(
 ) -> tuple[tuple[int, ...], list[ranges.Extremes]]:
     """Headers say it all, unless some file is so deep that its values must give the range."""
     headers = list(train.each(PictureFile.header))
-    shape = size.shape(median_high(header.width / header.height for header in headers))
+    shape = size.shape(_usual_aspect([header.width / header.height for header in headers]))
     limits.check_pictures(train.origin, len(train), shape, sized=True)
     if not any(header.deep for header in headers):
         return shape, [ranges.Extremes(train.origin, 0, 255, 255)]
     pictures = train.each(lambda file: decoding.decode_at(file.path, *shape[:2]))
     return shape, list(map(ranges.Extremes.of, train.names, pictures))
+
+
+def _usual_aspect(aspects: list[float]) -> float:
+    """The median, rounded as coarsely as the middle half of the pictures allows.
+
+    Folds of pictures of mixed shapes then nearly always agree on one size, and share their codes.
+    """
+    low, middle, high = np.quantile(np.log2(aspects), [0.25, 0.5, 0.75], method="higher")
+    rounded = (step * round(middle / step) for step in (1, 1 / 2, 1 / 4, 1 / 8))
+    return float(2 ** next((each for each in rounded if low <= each <= high), middle))
 
 
 def _as_thumbnails(train: PictureSamples) -> tuple[tuple[int, ...], list[ranges.Extremes]]:
