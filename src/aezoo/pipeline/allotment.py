@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from aezoo.pipeline.calibration import USUAL_RATE, rows_needed
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_cross_fit
 from aezoo.pipeline.pool import Pool, uses_unlabelled
@@ -15,8 +16,7 @@ from aezoo.registry import Combination
 from aezoo.splits import stratified_split
 
 _LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
-_ROWS_FOR_A_THRESHOLD = 20
-"""Enough for a false-reject rate of 5%."""
+_ROWS_FOR_A_THRESHOLD = rows_needed(USUAL_RATE) + 1
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,16 @@ def _spare_rows(combination: Combination, pool: Pool | None, seed: int) -> np.nd
 def _hold_out(
     train: Prepared, rows: np.ndarray, share: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`rows`, which are positions in `train`, cut into those kept and a share held out."""
-    labels, groups = (None if each is None else each[rows] for each in (train.data.y, train.groups))
-    kept, held = stratified_split(labels, len(rows), share, seed, groups)
-    return rows[kept], rows[held]
+    """`rows`, which are positions in `train`, cut into those kept and a share held out.
+
+    A group larger than that share, such as thousands of copies of one row, is kept where the other
+    rows can spare the share. The model would otherwise never learn what is most common.
+    """
+    wanted, free = max(round(share * len(rows)), int(share > 0)), rows
+    if train.groups is not None:
+        _, group_of, sizes = np.unique(train.groups[rows], return_inverse=True, return_counts=True)
+        if len(others := rows[sizes[group_of] <= wanted]) >= 2 * wanted:
+            free = others
+    labels, groups = (None if each is None else each[free] for each in (train.data.y, train.groups))
+    held = free[stratified_split(labels, len(free), wanted, seed, groups)[1]]
+    return np.setdiff1d(rows, held), held

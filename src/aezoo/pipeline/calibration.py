@@ -8,6 +8,8 @@ from scipy.special import softmax
 
 from aezoo.errors import AezooError
 
+USUAL_RATE = 0.05
+"""The false-reject rate at which a model is described where the user names none."""
 _RIVALS = 8
 """A row's best few wrong classes hold nearly all the probability that its own class does not."""
 
