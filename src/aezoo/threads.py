@@ -18,7 +18,10 @@ def usable_cores() -> int:
 
 
 def one_thread(library: Literal["blas", "openmp"]) -> AbstractContextManager[Any]:
-    """A block in which such libraries start no threads of their own."""
+    """A block in which such libraries start no threads of their own.
+
+    On many small matrices, their threads only get in each other's way.
+    """
     return _controller(len(sys.modules)).limit(limits=1, user_api=library)
 
 

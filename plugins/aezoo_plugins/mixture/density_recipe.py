@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax
 import numpy as np
@@ -51,7 +51,7 @@ class DensityRecipe(ABC):
 
     def refit(self, model: DensityClassifier, data: Batch, ctx: Context) -> DensityClassifier:
         arrays, rng = model.host_arrays, generator(ctx)
-        with one_blas_thread():
+        with one_thread("blas"):
             classes = self._classes(data, rng)
             blend, density = (each.refit(self.kind, classes, rng) for each in arrays[:2])
         arrays = arrays._replace(blend=blend, density=density)
@@ -61,7 +61,7 @@ class DensityRecipe(ABC):
         self, model: DensityClassifier, data: Batch, rows: Batch, *, seed: int
     ) -> np.ndarray:
         fitted, rng, found = model.host_arrays, np.random.default_rng(seed), []
-        with one_blas_thread():
+        with one_thread("blas"):
             classes = self._classes(data, rng)
             refitted = fitted._replace(density=fitted.for_novelty.refit(self.kind, classes, rng))
             refitted = refitted.summarising(classes, np.bincount(data.y))
@@ -83,11 +83,6 @@ class DensityRecipe(ABC):
     ) -> np.ndarray:
         """One class's novelties under a refit, on the model's scale. Both were fitted on `seen`."""
         return values
-
-
-def one_blas_thread() -> Any:
-    """The matrices are small and many, so whole jobs share out the cores, and not BLAS."""
-    return one_thread("blas")
 
 
 def box_margin(x: np.ndarray) -> np.ndarray:

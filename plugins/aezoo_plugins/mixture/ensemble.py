@@ -160,5 +160,8 @@ def in_threads(work: Callable[[_Job], _Done], jobs: Iterable[_Job]) -> list[_Don
 
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
-    """Kept for the life of a process: malloc holds on to freed memory for each new thread."""
+    """Kept for the life of a process: malloc holds on to freed memory for each new thread.
+
+    With the new threads of `threaded_map`, a fit on 6,000 columns took 720 MB in place of 460.
+    """
     return ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))

@@ -9,6 +9,7 @@ import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
 
 from aezoo import Batch, Context, Count, NonNegative, Spec
+from aezoo.threads import one_thread
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
@@ -25,7 +26,6 @@ from aezoo_plugins.mixture.density_recipe import (
     Sizes,
     box_margin,
     generator,
-    one_blas_thread,
 )
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.kmeans import LEAST_ROWS, partitions
@@ -77,7 +77,7 @@ class _OneClass(DensityRecipe):
 
     def fit(self, data: Batch, ctx: Context) -> MarginalisingClassifier:
         spec, rng = ctx.spec, generator(ctx)
-        with one_blas_thread():
+        with one_thread("blas"):
             classes = self._classes(data, rng)
             samples = [own.sample() for own in classes]
             x, y = np.vstack(samples), np.repeat(range(len(samples)), list(map(len, samples)))

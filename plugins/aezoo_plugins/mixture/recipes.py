@@ -7,6 +7,7 @@ import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
 
 from aezoo import Batch, Context, Spec
+from aezoo.threads import one_thread
 from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
@@ -27,7 +28,6 @@ from aezoo_plugins.mixture.density_recipe import (
     box_margin,
     flat,
     generator,
-    one_blas_thread,
 )
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.format_1 import migrated
@@ -50,7 +50,7 @@ class _SelfTuning(DensityRecipe):
 
     def fit(self, data: Batch, ctx: Context) -> DensityClassifier:
         x, y, spec, kind, rng = flat(data), data.y, ctx.spec, self.kind, generator(ctx)
-        with one_blas_thread():
+        with one_thread("blas"):
             halves = ctx.folds(data, HALF_FOLDS)
             tuned = tune(kind, spec, self.scalings, self.members, x, y, halves, rng)
             rows, classes = tuning_sample(y, x.shape[1], rng), self._classes(data, rng)
