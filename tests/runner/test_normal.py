@@ -10,6 +10,7 @@ import pytest
 import aezoo
 from aezoo.datasets import Located
 from aezoo.records import Store
+from aezoo.registry import Registry
 from aezoo.runner.benchmark import Benchmark, Draw
 from aezoo.table_options import TableOptions
 
@@ -120,6 +121,13 @@ def test_classifiers_that_need_two_classes_are_skipped_and_have_not_failed(table
     table.to_csv("rows.csv", index=False)
     out = cli("run", NEAREST, "svm", "mlp", "logistic", "--data", "rows.csv", "--normal", "ok").out
     assert "rows, normal ok: anomaly" in out and out.count("skipped") == 3
+
+
+def test_a_fault_in_a_classifier_of_one_class_is_a_failure(table, cli, monkeypatch):
+    table.to_csv("rows.csv", index=False)
+    monkeypatch.setattr(type(Registry.load().model(NEAREST)), "fit", lambda *_: 1 / 0)
+    said = cli("run", NEAREST, "--data", "rows.csv", "--normal", "ok", status=1).err
+    assert "failed: ZeroDivisionError" in said
 
 
 def test_each_normal_class_has_its_own_board_and_its_column_of_the_summary(blobs, cli):

@@ -127,6 +127,17 @@ def test_a_users_metric_keeps_its_name_and_rows_from_a_task_on_request(cli):
     assert metrics(cli(*RUN, "--task", "costly"))["cost"] == {"mean": 7}
 
 
+def test_asking_for_embed_adds_its_costly_metrics_to_a_wide_code(cli):
+    run = ("run", "pca", "--set", "pca.components=3", *RUN[2:])
+    [before] = json.loads(cli(*run).out)
+    [after] = json.loads(cli(*run, "--task", "embed").out)
+    assert "--task embed" in before["not_measured"]["cluster_ari"]
+    assert (
+        after["metrics"]["cluster_ari"]["mean"] > 0.5 and "cluster_ari" not in after["not_measured"]
+    )
+    assert cli("leaderboard").out.count("rows: embed") == 1
+
+
 def test_a_users_combination_wins_over_a_later_built_in_suite():
     Path("registry.toml").write_text('[combinations.anomalies]\nclassifier = "mlp"')
     assert Registry.load().combination("anomalies").classifier == "mlp"

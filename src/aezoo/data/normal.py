@@ -23,10 +23,15 @@ def normal_class(name: object, *parts: Samples | None) -> str:
     return spelled
 
 
+def trainable(samples: Samples, normal: str) -> np.ndarray:
+    """The positions of the rows that are not known to be anomalies."""
+    return np.flatnonzero(np.isin(np.asarray(samples.labels), [normal, ""]))
+
+
 def normal_rows(train: Samples, normal: str) -> Samples:
     """The rows of the class `normal` and those without a label, all labelled with it."""
     if train.labels is not None:
-        train = train.take(np.isin(train.labels, [normal, ""]))
+        train = train.take(trainable(train, normal))
     if not len(train):
         raise AezooError(f"{train.origin} has no training rows of the class {quoted(normal)}.")
     return replace(train, labels=np.full(len(train), normal))

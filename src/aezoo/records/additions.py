@@ -1,13 +1,13 @@
 """Adding the results of a task that was asked for to a run, which may have been stored long ago."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from aezoo.progress import log
-from aezoo.records.record import Record, Requested
+from aezoo.records.record import Measurement, Record, Requested
 
 _Arrays = dict[str, np.ndarray]
 
@@ -24,28 +24,32 @@ class Addition:
 
     def onto(self, record: Record, samples: _Arrays) -> tuple[Record, _Arrays]:
         """The run with this in place of what the task gave before. No other result is changed."""
-        earlier = record.requested.get(self.task)
-        held = {name: getattr(record, name) for name in self.fields} | {"samples": samples}
-        held = {k: _without(v, earlier.gave.get(k, ()) if earlier else ()) for k, v in held.items()}
-        for name in (taken := self.fields["metrics"].keys() & held["metrics"].keys()):
-            log.info(
-                'The run has a "%s" already, which the task %s leaves as it is.', name, self.task
-            )
+        earlier = record.requested[self.task].gave if self.task in record.requested else {}
+        run = {field: getattr(record, field) for field in self.fields} | {"samples": samples}
+        run = {field: _without(held, earlier.get(field, ())) for field, held in run.items()}
+        taken = self._taken(run["metrics"])
         gave = {}
-        for key, part in {**self.fields, "samples": self.arrays}.items():
+        for field, part in {**self.fields, "samples": self.arrays}.items():
             # A score's arrays are named KIND:METRIC.
-            shut_out = {name for name in part if name.rpartition(":")[2] in taken}
-            new = _without(part, {*held[key], *shut_out})
-            gave[key], held[key] = (
-                list(new),
-                held[key] + new if isinstance(new, list) else held[key] | new,
-            )
-        samples = held.pop("samples")
-        requested = record.requested | {self.task: Requested(digest=self.digest, gave=gave)}
-        return record.model_copy(update=held | {"requested": requested}), samples
+            of_taken = [name for name in part if name.rpartition(":")[2] in taken]
+            new = _without(part, {*run[field], *of_taken})
+            run[field] = run[field] + new if isinstance(new, list) else run[field] | new
+            gave[field] = list(new)
+        run["not_measured"] = _without(run["not_measured"], gave["metrics"])
+        run["requested"] = record.requested | {self.task: Requested(digest=self.digest, gave=gave)}
+        samples = run.pop("samples")
+        return record.model_copy(update=run), samples
+
+    def _taken(self, held: Mapping[str, Measurement]) -> list[str]:
+        """The names of its metrics that the run has already."""
+        taken = [name for name in self.fields["metrics"] if name in held]
+        for name in taken:
+            if held[name].task != self.fields["metrics"][name].task:
+                log.info('Another task\'s "%s" takes the place of that of %s.', name, self.task)
+        return taken
 
 
-def _without(named: Any, names: Any) -> Any:
+def _without(named: Any, names: Container[str]) -> Any:
     """Of a list of names, or a dict by name."""
     kept = [name for name in named if name not in names]
     return kept if isinstance(named, list) else {name: named[name] for name in kept}

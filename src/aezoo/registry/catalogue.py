@@ -62,7 +62,7 @@ def catalogue(registry: Registry) -> dict[str, list[Entry]]:
         "suites": list(_written("suites", registry)),
         "tasks": [
             {"name": name, **_origin(plugins.owner("tasks", name)), "description": _summary(task)}
-            | {"fields": {"on_request": True} if name in plugins.on_request() else {}}
+            | {"fields": {"on_request": True} if getattr(task, "on_request", False) else {}}
             for name, task in plugins.offered("tasks").items()
         ],
         "metrics": [{"name": name, **_BUILT_IN} for name in BUILT_IN_METRICS],

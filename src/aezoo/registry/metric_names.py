@@ -6,5 +6,6 @@ BUILT_IN_METRICS = (
     *("anomaly_auroc", "anomaly_ap", "pixel_auroc"),
     *("reconstruction_mse", "reconstruction_bce", "psnr"),
     *("knn_accuracy", "linear_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
+    *("nll", "negative_elbo"),
     *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
 )

@@ -76,11 +76,17 @@ class Plugins:
     def owner(self, kind: str, name: str) -> Plugin:
         return next(each for each in reversed(self.loaded.values()) if name in each.offers[kind])
 
-    def on_request(self) -> list[str]:
-        """The tasks that wait to be asked for. A user's come first, so their metrics' names win."""
-        tasks = self.offered("tasks")
-        names = (name for name, task in tasks.items() if getattr(task, "on_request", False))
-        return sorted(names, key=lambda name: self.owner("tasks", name).built_in)
+    def on_request(self) -> dict[str, Any]:
+        """What waits to be asked for, by its task's name: the task itself, or its `in_full`.
+
+        A user's come first, so that their metrics' names win.
+        """
+        found = {
+            name: task if getattr(task, "on_request", False) else getattr(task, "in_full", None)
+            for name, task in self.offered("tasks").items()
+        }
+        names = sorted(found, key=lambda name: self.owner("tasks", name).built_in)
+        return {name: found[name] for name in names if found[name] is not None}
 
     def asked_for(self, tasks: Collection[str]) -> tuple[str, ...]:
         """Those of these tasks that are measured only on request. The others are, anyway."""

@@ -77,11 +77,10 @@ class Ledger:
         """The tasks on request to measure. A forced refit has again those that the run had."""
         held = stored.requested if stored else {}
         wanted = {*job.tasks, *(held if self.force else ())}
-        tasks = (name for name in self.plugins.on_request() if name in wanted)
         return {
             name: measures
-            for name in tasks
-            for measures in [Measures.of(self.plugins, [name])]
+            for name, measures in Measures.on_request(self.plugins).items()
+            if name in wanted
             if self.force or name not in held or held[name].digest != measures.digest()
         }
 

@@ -23,7 +23,7 @@ from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.additions import Addition
 from aezoo.records.record import curves_before
 from aezoo.registry import Combination
-from aezoo.runner.one_class import one_class_may_not_suit, require_a_test
+from aezoo.runner.one_class import require_a_test, require_classes
 from aezoo.runner.split import Split
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 from aezoo.tasks.findings import Findings
@@ -76,10 +76,10 @@ class Evaluation:
         first, nothing = self.pending[0].record, dict.fromkeys(self.combination.recipes)
         try:
             require_a_test(self.combination, split)
-            with one_class_may_not_suit(self.combination, split):
-                fitted = fit_combination(
-                    self.combination, split.train, _fit_seed(first), cache, on_epoch=on_epoch
-                )
+            require_classes(self.combination, split)
+            fitted = fit_combination(
+                self.combination, split.train, _fit_seed(first), cache, on_epoch=on_epoch
+            )
             measured = [_test(fitted, split, each) for each in self.pending]
         except WriteError:
             raise

@@ -31,8 +31,3 @@ def check_normal(name: str, normal: str, tested: Samples) -> None:
             f"--normal needs both rows of the class {quoted(normal)} and others."
         )
     log.info("%s: %s is normal, and any other class is an anomaly.", name, quoted(normal))
-
-
-def trainable(samples: Samples, normal: str) -> np.ndarray:
-    """The positions of the rows that are not known to be anomalies."""
-    return np.flatnonzero(np.isin(np.asarray(samples.labels), [normal, ""]))

@@ -1,10 +1,6 @@
 """Which combinations an anomaly problem suits, and which data a detector can be measured on."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from aezoo.errors import Diverged, Unavailable, Unsuitable, explain
-from aezoo.files import WriteError
+from aezoo.errors import Unsuitable
 from aezoo.protocols import NoveltyScorer, Probabilistic
 from aezoo.registry import Combination
 from aezoo.runner.split import Split
@@ -26,21 +22,13 @@ def require_a_test(combination: Combination, split: Split) -> None:
         )
 
 
-@contextmanager
-def one_class_may_not_suit(combination: Combination, split: Split) -> Iterator[None]:
-    """A classifier that needs several classes is skipped where there is one, and has not failed."""
-    if len(split.train.classes) != 1 or combination.one_class or not combination.classifier:
-        yield
+def require_classes(combination: Combination, split: Split) -> None:
+    """Decline, on rows of one class, a classifier whose one probability could say nothing."""
+    name = combination.classifier
+    if len(split.train.classes) != 1 or not name or combination.one_class or combination.decoder:
         return
-    needs_more = f"{combination.classifier} tells classes apart, and the training rows have one"
-    model = combination.recipes[combination.classifier].model
-    # Its one probability would be the same for any row.
-    says_nothing = issubclass(model, Probabilistic) and not issubclass(model, NoveltyScorer)
-    if says_nothing and not combination.decoder:
-        raise Unsuitable(f"{needs_more}. Try the suite anomalies.")
-    try:
-        yield
-    except (Diverged, MemoryError, Unavailable, Unsuitable, WriteError):
-        raise
-    except Exception as error:
-        raise Unsuitable(f"{needs_more}: {explain(error)}") from error
+    model = combination.recipes[name].model
+    if issubclass(model, Probabilistic) and not issubclass(model, NoveltyScorer):
+        raise Unsuitable(
+            f"{name} tells classes apart, and the training rows have one. Try the suite anomalies."
+        )

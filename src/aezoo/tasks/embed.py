@@ -1,5 +1,7 @@
 """The task "embed": how well the last code keeps the classes and the neighbours."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from aezoo.errors import Unsuitable
@@ -13,19 +15,25 @@ _PROBE_ROWS = 10_000
 """The training rows that the probes learn from. They are the same for every combination."""
 _QUADRATIC_ROWS = 10_000
 """Past this many test rows, no further batch is kept for comparing all pairs of rows."""
-_COSTLY = "it is costly, so a wide code gets it only if encoding is all that the combination does"
+_COSTLY = "it is costly, so this wide code gets it only with --task embed"
 
 
+@dataclass(frozen=True)
 class Embed:
     """Keep the classes and the neighbours of the test rows in their codes."""
 
     ranked_by = ("knn_accuracy", "trustworthiness")
+    asked_for: bool = False
+
+    @property
+    def in_full(self) -> "Embed":
+        return Embed(asked_for=True)
 
     def per_row(self, outputs: Outputs) -> Arrays:
         chain, labels, codes = outputs.experiment.chain, outputs.labels, outputs.codes
         if codes is None:
             raise Unsuitable("it has no encoder")
-        is_main_task = codes.shape[1] == 2 or not (chain.head or chain.decoder)
+        is_main_task = self.asked_for or codes.shape[1] == 2 or not (chain.head or chain.decoder)
         if not is_main_task and (chain.detector or len(outputs.experiment.fitted.classes) == 1):
             raise Unsuitable("this wide code is measured by probes, which need two classes")
         rows = {"codes": codes} if labels is None else {"codes": codes, "labels": labels}

@@ -20,15 +20,24 @@ class Measures:
 
     @classmethod
     def usual(cls, plugins: Plugins, also: Collection[str] = ()) -> "Measures":
-        """What is measured without being asked for, and the tasks named in `also`."""
-        return cls.of(plugins, (plugins.offered("tasks").keys() - plugins.on_request()) | {*also})
+        """What is measured without being asked for, and what the names in `also` ask for."""
+        on_request = plugins.on_request()
+        tasks = {
+            name: on_request[name] if name in also else task
+            for name, task in plugins.offered("tasks").items()
+            if name in also or task is not on_request.get(name)
+        }
+        return cls._of(tasks, plugins)
 
     @classmethod
-    def of(cls, plugins: Plugins, names: Collection[str]) -> "Measures":
-        """The tasks of these names alone."""
+    def on_request(cls, plugins: Plugins) -> dict[str, "Measures"]:
+        """What each name asks for."""
+        return {name: cls._of({name: task}, plugins) for name, task in plugins.on_request().items()}
+
+    @classmethod
+    def _of(cls, tasks: dict[str, Task], plugins: Plugins) -> "Measures":
         return cls(
-            {name: task for name, task in plugins.offered("tasks").items() if name in names},
-            {name: one for name, one in plugins.offered("metrics").items() if one.task in names},
+            tasks, {k: one for k, one in plugins.offered("metrics").items() if one.task in tasks}
         )
 
     def digest(self) -> str:

@@ -23,7 +23,6 @@ from aezoo.training.objectives import updates_of
 from aezoo.training.weights import weights_of
 
 _DISTANCES = (1e1, 1e2, 1e3)
-_SAMPLES = 5
 _LEAST_AUROC = 0.8
 _CORNERS = ((0, 1), (1, 0))
 
@@ -221,26 +220,3 @@ def gaps_are_marginalised(subject: Subject) -> None:
             "`impute` must fill every NaN and change nothing else. End it with "
             "jnp.where(jnp.isnan(x), expected, x).",
         )
-
-
-def samples_follow_the_key(subject: Subject) -> None:
-    for fit in subject.fits:
-        first, again, other = _samples(fit.model, keys=(0, 0, 1))
-        shape = (_SAMPLES, *fit.problem.spec.target_shape)
-        require_shape("sample", first, shape, "n, *spec.target_shape")
-        require(np.isfinite(first).all(), "`sample` is not finite. Put a floor under scales.")
-        require(
-            np.array_equal(first, again) and not np.array_equal(first, other),
-            "`sample` must give the same samples for the same key, and others for another. "
-            "Draw all its randomness from `key`.",
-        )
-
-
-def _samples(model: Any, keys: tuple[int, ...]) -> list[np.ndarray]:
-    graph, state = nnx.split(model)
-
-    @jax.jit
-    def draw(state: Any, key: jax.Array) -> jax.Array:
-        return nnx.merge(graph, state, copy=True).sample(_SAMPLES, key=key)
-
-    return [np.asarray(draw(state, jax.random.key(key))) for key in keys]

@@ -1,6 +1,7 @@
 """A recipe under examination, and the fits that its checks share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -34,7 +35,7 @@ from aezoo.training.objectives import named_parts
 from aezoo.training.schedule import fit_recipe
 from aezoo.training.weights import weights_of
 
-SEED = 0
+SEED, SAMPLES = 0, 5
 _MOST_EPOCHS, _MOST_VALUES = 100, 2**23
 
 
@@ -51,6 +52,17 @@ class SampleFit:
     rebuilding_error: Exception | None
     answers: Answers
     changed_its_rows: bool
+
+    @cached_property
+    def samples(self) -> Callable[[int], np.ndarray]:
+        """From a seed to a few of the model's samples."""
+        graph, state = nnx.split(self.model)
+
+        @jax.jit
+        def draw(state: Any, seed: int) -> jax.Array:
+            return nnx.merge(graph, state, copy=True).sample(SAMPLES, key=jax.random.key(seed))
+
+        return lambda seed: np.asarray(draw(state, seed))
 
     def losses(self) -> dict[str, Any]:
         """The loss's parts on the test rows."""
