@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from annotated_types import Ge, Le
 from flax import nnx
 from jax import Array
-from jax.lax import stop_gradient
 
 import aezoo
-from aezoo import Batch, Context, Spec
+from aezoo import Batch, Spec
+from aezoo_plugins.quantised.quantiser import CentredAutoencoder, Quantised, drift, straight_through
 
 _USUAL_SLOTS = 16
 
@@ -20,46 +20,33 @@ def _unit(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-8)
 
 
-def _straight_through(vectors: Array, entries: Array) -> Array:
-    """(n, slots * depth): the value of `entries`, with the gradient of `vectors`."""
-    return (stop_gradient(entries) + (vectors - stop_gradient(vectors))).reshape(len(vectors), -1)
-
-
-class QuantisedAutoencoder(nnx.Module):
+class VectorQuantiser(CentredAutoencoder):
     def __init__(self, spec: Spec, recipe: "VqVae", rngs: nnx.Rngs) -> None:
-        self.slots = recipe.slots or max(1, min(_USUAL_SLOTS, spec.features // 2))
-        widths = [spec.features, *recipe.sizes, self.slots * recipe.depth]
-        self.mean = nnx.Variable(jnp.zeros(spec.input_shape))
-        self.encoder = aezoo.Dense(widths, activation=jax.nn.silu, rngs=rngs)
-        self.decoder = aezoo.Dense(widths[::-1], activation=jax.nn.silu, rngs=rngs)
+        super().__init__(spec, recipe, rngs)
         shape = (recipe.entries, recipe.depth)
         self.codebook = nnx.Param(jax.random.normal(aezoo.fast_key(rngs.params()), shape))
-        self.shape, self.bounded = spec.input_shape, spec.bounded
         self.commitment = recipe.commitment
 
     def _quantise(self, x: Array) -> tuple[Array, Array]:
         """The encoder's vectors and their nearest entries, each (n, slots, depth)."""
-        vectors = _unit(self.encoder(x - self.mean[None]).reshape(len(x), self.slots, -1))
         entries = _unit(self.codebook[...])
+        vectors = _unit(self.outputs(x).reshape(len(x), -1, entries.shape[1]))
         return vectors, entries[jnp.argmax(vectors @ entries.T, axis=-1)]
 
     def encode(self, x: Array) -> Array:
-        return _straight_through(*self._quantise(x))
-
-    def decode(self, z: Array) -> Array:
-        return aezoo.squash(self.decoder(z), self.bounded).reshape(-1, *self.shape)
+        return straight_through(*self._quantise(x)).reshape(len(x), -1)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
         vectors, entries = self._quantise(batch.x)
-        output = self.decoder(_straight_through(vectors, entries))
-        drift = (entries - stop_gradient(vectors)) ** 2
-        drift += self.commitment * (vectors - stop_gradient(entries)) ** 2
-        error = aezoo.reconstruction_loss(output, batch.target, self.bounded)
-        return {"reconstruction": error, "quantisation": drift.mean((1, 2))}
+        z = straight_through(vectors, entries).reshape(len(vectors), -1)
+        return {
+            "reconstruction": self.reconstruction(z, batch.target),
+            "quantisation": drift(vectors, entries, self.commitment).mean((1, 2)),
+        }
 
 
 @dataclass(frozen=True)
-class VqVae(aezoo.Training):
+class VqVae(Quantised):
     """A vector-quantised autoencoder (van den Oord et al., 2017).
 
     The encoder gives a few vectors, and each is replaced by the nearest entry of one codebook.
@@ -67,7 +54,7 @@ class VqVae(aezoo.Training):
     (Yu et al., 2022), so no entry is far from the data and the codebook stays in use.
 
     Attributes:
-        sizes: The encoder's hidden widths.
+        sizes: A dense encoder's hidden widths.
         slots: The entries that make up a row's code. Unset, it is 16, or half the features if that
             is fewer.
         entries: The codebook's size. A code holds slots * log2(entries) bits.
@@ -75,8 +62,7 @@ class VqVae(aezoo.Training):
         commitment: The weight on the encoder's squared distance from its entries.
     """
 
-    model: ClassVar = QuantisedAutoencoder
-    reads_in_batches: ClassVar = True
+    model: ClassVar = VectorQuantiser
 
     sizes: aezoo.Widths = (256, 128)
     slots: aezoo.Count | None = None
@@ -84,11 +70,9 @@ class VqVae(aezoo.Training):
     depth: Annotated[int, Ge(2), Le(1024)] = 3
     commitment: aezoo.NonNegative = 0.02
 
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> QuantisedAutoencoder:
-        return QuantisedAutoencoder(spec, self, rngs)
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        return self.sizes
 
-    def initial_model(self, data: Batch, ctx: Context) -> QuantisedAutoencoder:
-        model = self.build(ctx.spec, ctx.rngs)
-        # What all rows share would point all their vectors one way, at a handful of entries.
-        model.mean[...] = aezoo.mean_row(data.x)
-        return model
+    def code_width(self, spec: Spec) -> int:
+        return self.depth * (self.slots or max(1, min(_USUAL_SLOTS, spec.features // 2)))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Spec
+from aezoo_plugins.regularised.jacobian import with_sensitivity
+from aezoo_plugins.regularised.wide_code import WideCode
 
 
 class ContractiveAutoencoder(nnx.Module):
@@ -39,21 +41,32 @@ class ContractiveAutoencoder(nnx.Module):
         return {"reconstruction": error, "contraction": penalty}
 
 
+class DeepContractiveAutoencoder(aezoo.Autoencoder):
+    def __init__(self, spec: Spec, recipe: "ContractiveAe", rngs: nnx.Rngs) -> None:
+        super().__init__(spec, recipe, rngs)
+        self.penalty = recipe.penalty
+
+    def encode(self, x: Array) -> Array:
+        return jax.nn.sigmoid(self.encoder(x))
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
+        z, sensitivity = with_sensitivity(self.encode, batch.x, key=rngs.probe())
+        penalty = self.penalty * sensitivity / self.features
+        return {"reconstruction": self.reconstruction(z, batch.target), "contraction": penalty}
+
+
 @dataclass(frozen=True)
-class ContractiveAe(aezoo.Training):
-    """A contractive autoencoder (Rifai et al., 2011): one sigmoid layer, with tied weights.
+class ContractiveAe(WideCode):
+    """A contractive autoencoder (Rifai et al., 2011), whose code is a sigmoid.
 
     A row's loss is its summed reconstruction error plus penalty * |d code / d x|^2, the squared
-    Frobenius norm of the encoder's Jacobian. The decoder shares the encoder's weights, or else it
-    could grow to make up for an encoder that merely shrank.
+    Frobenius norm of the encoder's Jacobian. With one layer, the decoder shares the encoder's
+    weights, or else it could grow to make up for an encoder that merely shrank. A deeper body has
+    no such guard, and its norm is estimated from one random direction a row.
 
     Attributes:
-        width: The code's units.
         penalty: More gives a steadier code, and looser reconstructions.
     """
-
-    model: ClassVar = ContractiveAutoencoder
-    reads_in_batches: ClassVar = True
 
     width: aezoo.Count = 128
     penalty: aezoo.NonNegative = 0.1
@@ -63,5 +76,6 @@ class ContractiveAe(aezoo.Training):
     def search_space(self) -> dict[str, Any]:
         return super().search_space | {"penalty": sorted({self.penalty, 0.01, 0.1, 1.0})}
 
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> ContractiveAutoencoder:
-        return ContractiveAutoencoder(spec, self, rngs)
+    @property
+    def model(self) -> type[nnx.Module]:
+        return ContractiveAutoencoder if self.is_one_layer else DeepContractiveAutoencoder

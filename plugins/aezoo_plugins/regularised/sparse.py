@@ -1,7 +1,6 @@
 """An autoencoder whose code is wide, and mostly zeros."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo_plugins.regularised.wide_code import WideCode
 
 _USUAL_ACTIVE = 24
 
@@ -27,12 +27,8 @@ class SparseAutoencoder(nnx.Module):
         self.detectors, self.atoms = nnx.Param(weights), nnx.Param(weights.T)
         self.bias = nnx.Param(jnp.zeros(spec.features))
         self.mean = nnx.Variable(jnp.zeros(spec.features))
-        usual = max(1, min(_USUAL_ACTIVE, spec.features // 4, recipe.width // 2))
-        self.active, self.shape, self.bounded = (
-            recipe.active or usual,
-            spec.input_shape,
-            spec.bounded,
-        )
+        self.active = recipe.active_units(spec)
+        self.shape, self.bounded = spec.input_shape, spec.bounded
 
     def _output(self, z: Array) -> Array:
         return z @ self.atoms[...] + self.bias[None]
@@ -49,21 +45,26 @@ class SparseAutoencoder(nnx.Module):
         return aezoo.reconstruction_loss(output, batch.target, self.bounded)
 
 
+class DeepSparseAutoencoder(aezoo.Autoencoder):
+    def __init__(self, spec: Spec, recipe: "SparseAe", rngs: nnx.Rngs) -> None:
+        super().__init__(spec, recipe, rngs)
+        self.mean, self.active = nnx.Variable(jnp.zeros(spec.features)), recipe.active_units(spec)
+
+    def encode(self, x: Array) -> Array:
+        return keep_largest(self.encoder(x - self.mean[...].reshape(1, *self.shape)), self.active)
+
+
 @dataclass(frozen=True)
-class SparseAe(aezoo.Training):
-    """A k-sparse autoencoder (Makhzani and Frey, 2014): one wide layer, of which few units fire.
+class SparseAe(WideCode):
+    """A k-sparse autoencoder (Makhzani and Frey, 2014): a wide code, of which few units fire.
 
     Each row keeps its largest activations and the rest are zero. Unlike the weight of a penalty,
     that count means the same on all data.
 
     Attributes:
-        width: The code's units.
         active: The most that are not zero for a row. Unset, it is 24, or a quarter of the features
             or half the width if that is fewer.
     """
-
-    model: ClassVar = SparseAutoencoder
-    reads_in_batches: ClassVar = True
 
     width: aezoo.Count = 256
     active: aezoo.Count | None = None
@@ -73,10 +74,14 @@ class SparseAe(aezoo.Training):
         if (self.active or 1) >= self.width:
             raise ValueError("width must be more than active, or the code is not sparse.")
 
-    def build(self, spec: Spec, rngs: nnx.Rngs) -> SparseAutoencoder:
-        return SparseAutoencoder(spec, self, rngs)
+    @property
+    def model(self) -> type[nnx.Module]:
+        return SparseAutoencoder if self.is_one_layer else DeepSparseAutoencoder
 
-    def initial_model(self, data: Batch, ctx: Context) -> SparseAutoencoder:
+    def active_units(self, spec: Spec) -> int:
+        return self.active or max(1, min(_USUAL_ACTIVE, spec.features // 4, self.width // 2))
+
+    def initial_model(self, data: Batch, ctx: Context) -> nnx.Module:
         model = self.build(ctx.spec, ctx.rngs)
         model.mean[...] = aezoo.mean_row(data.x).ravel()
         return model

@@ -1,0 +1,63 @@
+"""An autoencoder that learns by filling in hidden patches."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import jax.numpy as jnp
+from annotated_types import Gt, Lt
+from flax import nnx
+from jax import Array
+
+import aezoo
+from aezoo import Batch, Context, Spec
+from aezoo_plugins.masked.patches import hidden_values, patch_numbers
+
+
+class MaskedAutoencoder(aezoo.Autoencoder):
+    def __init__(self, spec: Spec, recipe: "MaskedAe", rngs: nnx.Rngs) -> None:
+        super().__init__(spec, recipe, rngs)
+        self.spec, self.patch, self.share = spec, recipe.patch, recipe.share
+        self.mean = nnx.Variable(jnp.zeros(spec.input_shape))
+
+    def encode(self, x: Array) -> Array:
+        return self.encoder(x - self.mean[None])
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
+        patches, rows = patch_numbers(self.spec, self.patch), len(batch.x)
+        total = int(patches.max()) + 1
+        count = min(max(round(self.share * total), 1), total - 1)
+        hidden = hidden_values(patches, rows, count, key=rngs.mask())
+        visible = jnp.where(hidden, 0, batch.x - self.mean[None]) * (total / (total - count))
+        output = self.decoder(self.encoder(visible)).reshape(-1, 1)
+        errors = aezoo.reconstruction_loss(output, batch.target.reshape(-1, 1), self.bounded)
+        return errors.reshape(rows, -1).mean(axis=1, where=hidden.reshape(rows, -1))
+
+
+@dataclass(frozen=True)
+class MaskedAe(aezoo.Architecture):
+    """A masked autoencoder (He et al., 2022), on a dense or convolutional body.
+
+    At each step some patches of each row are hidden, and the loss is the mean reconstruction error
+    on those alone. A table's patches are its columns. These bodies cannot leave a patch out as a
+    transformer does, so a hidden value becomes the mean, and the others are scaled as in dropout.
+
+    Attributes:
+        share: Of the patches, how many are hidden. At least one is, and one is not.
+        patch: The pixels along a patch's side. Unset, it is a seventh of the picture's longer side.
+    """
+
+    model: ClassVar = MaskedAutoencoder
+
+    share: Annotated[float, Gt(0), Lt(1)] = 0.25
+    patch: aezoo.Count | None = None
+
+    @property
+    def search_space(self) -> dict[str, Any]:
+        return super().search_space | {"share": sorted({self.share, 0.25, 0.5, 0.75})}
+
+    def initial_model(self, data: Batch, ctx: Context) -> MaskedAutoencoder:
+        if not patch_numbers(ctx.spec, self.patch).any():
+            raise aezoo.Unsuitable("masking needs two patches or columns, and a sample has one.")
+        model = super().initial_model(data, ctx)
+        model.mean[...] = aezoo.mean_row(data.x)
+        return model
