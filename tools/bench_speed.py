@@ -30,6 +30,8 @@ class Timing:
     accuracy: float | None = None
     limit: float | None = None
     """The seconds that its arithmetic would take at the machine's rate, measured beside it."""
+    error: float | None = None
+    """An autoencoder's mean squared error on the test rows."""
 
 
 def timed(command: list[str], environment: dict[str, str]) -> Timing:
@@ -41,14 +43,30 @@ def timed(command: list[str], environment: dict[str, str]) -> Timing:
     own = {key: value for line in lines for key, value in json.loads(line).items()}
     said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', done.stdout + done.stderr)
     accuracy = own.get("accuracy", said and float(said[1]))
-    return Timing(own.get("seconds", own["whole"]), own["megabytes"], accuracy, own.get("limit"))
+    seconds = own.get("seconds", own["whole"])
+    return Timing(seconds, own["megabytes"], accuracy, own.get("limit"), own.get("error"))
 
 
-def contests(data: Path, peers: Path, scratch: Path) -> dict[str, dict[str, list[str]]]:
+def peers_python(folder: Path) -> str:
+    """The interpreter of the peers' environment, which is made if it is missing."""
+    if not folder.exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([folder / "bin/pip", "install", "-r", HERE / "requirements.txt"], check=True)
+    return str(folder / "bin/python")
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    processor = named[1] if named else platform.processor()
+    return f"{processor}, {os.cpu_count()} cores, {platform.system()}"
+
+
+def contests(data: Path, peers: str, scratch: Path) -> dict[str, dict[str, list[str]]]:
     """Commands by contest and contender. Ours comes first."""
 
     def script(name: str, work: str) -> list[str]:
-        python = sys.executable if name == "aezoo" else str(peers / "bin/python")
+        python = sys.executable if name == "aezoo" else peers
         return [python, str(HERE / f"with_{name}.py"), work, str(data)]
 
     def aezoo(*arguments: object) -> list[str]:
@@ -120,19 +138,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     options = parser.parse_args()
-    if not options.peers.exists():
-        venv.create(options.peers, with_pip=True)
-        install = [options.peers / "bin/pip", "install", "-r", HERE / "requirements.txt"]
-        subprocess.run(install, check=True)
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    processor = named[1] if named else platform.processor()
-    print(f"{processor}, {os.cpu_count()} cores, {platform.system()}\n")
+    peers = peers_python(options.peers)
+    print(f"{hardware()}\n")
     print("| Work | Contender | Seconds | Its time over ours (range) | Peak MB | Accuracy |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        every = contests(options.data, options.peers, scratch)
+        every = contests(options.data, peers, scratch)
         for name in options.only or every:
             wanted = options.against and {"aezoo", *options.against}
             commands = {k: v for k, v in every[name].items() if not wanted or k in wanted}
