@@ -22,6 +22,7 @@ from aezoo.networks import VariationalAutoencoder as VariationalAutoencoder
 from aezoo.observers.events import Event as Event
 from aezoo.picture_size import PictureSize as PictureSize
 from aezoo.progress import log as log
+from aezoo.protocols import AutoencoderBank as AutoencoderBank
 from aezoo.protocols import Batch as Batch
 from aezoo.protocols import Classifier as Classifier
 from aezoo.protocols import ClassReconstructor as ClassReconstructor

@@ -219,6 +219,14 @@ class Sampler(Protocol):
 
 
 @runtime_checkable
+class AutoencoderBank(Protocol):
+    """A classifier with an autoencoder for each class, and so with samples of each class."""
+
+    def class_autoencoder(self, label: int) -> nnx.Module:
+        """This class's own model: an `Encoder` and `Decoder`, or a `Sampler`. Not traced."""
+
+
+@runtime_checkable
 class LatentVariableModel(Protocol):
     """A generative model whose likelihood can be estimated by importance sampling."""
 

@@ -59,6 +59,9 @@ class Bank(nnx.Module):
     def reconstruct_by_class(self, x: Array) -> Array:
         return jnp.stack([each.reconstruct(x) for each in self.classes], axis=1)
 
+    def class_autoencoder(self, label: int) -> Any:
+        return self.classes[label].member
+
     def select(self, classes: Sequence[int]) -> "Bank":
         return Bank([self.classes[index] for index in classes], self.relative)
 

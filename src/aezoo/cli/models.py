@@ -297,16 +297,20 @@ def sample(
     model: ModelArgument,
     output: Annotated[Path, _output("A table for a table; a folder, .png or .npz for pictures.")],
     count: Annotated[int, typer.Option("--count", "-n", metavar="N", help="How many.")] = 64,
+    class_: Annotated[
+        str | None,
+        typer.Option("--class", metavar="CLASS", help="Draw from this class of a bank alone."),
+    ] = None,
     seed: SeedOption = 0,
     registry: RegistryOption = None,
 ) -> None:
-    """Generate new samples from a model that can."""
+    """Generate new samples from an autoencoder, or from a bank of them."""
     from aezoo.data import write_samples
-    from aezoo.model.generation import generated
+    from aezoo.model.generation import drawn
 
     loaded = _open(model, registry)
-    numbers = iter(range(1, count + 1))
-    named = (([str(next(numbers)) for _ in x], x) for x in generated(loaded.fitted, count, seed))
+    numbers, batches = iter(range(1, count + 1)), drawn(loaded.fitted, count, seed, class_)
+    named = (([str(next(numbers)) for _ in x], x) for x in batches)
     write_samples(
         output, loaded.fitted.preparation, named, _inputs(model, registry, loaded, output)
     )

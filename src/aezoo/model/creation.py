@@ -21,6 +21,7 @@ from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_o
 from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.rows import Rows
+from aezoo.pipeline.sampling import with_code_mixtures
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.records.record import curves_before
@@ -162,6 +163,7 @@ def fit_dataset(
             tried = rows if data.test is not None else trial_parts(rows, seed)[0]
             tuned = tuned_combination(chosen, tried.samples, names, tune, search or {}, seed, cache)
         fitted = _watched_fit(tuned or chosen, train, seed, cache, data.name, names, callback)
+        fitted = with_code_mixtures(fitted, train)
         fitted = with_equal_priors(fitted) if balanced else fitted
         if fitted.calibration:
             warn_of_rare_classes(fitted, USUAL_RATE)

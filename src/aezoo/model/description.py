@@ -9,8 +9,9 @@ from aezoo.model.explaining import explains_pictures
 from aezoo.model.reconstruction import draws_classes
 from aezoo.pipeline import Fitted, Prepared
 from aezoo.pipeline.classwise import grows
+from aezoo.pipeline.sampling import can_sample
 from aezoo.progress import log, printable
-from aezoo.protocols import Discloser, Sampler
+from aezoo.protocols import Discloser
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Plugins
 from aezoo.settings import nested
@@ -92,6 +93,6 @@ def _abilities(fitted: Fitted) -> Iterator[str]:
         "impute": chain.marginalises or (chain.decoder and is_table),
         "embed": chain.encoders,
         "reconstruct": chain.decoder or draws_classes(chain),
-        "sample": isinstance(next(iter(chain.stages.values())).model, Sampler),
+        "sample": can_sample(fitted),
     }
     return (name for name, present in abilities.items() if present)

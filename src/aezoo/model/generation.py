@@ -2,37 +2,25 @@
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from aezoo.errors import AezooError
+from aezoo.model.label_values import class_named
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.fitting import check_seed
-from aezoo.protocols import Sampler
-from aezoo.training.inference import standard_settings
+from aezoo.pipeline.sampling import generated
 
 MOST_SAMPLES = 100_000
-_BATCH = 256
 
 
-def generated(fitted: Fitted, count: int, seed: int) -> Iterator[np.ndarray]:
+def drawn(fitted: Fitted, count: int, seed: int, class_: object = None) -> Iterator[np.ndarray]:
     """`count` new samples, a batch at a time. The request is checked at once."""
-    first = next(iter(fitted.chain.stages.values())).model
-    if not isinstance(first, Sampler):
-        raise AezooError(
-            f'{fitted.combination} cannot generate samples. The combination "vae" can.'
-        )
     if not 1 <= count <= MOST_SAMPLES:
         raise AezooError(f"the number of samples must be from 1 to {MOST_SAMPLES:,}.")
-    check_seed(seed)
-
-    @standard_settings()
-    def batch(start: int) -> np.ndarray:
-        key = jax.random.fold_in(jax.random.key(seed), start)
-        return np.asarray(first.sample(min(_BATCH, count - start), key=key))
-
-    return map(batch, range(0, count, _BATCH))
+    values = fitted.label_values or fitted.classes
+    name = None if class_ is None else class_named(class_, fitted.classes, values)
+    return generated(fitted, count, check_seed(seed), name)
 
 
 def decoded(fitted: Fitted, codes: ArrayLike) -> np.ndarray:
@@ -52,4 +40,4 @@ def decoded(fitted: Fitted, codes: ArrayLike) -> np.ndarray:
         )
     if not np.isfinite(given).all():
         raise AezooError("the codes must be finite numbers.")
-    return chain.stages[chain.decoder].apply("decode", given.reshape(-1, *blank.shape[1:]))
+    return chain.decode(given.reshape(-1, *blank.shape[1:]))

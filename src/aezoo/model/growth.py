@@ -14,6 +14,7 @@ from aezoo.pipeline.classwise import grows, refit, supervised
 from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.prepared import class_indices
+from aezoo.pipeline.sampling import with_added_mixtures
 from aezoo.progress import log
 from aezoo.protocols import Batch
 from aezoo.splits import row_groups
@@ -82,7 +83,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
                 "A fresh fit on all classes may do better.",
                 encoder,
             )
-    return replace(
+    fitted = replace(
         fitted,
         chain=chain.with_classifier(joined(added)),
         classes=classes,
@@ -91,6 +92,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
         class_counts=fitted.class_counts and fitted.class_counts + counts,
         held_out=None,
     )
+    return with_added_mixtures(fitted, data, new)
 
 
 def drop_class(fitted: Fitted, name: str) -> Fitted:
@@ -99,7 +101,7 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
         raise AezooError(f'the model has no class "{name}". {suggestion(name, fitted.classes)}')
     if len(fitted.classes) == 1:
         raise AezooError(f'"{name}" is the model\'s only class.')
-    dropped = fitted.classes.index(name)
+    dropped, mixtures = fitted.classes.index(name), fitted.code_mixtures
     kept = [index for index in range(len(fitted.classes)) if index != dropped]
     return replace(
         fitted,
@@ -109,4 +111,5 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
         classes=tuple(fitted.classes[index] for index in kept),
         label_values=fitted.label_values[:dropped] + fitted.label_values[dropped + 1 :],
         calibration=fitted.calibration and fitted.calibration.without(dropped),
+        code_mixtures=mixtures and {key: each for key, each in mixtures.items() if key != name},
     )

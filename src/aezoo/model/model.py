@@ -17,7 +17,7 @@ from aezoo.model.embedding import codes
 from aezoo.model.explaining import explain
 from aezoo.model.explanation import Explanation
 from aezoo.model.frames import answers_for, indexed_as
-from aezoo.model.generation import decoded, generated
+from aezoo.model.generation import decoded, drawn
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
 from aezoo.model.predictions import Predictor
@@ -144,6 +144,7 @@ class Model:
         balanced: bool = False,
         false_reject_rate: float | None = None,
         normal: object = None,
+        tasks: str | Sequence[str] = (),
         label_column: str | None = None,
         encoding: str | None = None,
     ) -> "Evaluation":
@@ -154,6 +155,7 @@ class Model:
             false_reject_rate: At which a detector's rejections are counted. By default, 0.05.
             normal: For a detector, the label that normal samples have in `data`, if it is not the
                 name of the model's class.
+            tasks: Costly tasks to measure as well, such as "likelihood".
             label_column: A table's column of labels, if it is not the one that was fitted on.
         """
         from aezoo.model.evaluation import evaluate, with_normal
@@ -161,7 +163,7 @@ class Model:
         fitted = self._with_priors(balanced)
         model = Model(fitted if normal is None else with_normal(fitted, normal), self.registry)
         chunks = model.chunks(data, TableOptions(label_column, encoding))
-        return evaluate(model.fitted, chunks, self.registry.plugins, false_reject_rate)
+        return evaluate(model.fitted, chunks, self.registry.plugins, false_reject_rate, tasks)
 
     def explain(
         self,
@@ -223,13 +225,28 @@ class Model:
         """`data` as the decoder, or else the winning class, draws it, in its own units."""
         draw = reconstructor(self.fitted)
         chunks = self.chunks(data, TableOptions(encoding=encoding))
-        drawn = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
-        restored = self.fitted.preparation.restore(drawn)
+        rebuilt = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
+        restored = self.fitted.preparation.restore(rebuilt)
         return restored if isinstance(restored, np.ndarray) else indexed_as(data, restored)
 
-    def sample(self, count: int, *, seed: int = 0) -> "pd.DataFrame | np.ndarray":
-        """`count` new samples in their own units, by the random `seed`, if the model generates."""
-        batches = generated(self.fitted, count, seed)
+    def sample(
+        self, count: int, *, seed: int = 0, class_: object = None
+    ) -> "pd.DataFrame | np.ndarray":
+        """New samples in their own units, from an autoencoder or from a bank of them.
+
+        Args:
+            count: How many.
+            seed: The random seed.
+            class_: The label of a bank's class to draw from. By default, the classes are drawn in
+                their training proportions.
+
+        >>> import aezoo
+        >>> from sklearn.datasets import load_iris
+        >>> model = aezoo.fit(load_iris(return_X_y=True), "residual-svd")
+        >>> model.sample(500, class_=0).mean(axis=0).round().tolist()
+        [5.0, 3.0, 1.0, 0.0]
+        """
+        batches = drawn(self.fitted, count, seed, class_)
         return self.fitted.preparation.restore(np.concatenate(list(batches)))
 
     def add_class(

@@ -25,6 +25,7 @@ from aezoo.modelfile.migration import (
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import holds_pretrained, library_versions
 from aezoo.pipeline.calibration import Calibration
+from aezoo.pipeline.code_mixture import CodeMixture
 from aezoo.recipes import Spec
 from aezoo.records import Store
 from aezoo.records.pretrained import SHA256, SharedArrays
@@ -35,7 +36,7 @@ from aezoo.training.weights import Weights, load_weights, save_weights, under_pr
 FORMAT = 2
 
 _MANIFEST, _WEIGHTS, _CALIBRATION = "manifest.json", "weights", "calibration"
-_SIZES = "sizes"
+_SIZES, _MIXTURES = "sizes", "mixtures"
 _SAFE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 _MOST_EXPANSION = 100
 """Members are stored as they are, so a file that unpacks to far more than its size is not ours."""
@@ -64,6 +65,8 @@ class _Manifest(BaseModel):
     label_values: tuple[bool | int | float | str, ...] = ()
     class_counts: tuple[PositiveInt, ...] = ()
     balanced: bool = False
+    code_mixtures: tuple[str, ...] | None = None
+    """Their names. Their arrays go by position."""
     preparation: dict[str, Any]
     seed: int
     train_size: int
@@ -91,6 +94,9 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
     weights = {name: array for name, array in weights.items() if name not in digests}
     if fitted.calibration:
         weights |= with_prefix(_CALIBRATION, fitted.calibration.arrays())
+    mixtures = fitted.code_mixtures
+    for position, mixture in enumerate((mixtures or {}).values()):
+        weights |= with_prefix(f"{_MIXTURES}.{position}", mixture._asdict())
     with replacing(path) as scratch, tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         save_weights(folder / _WEIGHTS, weights)
@@ -108,6 +114,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
             label_values=fitted.label_values,
             class_counts=fitted.class_counts,
             balanced=fitted.balanced,
+            code_mixtures=None if mixtures is None else tuple(mixtures),
             preparation=fitted.preparation.to_json(),
             seed=fitted.seed,
             train_size=fitted.train_size,
@@ -170,7 +177,10 @@ def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fit
         for position, (stage, recipe) in enumerate(zip(manifest.stages, recipes, strict=True))
     }
     calibrating = under_prefix(_CALIBRATION, weights)
-    if len(calibrating) + sum(len(stage.weights) for stage in stages.values()) < len(weights):
+    names, drawing = manifest.code_mixtures, under_prefix(_MIXTURES, weights)
+    mixtures = {name: CodeMixture(**under_prefix(i, drawing)) for i, name in enumerate(names or ())}
+    parts = (calibrating, *mixtures.values(), *(stage.weights for stage in stages.values()))
+    if sum(map(len, parts)) < len(weights):
         raise ValueError("it holds arrays that belong to none of its stages")
     if manifest.format == 1:
         stages = {name: stage_from_format_1(each, preparation) for name, each in stages.items()}
@@ -193,6 +203,7 @@ def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fit
         label_values=manifest.label_values,
         class_counts=counts,
         balanced=manifest.balanced,
+        code_mixtures=None if names is None else mixtures,
     )
 
 

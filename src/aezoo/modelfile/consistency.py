@@ -19,6 +19,7 @@ from aezoo.pipeline import Fitted, Stage
 from aezoo.pipeline.blueprint import limited_draws
 from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.fitting import check_seed
+from aezoo.pipeline.sampling import decoder_of
 from aezoo.recipes import Spec
 from aezoo.training.inference import standard_settings
 
@@ -46,6 +47,31 @@ def check_consistency(fitted: Fitted) -> None:
     if fitted.calibration:
         _check_calibration(fitted.calibration, count, math.prod(fitted.preparation.shape))
     _check_chain(fitted)
+    _check_code_mixtures(fitted)
+
+
+def _check_code_mixtures(fitted: Fitted) -> None:
+    shape, traced = tuple(fitted.preparation.shape), set()
+    for name, mixture in (fitted.code_mixtures or {}).items():
+        weights, means, factors, deviations, noise = mixture
+        count, code = weights.size, means.shape[1:]
+        if not (
+            all(array.dtype.kind == "f" and np.isfinite(array).all() for array in mixture)
+            and weights.shape == means.shape[:1] == (count,)
+            and factors.shape[:1] + factors.shape[2:] == deviations.shape == means.shape
+            and noise.shape in ((count, 0), (count, *shape))
+            and (weights > 0).all()
+            and math.isclose(weights.sum(), 1)
+        ):
+            raise ValueError("the arrays of its mixture of codes do not agree")
+        with _blamed_on("the mixture of codes"):
+            decode = decoder_of(fitted, name).decode
+            # A bank may have thousands of classes, whose codes are nearly always alike.
+            if code not in traced:
+                drawn = jax.eval_shape(decode, Rows((_ROWS, *code), np.float32))
+                if drawn.shape[1:] != shape:
+                    raise ValueError(f"it draws shape {drawn.shape[1:]}")
+            traced.add(code)
 
 
 def _check_calibration(calibration: Calibration, classes: int, features: int) -> None:

@@ -241,6 +241,9 @@ class Chain:
             )
         return self.through(self.to_code, x)
 
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        return self.stages[str(self.decoder)].apply("decode", codes)
+
     def reconstruct(self, x: np.ndarray) -> np.ndarray:
         if not self.decoder:
             raise AezooError("this model has no decoder, so it gives no reconstructions.")
@@ -255,10 +258,10 @@ class Chain:
         """(n,) how unlike its predicted class each row is; failing that, minus its best score."""
         stage = self.stages[str(self.classifier)]
         own = self.through(self.to_head, x) if reached is None else reached
-        scores = stage.apply("class_scores", own)
-        knows = isinstance(stage.model, NoveltyScorer)
-        novelty = stage.apply("class_novelty", own) if knows else -scores
-        return novelty[np.arange(len(x)), scores.argmax(axis=1)]
+        if not isinstance(stage.model, NoveltyScorer):
+            return -stage.apply("class_scores", own).max(axis=1)
+        best = stage.apply("class_scores", own).argmax(axis=1) if stage.spec.classes > 1 else 0
+        return stage.apply("class_novelty", own)[np.arange(len(x)), best]
 
     def anomaly_scores(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
         """(n,) higher for stranger rows. `reached` is `x` through `to_head`, if that is at hand."""
@@ -267,12 +270,9 @@ class Chain:
         reached = self.through(self.to_head, x) if reached is None else reached
         if self.detects_by_error:
             return np.square(reached - np.asarray(x)).reshape(len(x), -1).mean(axis=1)
-        stage = self.stages[str(self.head)]
         if self.detector:
-            return stage.apply("anomaly_scores", reached)
-        if isinstance(stage.model, NoveltyScorer):
-            return stage.apply("class_novelty", reached)[:, 0]
-        return -stage.apply("class_scores", reached)[:, 0]
+            return self.stages[self.detector].apply("anomaly_scores", reached)
+        return self.novelty(x, reached)
 
     def anomaly_maps(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
         """(n, rows, columns) an even grid over each picture, for a chain that `localises`."""

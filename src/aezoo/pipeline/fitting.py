@@ -13,6 +13,7 @@ from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, reci
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_reject
+from aezoo.pipeline.code_mixture import CodeMixture
 from aezoo.pipeline.context import named_curves
 from aezoo.pipeline.cross_fitting import calibrated
 from aezoo.pipeline.fine_tuning import fine_tune
@@ -60,6 +61,8 @@ class Fitted:
     """Known only just after fitting, and never saved."""
     balanced: bool = False
     """Whether it answers as if all classes were equally common."""
+    code_mixtures: dict[str, CodeMixture] | None = None
+    """What samples are drawn from; see `aezoo.pipeline.sampling`. None if none were fitted."""
 
     @property
     def duration(self) -> Duration:

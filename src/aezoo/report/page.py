@@ -156,7 +156,7 @@ def _board_sheet(board: Board) -> Sheet:
                 Cell("", estimate.mean, whisker=whisker),
                 Cell(fit, entry.net_fit_seconds),
                 Cell(parameters, entry.parameter_count),
-                Cell(runs, len(entry.repeats)),
+                Cell(runs, len(entry.repeats_with(board.metric))),
                 Cell(labels, labels),
                 *(Cell(width, entry.record.code_width) for width in code),
                 *rest,
@@ -169,7 +169,7 @@ def _board_sheet(board: Board) -> Sheet:
         table.caption,
         [*header, *table.header[7:], *others],
         rows,
-        board.tuning_notes,
+        board.row_notes,
     )
 
 

@@ -1,0 +1,200 @@
+"""Drawing new samples from a fitted combination, in prepared units.
+
+A first stage that is a `Sampler` draws them itself. Any other decoder is given codes from a
+`CodeMixture`. A bank does one or the other for each class.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from aezoo.data import limits
+from aezoo.data.samples import listed
+from aezoo.errors import AezooError, Unsuitable, suggestion
+from aezoo.pipeline.chain import Chain
+from aezoo.pipeline.code_mixture import LEAST_ROWS, CodeMixture
+from aezoo.pipeline.fitting import Fitted
+from aezoo.pipeline.prepared import Prepared
+from aezoo.progress import log
+from aezoo.protocols import AutoencoderBank, Batch, Sampler
+from aezoo.splits import stratified_subset
+from aezoo.training.inference import apply, batched, standard_settings
+
+ALL_ROWS = ""
+"""The name of a decoder's mixture. A bank's go by their classes' names, which are never empty."""
+
+_BATCH, _MEMBER_BATCH = 256, 64
+_LEAST_FITTED_ROWS, _MOST_FITTED_ROWS = 200, 10_000
+_MOST_FITTED_VALUES, _MOST_STORED_VALUES = 2**24, 2**20
+_BANKS = "`aezoo fit --combination residual-svd` (or residual-ae, or residual-vae)"
+
+_Draw = Callable[[int, np.random.Generator], np.ndarray]
+
+
+def with_code_mixtures(fitted: Fitted, train: Prepared) -> Fitted:
+    """`fitted`, with the mixtures that it needs to draw samples, if it needs any."""
+    chain = fitted.chain
+    if _bank(chain):
+        return with_added_mixtures(replace(fitted, code_mixtures={}), train.data, fitted.classes)
+    if _sampler(chain) or not chain.decoder:
+        return fitted
+    # A detector was not fitted on unlabelled rows, which may be anomalies.
+    data = (train if chain.head and chain.detects else train.without_labels()).data
+    mixture = _fit_mixture(fitted, data, chain.encode, chain.decode, shares=1)
+    return replace(fitted, code_mixtures={ALL_ROWS: mixture} if mixture else {})
+
+
+def with_added_mixtures(fitted: Fitted, data: Batch, classes: Sequence[str]) -> Fitted:
+    """A bank that has mixtures, with those of `classes` too. `data`'s labels count along them."""
+    if fitted.code_mixtures is None or not _bank(fitted.chain):
+        return fitted
+    mixtures = dict(fitted.code_mixtures)
+    labels = np.zeros(len(data.x), int) if data.y is None else data.y
+    for label, name in enumerate(classes):
+        member = decoder_of(fitted, name)
+        if not isinstance(member, Sampler):
+            coders = partial(apply, member.encode), partial(apply, member.decode)
+            own = data.take(labels == label)
+            if mixture := _fit_mixture(fitted, own, *coders, shares=len(fitted.classes)):
+                mixtures[name] = mixture
+    return replace(fitted, code_mixtures=mixtures)
+
+
+def _fit_mixture(
+    fitted: Fitted, data: Batch, encode: Callable, decode: Callable, shares: int
+) -> CodeMixture | None:
+    """Within one of this many shares of the budget of rows and of stored values."""
+    most = min(_MOST_FITTED_ROWS, _MOST_FITTED_VALUES // math.prod(fitted.preparation.shape))
+    size = max(most // shares, _LEAST_FITTED_ROWS)
+    x = np.asarray(data.x[stratified_subset(data.y, len(data.x), size, fitted.seed)])
+    codes = encode(x)
+    # As from `vae`, a picture is its pixels' means, and a table's row has noise added.
+    residuals = (
+        np.zeros((len(x), 0), np.float32) if fitted.preparation.bounded else x - decode(codes)
+    )
+    rng = np.random.default_rng((fitted.seed, 4))
+    return CodeMixture.fit(x, codes, residuals, _MOST_STORED_VALUES // shares, rng)
+
+
+def decoder_of(fitted: Fitted, name: str) -> Any:
+    """The model that decodes the draws from the mixture of this name."""
+    if name == ALL_ROWS:
+        return fitted.chain.stages[str(fitted.chain.decoder)].model
+    return _bank(fitted.chain).class_autoencoder(fitted.classes.index(name))
+
+
+def can_sample(fitted: Fitted) -> bool:
+    try:
+        return bool(_sampler(fitted.chain) or _sources(fitted))
+    except Unsuitable:
+        return False
+
+
+def generated(
+    fitted: Fitted, count: int, seed: int, class_name: str | None = None
+) -> Iterator[np.ndarray]:
+    """`count` new samples in a random order, a batch at a time.
+
+    `Unsuitable` says at once why there can be none.
+    """
+    if class_name is not None:
+        sources = _only_class(fitted, class_name)
+    elif sampler := _sampler(fitted.chain):
+        starts = range(0, count, _BATCH)
+        return (_own_samples(sampler, min(_BATCH, count - i), seed, i) for i in starts)
+    else:
+        sources = _sources(fitted)
+        if ALL_ROWS not in sources and (few := [c for c in fitted.classes if c not in sources]):
+            log.warning("%s So it draws from the other classes alone.", _too_few(fitted, few))
+    sizes = dict(zip(fitted.classes, fitted.class_counts, strict=False))
+    shares = np.array([sizes.get(name, 1) for name in sources])
+    rng, shape = np.random.default_rng(seed), fitted.preparation.shape
+
+    def batch(n: int) -> np.ndarray:
+        x = np.empty((n, *shape), np.float32)
+        chosen = rng.choice(len(sources), n, p=shares / shares.sum())
+        for index, draw in enumerate(sources.values()):
+            if len(rows := np.flatnonzero(chosen == index)):
+                x[rows] = draw(len(rows), rng)
+        return x
+
+    step = limits.chunk_rows(count, math.prod(shape))
+    return (batch(min(step, count - start)) for start in range(0, count, step))
+
+
+def _sampler(chain: Chain) -> Sampler | None:
+    first = next(iter(chain.stages.values())).model
+    return first if isinstance(first, Sampler) else None
+
+
+def _bank(chain: Chain) -> Any:
+    """The classifier, if it has an autoencoder a class and reads the samples themselves."""
+    last = chain.stages[chain.classifier].model if chain.classifier else None
+    return last if isinstance(last, AutoencoderBank) and not chain.encoders else None
+
+
+def _sources(fitted: Fitted) -> dict[str, _Draw]:
+    """How to draw from the decoder, or from each class of a bank that has the rows for it."""
+    chain, name, mixtures = fitted.chain, fitted.combination, fitted.code_mixtures
+    if not (chain.decoder or _bank(chain)):
+        lack = "its classifier reads codes, and it has no decoder"
+        lack = lack if chain.encoders and chain.classifier else "it has no decoder"
+        raise Unsuitable(
+            f"{name} cannot generate samples, since {lack}. An autoencoder can, such as vae or "
+            "autoencoder, and so can the classifiers residual-svd, residual-ae and residual-vae."
+        )
+    sources: dict[str, _Draw] = {}
+    sizes = dict(zip(fitted.classes, fitted.class_counts, strict=False))
+    for each in fitted.classes if _bank(chain) else [ALL_ROWS]:
+        model = decoder_of(fitted, each)
+        if each != ALL_ROWS and isinstance(model, Sampler):
+            if sizes.get(each, LEAST_ROWS) >= LEAST_ROWS:
+                sources[each] = partial(_member_samples, model)
+        elif mixtures is None:
+            raise Unsuitable(
+                f"this {name} model has no mixture of its codes to draw samples from. Fit it again "
+                "with `aezoo fit`, or with `aezoo run --task generate`, which add one."
+            )
+        elif each in mixtures:
+            decode = chain.decode if each == ALL_ROWS else batched(model.decode)
+            sources[each] = partial(mixtures[each].sample, decode)
+    if not sources:
+        raise Unsuitable(_too_few(fitted, fitted.classes if _bank(chain) else ()))
+    return sources
+
+
+def _only_class(fitted: Fitted, name: str) -> dict[str, _Draw]:
+    if not _bank(fitted.chain):
+        raise Unsuitable(
+            f"{fitted.combination} cannot draw from one class. That takes an autoencoder for each "
+            f"class, with no encoder before it: try {_BANKS}."
+        )
+    if name not in fitted.classes:
+        raise AezooError(f'the model has no class "{name}". {suggestion(name, fitted.classes)}')
+    if name not in (sources := _sources(fitted)):
+        raise Unsuitable(_too_few(fitted, [name]))
+    return {name: sources[name]}
+
+
+def _too_few(fitted: Fitted, classes: Sequence[str]) -> str:
+    of_classes = f" of {listed(classes, 10)}" if classes else ""
+    return (
+        f"{fitted.combination} was fitted on fewer than {LEAST_ROWS} distinct rows{of_classes}, "
+        "and samples would give them away."
+    )
+
+
+@standard_settings()
+def _own_samples(sampler: Sampler, n: int, seed: int, batch: int) -> np.ndarray:
+    return np.asarray(sampler.sample(n, key=jax.random.fold_in(jax.random.key(seed), batch)))
+
+
+def _member_samples(member: Sampler, n: int, rng: np.random.Generator) -> np.ndarray:
+    """In batches of one size, since JAX compiles for each size that it meets."""
+    seed, starts = int(rng.integers(2**31)), range(0, n, _MEMBER_BATCH)
+    return np.concatenate([_own_samples(member, _MEMBER_BATCH, seed, i) for i in starts])[:n]
