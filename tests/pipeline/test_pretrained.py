@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import ClassVar
@@ -152,11 +152,32 @@ def test_a_search_a_score_and_the_folds_of_outliers_encode_nothing_again():
     assert counts() == ONCE
 
 
-def test_a_stage_with_other_weights_does_not_use_the_remembered_codes():
-    cache = StageCache()
-    stage = fit(cache).chain.stages["frozen"]
-    other = replace(stage, weights=stage.weights | {"matrix": 0 * WEIGHTS})
-    assert not other.apply("encode", X / np.float32(255)).any()
+def test_a_chain_whose_pretrained_stage_was_fine_tuned_does_not_use_the_remembered_codes():
+    class Tunable(Network):
+        def __init__(self):
+            self.matrix, self.width = nnx.Param(jnp.asarray(WEIGHTS)), 5
+
+        def loss(self, batch, rngs):
+            return jnp.square(self.encode(batch.x)).mean(axis=1)
+
+    @dataclass(frozen=True)
+    class Thawed(Frozen):
+        model: ClassVar = Tunable
+
+        def build(self, spec, rngs):
+            return Tunable()
+
+        def fit(self, data, ctx):
+            return Tunable()
+
+    tuned = {"encoder": "thawed", "classifier": "softmax", "fine_tune": {"epochs": 1}}
+    aezoo.register(recipes={"thawed": Thawed}, combinations={"tuned": tuned})
+    combination, cache = Registry.load(None).combination("tuned"), StageCache()
+    train = Prepared.of(read_dataset((X, Y)).train, combination.picture_size)
+    chain, x = fit_combination(combination, train, 0, cache).chain, X / np.float32(255)
+    moved = chain.stages["thawed"].weights["matrix"]
+    assert np.abs(moved - WEIGHTS).max() > 1e-4
+    np.testing.assert_allclose(chain.encode(x), x.reshape(24, -1) @ moved[:, :5], atol=1e-4)
 
 
 def test_a_fitted_file_holds_its_weights_and_its_model_remembers_no_codes():

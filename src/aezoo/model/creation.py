@@ -14,11 +14,12 @@ from aezoo.model.description import disclosures, say_what_was_read
 from aezoo.model.held_out import say_score, trial_parts
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
-from aezoo.model.predictions import USUAL_RATE, warn_of_rare_classes
+from aezoo.model.predictions import warn_of_rare_classes
 from aezoo.model.priors import with_equal_priors
 from aezoo.model.tuning import tuned_combination
 from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
 from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
+from aezoo.pipeline.calibration import USUAL_RATE
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.rows import Rows
 from aezoo.pipeline.sampling import with_code_mixtures
@@ -171,7 +172,7 @@ def fit_dataset(
             log.warning("%s", sentence)
         if score:
             say_score(fitted, tuned or chosen, rows, data.test, cache, tuned=tuned is not None)
-        return fitted
+        return replace(fitted, chain=replace(fitted.chain, codes=None))
 
     if chosen:
         return fit(chosen)

@@ -14,10 +14,10 @@ from aezoo.errors import AezooError
 from aezoo.model.defaults import OUTLIER_DETECTORS, resolve, with_default
 from aezoo.model.description import say_what_was_read
 from aezoo.model.frames import answers_for
-from aezoo.model.predictions import USUAL_RATE, named_columns
+from aezoo.model.predictions import named_columns
 from aezoo.model.rows import finite
 from aezoo.pipeline import Prepared, StageCache, fit_combination
-from aezoo.pipeline.calibration import check_rate, rows_needed
+from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import bar, log
 from aezoo.registry import Combination, Registry

@@ -12,13 +12,10 @@ from aezoo.errors import AezooError
 from aezoo.model import priors
 from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.calibration import Rejection, rows_needed
+from aezoo.pipeline.calibration import USUAL_RATE, Rejection, rows_needed
 from aezoo.pipeline.probabilities import class_probabilities
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
-
-USUAL_RATE = 0.05
-"""The false-reject rate at which a model is described where the user names none."""
 
 
 @dataclass(frozen=True)

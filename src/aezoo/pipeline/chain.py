@@ -1,10 +1,9 @@
 """Fitted models wired together: samples -> encoders -> (decoder) -> classifier or detector."""
 
 import math
-import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -38,22 +37,12 @@ class Stage:
     recipe: Recipe
     spec: Spec
     weights: Weights
-    _codes: tuple[str, weakref.ref[CodeCache]] | None = field(
-        default=None, init=False, repr=False, compare=False
-    )
-    """A pretrained encoder's key, and the cache that it was fitted with while that is in use.
-
-    A copy with other weights does not inherit it.
-    """
 
     @staticmethod
-    def of(blueprint: Blueprint, result: StageResult, codes: CodeCache | None = None) -> "Stage":
+    def of(blueprint: Blueprint, result: StageResult) -> "Stage":
         if is_outside(blueprint.recipe):
             return OutsideStage(blueprint.recipe, blueprint.spec, {}, result.outside)
-        stage = Stage(blueprint.recipe, blueprint.spec, result.weights)
-        if codes and blueprint.encoder_key:
-            object.__setattr__(stage, "_codes", (blueprint.encoder_key, weakref.ref(codes)))
-        return stage
+        return Stage(blueprint.recipe, blueprint.spec, result.weights)
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -77,8 +66,6 @@ class Stage:
         if method not in self._methods:
             heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
             self._methods[method] = batched(getattr(self.model, method), heavy=heavy)
-        if method == "encode" and self._codes and (cache := self._codes[1]()):
-            return cache.encoded(self._codes[0], self._methods[method], x)
         return self._methods[method](x)
 
     @cached_property
@@ -110,7 +97,7 @@ class Stage:
         return _used_values(self, methods)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
 
 @dataclass(frozen=True)
@@ -139,6 +126,11 @@ class Chain:
     decoder: str | None = None
     classifier: str | None = None
     detector: str | None = None
+    codes: CodeCache | None = None
+    """Remembers pretrained stages' codes while they are fitted and measured, and never after.
+
+    Its keys take no account of weights, so a chain in which those have moved must not have it.
+    """
 
     @classmethod
     def wired_as(cls, combination: Combination, stages: dict[str, Stage]) -> "Chain":
@@ -213,7 +205,11 @@ class Chain:
 
     def through(self, steps: list[Step], x: np.ndarray) -> np.ndarray:
         for name, method in steps:
-            x = self.stages[name].apply(method, x)
+            stage, codes = self.stages[name], self.codes if method == "encode" else None
+            if codes and not is_outside(stage.recipe) and (key := stage.blueprint.encoder_key):
+                x = codes.encoded(key, partial(stage.apply, method), x)
+            else:
+                x = stage.apply(method, x)
         return x
 
     def traceable(self, steps: list[Step]) -> Callable[[jax.Array], jax.Array]:

@@ -73,7 +73,8 @@ def fine_tune(
         name: replace(stage, weights=under_prefix(position, result.weights))
         for position, (name, stage) in enumerate(zip(names, stages, strict=True))
     }
-    return replace(chain, stages=chain.stages | tuned), result
+    codes = None if any(stage.blueprint.encoder_key for stage in stages) else chain.codes
+    return replace(chain, stages=chain.stages | tuned, codes=codes), result
 
 
 def _last_stage(chain: Chain) -> tuple[str, list[Step]]:

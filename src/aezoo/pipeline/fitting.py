@@ -171,7 +171,7 @@ def _fit_stages(
     fits: _Fits,
 ) -> tuple[Chain, Batch, Pool | None, Duration]:
     """The chain, the rows and the pool as its last stage read them, and the time to encode them."""
-    chain = Chain.wired_as(combination, {})
+    chain = replace(Chain.wired_as(combination, {}), codes=fitter.cache.codes)
 
     def add(
         name: str, spec: Spec, data: Batch, validation: Batch | None, pool: Pool | None
@@ -180,7 +180,7 @@ def _fit_stages(
             preparation = None if chain.stages else fitter.preparation
             own = replace(fitter, preparation=preparation, pool=pool)
             blueprint, fit = own.fit(name, combination.recipes[name], spec, data, validation)
-            chain.stages[name] = Stage.of(blueprint, fit, fitter.cache.codes)
+            chain.stages[name] = Stage.of(blueprint, fit)
             fits.append((name, fit))
 
     def encoded(name: str, batch: Batch) -> Batch:
