@@ -147,5 +147,5 @@ def test_a_scores_warning_flags_its_row_on_that_board_alone(cli):
     aezoo.register(tasks={"costly": Costly(warning="it cheats")})
     [row] = json.loads(cli(*RUN, "--task", "costly").out)
     before, _, board = cli("leaderboard").out.partition("rows: costly")
-    assert "residual-svd (!)" in board and "(!) residual-svd: it cheats." in board
+    assert "residual-svd (!)" in board and "(!) residual-svd: it cheats, so it ranks" in board
     assert row["warnings"] == ["it cheats"] and "(!)" not in before

@@ -31,7 +31,7 @@ class Score:
         grain: n times what one wrong answer costs. It keeps a perfect rate from looking certain.
         is_mean: Whether `value + influence` are the rows' own values.
         warning: A reason to distrust the score, such as "it copies its training rows". The board
-            flags the row with it.
+            flags the row with it, and ranks it below the rows that have none.
 
     >>> score = Score.mean([1, 1, 1, 0])
     >>> score.value, score.influence.tolist()

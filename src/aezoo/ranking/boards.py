@@ -60,7 +60,10 @@ class Board:
         """Why rows are flagged, and how they were tuned."""
         flagged = ((one.name, why) for one in self.entries for why in one.warnings(self.task))
         return [
-            *(f"{FLAG} {name}: {why.rstrip('.')}." for name, why in flagged),
+            *(
+                f"{FLAG} {name}: {why.rstrip('.')}, so it ranks below the others."
+                for name, why in flagged
+            ),
             *self.tuning_notes,
         ]
 
@@ -121,7 +124,8 @@ def _board(condition: Condition, task: str, metric: str, rivals: Sequence[Entry]
     higher = entries[0].record.metrics[metric].higher_is_better
     estimates = [entry.estimates[metric] for entry in entries]
     # The seeds that survive are a flattering sample, so whatever never failed goes first.
-    sound = np.array([not entry.failures for entry in entries])
+    # So does whatever is not flagged: a model that copies its training rows would otherwise win.
+    sound = np.array([entry.is_sound(task) for entry in entries])
     wins = np.where(sound[:, None] == sound, beats(estimates, higher), sound[:, None])
 
     quality = np.array([one.mean if higher else -one.mean for one in estimates])

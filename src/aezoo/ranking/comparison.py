@@ -77,7 +77,11 @@ class HeadToHead:
             return None
         higher = self.a.record.metrics[self.metric].higher_is_better
         better = self.a if (gap.mean > 0) == higher else self.b
-        return None if better.failures else better
+        return None if better.failures or self._warnings(better) else better
+
+    def _warnings(self, entry: Entry) -> list[str]:
+        task = entry.record.metrics[self.metric].task
+        return entry.warnings(task) if task else []
 
     def fields(self) -> dict[str, Any]:
         record = self.a.record
@@ -142,6 +146,11 @@ class HeadToHead:
         evidence = tables.p_value(p_value)
         if self.winner:
             return f"{self.winner.name} is better by {self.metric} ({evidence})."
+        for entry in (self.a, self.b):
+            if p_value < ALPHA and (why := self._warnings(entry)):
+                return (
+                    f"No verdict by {self.metric}. {entry.name} is flagged: {why[0].rstrip('.')}."
+                )
         if p_value < ALPHA:
             return f"No verdict by {self.metric}: the leader's failed runs are not in its mean."
         return f"They cannot be told apart by {self.metric} ({evidence})."

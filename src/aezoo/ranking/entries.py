@@ -110,6 +110,10 @@ class Entry:
         found = (one.warning for one in scores if one.warning and task in (None, one.task))
         return list(dict.fromkeys(found))
 
+    def is_sound(self, task: str) -> bool:
+        """Whether its mean can be taken as it is: no seed failed, and the task has no warning."""
+        return not (self.failures or self.warnings(task))
+
     @property
     def name(self) -> str:
         return self.repeats[0].runs[0].name

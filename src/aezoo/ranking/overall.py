@@ -93,9 +93,10 @@ def _overall(boards: list[Board]) -> Overall:
 
 
 def _places(board: Board, standings: Sequence[Standing]) -> list[float]:
-    """By mean score, with failures last as on the board. Equal scores share their mean place."""
+    """By mean score, with unsound rows last as on the board. Equal scores share a mean place."""
+    higher = board.higher_is_better
     keys = [
-        (bool(entry.failures), -merit(entry.estimates[board.metric].mean, board.higher_is_better))
+        (not entry.is_sound(board.task), -merit(entry.estimates[board.metric].mean, higher))
         for entry in (one.entry for one in standings)
     ]
     return [sum(other < key for other in keys) + (keys.count(key) + 1) / 2 for key in keys]

@@ -155,6 +155,10 @@ def _caption(overall: Overall, mark: str) -> str:
         caption += f" Mean rank: by mean score, among the rows that ran on all. {verdict(overall)}"
     if any(entry.failures for board in overall.boards for entry in board.entries):
         caption += " A row with a failed seed ranks below all that never failed."
+    for board in overall.boards:
+        for entry in board.entries:
+            for why in entry.warnings(board.task):
+                caption += f" {entry.name} ranks last on {board.condition.data}: {why.rstrip('.')}."
     return caption
 
 

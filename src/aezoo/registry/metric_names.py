@@ -7,5 +7,6 @@ BUILT_IN_METRICS = (
     *("reconstruction_mse", "reconstruction_bce", "psnr"),
     *("knn_accuracy", "linear_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
     *("nll", "negative_elbo"),
+    *("frechet_distance", "sample_precision", "sample_recall", "copied_share"),
     *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
 )

@@ -13,7 +13,7 @@ from aezoo.ranking.runs import Samples
 from aezoo.report import canvas
 from aezoo.report.canvas import Panel, plain
 
-_ACROSS, _MOST_COLUMNS = 10, 12
+_ACROSS, MOST_COLUMNS = 10, 12
 
 
 def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
@@ -36,14 +36,14 @@ def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
 def _residual_by_column(entry: Entry, rows: Mapping[str, np.ndarray]) -> Panel:
     (_, clean), *others = rows.items()
     errors = {name: np.sqrt(np.mean((row - clean) ** 2, axis=0)).ravel() for name, row in others}
-    shown = np.argsort(-errors["rebuilt"], kind="stable")[:_MOST_COLUMNS]
+    shown = np.argsort(-errors["rebuilt"], kind="stable")[:MOST_COLUMNS]
 
     def draw(axes: Axes) -> None:
         places = np.arange(len(shown))
         axes.barh(places, errors["rebuilt"][shown], 0.6, color=canvas.BLUE)
         if "noisy" in errors:
             axes.plot(errors["noisy"][shown], places, "D", color=canvas.ORANGE)
-        axes.set_yticks(places, _column_names(entry, shown))
+        axes.set_yticks(places, column_names(entry, shown))
         axes.invert_yaxis()
         axes.set_xlabel(
             f"RMS residual of {len(clean)} rows" + " (◆ noisy input)" * ("noisy" in rows)
@@ -71,7 +71,7 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
         label = f" ({entry.classes[samples['labels'][row]]})" if "labels" in samples else ""
         gaps = (seen[0] - rebuilt[0, shown[0]]).reshape(shown.shape[1], -1)
         draw = partial(_gaps_by_class, entry, gaps, residuals[0, shown[0]], shown[0])
-        height = 1.4 + 0.2 * min(gaps.shape[1], _MOST_COLUMNS)
+        height = 1.4 + 0.2 * min(gaps.shape[1], MOST_COLUMNS)
         return [Panel(f"{entry.name}: {_row_name(samples, row, 'test row')}{label}", height, draw)]
     picked = np.unique(np.linspace(0, len(rebuilt) - 1, 4).astype(int))
     across = max(shown.shape[1] + 1, 6)
@@ -97,7 +97,7 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
 def _gaps_by_class(
     entry: Entry, gaps: np.ndarray, residuals: np.ndarray, classes: np.ndarray, axes: Axes
 ) -> None:
-    _columns_grid(axes, entry, gaps)
+    columns_grid(axes, entry, gaps)
     canvas.name_columns(axes, [entry.classes[c] for c in classes])
     axes.get_xticklabels()[residuals.argmin()].set(color=canvas.INK, weight="bold")
     axes.set_xlabel("residual under the model of class")
@@ -123,14 +123,14 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
     ]
 
     def draw_table(axes: Axes) -> None:
-        _columns_grid(axes, entry, seen.reshape(len(seen), -1))
+        columns_grid(axes, entry, seen.reshape(len(seen), -1))
         names = (_row_name(samples, row, "row") for row in rows)
         labels = [f"{name}\n{text}" for name, text in zip(names, captions, strict=True)]
         axes.set_xticks(range(len(rows)), labels, size=7.5)
         axes.set_xlabel("scaled values of the test rows")
 
     if is_table:
-        return [Panel(entry.name, 1.3 + 0.2 * min(seen[0].size, _MOST_COLUMNS), draw_table)]
+        return [Panel(entry.name, 1.3 + 0.2 * min(seen[0].size, MOST_COLUMNS), draw_table)]
     spacing = 1 + across * (0.05 if short else 0.085)
     lines = [list(seen[start : start + across]) for start in range(0, len(seen), across)][:2]
 
@@ -148,17 +148,17 @@ def _row_name(samples: Samples, row: int, noun: str) -> str:
     return f"row {samples['test_rows'][row] + 1}" if "test_rows" in samples else f"{noun} {row + 1}"
 
 
-def _column_names(entry: Entry, columns: np.ndarray) -> list[str]:
+def column_names(entry: Entry, columns: np.ndarray) -> list[str]:
     names = entry.record.feature_names
     return [plain(names[column]) if names else f"column {column + 1}" for column in columns]
 
 
-def _columns_grid(axes: Axes, entry: Entry, rows: np.ndarray) -> None:
+def columns_grid(axes: Axes, entry: Entry, rows: np.ndarray) -> None:
     """Table rows standing side by side, showing the columns whose values are largest."""
-    shown = np.sort(np.argsort(-np.abs(rows).max(axis=0), kind="stable")[:_MOST_COLUMNS])
+    shown = np.sort(np.argsort(-np.abs(rows).max(axis=0), kind="stable")[:MOST_COLUMNS])
     values = rows[:, shown].T
     canvas.tint(axes, values / (np.abs(values).max() or 1))
-    axes.set_yticks(range(len(shown)), _column_names(entry, shown))
+    axes.set_yticks(range(len(shown)), column_names(entry, shown))
     for (y, x), value in np.ndenumerate(values):
         text = f"{value:z.1f}" if abs(value) < 1000 else f"{value:.0e}"
         axes.text(x, y, text, ha="center", va="center", size=7.5)

@@ -14,7 +14,7 @@ from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.standings import Leaderboard
 from aezoo.ranking.summary import verdict
 from aezoo.records import DamagedRun
-from aezoo.report import anomalies, classes, examples, mean_ranks, scores, sweeps
+from aezoo.report import anomalies, classes, examples, generation, mean_ranks, scores, sweeps
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -79,6 +79,21 @@ _SUBJECTS = (
         "Test rows against what the model rebuilt from them.",
         examples.reconstructions,
         with_noise=True,
+    ),
+    _Subject(
+        "samples",
+        "New samples",
+        "The first that each model drew. For a table, the columns in which the samples (blue) "
+        "differ most from the test rows (grey): the median, and the middle 50% and 90%.",
+        generation.samples,
+        most=24,
+    ),
+    _Subject(
+        "interpolations",
+        "Interpolations between codes",
+        "The decoder's output along a straight line from one test row's code to another's.",
+        generation.interpolations,
+        most=24,
     ),
     _Subject(
         "confusion",
@@ -204,7 +219,10 @@ def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[FigureSpec]:
             if all_folds:
                 first = entry.repeats[0]
                 return first.by_row(first.samples(_is_drawn), entry.classes)
-            return entry.runs[0].samples(_is_drawn)
+            found = dict(entry.runs[0].samples(_is_drawn))
+            # A task on request may have been asked of a later seed alone.
+            asked = next((run for run in entry.runs if run.record.requested), entry.runs[0])
+            return found if asked is entry.runs[0] else {**asked.samples(_is_drawn), **found}
         except DamagedRun as error:
             log.warning("%s", error)
             return {}

@@ -56,7 +56,8 @@ class Ledger:
                 self._end(stored)
             else:
                 usual = None if stored else Measures.usual(self.plugins)
-                found.append(Pending(blank, usual, lacking))
+                asked_for = [*lacking, *(stored.requested if stored else ())]
+                found.append(Pending(blank, usual, lacking, self._draws_samples(asked_for)))
         if not found:
             _announce(job, self.records[-1], "already stored")
         return found
@@ -83,6 +84,10 @@ class Ledger:
             if name in wanted
             if self.force or name not in held or held[name].digest != measures.digest()
         }
+
+    def _draws_samples(self, tasks: Sequence[str]) -> bool:
+        offered = self.plugins.offered("tasks")
+        return any(getattr(offered.get(name), "draws_samples", False) for name in tasks)
 
     def _keep(self, result: Result, asked: Pending) -> Record:
         record, samples = result.record, result.samples

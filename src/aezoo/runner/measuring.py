@@ -17,6 +17,7 @@ from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.fitting import MOST_SEED
+from aezoo.pipeline.sampling import with_code_mixtures
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
@@ -43,6 +44,8 @@ class Pending:
     usual: Measures | None
     """None if the run is stored, and only lacks tasks on request."""
     on_request: dict[str, Measures]
+    draws_samples: bool = False
+    """Whether a task does, now or earlier. The model that is stored can then draw them too."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,8 @@ class Result:
             return self
         chain = self.fitted.chain
         stages = {name: replace(each, recipe=recipes[name]) for name, each in chain.stages.items()}
-        return replace(self, fitted=replace(self.fitted, chain=replace(chain, stages=stages)))
+        chain = replace(chain, stages=stages, codes=None)
+        return replace(self, fitted=replace(self.fitted, chain=chain))
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ class Evaluation:
             fitted = fit_combination(
                 self.combination, split.train, _fit_seed(first), cache, on_epoch=on_epoch
             )
+            if any(each.draws_samples for each in self.pending):
+                fitted = with_code_mixtures(fitted, split.train)
             measured = [_test(fitted, split, each) for each in self.pending]
         except WriteError:
             raise
@@ -130,7 +136,7 @@ def _test(fitted: Fitted, split: Split, pending: Pending) -> Result:
     test, bounded, novel = split.test, fitted.preparation.bounded, split.novel
     noise = pending.record.test_noise
     novel = novel and (np.asarray(_with_noise(novel[0], noise, bounded, fitted.seed + 1)), novel[1])
-    experiment = Experiment(fitted, split.train.data, novel)
+    experiment = Experiment(fitted, split.train.data, novel, unlabelled=split.train.unlabelled)
     noisy = _with_noise(test.x, noise, bounded, fitted.seed)
     outputs = Outputs(experiment, test.x, noisy, test.y, split.gaps, masks=split.masks)
     fields, arrays = _usual(outputs, split, pending.usual) if pending.usual else ({}, {})

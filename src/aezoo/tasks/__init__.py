@@ -5,6 +5,7 @@ from aezoo.tasks.anomaly import Anomaly
 from aezoo.tasks.classify import Classify
 from aezoo.tasks.embed import Embed
 from aezoo.tasks.experiment import Task
+from aezoo.tasks.generate import Generate
 from aezoo.tasks.likelihood import Likelihood
 from aezoo.tasks.reconstruct import Reconstruct
 
@@ -17,5 +18,6 @@ def aezoo_tasks() -> dict[str, Task]:
         "anomaly": Anomaly(),
         "reconstruct": Reconstruct(),
         "embed": Embed(),
+        "generate": Generate(),
         "likelihood": Likelihood(),
     }

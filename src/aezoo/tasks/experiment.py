@@ -43,12 +43,14 @@ class Experiment:
         train: The training rows in prepared units. None for a saved model, which has none.
         novel: The test rows of the classes that `--unknown` left out, and their gaps.
         score_classes: From the classifier's input to its scores, where other priors are asked for.
+        unlabelled: The training rows that have no label, where `train` holds those that have.
     """
 
     fitted: Fitted
     train: Batch | None = None
     novel: tuple[np.ndarray, np.ndarray | None] | None = None
     score_classes: Callable[[np.ndarray], np.ndarray] | None = None
+    unlabelled: Batch | None = None
 
     @property
     def chain(self) -> Chain:
@@ -210,7 +212,8 @@ class Task(Protocol):
     with `per_row`'s arrays. It returns an `aezoo.Plot` by name for each of its figures, and any
     arrays to store with the run. Any metrics that it lists in `featured` are shown even on the
     terminal's short board, wherever they were measured. A costly task sets `on_request`, and is
-    then measured only where it is asked for. One with only some costly metrics may have `in_full`:
+    then measured only where it is asked for. If it also sets `draws_samples`, the run's model is
+    made ready to draw them. One with only some costly metrics may have `in_full`:
     the task that is measured as well, on the same board, where it is asked for by name.
 
     Scores that cannot be compared go on separate boards: one for each picture size if the task sets

@@ -1,0 +1,94 @@
+"""Metrics of generated samples against real rows, both as (rows, features).
+
+scikit-learn is imported only where it is used.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from aezoo.metrics.score import NON_NEGATIVE, Score
+
+NEIGHBOURS = 3
+"""A row's ball reaches to this neighbour, for precision and recall."""
+SCALE_NEIGHBOUR = 10
+"""The distance to this training row is the local scale, for finding copies."""
+
+_DISTANCES_PER_BLOCK = 2**22
+_CLOSE_SHARE, _SAME_ROW = 0.05, 1e-3
+
+
+def frechet_distance(real: np.ndarray, samples: np.ndarray) -> Score:
+    """|m - m'|^2 + tr(C + C' - 2 (C C')^(1/2)), from each side's mean m and covariance C.
+
+    That is the squared Wasserstein distance of two Gaussians, as in Heusel and others (2017). The
+    samples are a whole multiple of the real rows. Each real row's influence also carries that of
+    its share of the samples, so that an interval counts the chance in both.
+    """
+    sides = [np.asarray(side, float) for side in (real, samples)]
+    gap = sides[0].mean(axis=0) - sides[1].mean(axis=0)
+    a, b = ((side - side.mean(axis=0)) / math.sqrt(len(side)) for side in sides)
+    # With a = Q R and b = Q' R', the trace of the root is the sum of R R'^T's singular values.
+    (basis_a, root_a), (basis_b, root_b) = np.linalg.qr(a), np.linalg.qr(b)
+    left, shared, right = np.linalg.svd(root_a @ root_b.T, full_matrices=False)
+
+    def influence(x: np.ndarray, aligned: np.ndarray, away: np.ndarray) -> np.ndarray:
+        spread = np.square(x).sum(axis=1) - np.square(aligned) @ shared
+        return 2 * math.sqrt(len(x)) * x @ away + len(x) * (spread - spread.mean())
+
+    of_samples = influence(b, basis_b @ right.T, -gap).reshape(len(real), -1).mean(axis=1)
+    value = gap @ gap + np.square(a).sum() + np.square(b).sum() - 2 * shared.sum()
+    both = influence(a, basis_a @ left, gap) + of_samples
+    return Score(max(float(value), 0.0), False, both, NON_NEGATIVE)
+
+
+def share_within(reference: np.ndarray, rows: np.ndarray) -> float:
+    """The share of `rows` inside any reference row's ball, which reaches to its third neighbour.
+
+    With real rows as the reference this is the precision of Kynkäänniemi and others (2019), and
+    with samples as the reference it is their recall.
+    """
+    from sklearn.metrics.pairwise import euclidean_distances
+    from sklearn.neighbors import NearestNeighbors
+
+    reference, rows = np.asarray(reference, float), np.asarray(rows, float)
+    radii = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(reference).kneighbors()[0][:, -1]
+    # Where rows repeat, a ball is a point, and rounding must not put its copies outside.
+    reach = np.square(radii + _SAME_ROW)
+    blocks = np.array_split(rows, math.ceil(len(rows) * len(reference) / _DISTANCES_PER_BLOCK))
+    inside = (euclidean_distances(block, reference, squared=True) <= reach for block in blocks)
+    return sum(int(each.any(axis=1).sum()) for each in inside) / len(rows)
+
+
+@dataclass(frozen=True)
+class Copying:
+    share: float
+    """Of the samples, beyond the share of held-out rows that lie as close to a training row."""
+    z: float
+    """The gap between those two shares, in standard errors."""
+
+
+def copying(train: np.ndarray, held_out: np.ndarray, samples: np.ndarray) -> Copying | None:
+    """Whether samples lie closer to training rows than held-out rows do (Meehan and others, 2020).
+
+    A row's closeness is its distance from the nearest training row over that from the tenth, since
+    a blurred or typical row is near to many, and a copy to one. A row is close if it is among the
+    closest 5% of the held-out rows. None if most of those are training rows themselves.
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    index = NearestNeighbors(n_neighbors=SCALE_NEIGHBOUR).fit(train)
+    real, drawn = (index.kneighbors(rows)[0] for rows in (held_out, samples))
+    is_new = real[:, 0] > _SAME_ROW
+    if is_new.mean() < 0.5:
+        return None
+    real, drawn = (
+        np.where(each[:, 0] > _SAME_ROW, each[:, 0] / np.maximum(each[:, -1], _SAME_ROW), 0)
+        for each in (real, drawn)
+    )
+    limit = np.quantile(real[is_new], _CLOSE_SHARE)
+    usual, found = np.mean(real < limit), np.mean(drawn < limit)
+    pooled = np.mean(np.concatenate([real, drawn]) < limit)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / len(real) + 1 / len(drawn)))
+    return Copying(float(max(found - usual, 0) / (1 - usual)), float(found - usual) / (error or 1))

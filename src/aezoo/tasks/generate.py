@@ -1,0 +1,145 @@
+"""The task "generate": drawing new samples that are like the test rows."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from aezoo.errors import Unsuitable
+from aezoo.metrics import Score, generation
+from aezoo.metrics.feature_space import outline, picture_features, table_features
+from aezoo.metrics.score import RATE
+from aezoo.pipeline import Fitted
+from aezoo.pipeline.prepared import spec_of
+from aezoo.pipeline.sampling import generated
+from aezoo.tasks.experiment import EXAMPLES, Arrays, Experiment, Outputs
+from aezoo.tasks.thumbnails import thumbnails
+from aezoo.training.linear import row_blocks
+
+_LEAST_TEST_ROWS, _MOST_TEST_ROWS, _LEAST_SAMPLES = 10, 5000, 1000
+_MOST_VALUES, _BLOCK_VALUES, _LEAST_AFFORDED = 2**25, 2**17, 200
+"""Large samples are compared in smaller numbers, and all are read a block at a time."""
+_NEIGHBOUR_ROWS, _MOST_PAIRS = 2000, 2**27
+_COPIER_SHARE, _COPIER_Z = 0.1, 3.0
+_PATHS, _STEPS = 4, 8
+_PERCENTILES = (5, 25, 50, 75, 95)
+
+
+class Generate:
+    """Draw samples that are like the test rows, and that are no copies of training rows.
+
+    Anomalies do not count, since a model of the normal rows is not meant to draw them.
+    """
+
+    ranked_by = ("frechet_distance",)
+    featured = ("copied_share",)
+    by_size = on_request = draws_samples = True
+
+    def per_row(self, outputs: Outputs) -> Arrays:
+        """A random choice of the rows, the same for every model, which thins as more arrive."""
+        fitted = outputs.experiment.fitted
+        if outputs.held_noisy is not outputs.held_clean:
+            raise Unsuitable("test noise does not affect samples, so it is measured without any")
+        lots = np.random.default_rng(outputs.start).random(outputs.count)
+        if outputs.anomalous is not None:
+            lots[outputs.anomalous] = np.inf
+        most = _afforded(fitted, _MOST_TEST_ROWS)
+        kept = lots < most / max(outputs.start, most)
+        kept[np.argsort(lots)[most:]] = False
+        return {"lots": lots, "kept": kept, "rows": np.asarray(outputs.held_clean[kept])}
+
+    def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Score | str]:
+        fitted, lots = experiment.fitted, rows["lots"]
+        order = np.argsort(lots[rows["kept"]])[: _afforded(fitted, _MOST_TEST_ROWS)]
+        if len(order) < _LEAST_TEST_ROWS:
+            raise Unsuitable(f"it needs {_LEAST_TEST_ROWS} test rows")
+        count = len(order) * math.ceil(_afforded(fitted, _LEAST_SAMPLES) / len(order))
+        drawn, drawn_outlines = _summaries(fitted, generated(fitted, count, fitted.seed))
+        real, real_outlines = (each[order] for each in _summaries(fitted, [rows["rows"]]))
+
+        distance = generation.frechet_distance(real, drawn)
+        used = np.flatnonzero(rows["kept"])[order]
+        distance = replace(distance, influence=np.asarray(distance.influence)[np.argsort(used)])
+        # A ball's size depends on how many rows there are, so both sides get the same number.
+        some = slice(min(len(real), _NEIGHBOUR_ROWS))
+        precision = generation.share_within(real[some], drawn[some])
+        recall = generation.share_within(drawn[some], real[some])
+        return {
+            "frechet_distance": distance.among(np.isin(np.arange(len(lots)), used)),
+            "sample_precision": Score(precision, limits=RATE),
+            "sample_recall": Score(recall, limits=RATE),
+            "copied_share": _copied_share(experiment, real_outlines, drawn_outlines),
+        }
+
+    def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
+        fitted, found = outputs.experiment.fitted, {}
+        if fitted.preparation.kind == "pictures":
+            found["generated"] = thumbnails(_samples(fitted, EXAMPLES))
+        else:
+            sides = rows["rows"], _samples(fitted, _afforded(fitted, _LEAST_SAMPLES))
+            found["generated_columns"] = np.stack([_columns(fitted, side) for side in sides])
+        if fitted.chain.decoder:
+            found["interpolations"] = thumbnails(_interpolations(outputs))
+        return found
+
+
+def _afforded(fitted: Fitted, rows: int) -> int:
+    return min(rows, max(_MOST_VALUES // math.prod(fitted.preparation.shape), _LEAST_AFFORDED))
+
+
+def _samples(fitted: Fitted, count: int) -> np.ndarray:
+    return np.concatenate(list(generated(fitted, count, fitted.seed)))
+
+
+def _as_written(fitted: Fitted, parts: Iterable[Any]) -> Iterator[np.ndarray]:
+    """Blocks of rows as `aezoo sample` writes them: pictures clipped, and one category a cell."""
+    spec = spec_of(fitted.preparation, 0)
+    categories = spec.category_columns
+    for part in parts:
+        for block in row_blocks(part, max(1, _BLOCK_VALUES // spec.features)):
+            if block.shape[1:] != spec.input_shape or not np.isfinite(block).all():
+                raise ValueError(f"samples must be finite, and of shape {spec.input_shape}")
+            block = (np.clip(block, 0, 1) if spec.bounded else block).astype(np.float32)
+            for column in categories:
+                best = block[:, column].argmax(axis=1)
+                block[:, column] = best[:, None] == np.arange(column.stop - column.start)
+            yield block
+
+
+def _summaries(fitted: Fitted, parts: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' features, and their outlines."""
+    features = picture_features if fitted.preparation.kind == "pictures" else table_features
+    pairs = [(features(block), outline(block)) for block in _as_written(fitted, parts)]
+    return np.concatenate([one for one, _ in pairs]), np.concatenate([one for _, one in pairs])
+
+
+def _copied_share(experiment: Experiment, real: np.ndarray, drawn: np.ndarray) -> Score | str:
+    parts = [each.x for each in (experiment.train, experiment.unlabelled) if each]
+    if (rows := sum(map(len, parts))) < generation.SCALE_NEIGHBOUR:
+        return f"it needs the training rows, and at least {generation.SCALE_NEIGHBOUR} of them"
+    train = np.concatenate([outline(block) for block in _as_written(experiment.fitted, parts)])
+    asked = min(_NEIGHBOUR_ROWS, max(_MOST_PAIRS // rows, _LEAST_AFFORDED))
+    if not (found := generation.copying(train, real[:asked], drawn[:asked])):
+        return "most test rows are training rows too, so a copy cannot be told from a new row"
+    copies = found.share > _COPIER_SHARE and found.z > _COPIER_Z
+    warning = "it copies its training rows" if copies else ""
+    return Score(found.share, False, limits=RATE, warning=warning)
+
+
+def _columns(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+    """(percentiles, features) of a table. For a category's feature, they are all its share."""
+    rows = np.concatenate(list(_as_written(fitted, [rows])))
+    is_category = np.array([unit is None for unit in fitted.preparation.feature_units])
+    percentiles = np.percentile(rows, _PERCENTILES, axis=0)
+    return np.where(is_category, rows.mean(axis=0), percentiles).astype(np.float32)
+
+
+def _interpolations(outputs: Outputs) -> np.ndarray:
+    """(paths, steps, *sample) decoded along straight lines between test rows' codes."""
+    chain, rows = outputs.experiment.chain, outputs.example_rows[: 2 * _PATHS]
+    codes = chain.encode(outputs.take(rows).clean)
+    paths = np.linspace(codes[::2], codes[1::2], _STEPS, axis=1, dtype=np.float32)
+    decoded = chain.decode(paths.reshape(-1, *codes.shape[1:]))
+    return decoded.reshape(_PATHS, _STEPS, *decoded.shape[1:])
