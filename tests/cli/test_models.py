@@ -59,7 +59,7 @@ def test_explanations_keep_users_text_as_text(odd_labels, cli):
         ("predict", "m.aezoo", "t.csv", "-o", "out.xlsx"),
         ("predict", "t.csv", "m.aezoo"),
         ("embed", "m.aezoo", "t.csv", "-o", "out.csv"),
-        ("sample", "m.aezoo", "-o", "out.csv"),
+        ("sample", "m.aezoo", "-o", "out.csv", "--class", "unknown"),
     ],
 )
 def test_a_mistaken_command_is_one_line_and_harms_no_file(odd_labels, cli, arguments):
