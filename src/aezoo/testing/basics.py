@@ -11,7 +11,7 @@ from aezoo.errors import Unsuitable
 from aezoo.settings import has_loss, is_outside, roles
 from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference
 from aezoo.testing.problems import CLASSES
-from aezoo.testing.subject import SEED, Mishap, SampleFit, Subject
+from aezoo.testing.subject import FEW_EPOCHS, SEED, Mishap, SampleFit, Subject, shortened
 from aezoo.testing.verdicts import CheckFailed, described, require
 from aezoo.training.inference import Unhashable, graph_of
 from aezoo.training.weights import load_weights, save_weights, weights_of
@@ -91,8 +91,10 @@ def same_seed_same_model(subject: Subject) -> None:
         not any(fit.changed_its_rows for fit in subject.fits),
         "`fit` changes the arrays that it is given, which later fits share. Work on a copy.",
     )
-    first = subject.fits[0]
-    second = subject.fit(first.problem, first.stage.recipe)
+    first, brief = subject.fits[0], shortened(subject.recipe, FEW_EPOCHS)
+    if brief != first.stage.recipe:
+        first = subject.fit(first.problem, brief)
+    second = subject.fit(first.problem, brief)
     differing = first_difference(first.stage.weights, second.stage.weights)
     differing = differing or first_difference(first.answers, second.answers)
     require(
@@ -129,7 +131,7 @@ def finite_on_constant_and_tiny_data(subject: Subject) -> None:
     )
     problems = [fit.problem.constant() for fit in subject.fits]
     problems.append(subject.fits[0].problem.tiny())
-    for attempt in (*subject.fits, *map(subject.attempt, problems)):
+    for attempt in (*subject.fits, *(subject.attempt(each, FEW_EPOCHS) for each in problems)):
         if isinstance(attempt, Mishap):
             if not attempt.declined:
                 raise CheckFailed(f"{_report(attempt)} {advice}") from attempt.error

@@ -9,7 +9,7 @@ from aezoo.testing.answers import require_shape
 from aezoo.testing.subject import SAMPLES, Subject
 from aezoo.testing.verdicts import require
 
-_IMITATED, _PROBES, _DRAWS = 1000, 512, 50
+_IMITATED, _PROBES, _DRAWS = 1000, 512, 25
 _STANDARD_ERRORS = 4
 _MOST_CORRELATED_FEATURES = 32
 

@@ -37,6 +37,8 @@ from aezoo.training.weights import weights_of
 
 SEED, SAMPLES = 0, 5
 _MOST_EPOCHS, _MOST_VALUES = 100, 2**23
+FEW_EPOCHS = 10
+"""For the fits that need not learn anything."""
 
 
 @dataclass(frozen=True)
@@ -137,9 +139,9 @@ class Subject:
         decoding = "decoder" in found and "encoder" not in found
         return make_problem(shape, decoding=decoding, unlabelled=self.unlabelled, **size)
 
-    def attempt(self, problem: Problem) -> SampleFit | Mishap:
+    def attempt(self, problem: Problem, epochs: int = _MOST_EPOCHS) -> SampleFit | Mishap:
         try:
-            return self.fit(problem, _shortened(self.recipe))
+            return self.fit(problem, shortened(self.recipe, epochs))
         except Unavailable as error:
             raise Blocked(described(error)) from error
         except Exception as error:
@@ -189,12 +191,14 @@ def fitter() -> Fitter:
     return Fitter(StageCache(), SEED)
 
 
-def _shortened(recipe: Any) -> Any:
-    """`recipe` with few epochs, in the recipes among its settings too."""
+def shortened(recipe: Any, epochs: int) -> Any:
+    """`recipe` with at most this many `epochs`, in the recipes among its settings too."""
     settings = settings_of(recipe)
-    changes = {name: _shortened(value) for name, value in settings.items() if is_recipe(value)}
+    changes = {
+        name: shortened(value, epochs) for name, value in settings.items() if is_recipe(value)
+    }
     if isinstance(settings.get("epochs", ""), int | None):
-        changes["epochs"] = min(recipe.epochs or _MOST_EPOCHS, _MOST_EPOCHS)
+        changes["epochs"] = min(recipe.epochs or epochs, epochs)
     return replace(recipe, **changes)
 
 
