@@ -42,6 +42,19 @@ from aezoo_plugins.references.pca import Pca
 class Mine(Pca):
     components: int = 2
 
+class Costly:
+    ranked_by, on_request = "cost", True
+
+    def per_row(self, outputs):
+        return {}
+
+    def scores(self, experiment, rows):
+        return {"cost": aezoo.Score(7.0)}
+
+@aezoo.hookimpl
+def aezoo_tasks():
+    return {"costly": Costly()}
+
 @aezoo.hookimpl
 def aezoo_recipes():
     return {"mine": Mine}
@@ -112,6 +125,8 @@ def test_a_worker_killed_in_mid_run_loses_nothing(cli, cluster, numbers):
     assert runs_at_the_kill[0] < len(numbers()) == 8
     assert numbers() == numbers("local")
     assert fitted(remote) == fitted(local)
+    assert fitted(cli("run", "mine", *RUN[5:], "--task", "costly", "--scheduler", address)) == 0
+    assert numbers()["mine", "", 1, 0][0]["cost"] == 7
     assert fitted(cli(*RUN[:4], *RUN[5:], "--test-noise", 1)) == 0  # the stages came back too
 
 

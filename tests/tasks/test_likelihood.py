@@ -148,6 +148,11 @@ def test_a_bernoulli_models_nll_is_that_of_quadrature_and_has_its_own_board(digi
         ("ppca", "likelihood (bernoulli)", 1),
         ("real", "likelihood (gaussian)", 1),
     }
+    np.save("test.npy", data["test"][::-1])
+    model.save("model.aezoo")
+    evaluate = ("evaluate", "model.aezoo", "test.npy", "--format", "json")
+    again = json.loads(cli(*evaluate, "--task", "likelihood").out)["metrics"]["nll"]["mean"]
+    assert again == pytest.approx(arrays["row:nll"].mean()) and "nll" not in cli(*evaluate).out
     assert "do not both have" in cli("compare", "ppca", "real", "--metric", "nll", status=2).err
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from aezoo.cli.models import DataArgument, ModelArgument
-from aezoo.cli.options import EncodingOption, LabelColumnOption, RegistryOption
+from aezoo.cli.options import EncodingOption, LabelColumnOption, RegistryOption, TaskOption
 
 
 class EvaluationFormat(StrEnum):
@@ -33,6 +33,7 @@ def evaluate(
         str | None,
         typer.Option(metavar="CLASS", help="For a detector: the label of normal samples in DATA."),
     ] = None,
+    task: TaskOption = None,
     registry: RegistryOption = None,
 ) -> None:
     """Measure a saved model: each metric with its 95% interval; recalls, or what was caught."""
@@ -44,6 +45,7 @@ def evaluate(
         balanced=balanced,
         false_reject_rate=false_reject_rate,
         normal=normal,
+        tasks=task or (),
         label_column=label_column,
         encoding=encoding,
     )

@@ -27,6 +27,8 @@ _ABILITIES: dict[str, type] = {
     "anomaly_map": protocols.Localiser,
     "select and extend": protocols.Growable,
     "sample": protocols.Sampler,
+    "class_autoencoder": protocols.AutoencoderBank,
+    "log_weights": protocols.LatentVariableModel,
 }
 _PLAIN_TYPES: dict[Any, str] = {
     bool: "true or false",

@@ -213,8 +213,8 @@ class Task(Protocol):
     arrays to store with the run. Any metrics that it lists in `featured` are shown even on the
     terminal's short board, wherever they were measured. A costly task sets `on_request`, and is
     then measured only where it is asked for. If it also sets `draws_samples`, the run's model is
-    made ready to draw them. One with only some costly metrics may have `in_full`:
-    the task that is measured as well, on the same board, where it is asked for by name.
+    made ready to draw them. A task with only some costly metrics may have `in_full`: the task that
+    is measured as well, on the same board, where it is asked for by name.
 
     Scores that cannot be compared go on separate boards: one for each picture size if the task sets
     `by_size`, and one for each text that its `board(experiment)` returns.
