@@ -25,7 +25,8 @@ class Addition:
     def onto(self, record: Record, samples: _Arrays) -> tuple[Record, _Arrays]:
         """The run with this in place of what the task gave before. No other result is changed."""
         earlier = record.requested[self.task].gave if self.task in record.requested else {}
-        run = {field: getattr(record, field) for field in self.fields} | {"samples": samples}
+        run: dict[str, Any] = {field: getattr(record, field) for field in self.fields}
+        run["samples"] = samples
         run = {field: _without(held, earlier.get(field, ())) for field, held in run.items()}
         taken = self._taken(run["metrics"])
         gave = {}

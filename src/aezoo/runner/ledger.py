@@ -67,7 +67,7 @@ class Ledger:
             with self.store.locked(result.record.id):
                 self.records.append(self._keep(result.with_recipes(job.combination.recipes), asked))
             self._end(self.records[-1])
-        added = f"already fitted; asked for {', '.join(pending[-1].on_request)}"
+        added = f"already stored; now also asked for {', '.join(pending[-1].on_request)}"
         _announce(job, self.records[-1], "" if pending[-1].usual else added)
 
     def _finished(self, run_id: str) -> Record | None:
@@ -99,7 +99,8 @@ class Ledger:
             samples = self.store.samples(record)
         for addition in result.additions:
             record, samples = addition.onto(record, samples)
-        save = result.fitted and partial(modelfile.save, result.fitted, plugins=self.plugins)
+        fitted = result.fitted
+        save = partial(modelfile.save, fitted, plugins=self.plugins) if fitted else None
         return self.store.add(record, samples, save)
 
     def close(self) -> None:
