@@ -138,6 +138,12 @@ def test_asking_for_embed_adds_its_costly_metrics_to_a_wide_code(cli):
     assert cli("leaderboard").out.count("rows: embed") == 1
 
 
+def test_a_task_that_applies_only_in_full_loses_its_reason_for_not_applying(cli):
+    run = ("run", "pca", "--set", "pca.components=3", "--normal", 0, *RUN[2:])
+    assert "embed" in json.loads(cli(*run).out)[0]["not_measured"]
+    assert "embed" not in json.loads(cli(*run, "--task", "embed").out)[0]["not_measured"]
+
+
 def test_a_users_combination_wins_over_a_later_built_in_suite():
     Path("registry.toml").write_text('[combinations.anomalies]\nclassifier = "mlp"')
     assert Registry.load().combination("anomalies").classifier == "mlp"

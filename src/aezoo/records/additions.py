@@ -36,7 +36,8 @@ class Addition:
             new = _without(part, {*run[field], *of_taken})
             run[field] = run[field] + new if isinstance(new, list) else run[field] | new
             gave[field] = list(new)
-        run["not_measured"] = _without(run["not_measured"], gave["metrics"])
+        measured = [self.task, *gave["metrics"]] if self.fields["tasks"] else []
+        run["not_measured"] = _without(run["not_measured"], measured)
         run["requested"] = record.requested | {self.task: Requested(digest=self.digest, gave=gave)}
         samples = run.pop("samples")
         return record.model_copy(update=run), samples

@@ -45,11 +45,12 @@ class Ledger:
         for noise in job.test_noise:
             blank = self._blank(job, benchmark, noise)
             with self.store.locked(blank.id):
-                stored = self._finished(blank.id)
-                lacking = self._lacking(job, stored)
-                if stored := None if self.force else stored:
+                earlier = self._finished(blank.id)
+                lacking, stored = self._lacking(job, earlier), None if self.force else earlier
+                if stored:
                     asked = {name: getattr(blank, name) for name in _OF_THE_REQUEST}
-                    self.store.update(stored := stored.model_copy(update=asked))
+                    stored = stored.model_copy(update=asked)
+                    self.store.update(stored)
             self._start(job, blank, stored is not None and not lacking)
             if stored and not lacking:
                 self.records.append(stored)
