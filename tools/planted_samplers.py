@@ -30,13 +30,13 @@ held_out: dict[str, Any] = {}
 
 
 class Rows:
-    """An outside model that draws from a list of rows. Its code is there only to give it a role."""
+    """An outside model that draws from a list of rows. It classifies only to have a role."""
 
-    def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
+    def __init__(self, rows: np.ndarray, classes: int) -> None:
+        self.rows, self.classes = rows, classes
 
-    def encode(self, x: np.ndarray) -> np.ndarray:
-        return x.reshape(len(x), -1)[:, :3]
+    def class_scores(self, x: np.ndarray) -> np.ndarray:
+        return np.zeros((len(x), self.classes))
 
     def sample(self, n: int, *, key: jax.Array) -> np.ndarray:
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
@@ -64,7 +64,7 @@ class Planted:
         elif self.case.endswith("copier"):
             x = np.asarray(data.x)[rng.permutation(len(data.x))[:MOST_HELD_OUT]]
             x = x + rng.normal(0, 0.05 * (self.case == "noisy-copier"), x.shape)
-        return Rows(np.float32(x))
+        return Rows(np.float32(x), ctx.spec.classes)
 
 
 def _most_typical_class(x: np.ndarray, labels: np.ndarray) -> str:
@@ -80,7 +80,7 @@ def run(x: Any, y: np.ndarray, test: Any, *combinations: str, **options: Any) ->
     aezoo.register(
         recipes={"planted": Planted},
         models={case: {"recipe": "planted", "case": case} for case in CASES},
-        combinations={case: {"encoder": case} for case in CASES},
+        combinations={case: {"classifier": case} for case in CASES},
     )
     data = {"train": (rows[kept], y[kept]), "test": test}
     aezoo.run(*CASES, *combinations, data=data, tasks="generate", **options)
