@@ -243,3 +243,13 @@ def test_outliers_finds_the_scratched_picture_in_a_folder(cases):
     shutil.copy(min((part / "test/scratch").iterdir()), "pictures/odd.png")
     found = aezoo.outliers("pictures")
     assert found["sample"][found["anomaly_score"].argmax()].endswith("odd.png")
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("combination", ["anomaly", "residual-svd"])
+def test_one_class_predict_gives_the_same_bits_as_each_score_asked_for_alone(combination):
+    x = np.random.default_rng(0).normal(size=(700, 6))
+    model = aezoo.fit((x[:60], ["fine"] * 60), combination)
+    answers = model.predict(x)
+    np.testing.assert_array_equal(answers["score:fine"], model.class_scores(x)[:, 0])
+    np.testing.assert_array_equal(answers["anomaly_score"], model.anomaly_scores(x))

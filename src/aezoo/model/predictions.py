@@ -83,8 +83,7 @@ class Predictor:
     def __call__(self, chunk: Chunk) -> Predictions:
         fitted, chain = self.fitted, self.fitted.chain
         x = chain.through(chain.to_head, chunk.x)
-        scores = chunk.finite(priors.own_scores(fitted, x)) if chain.classifier else None
-        strangeness = chunk.finite(chain.anomaly_scores(chunk.x, x)) if chain.detects else None
+        scores, strangeness = self._scores_and_strangeness(chunk, x)
         rejected, chances = np.zeros(len(x), bool), None
         if self.rejection and strangeness is not None:
             rejected = rejections(self.rejection, strangeness, chunk.gaps)
@@ -100,6 +99,19 @@ class Predictor:
         classes = fitted.classes if chain.classifier or len(fitted.classes) == 1 else ()
         return Predictions(
             chunk, classes, scores, strangeness, rejected, chances, self.mark_imputed
+        )
+
+    def _scores_and_strangeness(self, chunk: Chunk, x: np.ndarray) -> tuple[Any, Any]:
+        """From `x`, which the last stage reads. Each is None where the model has none."""
+        fitted, chain = self.fitted, self.fitted.chain
+        if chain.classifier and chain.detects and not fitted.balanced:
+            stage = chain.stages[chain.classifier]
+            if isinstance(stage.model, NoveltyScorer):
+                scores, novelty = stage.scores_and_novelty(x)
+                return chunk.finite(scores), chunk.finite(novelty[:, 0])
+        return (
+            chunk.finite(priors.own_scores(fitted, x)) if chain.classifier else None,
+            chunk.finite(chain.anomaly_scores(chunk.x, x)) if chain.detects else None,
         )
 
 

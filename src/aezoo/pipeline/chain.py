@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from types import MethodType
 from typing import Any
 
 import jax
@@ -58,7 +59,7 @@ class Stage:
 
     def apply(self, method: str, x: Any) -> np.ndarray:
         """The model's `method` on any number of rows, which may have NaN if it marginalises."""
-        if len(x) and isinstance(self.model, NumpyRunner) and self.model.runs_in_numpy(method, x):
+        if self._runs_in_numpy(method, x):
             # In 64 bits, since BLAS rounds a row differently beside other rows.
             return getattr(self.model, method)(np.asarray(x, np.float64)).astype(np.float32)
         if self.marginalises and (missing := np.isnan(x)).any():
@@ -67,6 +68,25 @@ class Stage:
             heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
             self._methods[method] = batched(getattr(self.model, method), heavy=heavy)
         return self._methods[method](x)
+
+    def scores_and_novelty(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`class_scores` and `class_novelty`. One compiled call does their shared work once."""
+        if (
+            is_outside(self.recipe)
+            or self._runs_in_numpy("class_scores", x)
+            or (self.marginalises and np.isnan(x).any())
+        ):
+            return self.apply("class_scores", x), self.apply("class_novelty", x)
+        both = self._scores_and_novelty(x)
+        return both[:, 0], both[:, 1]
+
+    @cached_property
+    def _scores_and_novelty(self) -> Callable[[Any], np.ndarray]:
+        return batched(MethodType(_stacked_scores_and_novelty, self.model))
+
+    def _runs_in_numpy(self, method: str, x: Any) -> bool:
+        model = self.model
+        return bool(len(x)) and isinstance(model, NumpyRunner) and model.runs_in_numpy(method, x)
 
     @cached_property
     def marginalises(self) -> bool:
@@ -287,6 +307,10 @@ class Chain:
             for own, stage in self.stages.items()
         ]
         return None if None in counts else sum(filter(None, counts))
+
+
+def _stacked_scores_and_novelty(model: Any, x: jax.Array) -> jax.Array:
+    return jax.numpy.stack([model.class_scores(x), model.class_novelty(x)], axis=1)
 
 
 @standard_settings()
