@@ -101,3 +101,13 @@ def test_rows_that_arrive_in_order_are_thinned_evenly_and_anomalies_are_left_out
     used = np.flatnonzero(Generate().scores(experiment, rows)["frechet_distance"].influence)
     assert len(rows["rows"]) < 500 and len(used) > 80 and (used % 50 < 40).all()
     assert 0.3 < (used < 2500).mean() < 0.7
+
+
+def test_a_copier_of_the_unlabelled_training_rows_is_flagged_too(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(230, 8)).astype(np.float32)
+    labelled, unlabelled = (aezoo.Batch(rows, None, rows) for rows in (x[:20], x[20:200]))
+    experiment = aezoo.Experiment(aezoo.fit(x, "pca").fitted, labelled, unlabelled=unlabelled)
+    monkeypatch.setattr(generate, "generated", lambda *_: [np.tile(unlabelled.x, (6, 1))])
+    test = x[200:]
+    found = Generate().scores(experiment, Generate().per_row(aezoo.Outputs(experiment, test, test)))
+    assert found["copied_share"].warning == "it copies its training rows"

@@ -28,7 +28,10 @@ from aezoo.training.inference import apply, batched, standard_settings
 ALL_ROWS = ""
 """The name of a decoder's mixture. A bank's go by their classes' names, which are never empty."""
 
-_BATCH, _MEMBER_BATCH = 256, 64
+SAMPLER_BATCH = 256
+"""A `Sampler` is asked for this many at a time. JAX compiles anew for a last, shorter batch."""
+
+_MEMBER_BATCH = 64
 _LEAST_FITTED_ROWS, _MOST_FITTED_ROWS = 200, 10_000
 _MOST_FITTED_VALUES, _MOST_STORED_VALUES = 2**24, 2**20
 _BANKS = "`aezoo fit --combination residual-svd` (or residual-ae, or residual-vae)"
@@ -105,8 +108,8 @@ def generated(
     if class_name is not None:
         sources = _only_class(fitted, class_name)
     elif sampler := _sampler(fitted.chain):
-        starts = range(0, count, _BATCH)
-        return (_own_samples(sampler, min(_BATCH, count - i), seed, i) for i in starts)
+        starts = range(0, count, SAMPLER_BATCH)
+        return (_own_samples(sampler, min(SAMPLER_BATCH, count - i), seed, i) for i in starts)
     else:
         sources = _sources(fitted)
         if ALL_ROWS not in sources and (few := [c for c in fitted.classes if c not in sources]):

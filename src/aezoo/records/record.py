@@ -19,6 +19,9 @@ c classes and k examples, it holds whichever of these the combination's roles al
     example_input          (k, *sample) the same as the model saw them, with any test noise
     example_reconstructed  (k, *sample)
     example_by_class       (up to k, c, *sample) each class's reconstruction of the first examples
+    generated              (k, *sample) new pictures
+    generated_columns      (2, 5, features) a table's percentiles: the test rows', and the samples'
+    interpolations         (paths, steps, *sample) decoded along lines between two rows' codes
     mistake_rows           (m,) the test rows that were most confidently wrong, worst first
     mistake_input          (m, *sample)
 

@@ -13,16 +13,19 @@ from aezoo.metrics.feature_space import outline, picture_features, table_feature
 from aezoo.metrics.score import RATE
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.prepared import spec_of
-from aezoo.pipeline.sampling import generated
+from aezoo.pipeline.sampling import SAMPLER_BATCH, generated
 from aezoo.tasks.experiment import EXAMPLES, Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import thumbnails
 from aezoo.training.linear import row_blocks
 
 _LEAST_TEST_ROWS, _MOST_TEST_ROWS, _LEAST_SAMPLES = 10, 5000, 1000
-_MOST_VALUES, _BLOCK_VALUES, _LEAST_AFFORDED = 2**25, 2**17, 200
-"""Large samples are compared in smaller numbers, and all are read a block at a time."""
+_MOST_VALUES, _LEAST_AFFORDED = 2**25, 200
+"""Large samples are compared in smaller numbers."""
+_BLOCK_VALUES = 2**17
 _NEIGHBOUR_ROWS, _MOST_PAIRS = 2000, 2**27
+"""Of each side in a search for neighbours; fewer where there are very many training rows."""
 _COPIER_SHARE, _COPIER_Z = 0.1, 3.0
+"""A model is flagged if it copies more than this share, and is this many standard errors out."""
 _PATHS, _STEPS = 4, 8
 _PERCENTILES = (5, 25, 50, 75, 95)
 
@@ -38,7 +41,10 @@ class Generate:
     by_size = on_request = draws_samples = True
 
     def per_row(self, outputs: Outputs) -> Arrays:
-        """A random choice of the rows, the same for every model, which thins as more arrive."""
+        """A random choice of the rows, the same for every model, which thins as more arrive.
+
+        Each row draws a lot, and `scores` takes the rows with the lowest.
+        """
         fitted = outputs.experiment.fitted
         if outputs.held_noisy is not outputs.held_clean:
             raise Unsuitable("test noise does not affect samples, so it is measured without any")
@@ -56,7 +62,7 @@ class Generate:
         if len(order) < _LEAST_TEST_ROWS:
             raise Unsuitable(f"it needs {_LEAST_TEST_ROWS} test rows")
         count = len(order) * math.ceil(_afforded(fitted, _LEAST_SAMPLES) / len(order))
-        drawn, drawn_outlines = _summaries(fitted, generated(fitted, count, fitted.seed))
+        drawn, drawn_outlines = _summaries(fitted, _samples(fitted, count))
         real, real_outlines = (each[order] for each in _summaries(fitted, [rows["rows"]]))
 
         distance = generation.frechet_distance(real, drawn)
@@ -76,9 +82,9 @@ class Generate:
     def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
         fitted, found = outputs.experiment.fitted, {}
         if fitted.preparation.kind == "pictures":
-            found["generated"] = thumbnails(_samples(fitted, EXAMPLES))
+            found["generated"] = thumbnails(np.concatenate(list(_samples(fitted, EXAMPLES))))
         else:
-            sides = rows["rows"], _samples(fitted, _afforded(fitted, _LEAST_SAMPLES))
+            sides = [rows["rows"]], _samples(fitted, _afforded(fitted, _LEAST_SAMPLES))
             found["generated_columns"] = np.stack([_columns(fitted, side) for side in sides])
         if fitted.chain.decoder:
             found["interpolations"] = thumbnails(_interpolations(outputs))
@@ -89,8 +95,12 @@ def _afforded(fitted: Fitted, rows: int) -> int:
     return min(rows, max(_MOST_VALUES // math.prod(fitted.preparation.shape), _LEAST_AFFORDED))
 
 
-def _samples(fitted: Fitted, count: int) -> np.ndarray:
-    return np.concatenate(list(generated(fitted, count, fitted.seed)))
+def _samples(fitted: Fitted, count: int) -> Iterator[np.ndarray]:
+    """Cut from whole batches, so that a sampler is compiled once."""
+    for batch in generated(fitted, SAMPLER_BATCH * math.ceil(count / SAMPLER_BATCH), fitted.seed):
+        yield batch[:count]
+        if (count := count - len(batch)) <= 0:
+            return
 
 
 def _as_written(fitted: Fitted, parts: Iterable[Any]) -> Iterator[np.ndarray]:
@@ -128,9 +138,9 @@ def _copied_share(experiment: Experiment, real: np.ndarray, drawn: np.ndarray) -
     return Score(found.share, False, limits=RATE, warning=warning)
 
 
-def _columns(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+def _columns(fitted: Fitted, parts: Iterable[Any]) -> np.ndarray:
     """(percentiles, features) of a table. For a category's feature, they are all its share."""
-    rows = np.concatenate(list(_as_written(fitted, [rows])))
+    rows = np.concatenate(list(_as_written(fitted, parts)))
     is_category = np.array([unit is None for unit in fitted.preparation.feature_units])
     percentiles = np.percentile(rows, _PERCENTILES, axis=0)
     return np.where(is_category, rows.mean(axis=0), percentiles).astype(np.float32)
@@ -138,8 +148,9 @@ def _columns(fitted: Fitted, rows: np.ndarray) -> np.ndarray:
 
 def _interpolations(outputs: Outputs) -> np.ndarray:
     """(paths, steps, *sample) decoded along straight lines between test rows' codes."""
-    chain, rows = outputs.experiment.chain, outputs.example_rows[: 2 * _PATHS]
-    codes = chain.encode(outputs.take(rows).clean)
+    fitted, chain = outputs.experiment.fitted, outputs.experiment.chain
+    count = _PATHS if fitted.preparation.kind == "pictures" else 1
+    codes = chain.encode(outputs.take(outputs.example_rows[: 2 * count]).clean)
     paths = np.linspace(codes[::2], codes[1::2], _STEPS, axis=1, dtype=np.float32)
     decoded = chain.decode(paths.reshape(-1, *codes.shape[1:]))
-    return decoded.reshape(_PATHS, _STEPS, *decoded.shape[1:])
+    return decoded.reshape(count, _STEPS, *decoded.shape[1:])
