@@ -130,6 +130,13 @@ def test_a_class_of_a_handful_of_distinct_rows_is_never_drawn(bank, caplog):
         aezoo.fit(rows_of([5])[0], "pca").sample(1)
 
 
+def test_a_bank_of_two_columns_whose_codes_are_empty_draws_around_each_class():
+    x, y = rows_of([120, 120])
+    aezoo.fit((x[:, :2], y), "residual-svd").save("m.aezoo")
+    drawn = aezoo.load("m.aezoo").sample(500, class_=1)
+    np.testing.assert_allclose([drawn.mean(axis=0), drawn.std(axis=0)], [[0, 20], [1, 1]], atol=0.3)
+
+
 def test_a_sampler_draws_for_itself_alone_or_in_a_bank():
     data, quick = rows_of([20, 20]), {"vae.sizes": [4, 2], "vae.epochs": 1}
     model = aezoo.fit(data[0], "vae", settings=quick)

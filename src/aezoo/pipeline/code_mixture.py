@@ -46,7 +46,7 @@ class CodeMixture(NamedTuple):
         most_values: int,
         rng: np.random.Generator,
     ) -> "CodeMixture | None":
-        """None if the rows are too few to be summarised, or their codes are not finite.
+        """None if the rows are too few to be summarised.
 
         Args:
             x: (n, *sample) the rows, only to tell which are copies.
@@ -56,11 +56,11 @@ class CodeMixture(NamedTuple):
             rng: For the clusters.
         """
         [identities] = row_identities(x)
-        if len(np.unique(identities)) < LEAST_ROWS or not np.isfinite(codes).all():
+        if len(np.unique(identities)) < LEAST_ROWS:
             return None
-        z = codes.reshape(len(codes), -1)
+        z = codes.reshape(len(codes), codes[0].size)
         rank = min(_MOST_RANK, z.shape[1])
-        affordable = most_values // (rank * z.shape[1] + residuals.shape[1])
+        affordable = most_values // (rank * z.shape[1] + residuals.shape[1]) if rank else 1
         count = min(len(z) // _ROWS_A_COMPONENT, _MOST_COMPONENTS, affordable)
         clusters = _clusters(z, identities, count, rng)
         gaussians = zip(*(_gaussian(codes[rows], rank) for rows in clusters), strict=True)
@@ -120,7 +120,7 @@ def _effective_rows(identities: np.ndarray) -> float:
 def _gaussian(codes: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One component's mean, factors and deviations. Factors past the codes' own rank are zero."""
     mean = codes.mean(axis=0, dtype=float).astype(np.float32)
-    centred = (codes - mean).reshape(len(codes), -1) / np.float32(math.sqrt(len(codes)))
+    centred = (codes - mean).reshape(len(codes), mean.size) / np.float32(math.sqrt(len(codes)))
     _, lengths, axes = np.linalg.svd(centred, full_matrices=False)
     every = lengths[:, None] * axes
     factors = np.pad(every[:rank], ((0, max(rank - len(every), 0)), (0, 0)))

@@ -15,7 +15,7 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.samples import listed
-from aezoo.errors import AezooError, Unsuitable, suggestion
+from aezoo.errors import AezooError, Diverged, Unsuitable, suggestion
 from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.code_mixture import LEAST_ROWS, CodeMixture
 from aezoo.pipeline.fitting import Fitted
@@ -61,7 +61,7 @@ def with_added_mixtures(fitted: Fitted, data: Batch, classes: Sequence[str]) -> 
     for label, name in enumerate(classes):
         member = decoder_of(fitted, name)
         if not isinstance(member, Sampler):
-            coders = partial(apply, member.encode), partial(apply, member.decode)
+            coders = partial(apply, member.encode), _member_decoder(member)
             own = data.take(labels == label)
             if mixture := _fit_mixture(fitted, own, *coders, shares=len(fitted.classes)):
                 mixtures[name] = mixture
@@ -75,13 +75,20 @@ def _fit_mixture(
     most = min(_MOST_FITTED_ROWS, _MOST_FITTED_VALUES // math.prod(fitted.preparation.shape))
     size = max(most // shares, _LEAST_FITTED_ROWS)
     x = np.asarray(data.x[stratified_subset(data.y, len(data.x), size, fitted.seed)])
-    codes = encode(x)
+    codes, residuals = encode(x), np.zeros((len(x), 0), np.float32)
     # As from `vae`, a picture is its pixels' means, and a table's row has noise added.
-    residuals = (
-        np.zeros((len(x), 0), np.float32) if fitted.preparation.bounded else x - decode(codes)
-    )
+    if not fitted.preparation.bounded:
+        residuals = x - decode(codes)
+    if not (np.isfinite(codes).all() and np.isfinite(residuals).all()):
+        raise Diverged(f"{fitted.combination} diverged: its output is not finite.")
     rng = np.random.default_rng((fitted.seed, 4))
     return CodeMixture.fit(x, codes, residuals, _MOST_STORED_VALUES // shares, rng)
+
+
+def _member_decoder(member: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """A subspace of one or two columns has rank 0, and codes of no size cannot be batched."""
+    decode = batched(member.decode)
+    return lambda codes: decode(codes) if codes.size else np.asarray(member.decode(codes))
 
 
 def decoder_of(fitted: Fitted, name: str) -> Any:
@@ -164,7 +171,7 @@ def _sources(fitted: Fitted) -> dict[str, _Draw]:
                 "with `aezoo fit`, or with `aezoo run --task generate`, which add one."
             )
         elif each in mixtures:
-            decode = chain.decode if each == ALL_ROWS else batched(model.decode)
+            decode = chain.decode if each == ALL_ROWS else _member_decoder(model)
             sources[each] = partial(mixtures[each].sample, decode)
     if not sources:
         raise Unsuitable(_too_few(fitted, fitted.classes if _bank(chain) else ()))
