@@ -89,5 +89,6 @@ from aezoo.training import row_blocks as row_blocks
 from aezoo.training import sigmoid_cross_entropy as sigmoid_cross_entropy
 from aezoo.training import squash as squash
 from aezoo.training import total_loss as total_loss
+from aezoo.training import unit_length as unit_length
 
 __version__: str

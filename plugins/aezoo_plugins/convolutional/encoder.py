@@ -87,7 +87,7 @@ class ConvolutionalEncoder(nnx.Module):
 
     def encode(self, x: Array) -> Array:
         features = self._features(self._maps(self.reduce(x)))
-        unit = features * jax.lax.rsqrt(jnp.sum(features**2, axis=1, keepdims=True) + 1e-12)
+        unit = aezoo.unit_length(features)
         return unit @ self.whitening[...]
 
     def decode(self, z: Array) -> Array:

@@ -19,21 +19,25 @@ class ResidualQuantiser(CentredAutoencoder):
     def __init__(self, spec: Spec, recipe: "RqVae", rngs: nnx.Rngs) -> None:
         super().__init__(spec, recipe, rngs)
         shape = (recipe.stages, recipe.entries, self.width)
-        # An entry that starts too far out is never the nearest, and so never moves.
-        self.codebooks = nnx.Param(0.1 * jax.random.normal(aezoo.fast_key(rngs.params()), shape))
+        self.directions = nnx.Param(jax.random.normal(aezoo.fast_key(rngs.params()), shape))
+        self.scales = nnx.Param(0.75 ** jnp.arange(1.0, recipe.stages + 1))
         self.commitment = recipe.commitment
+
+    def codebooks(self) -> Array:
+        """A stage's entries have one length, so that none is too far out ever to be chosen."""
+        return (
+            aezoo.unit_length(self.directions[...]) * self.scales[:, None, None] * self.width**0.5
+        )
 
     def _quantise(self, x: Array) -> tuple[Array, Array, Array]:
         """The encoder's vectors; what is left of them before each stage; and the entries chosen."""
-        vectors = self.outputs(x)
-        vectors *= jax.lax.rsqrt(jnp.mean(vectors**2, axis=1, keepdims=True) + 1e-8)
+        vectors = aezoo.unit_length(self.outputs(x)) * self.width**0.5
 
         def stage(left: Array, codebook: Array) -> tuple[Array, tuple[Array, Array]]:
-            nearness = left @ codebook.T - jnp.sum(codebook**2, axis=1)[None] / 2
-            entry = codebook[jnp.argmax(nearness, axis=1)]
+            entry = codebook[jnp.argmax(left @ codebook.T, axis=1)]
             return left - stop_gradient(entry), (left, entry)
 
-        return vectors, *jax.lax.scan(stage, vectors, self.codebooks[...], unroll=True)[1]
+        return vectors, *jax.lax.scan(stage, vectors, self.codebooks(), unroll=True)[1]
 
     def encode(self, x: Array) -> Array:
         vectors, _, entries = self._quantise(x)

@@ -16,10 +16,6 @@ from aezoo_plugins.quantised.quantiser import CentredAutoencoder, Quantised, dri
 _USUAL_SLOTS = 16
 
 
-def _unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-8)
-
-
 class VectorQuantiser(CentredAutoencoder):
     def __init__(self, spec: Spec, recipe: "VqVae", rngs: nnx.Rngs) -> None:
         super().__init__(spec, recipe, rngs)
@@ -29,8 +25,8 @@ class VectorQuantiser(CentredAutoencoder):
 
     def _quantise(self, x: Array) -> tuple[Array, Array]:
         """The encoder's vectors and their nearest entries, each (n, slots, depth)."""
-        entries = _unit(self.codebook[...])
-        vectors = _unit(self.outputs(x).reshape(len(x), -1, entries.shape[1]))
+        entries = aezoo.unit_length(self.codebook[...])
+        vectors = aezoo.unit_length(self.outputs(x).reshape(len(x), -1, entries.shape[1]))
         return vectors, entries[jnp.argmax(vectors @ entries.T, axis=-1)]
 
     def encode(self, x: Array) -> Array:

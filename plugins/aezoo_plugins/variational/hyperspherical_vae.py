@@ -9,7 +9,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Spec
-from aezoo_plugins.variational.von_mises_fisher import Uniform, VonMisesFisher, unit
+from aezoo_plugins.variational.von_mises_fisher import Uniform, VonMisesFisher
 
 _LEAST_DEVIATION = 1e-3
 
@@ -22,14 +22,14 @@ class HypersphericalAutoencoder(aezoo.VariationalAutoencoder):
         outputs = self.encoder(x)
         # Across the mean direction, a concentrated code has a variance of 1 / kappa.
         deviation = jax.nn.softplus(outputs[:, -1]) / self.width**0.5 + _LEAST_DEVIATION
-        return VonMisesFisher(unit(outputs[:, :-1]), deviation**-2)
+        return VonMisesFisher(aezoo.unit_length(outputs[:, :-1]), deviation**-2)
 
     def prior(self) -> Uniform:
         return Uniform(self.width)
 
     def decode(self, z: Array) -> Array:
         """A point off the sphere, such as a blend of two codes, stands for its direction."""
-        return super().decode(unit(z))
+        return super().decode(aezoo.unit_length(z))
 
 
 @dataclass(frozen=True)

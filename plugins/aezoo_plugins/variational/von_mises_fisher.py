@@ -13,11 +13,9 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
+from aezoo import unit_length
+
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
-
-
-def unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-20)
 
 
 def _fall(angle: Array) -> Array:
@@ -52,7 +50,7 @@ def _drawn_angles(kappa: Array, width: int, *, key: Array) -> Array:
     def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
         falls, key = state
         key, for_beta, for_test = jax.random.split(key, 3)
-        beta = (1 + unit(jax.random.normal(for_beta, (*kappa.shape, width)))[..., 0]) / 2
+        beta = (1 + unit_length(jax.random.normal(for_beta, (*kappa.shape, width)))[..., 0]) / 2
         fall = 2 * b * beta / (1 - beta + b * beta)
         ratio = (peak + fall - peak * fall) / (peak * (2 - peak))
         log_chance = kappa * (peak - fall) + (width - 1) * jnp.log(ratio)
@@ -90,7 +88,7 @@ class VonMisesFisher(NamedTuple):
         following.defjvps(lambda change, _, k, angle: change * _slope(angle, k, width), None)
         angle = following(kappa, angle)
         noise = jax.random.normal(for_direction, (draws, *self.centre.shape))
-        across = unit(noise - mean * jnp.sum(mean * noise, axis=-1, keepdims=True))
+        across = unit_length(noise - mean * jnp.sum(mean * noise, axis=-1, keepdims=True))
         z = jnp.cos(angle)[..., None] * mean + jnp.sin(angle)[..., None] * across
         log_scale = _whole(kappa, width)[0] - _whole(jnp.zeros((1, 1)), width)[0]
         return z, -kappa * _fall(angle) - log_scale
@@ -100,7 +98,7 @@ class Uniform(NamedTuple):
     width: int
 
     def sample(self, n: int, *, key: Array) -> Array:
-        return unit(jax.random.normal(key, (n, self.width)))
+        return unit_length(jax.random.normal(key, (n, self.width)))
 
     def log_density(self, z: Array) -> Array:
         return jnp.zeros(z.shape[:-1])

@@ -3,7 +3,7 @@
 from aezoo.protocols import Loss, MultiObjective, Objective
 from aezoo.recipes import RecipeOptions
 from aezoo.training.inference import apply, encoded
-from aezoo.training.layers import Dense, glorot
+from aezoo.training.layers import Dense, glorot, unit_length
 from aezoo.training.linear import Projection, mean_row, principal_axes, row_blocks
 from aezoo.training.losses import (
     one_versus_rest_loss,
@@ -38,4 +38,5 @@ __all__ = [
     "sigmoid_cross_entropy",
     "squash",
     "total_loss",
+    "unit_length",
 ]

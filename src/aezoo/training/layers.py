@@ -25,6 +25,15 @@ def glorot(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Arra
     return jax.nn.initializers.glorot_uniform()(fast_key(key), shape, dtype)
 
 
+def unit_length(x: Array) -> Array:
+    """`x` scaled to length 1 along its last axis. Zeros stay zeros, with a finite gradient.
+
+    >>> unit_length(jnp.array([[0.0, -4.0], [0.0, 0.0]])).round().tolist()
+    [[0.0, -1.0], [0.0, 0.0]]
+    """
+    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-12)
+
+
 class Dense(nnx.Module):
     """Linear layers of the given widths, input first, with an activation between each two.
 

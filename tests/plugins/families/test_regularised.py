@@ -11,6 +11,7 @@ from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo.training import total_loss
 from aezoo_plugins.regularised.contractive import ContractiveAe
+from aezoo_plugins.regularised.rae import Rae
 from aezoo_plugins.regularised.sparse import SparseAe, keep_largest
 
 DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)
@@ -58,3 +59,27 @@ def test_a_sparse_code_has_few_units_on_at_once_and_most_in_use():
 def test_a_code_with_every_unit_active_is_refused():
     with pytest.raises(ValueError, match="more than active"):
         SparseAe(width=8, active=8)
+
+
+def test_a_deep_contractive_penalty_estimates_the_squared_norm_of_the_jacobian(losses):
+    model = ContractiveAe(sizes=(6,), width=7, penalty=3.0).build(SPEC, nnx.Rngs(0))
+    found = losses(model, DIGITS[:1], 4000)["contraction"].mean()
+    assert found == pytest.approx(3 * squared_jacobians(model, DIGITS[:1]).item(), rel=0.05)
+
+
+def test_a_deep_sparse_code_has_no_more_than_its_active_units():
+    model = SparseAe(sizes=(6,), width=40, active=3).build(SPEC, nnx.Rngs(0))
+    assert np.count_nonzero(apply(model.encode, DIGITS[:8]), axis=1).tolist() == [3] * 8
+
+
+def test_the_regularised_autoencoders_parts_on_a_linear_model(ppca, losses):
+    recipe = Rae(sizes=(2,), code_penalty=2.0, weight_penalty=3.0, gradient_penalty=4.0)
+    model = recipe.build(ppca.spec, nnx.Rngs(0))
+    model.decoder.layers[0].bias[...] += 1
+    reads, writes = (np.asarray(half.layers[0].kernel) for half in (model.encoder, model.decoder))
+    found = {name: part.mean() for name, part in losses(model, ppca.row, 20_000).items()}
+    z = ppca.row @ reads
+    assert found["reconstruction"] == pytest.approx(np.sum((z @ writes + 1 - ppca.row) ** 2), 1e-4)
+    assert found["code"] == pytest.approx(z @ z, rel=1e-4)
+    assert found["weights"] == pytest.approx(3 * np.sum(writes**2), rel=1e-4)
+    assert found["gradient"] == pytest.approx(4 * np.sum(writes**2), rel=0.03)
