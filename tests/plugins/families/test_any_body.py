@@ -18,7 +18,7 @@ REGISTRY = Registry.load()
 FAMILIES = [
     name
     for name in (*REGISTRY.plugins.offered("recipes"), "info-vae", "rae-gp")
-    if name != "sklearn" and isinstance(REGISTRY.model(name), Architecture)
+    if name not in ("saved", "sklearn") and isinstance(REGISTRY.model(name), Architecture)
 ]
 PICTURES = Spec((9, 6, 3), (9, 6, 3), classes=2, bounded=True)
 
