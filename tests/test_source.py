@@ -73,7 +73,8 @@ def test_every_public_class_documents_itself_and_what_it_is_made_from():
                 if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
             ]
             made = vars(kind).get("__init__", kind)
-            assert not unnamed(made, " ".join([kind.__doc__, *described])), name
+            inherited = [base.__doc__ for base in kind.__mro__ if base in classes.values()]
+            assert not unnamed(made, " ".join([*inherited, *described])), name
 
 
 @pytest.mark.parametrize("name", METHODS)

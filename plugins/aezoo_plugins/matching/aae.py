@@ -47,9 +47,9 @@ class Aae(aezoo.Architecture):
 
     model: ClassVar = AdversarialAutoencoder
 
-    weight: aezoo.NonNegative = 0.01
+    weight: aezoo.NonNegative = 0.003
     critic: aezoo.Widths = (128, 128)
 
     @property
     def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"weight": sorted({self.weight, 0.003, 0.01, 0.03, 0.1})}
+        return super().search_space | {"weight": sorted({self.weight, 0.001, 0.003, 0.01, 0.03})}

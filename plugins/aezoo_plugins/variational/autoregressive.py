@@ -25,8 +25,8 @@ class Step(nnx.Module):
 
     def _shift_and_log_scale(self, z: Array, context: Array) -> tuple[Array, Array]:
         # A unit of degree d sees the first d coordinates, and feeds only units of degree d or more.
-        inputs = np.r_[1 : self.width + 1, np.zeros(context.shape[1])]
-        hidden, outputs = np.arange(self.hidden) % self.width, np.tile(np.arange(self.width), 2)
+        inputs = np.pad(np.arange(self.width) + 1, (0, context.shape[1]))
+        hidden, outputs = (np.arange(units) % self.width for units in (self.hidden, 2 * self.width))
         degrees = pairwise([inputs, hidden, hidden, outputs])
         x = jnp.concatenate([z, context], axis=1)
         for depth, (layer, (a, b)) in enumerate(zip(self.network.layers, degrees, strict=True)):

@@ -38,7 +38,7 @@ class Architecture(Training):
     reads_in_batches: ClassVar = True
 
     body: Literal["dense", "conv"] = "dense"
-    sizes: Widths = (384, 192, 16)
+    sizes: Widths = (256, 128, 16)
     channels: Widths = (32, 64)
     activation: Literal["relu", "gelu", "silu", "tanh"] = "silu"
 

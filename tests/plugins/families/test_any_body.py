@@ -30,7 +30,7 @@ def test_the_suite_compares_its_families_at_one_body_and_code_width():
         model = nnx.eval_shape(lambda recipe=recipe: recipe.build(digits, nnx.Rngs(0)))
         layers = (*model.encoder.layers[:-1], *model.decoder.layers)
         shapes.add((*(layer.kernel.shape for layer in layers), recipe.activation))
-    assert shapes == {((784, 384), (384, 192), (16, 192), (192, 384), (384, 784), "silu")}
+    assert shapes == {((784, 256), (256, 128), (16, 128), (128, 256), (256, 784), "silu")}
 
 
 @pytest.mark.parametrize("name", FAMILIES)

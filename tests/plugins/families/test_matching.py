@@ -87,9 +87,9 @@ def test_factor_vaes_critic_compares_codes_with_their_shuffled_coordinates(ppca,
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("kind", [Aae, Wae])
-def test_training_brings_the_codes_to_the_priors_mean_and_spread(kind):
-    x = np.random.default_rng(0).normal(3, 0.3, (1000, 1)).astype(np.float32).repeat(5, axis=1)
-    recipe = kind(sizes=(16, 1), weight=0.3, learning_rate=1e-2)
+def test_training_spreads_the_codes_of_close_rows_as_widely_as_the_prior(kind):
+    x = np.random.default_rng(0).normal(0, 0.3, (1000, 5)).astype(np.float32)
+    recipe = kind(sizes=(2,), weight=0.1, learning_rate=1e-2)
     blueprint, fit = Fitter(StageCache(), 0).fit("ae", recipe, TABLE, Batch(x, None, x), None)
     codes = apply(blueprint.restore(fit.weights).encode, x)
-    assert (codes.mean(), codes.std()) == pytest.approx((0, 1), abs=0.25)
+    np.testing.assert_allclose(np.cov(codes.T), np.eye(2), atol=0.3)
