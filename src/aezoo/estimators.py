@@ -33,8 +33,8 @@ from aezoo.model import Model
 from aezoo.model.creation import fit_dataset
 from aezoo.model.defaults import resolve
 from aezoo.model.label_values import value_of
-from aezoo.model.predictions import USUAL_RATE, Predictor
-from aezoo.pipeline.calibration import check_rate, rows_needed
+from aezoo.model.predictions import Predictor
+from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
 from aezoo.pipeline.prepared import NORMAL

@@ -30,6 +30,7 @@ class Step(nnx.Module):
         degrees = pairwise([inputs, hidden, hidden, outputs])
         x = jnp.concatenate([z, context], axis=1)
         for depth, (layer, (a, b)) in enumerate(zip(self.network.layers, degrees, strict=True)):
+            assert layer.bias is not None
             kernel = layer.kernel[...] * (a[:, None] <= b)
             x = (jax.nn.silu(x) if depth else x) @ kernel + layer.bias[None]
         shift, raw = jnp.split(x, 2, axis=1)
@@ -63,6 +64,7 @@ class Flow(nnx.Module):
             y, log_determinant = y[:, ::-1], log_determinant + log_scale
         return y.reshape(z.shape), log_determinant.reshape(z.shape[:-1])
 
+    @jax.jit  # or each batch of samples would compile its loops again
     def inverse(self, y: Array) -> Array:
         """(n, width) -> (n, width), for a flow with no context. It takes `width` passes a step."""
         for step in reversed(self.steps):

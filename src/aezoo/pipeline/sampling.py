@@ -61,7 +61,7 @@ def with_added_mixtures(fitted: Fitted, data: Batch, classes: Sequence[str]) -> 
     for label, name in enumerate(classes):
         member = decoder_of(fitted, name)
         if not isinstance(member, Sampler):
-            coders = partial(apply, member.encode), _member_decoder(member)
+            coders = partial(apply, member.encode), partial(apply, member.decode)
             own = data.take(labels == label)
             if mixture := _fit_mixture(fitted, own, *coders, shares=len(fitted.classes)):
                 mixtures[name] = mixture
@@ -83,12 +83,6 @@ def _fit_mixture(
         raise Diverged(f"{fitted.combination} diverged: its output is not finite.")
     rng = np.random.default_rng((fitted.seed, 4))
     return CodeMixture.fit(x, codes, residuals, _MOST_STORED_VALUES // shares, rng)
-
-
-def _member_decoder(member: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """A subspace of one or two columns has rank 0, and codes of no size cannot be batched."""
-    decode = batched(member.decode)
-    return lambda codes: decode(codes) if codes.size else np.asarray(member.decode(codes))
 
 
 def decoder_of(fitted: Fitted, name: str) -> Any:
@@ -171,7 +165,7 @@ def _sources(fitted: Fitted) -> dict[str, _Draw]:
                 "with `aezoo fit`, or with `aezoo run --task generate`, which add one."
             )
         elif each in mixtures:
-            decode = chain.decode if each == ALL_ROWS else _member_decoder(model)
+            decode = chain.decode if each == ALL_ROWS else batched(model.decode)
             sources[each] = partial(mixtures[each].sample, decode)
     if not sources:
         raise Unsuitable(_too_few(fitted, fitted.classes if _bank(chain) else ()))

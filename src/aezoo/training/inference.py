@@ -74,7 +74,7 @@ def batched(method: Any, *, heavy: bool = False) -> Callable[[Any], np.ndarray]:
     compiled = _compiled(graph_of(method.__self__), structure, method.__func__)
 
     def run(x: Any) -> np.ndarray:
-        values = math.prod(x.shape[1:])
+        values = max(math.prod(x.shape[1:]), 1)  # a subspace of rank 0 has empty codes
         is_heavy = heavy or values >= _HEAVY_VALUES
         singly = is_heavy and jax.default_backend() == "cpu"
         fitting = 1 if singly else max(1, min(_MOST_ROWS, _VALUES_PER_CALL // values))
