@@ -23,6 +23,11 @@ def _blurred(grid: Array, middle: float) -> Array:
     return grid
 
 
+def smoothed(maps: Array) -> Array:
+    """(n, rows, columns) distances, as heat maps show them."""
+    return jax.vmap(partial(_blurred, middle=2))(maps)
+
+
 @partial(jax.jit, static_argnums=1)
 def in_context(tokens: Array, context: float) -> Array:
     """(rows, columns, width) -> (patches, width), each turned towards the mean of its 3 by 3."""
@@ -40,6 +45,14 @@ class Scoring:
     background: float
     worst: float
 
+    def without_background(self, distances: Array) -> Array:
+        """Each picture's patches lie along the last axis, here and in `of_worst`."""
+        return distances - self.background * jnp.median(distances, axis=-1, keepdims=True)
+
+    def of_worst(self, distances: Array) -> Array:
+        count = max(1, round(self.worst * distances.shape[-1]))
+        return jax.lax.top_k(distances, count)[0].mean(axis=-1)
+
 
 class PatchClassifier(nnx.Module):
     """Each class has its own `Subspaces`, stacked along the first axis of `means` and `axes`."""
@@ -52,13 +65,12 @@ class PatchClassifier(nnx.Module):
         return -self.class_novelty(x)
 
     def class_novelty(self, x: Array) -> Array:
-        return self._of_worst(self._distances(x))
+        return self.scoring.of_worst(self._distances(x))
 
     def anomaly_map(self, x: Array) -> Array:
         distances = self._distances(x)
-        best = self._of_worst(distances).argmin(axis=1)
-        maps = distances[jnp.arange(len(x)), best].reshape(x.shape[:3])
-        return jax.vmap(partial(_blurred, middle=2))(maps)
+        best = self.scoring.of_worst(distances).argmin(axis=1)
+        return smoothed(distances[jnp.arange(len(x)), best].reshape(x.shape[:3]))
 
     def select(self, classes: Sequence[int]) -> "PatchClassifier":
         kept = jnp.asarray(classes)
@@ -77,9 +89,4 @@ class PatchClassifier(nnx.Module):
             patches = in_context(tokens, self.scoring.context)
             return jax.lax.map(lambda own: own.residuals(patches), classes)
 
-        distances = jnp.sqrt(jax.lax.map(of_picture, x))
-        return distances - self.scoring.background * jnp.median(distances, axis=2, keepdims=True)
-
-    def _of_worst(self, distances: Array) -> Array:
-        count = max(1, round(self.scoring.worst * distances.shape[-1]))
-        return jax.lax.top_k(distances, count)[0].mean(axis=-1)
+        return self.scoring.without_background(jnp.sqrt(jax.lax.map(of_picture, x)))

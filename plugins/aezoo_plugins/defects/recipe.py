@@ -69,7 +69,6 @@ class PatchSubspaces:
     def _fitted(self, data: Batch, seed: int) -> PatchClassifier:
         rng, rank = np.random.default_rng(seed), min(self.rank, data.x.shape[-1] // 2)
         members = (np.flatnonzero(data.y == label) for label in range(data.y.max() + 1))
-        # The matrices are small, and more threads only get in each other's way.
         with one_thread("blas"):
             classes = [
                 Subspaces.fit(self._patches(data.x, own, rng), self.clusters, rank, rng)

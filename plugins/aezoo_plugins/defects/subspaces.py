@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jax import Array
 from scipy.cluster.vq import kmeans, vq
+
+import aezoo
 
 _PATCHES_A_CLUSTER, _PATCHES_A_CENTRE = 128, 256
 """How many a cluster has at the least, on average; and how many place each centre."""
@@ -53,9 +54,5 @@ class Subspaces(NamedTuple):
 
 
 def _principal_subspace(patches: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """In NumPy, since clusters of many sizes would take longer to compile than to decompose."""
-    mean, width = patches.mean(axis=0), patches.shape[1]
-    centred, axes = patches - mean, np.zeros((rank, width), np.float32)
-    if kept := min(rank, len(patches) // _PATCHES_AN_AXIS):
-        axes[:kept] = scipy.linalg.eigh(centred.T @ centred, driver="evd")[1][:, -kept:].T
-    return mean, axes
+    mean, axes, _ = map(np.asarray, aezoo.principal_axes(patches, rank))
+    return mean, (axes * (np.arange(rank) < len(patches) // _PATCHES_AN_AXIS)).T
