@@ -38,7 +38,7 @@ class PatchSubspaces:
     reads_in_batches: ClassVar = True
 
     clusters: Annotated[int, Ge(1), Le(256)] = 32
-    rank: Annotated[int, Ge(0), Le(256)] = 32
+    rank: Annotated[int, Ge(0), Le(256)] = 64
     context: Annotated[float, Ge(0), Le(1)] = 0.7
     background: Annotated[float, Ge(0), Le(0.9)] = 0.3
     worst: Annotated[float, Gt(0), Le(1)] = 0.01

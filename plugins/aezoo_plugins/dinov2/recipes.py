@@ -112,7 +112,7 @@ class Dinov2Patches(_Pretrained):
     Attributes:
         side: Pictures get about `side` by `side` pixels, in their usual proportions.
         blocks: The blocks, counted from 1, whose outputs are averaged. Later blocks are neither run
-            nor saved. Unset, they are 7 to 10 of 12, or the same part of another depth.
+            nor saved. Unset, they are the middle third: 5 to 8 of 12.
     """
 
     model: ClassVar = PatchEncoder
@@ -126,7 +126,7 @@ class Dinov2Patches(_Pretrained):
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> PatchEncoder:
         depth = self._sizes.depth
-        blocks = self.blocks or tuple(range(depth // 2 + 1, depth - depth // 6 + 1))
+        blocks = self.blocks or tuple(range(depth // 3 + 1, depth - depth // 3 + 1))
         if max(blocks) > depth:
             raise aezoo.AezooError(f"blocks names block {max(blocks)}, and there are {depth}.")
         return PatchEncoder(self._network(spec, max(blocks)), blocks)
