@@ -3,9 +3,8 @@
     python tools/photo_encoder.py [--size base] [--pictures N] [--only check|time]
 
 It needs torch and transformers beside aezoo. The check covers the real weights at several sizes of
-picture, and a small random network with the giant one's SwiGLU. It fails if the class token is
-off by over 1e-4, or any token by over 1e-4 of the largest value. Rounding alone moves the worst
-patch value of transformers' own by 1e-4, between float32 and float64.
+picture, and a small random network with the giant one's SwiGLU. It fails if any value of any token
+differs by over 1e-4 in float32. It also runs both in float64, to tell a fault from rounding.
 Both libraries are timed in float32 on all cores, and transformers at its better batch size.
 """
 
@@ -14,10 +13,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import torch
 import transformers
@@ -27,6 +28,10 @@ from aezoo_plugins.dinov2.checkpoints import RELEASES
 from aezoo_plugins.dinov2.recipes import Dinov2
 
 TOLERANCE = 1e-4
+CHECK_HEADING = (
+    "| Largest difference | Class token | Any token | Both in float64 "
+    "| aezoo, from their float64 | transformers, from their float64 |\n"
+)
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
@@ -51,17 +56,21 @@ def some_pictures(count: int, height: int, width: int) -> np.ndarray:
 
 
 def largest_error(name: str, recipe: Dinov2, model, height: int, width: int) -> float:
+    """Between the two libraries' last tokens, in float32."""
     [picture] = some_pictures(1, height, width)
     network = ours(recipe, picture.shape).network
-    tokens = network.normalised(network.hidden_states(picture)[-1])
-    [expected] = theirs(model, picture[None])
-    errors, largest = np.abs(tokens - expected), np.abs(expected).max()
-    print(
-        f"{name} at {height} x {width}: the class token differs by at most {errors[0].max():.1e}, "
-        f"and any token by {errors.max():.1e}, among values of up to {largest:.0f}",
-        flush=True,
-    )
-    return float(max(errors[0].max(), errors.max() / largest))
+
+    def tokens(x: np.ndarray) -> np.ndarray:
+        return np.asarray(network.normalised(network.hidden_states(x)[-1]))
+
+    own, [other] = tokens(picture), theirs(model, picture[None])
+    [exact] = theirs(deepcopy(model).double(), picture[None].astype(float))
+    with jax.enable_x64():
+        own_exact = tokens(picture.astype(float))
+    gaps = own[0] - other[0], own - other, own_exact - exact, own - exact, other - exact
+    errors = [np.abs(gap).max() for gap in gaps]
+    print(f"| {name}, {height} x {width} |", *(f"{error:.1e} |" for error in errors), flush=True)
+    return float(errors[1])
 
 
 def gated_error() -> float:
@@ -94,11 +103,12 @@ def main() -> None:
     recipe, repository = Dinov2(arguments.size).opened(None), RELEASES[arguments.size].repository
     model = transformers.Dinov2Model.from_pretrained(repository, revision=recipe.revision).eval()
 
+    errors = []
     if arguments.only != "time":
+        print(CHECK_HEADING + "|---" * 6)
         sizes = (224, 224), (448, 448), (126, 588)
         errors = [largest_error(repository, recipe, model, *size) for size in sizes]
-        if max(*errors, gated_error()) > TOLERANCE:
-            sys.exit(f"The outputs differ by more than {TOLERANCE}.")
+        errors.append(gated_error())
     if arguments.only != "check":
         print("| Side | aezoo, ms | transformers, ms | Ratio | Ratio of CPU time |\n" + "|---" * 5)
         for side, count in ((224, arguments.pictures), (448, max(arguments.pictures // 4, 2))):
@@ -110,6 +120,8 @@ def main() -> None:
             print(
                 f"| {side} | {own[0]:.0f} | {other[0]:.0f} | {wall:.2f} | {cpu:.2f} |", flush=True
             )
+    if max(errors, default=0) > TOLERANCE:
+        sys.exit(f"In float32, the outputs differ by more than {TOLERANCE}.")
 
 
 if __name__ == "__main__":
