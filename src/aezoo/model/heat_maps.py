@@ -12,9 +12,8 @@ from aezoo.errors import AezooError
 from aezoo.metrics.detection import resized
 from aezoo.model.explanation import Explanation
 from aezoo.model.panels import shortened
-from aezoo.model.predictions import USUAL_RATE
 from aezoo.pipeline import Chain, Fitted
-from aezoo.pipeline.calibration import rows_needed
+from aezoo.pipeline.calibration import USUAL_RATE, rows_needed
 from aezoo.protocols import ClassReconstructor, RelevanceMapper
 from aezoo.training.inference import standard_settings
 

@@ -62,11 +62,11 @@ def test_a_good_part_looks_clean_whatever_it_is_shown_with(model, cloth, write_p
     assert clean.max() < 20 and marked[6:18, 30:42].min() > 100 and marked[30:, :20].max() < 20
 
 
-@pytest.mark.parametrize("count", [6, 2048])
-def test_the_model_keeps_no_patch_and_no_subspace_through_one(count):
+@pytest.mark.parametrize(("count", "rank"), [(6, 4), (2048, 4), (6, 0)])
+def test_the_model_keeps_no_patch_and_no_subspace_through_one(count, rank):
     rng = np.random.default_rng(0)
     patches = rng.normal(size=(count, 16)).astype(np.float32)
-    for mean, axes in zip(*Subspaces.fit(patches, 8, 4, rng), strict=True):
+    for mean, axes in zip(*Subspaces.fit(patches, 8, rank, rng), strict=True):
         centred = patches - mean
         assert np.linalg.norm(centred - centred @ axes.T @ axes, axis=1).min() > 0.5
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from flax import nnx
 from huggingface_hub import constants
 from scipy.special import erf, expit, softmax
 
@@ -84,6 +85,11 @@ def test_patches_of_a_gated_network_average_their_blocks_and_later_ones_are_left
     [patches] = aezoo.apply(model.encode, PICTURE[None])
     np.testing.assert_allclose(patches, unit(first + second)[1:].reshape(5, 5, 24), atol=1e-5)
     assert len(model.network.blocks) == 2
+
+
+def test_patches_come_from_blocks_5_to_8_of_12_unless_others_are_named():
+    spec = aezoo.Spec((14, 14, 3), (14, 14, 3), bounded=True)
+    assert nnx.eval_shape(lambda: Dinov2Patches().build(spec, nnx.Rngs(0))).blocks == (5, 6, 7, 8)
 
 
 def test_positions_are_interpolated_as_pytorch_does():
