@@ -67,7 +67,7 @@ def encoded(folder: Path, resampling: str, store: Path) -> tuple[np.ndarray, np.
     shape = learn_preparation(read_dataset(folder).train, Dinov2Patches().picture_size).shape
     size = shape[1::-1]
     if all(Image.open(file).size == size for file in files):
-        resampling = "bicubic"
+        resampling = "bicubic"  # which changes nothing, so one encoding serves
     paths = [store / f"{folder.name}-{resampling}-{part}.npy" for part in ("tokens", "masks")]
     if not paths[1].exists():
         network, rng, states, masks = HiddenStates(shape), np.random.default_rng(0), [], []
@@ -84,7 +84,7 @@ def encoded(folder: Path, resampling: str, store: Path) -> tuple[np.ndarray, np.
 
 
 def patches(folder: Path, store: Path, resampling: str, blocks: tuple, context: float):
-    """(2, pictures, patches, width) as the detector sees them."""
+    """(good or spoiled, pictures, patches, width) as the detector sees them."""
 
     @jax.jit
     def of_picture(states):
