@@ -17,9 +17,9 @@ from aezoo_plugins.residual.bank import ResidualBank
 REGISTRY = Registry.load()
 FAMILIES = [
     name
-    for name in (*REGISTRY.plugins.offered("recipes"), "info-vae", "rae-gp")
-    if name not in ("saved", "sklearn") and isinstance(REGISTRY.model(name), Architecture)
-]
+    for name, kind in REGISTRY.plugins.offered("recipes").items()
+    if issubclass(kind, Architecture)
+] + ["info-vae", "rae-gp"]
 PICTURES = Spec((9, 6, 3), (9, 6, 3), classes=2, bounded=True)
 
 

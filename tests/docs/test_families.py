@@ -1,0 +1,34 @@
+import re
+import shlex
+from pathlib import Path
+
+from aezoo import Architecture
+from aezoo.registry import Registry
+
+PAGE = (Path(__file__).parents[2] / "docs/families.md").read_text(encoding="utf-8")
+
+
+def test_the_family_on_the_page_joins_the_boards_for_likelihood_and_generation(cli):
+    plugin, registry, command = re.findall(r"(?ms)^```\w+\n(.*?)^```$", PAGE)[:3]
+    Path("free_bits.py").write_text(plugin)
+    Path("registry.toml").write_text(registry)
+    said = cli(
+        *shlex.split(command)[1:], "--set", "free-bits.epochs=2", "--set=free-bits.sizes=[4]"
+    )
+    assert "digits: likelihood (bernoulli)" in said.out and "digits: generate" in said.out
+
+
+def test_the_page_says_truly_which_families_have_a_likelihood_and_a_prior():
+    rows = re.findall(r"(?m)^\| (`.*?`) \| .* \|(.*)\| its (prior|codes) \|$", PAGE)
+    said = {
+        name: (likelihood.strip() == "yes", source == "prior")
+        for names, likelihood, source in rows
+        for name in re.findall(r"`(.*?)`", names)
+    }
+    registry = Registry.load()
+    models = {
+        name: registry.model(name).model
+        for name, kind in registry.plugins.offered("recipes").items()
+        if issubclass(kind, Architecture)
+    }
+    assert said == {k: (hasattr(m, "log_weights"), hasattr(m, "sample")) for k, m in models.items()}
