@@ -21,12 +21,10 @@ class FactorAutoencoder(aezoo.VariationalAutoencoder):
         return [aezoo.Objective("critic", self.critic)]
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        batch = self.observed(batch, rngs)
-        q = self.posterior(batch.x)
-        (z,) = q.sample(1, key=aezoo.fast_key(rngs.code()))
+        q, z, reconstruction = self.one_draw(batch, rngs)
         shuffled = jax.random.permutation(aezoo.fast_key(rngs.shuffle()), z, independent=True)
         return {
-            "reconstruction": self.reconstruction(z, batch.target),
+            "reconstruction": reconstruction,
             "kl": q.kl_from_standard() / self.features,
             "total_correlation": self.gamma * self.critic(z) / self.features,
             "critic": self.critic.error(z, shuffled),

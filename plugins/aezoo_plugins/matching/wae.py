@@ -35,11 +35,9 @@ class InfoVae(aezoo.VariationalAutoencoder):
         self.weight, self.kl_weight = recipe.weight, 1 - (recipe.alpha or 0)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        batch = self.observed(batch, rngs)
-        q = self.posterior(batch.x)
-        (z,) = q.sample(1, key=aezoo.fast_key(rngs.code()))
+        q, z, reconstruction = self.one_draw(batch, rngs)
         return {
-            "reconstruction": self.reconstruction(z, batch.target),
+            "reconstruction": reconstruction,
             "kl": self.kl_weight * q.kl_from_standard() / self.features,
             "mmd": self.weight * squared_mmd(z, key=rngs.prior()),
         }

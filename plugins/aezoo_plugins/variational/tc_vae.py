@@ -28,16 +28,14 @@ class TotalCorrelationVae(aezoo.VariationalAutoencoder):
         self.rows = nnx.Variable(jnp.float32(1))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        batch = self.observed(batch, rngs)
-        q = self.posterior(batch.x)
-        (z,), (log_q,) = q.draw(1, key=aezoo.fast_key(rngs.code()))
+        q, z, reconstruction = self.one_draw(batch, rngs)
         pairs = q.log_densities(z[:, None])  # (codes, posteriors, width)
         shares = _log_shares(len(z), self.rows[...])
         joint = logsumexp(pairs.sum(axis=2) + shares, axis=1)
         marginals = logsumexp(pairs + shares[..., None], axis=1).sum(axis=1)
         return {
-            "reconstruction": self.reconstruction(z, batch.target),
-            "information": self.alpha * (log_q - joint) / self.features,
+            "reconstruction": reconstruction,
+            "information": self.alpha * (q.log_density(z) - joint) / self.features,
             "total_correlation": self.beta * (joint - marginals) / self.features,
             "marginal_kl": self.gamma * (marginals - self.prior().log_density(z)) / self.features,
         }

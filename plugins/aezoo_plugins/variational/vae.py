@@ -16,11 +16,9 @@ class BetaVae(aezoo.VariationalAutoencoder):
         self.beta = recipe.beta
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        batch = self.observed(batch, rngs)
-        q = self.posterior(batch.x)
-        (z,) = q.sample(1, key=aezoo.fast_key(rngs.code()))
+        q, _, reconstruction = self.one_draw(batch, rngs)
         return {
-            "reconstruction": self.reconstruction(z, batch.target),
+            "reconstruction": reconstruction,
             "kl": self.beta * q.kl_from_standard() / self.features,
         }
 

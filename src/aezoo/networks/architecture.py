@@ -76,7 +76,8 @@ class Architecture(Training):
 
     def initial_model(self, data: Batch, ctx: Context) -> Any:
         """The model that training starts from."""
-        if self.hidden != self.sizes and (width := self.code_width(ctx.spec)) < self.sizes[-1]:
+        sizes_end_in_code = self.hidden != self.sizes
+        if sizes_end_in_code and (width := self.code_width(ctx.spec)) < self.sizes[-1]:
             log.warning(
                 "The autoencoder's code is capped at %d wide: %d could copy the %d features.",
                 *(width, self.sizes[-1], ctx.spec.features),

@@ -115,6 +115,13 @@ class VariationalAutoencoder(Autoencoder):
         target = jax.random.bernoulli(fast_key(rngs.pixels()), batch.target).astype(jnp.float32)
         return Batch(target if batch.x is batch.target else batch.x, batch.y, target)
 
+    def one_draw(self, batch: Batch, rngs: nnx.Rngs) -> tuple[Any, Array, Array]:
+        """What most losses start from: q(z | x), (n, width) codes from it, and `reconstruction`."""
+        batch = self.observed(batch, rngs)
+        q = self.posterior(batch.x)
+        (z,), _ = q.draw(1, key=fast_key(rngs.code()))
+        return q, z, self.reconstruction(z, batch.target)
+
     def bound_terms(self, batch: Batch, draws: int, *, key: Array) -> tuple[Array, Array]:
         """-log p(x | z) and log q(z | x) - log p(z), each (draws, n) and in nats a feature."""
         z, log_q = self.posterior(batch.x).draw(draws, key=fast_key(key))
