@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from aezoo import unit_length
 from aezoo_plugins.dinov2.transformer import Transformer
 
 _SPREAD_WEIGHT = 3.0
@@ -15,20 +16,16 @@ _THUMBNAIL = (8, 8, 3)
 _THUMBNAIL_VALUES = math.prod(_THUMBNAIL)
 
 
-def _unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.sum(x**2, axis=-1, keepdims=True) + 1e-12)
-
-
 def _pooled(patches: Array, weights: Array | None = None) -> tuple[Array, Array]:
     """The mean and the standard deviation of the patch tokens, as they are in a code."""
     mean = jnp.average(patches, axis=0, weights=weights)
     variance = jnp.average((patches - mean[None]) ** 2, axis=0, weights=weights)
-    return _unit(mean), _SPREAD_WEIGHT * _unit(jnp.sqrt(variance + 1e-12))
+    return unit_length(mean), _SPREAD_WEIGHT * unit_length(jnp.sqrt(variance + 1e-12))
 
 
 def _code(tokens: Array, picture: Array) -> Array:
     thumbnail = jax.image.resize(picture, _THUMBNAIL, "linear") / _THUMBNAIL_VALUES**0.5
-    return jnp.concatenate([_unit(tokens[0]), *_pooled(tokens[1:]), thumbnail.ravel()])
+    return jnp.concatenate([unit_length(tokens[0]), *_pooled(tokens[1:]), thumbnail.ravel()])
 
 
 class PictureEncoder(nnx.Module):
@@ -77,4 +74,4 @@ class PatchEncoder(nnx.Module):
     def _patches(self, picture: Array) -> Array:
         states = self.network.hidden_states(picture)
         total = jnp.stack([states[block][1:] for block in self.blocks]).sum(axis=0)
-        return _unit(total).reshape(*self.network.grid, -1)
+        return unit_length(total).reshape(*self.network.grid, -1)

@@ -50,6 +50,10 @@ class Autoencoder(nnx.Module):
         """(n, width) -> (n, *sample)"""
         return squash(self.decoder(z), self.bounded).reshape(-1, *self.shape)
 
+    def anomaly_scores(self, x: Array) -> Array:
+        """(n,) the mean squared error of each row's reconstruction."""
+        return reconstruction_loss(self.decode(self.encode(x)), x, bounded=False)
+
     def reconstruction(self, z: Array, target: Array) -> Array:
         """(n,) the `aezoo.reconstruction_loss` of decoding `z`, against `target`."""
         return reconstruction_loss(self.decoder(z), target, self.bounded)

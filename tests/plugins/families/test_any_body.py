@@ -1,5 +1,7 @@
 """Every family on either body, and in each of the places that an autoencoder can take."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,3 +65,14 @@ def test_a_convolutional_body_is_the_same_network_as_conv_ae():
 def test_a_convolutional_body_declines_a_table(blobs):
     with pytest.raises(aezoo.AezooError, match="a convolution needs pictures"):
         aezoo.fit(blobs[0], combination="iwae", settings={"iwae.body": "conv"})
+
+
+def test_a_family_named_as_the_detector_scores_as_its_reconstruction_error_does(blobs):
+    (x, y), brief = blobs, {"rae.epochs": 200, "rae.sizes": [2], "rae.learning_rate": 0.02}
+    Path("registry.toml").write_text('[combinations.watch]\ndetector = "rae"')
+    scores, errors = (
+        aezoo.fit(x[y == 0], name, settings=brief).predict(x)["anomaly_score"]
+        for name in ("watch", "rae")
+    )
+    assert scores[y != 0].min() > scores[y == 0].max()
+    assert np.corrcoef(scores, errors)[0, 1] > 0.9
