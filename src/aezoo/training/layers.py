@@ -1,5 +1,6 @@
 """Layers that several families share."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -7,13 +8,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
 from aezoo.training.noise import fast_key
 
+_USUAL_DRAWS = 2**19
+
 
 @partial(jax.jit, static_argnums=(1, 2))
+def _uniform(key: Array, count: int, dtype: Any) -> Array:
+    return jax.random.uniform(fast_key(key), (count,), dtype, -1)
+
+
 def glorot(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
     """Glorot's uniform initialiser, in a form that compiles quickly.
 
@@ -22,7 +30,17 @@ def glorot(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Arra
         shape: Of the weights, ending in (inputs, outputs).
         dtype: Of the weights.
     """
-    return jax.nn.initializers.glorot_uniform()(fast_key(key), shape, dtype)
+    count, fans = math.prod(shape), (shape[-2] + shape[-1]) * math.prod(shape[:-2])
+    # A fast key's shorter draw is the start of a longer one, so most layers share a compilation.
+    draws: Any = _uniform(key, max(count, _USUAL_DRAWS), dtype)
+    draws = draws if isinstance(draws, jax.core.Tracer) else np.asarray(draws)
+    limit = np.sqrt(3 * np.asarray(2 / max(fans, 1), dtype))
+    return jax.device_put(draws[:count].reshape(shape) * limit)
+
+
+def _zeros(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
+    """`jnp.zeros` would be compiled for each shape."""
+    return jax.device_put(np.zeros(shape, dtype))
 
 
 def unit_length(x: Array) -> Array:
@@ -57,7 +75,7 @@ class Dense(nnx.Module):
     ) -> None:
         self.activation = activation
         self.layers = nnx.List(
-            nnx.Linear(fan_in, fan_out, kernel_init=glorot, rngs=rngs)
+            nnx.Linear(fan_in, fan_out, kernel_init=glorot, bias_init=_zeros, rngs=rngs)
             for fan_in, fan_out in pairwise(widths)
         )
 
