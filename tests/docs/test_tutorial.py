@@ -120,7 +120,11 @@ def test_the_pytest_example_is_given_the_checks():
 
 
 def test_every_check_is_described():
-    functions = set(vars(conformance.basics) | vars(conformance.abilities))
+    functions = {
+        *vars(conformance.basics),
+        *vars(conformance.abilities),
+        *vars(conformance.generative),
+    }
     described = re.findall(r"(?m)^\| `(\w+(?:-\w+)+)` \|", PAGE)
     assert {name.replace("-", "_") for name in described} <= functions
     assert len(described) == len(conformance._FOR_ALL) + len(conformance._BY_METHOD) + 2

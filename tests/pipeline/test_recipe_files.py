@@ -12,7 +12,7 @@ from aezoo.files import hashes
 from aezoo.pipeline import recipe_files
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.registry import Registry
-from aezoo.runner.measuring import Evaluation
+from aezoo.runner.measuring import Evaluation, Pending
 
 PLUGIN = """
 from dataclasses import dataclass
@@ -167,7 +167,9 @@ def test_a_worker_with_another_version_of_the_file_refuses_the_job(weights, blob
     combination = Registry.load(OWN[1]).combination("loaded")
     files = {"loaded": recipe_files.file_hashes(combination.recipes["loaded"])}
     blank = SimpleNamespace(combination="loaded", model_copy=lambda update: update)
-    packed = pytest.importorskip("cloudpickle").dumps((Evaluation(combination, [blank], {}), files))
+    packed = pytest.importorskip("cloudpickle").dumps(
+        (Evaluation(combination, [Pending(blank, None, {})]), files)
+    )
     np.save(weights, np.eye(7, 3))
     [result] = worker.do_job(0, packed, None, "", {})
     assert result.record["status"] == "failed"

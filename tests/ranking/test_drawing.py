@@ -11,7 +11,7 @@ from aezoo.ranking import Leaderboard
 from aezoo.registry import Combination
 from aezoo.report.canvas import FigureSpec
 from aezoo.report.mean_ranks import critical_difference
-from aezoo.runner.measuring import Evaluation
+from aezoo.runner.measuring import Evaluation, Pending
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -121,7 +121,9 @@ def test_a_sweep_is_drawn_as_a_line(runs, conditions, name, line):
 def test_a_diverged_run_shows_its_loss_and_its_parts_while_they_were_finite(runs):
     error = Diverged("it diverged.")
     error.curves = [{"name": "vae", "loss": [3, 9, np.nan], "parts": {"kl": [1, np.inf, 2]}}]
-    [result] = Evaluation(Combination("wild", {}), [runs.add("wild")], None).given_up(error)
+    [result] = Evaluation(Combination("wild", {}), [Pending(runs.add("wild"), None, {})]).given_up(
+        error
+    )
     runs.store.add(result.record)
     (axes,) = figures(runs.store)["toy-diverged"].axes
     assert [list(line.get_ydata()) for line in axes.lines] == [[3, 9], [], [1]]
