@@ -18,7 +18,8 @@ from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.training.inference import batched
 
 DRAWS = 1000
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**17
+"""Of decoded samples. With eight times as many, a convolutional decoder takes twice as long."""
 
 
 class Likelihood:
