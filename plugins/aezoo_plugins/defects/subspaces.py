@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.cluster.vq import kmeans, vq
 
 import aezoo
 
@@ -28,6 +27,8 @@ class Subspaces(NamedTuple):
         cls, patches: np.ndarray, clusters: int, rank: int, rng: np.random.Generator
     ) -> "Subspaces":
         """Few patches get fewer clusters, which are repeated so that all fits have one shape."""
+        from scipy.cluster.vq import kmeans, vq  # every command loads every plugin
+
         count = min(clusters, max(len(patches) // _PATCHES_A_CLUSTER, 1))
         sample = patches[rng.permutation(len(patches))[: count * _PATCHES_A_CENTRE]]
         centres, _ = kmeans(sample, sample[:count], thresh=5e-4, check_finite=False)

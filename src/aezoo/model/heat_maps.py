@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from flax import nnx
-from scipy.ndimage import gaussian_filter
 
 from aezoo.errors import AezooError
 from aezoo.metrics.detection import resized
@@ -76,6 +75,8 @@ def anomaly_maps(chain: Chain, x: np.ndarray, reached: np.ndarray) -> np.ndarray
     maps = chain.anomaly_maps(x, reached)
     if not chain.detects_by_error:
         return maps
+    from scipy.ndimage import gaussian_filter  # slow to import, and seldom needed
+
     return gaussian_filter(maps, _ERROR_BLUR * min(maps.shape[1:]), axes=(1, 2))
 
 
