@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, ClassVar
 
-import jax
 import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
 from flax import nnx
@@ -17,6 +16,7 @@ from aezoo_plugins.mixture.classifier import Arrays, DensityClassifier, Summarie
 from aezoo_plugins.mixture.coordinates import Encoding, Ramps
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.scaling import Scaling, Stretch
+from aezoo_plugins.mixture.seeding import first_key
 
 Novelty = Callable[[np.ndarray], np.ndarray]
 Size = Annotated[int, Ge(1), Le(256)]
@@ -96,4 +96,4 @@ def flat(data: Batch) -> np.ndarray:
 
 
 def generator(ctx: Context) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs())))
+    return np.random.default_rng(first_key(ctx.seed))

@@ -13,6 +13,7 @@ from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.mixture.recipes import Mixture
+from aezoo_plugins.mixture.seeding import first_key
 
 FEATURES = 13
 """That of the wine data. Tests that share a width share their compilations."""
@@ -106,6 +107,11 @@ def test_fitting_and_predicting_a_few_rows_compiles_no_method(rings, monkeypatch
     assert len(model.predict(x[60:], false_reject_rate=0.1, probabilities=True)) == 340
 
 
+@pytest.mark.parametrize("seed", [0, 1, 12345, np.int32(2**31 - 1)])
+def test_the_first_key_of_a_seed_is_the_one_that_flax_draws(seed):
+    assert first_key(seed) == tuple(jax.random.key_data(nnx.Rngs(int(seed))()).tolist())
+
+
 def test_a_single_class_detects_a_row_far_along_its_own_axis(rng):
     x = rng.normal(size=(200, 1)) * np.ones(FEATURES) + 0.05 * rng.normal(size=(200, FEATURES))
     model = fitted(x[:100], np.zeros(100, int))
@@ -136,7 +142,7 @@ def test_calibration_sees_the_novelty_that_prediction_gives(rings):
     members = arrays.density.members._replace(clusters=np.ones(1, np.int32))
     model = model._with(arrays._replace(density=arrays.density._replace(members=members)))
     train, rows = Batch(x, y, x).take(slice(200)), Batch(x, y, x).take(slice(200, None))
-    context = SimpleNamespace(rngs=nnx.Rngs(0), spec=Spec((FEATURES,), (FEATURES,)))
+    context = SimpleNamespace(seed=0, spec=Spec((FEATURES,), (FEATURES,)))
     refitted = recipe.refit(model, train, context).for_gaps(np.isnan(rows.x))
     expected = ask(refitted.class_novelty, rows.x)[np.arange(200), rows.y]
     found = recipe.refitted_novelty(model, train, rows, seed=0)
