@@ -57,7 +57,8 @@ class CrossValidation:
             asked = self._asked(*left_out)
             if (used := self.part_of[asked] != without).any():
                 rows.append(asked[used])
-                scores.append(self._scores(*left_out)[..., used])
+                # A mask would lay the rows outermost in memory, which makes stacking slow.
+                scores.append(self._scores(*left_out).compress(used, axis=-1))
         if not rows:
             return {self.space.usual: 1.0}
         labels, space = self.labels.take(np.concatenate(rows)), self.space
