@@ -121,15 +121,16 @@ class Subspaces:
 
     def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
         """The projection on the likeliest subspace, kept within two deviations on each axis."""
+        xp = rows.z.__array_namespace__()
 
         def better(best: tuple[Array, Array], one: Components, found: Likelihood) -> Any:
             density, variances, axes = found.log_density[0, 0], one.variances.T, one.axes[0]
-            kept, reach = variances / (variances + parameters[1]), 2 * jnp.sqrt(variances)
-            along = jnp.clip(axes @ found.completed()[0] * kept, -reach, reach)
-            drawn = jnp.where((density > best[0])[None], one.means.T + axes.T @ along, best[1])
-            return jnp.maximum(density, best[0]), drawn
+            kept, reach = variances / (variances + parameters[1]), 2 * xp.sqrt(variances)
+            along = xp.clip(axes @ found.completed()[0] * kept, -reach, reach)
+            drawn = xp.where((density > best[0])[None], one.means.T + axes.T @ along, best[1])
+            return xp.maximum(density, best[0]), drawn
 
-        start = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32), rows.z
+        start = xp.full(rows.z.shape[1], -xp.inf, rows.z.dtype), rows.z
         return _over_components(better, start, model, rows, parameters)[1].T
 
     def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
@@ -138,14 +139,16 @@ class Subspaces:
                 sofar, (found.log_density[0, 0], (one.means.T + found.completed()[0]).T)
             )
 
-        start = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32), rows.z.T
+        xp = rows.z.__array_namespace__()
+        start = xp.full(rows.z.shape[1], -xp.inf, rows.z.dtype), rows.z.T
         return _over_components(add, start, model, rows, parameters)
 
 
 def weighted_mean(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
     """Merge two pairs of log weights (n,) and means (n, size)."""
-    total = jnp.logaddexp(first[0], second[0])
-    share = jnp.exp(second[0] - total)[:, None]
+    xp = first[0].__array_namespace__()
+    total = xp.logaddexp(first[0], second[0])
+    share = xp.exp(second[0] - total)[:, None]
     return total, first[1] * (1 - share) + second[1] * share
 
 
