@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -25,9 +25,12 @@ SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
 """How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters."""
 
 _STRAY_PENALTY = 4.0
-_NUMPY_METHODS = ("class_scores", "class_probabilities", "class_novelty")
-_FEW_ROWS, _FEW_GAPS = 512, 16
+_SCORING = ("class_scores", "class_probabilities", "class_novelty")
+_DRAWING = ("reconstruct_by_class", "impute")
+_FEW_ROWS, _FEW_NARROW_ROWS, _NARROW, _FEW_GAPS = 512, 2048, 32, 16
 """NumPy answers so many rows, with so many missing features, sooner than XLA compiles."""
+_FEW_COMPONENTS = 128
+"""Drawing visits components one by one, which for more than these is slow in Python."""
 
 
 class Summaries(NamedTuple):
@@ -122,12 +125,12 @@ class DensityClassifier(nnx.Module):
 
     @property
     def arrays(self) -> Arrays:
-        names = named(jax.tree.unflatten(self.structure, range(self.structure.num_leaves)))
-        return jax.tree.unflatten(self.structure, [self.stored[name][...] for name in names])
+        leaves = (self.stored[name].get_value() for name in _names(self.structure))
+        return jax.tree.unflatten(self.structure, leaves)
 
     @property
     def host_arrays(self) -> Arrays:
-        return jax.device_get(self.arrays)
+        return jax.tree.map(np.asarray, self.arrays)
 
     def _arrays_like(self, x: Any) -> Arrays:
         return self.host_arrays if isinstance(x, np.ndarray) else self.arrays
@@ -153,13 +156,13 @@ class DensityClassifier(nnx.Module):
         return self._arrays_like(x).novelty(self.kind, x.reshape(len(x), -1), self.most_gaps[1])
 
     def reconstruct_by_class(self, x: Array) -> Array:
-        view = self._view(x)
+        xp, view = x.__array_namespace__(), self._view(x)
 
         def draw(label: Array) -> Array:
             drawn = self.kind.reconstruct(view.model(label), view.rows, view.parameters)
             return view.features(drawn, label)
 
-        drawn = jax.lax.map(draw, jnp.arange(self.arrays.blend.classes))
+        drawn = map_over(draw, xp.arange(self.arrays.blend.classes))
         return drawn.swapaxes(0, 1).reshape(len(x), -1, *self.shape)
 
     def select(self, classes: Sequence[int]) -> Self:
@@ -175,8 +178,9 @@ class DensityClassifier(nnx.Module):
 
     def _view(self, x: Array) -> "_View":
         """`x` as the novelty model's weightiest member sees it."""
-        ensemble, centres = self.arrays.for_novelty, self.arrays.summaries.centres
-        index = jnp.argmax(ensemble.members.weight)
+        xp, arrays = x.__array_namespace__(), self._arrays_like(x)
+        ensemble, centres = arrays.for_novelty, arrays.summaries.centres
+        index = xp.argmax(ensemble.members.weight)
         scaling, _, parameters, _ = ensemble.member(index)
         u = scaling.scale(ensemble.encoding(x.reshape(len(x), -1)))
 
@@ -185,10 +189,14 @@ class DensityClassifier(nnx.Module):
             if drawn.shape[1] == centres.shape[1]:
                 return drawn
             # A rare category has no coordinate, so it gets its share of the class.
-            usual = jnp.broadcast_to(centres[label][None], (len(z), centres.shape[1]))
-            return usual.at[:, ensemble.encoding.plain].set(drawn)
+            usual = xp.tile(centres[label], (len(z), 1))
+            if xp is not np:
+                return usual.at[:, ensemble.encoding.plain].set(drawn)
+            usual[:, ensemble.encoding.plain] = drawn
+            return usual
 
-        rows = Rows.of(u, scaling.stretch, self.most_gaps[1])
+        most_gaps = int(np.isnan(u).sum(axis=1).max()) if xp is np else self.most_gaps[1]
+        rows = Rows.of(u, scaling.stretch, most_gaps)
         return _View(rows, parameters, lambda label: ensemble.model(label, index), features)
 
 
@@ -204,24 +212,32 @@ class MarginalisingClassifier(DensityClassifier):
 
     def impute(self, x: Array) -> Array:
         """The mean over classes and components, weighted by their posterior probabilities."""
-        view, log_counts = self._view(x), self.arrays.summaries.log_counts
+        xp, view = x.__array_namespace__(), self._view(x)
+        log_counts = self._arrays_like(x).summaries.log_counts
 
         def add(label: Array, sofar: tuple[Array, Array]) -> tuple[Array, Array]:
             density, z = self.kind.conditional_mean(view.model(label), view.rows, view.parameters)
             return weighted_mean(sofar, (density + log_counts[label], view.features(z, label)))
 
         flat = x.reshape(len(x), -1)
-        start = jnp.full(len(x), -jnp.inf, jnp.float32), jnp.zeros_like(flat)
+        start = xp.full(len(x), -xp.inf, flat.dtype), xp.zeros_like(flat)
         means = fold(0, len(log_counts), add, start)[1]
-        return jnp.where(jnp.isnan(x), means.reshape(x.shape), x)
+        return xp.where(xp.isnan(x), means.reshape(x.shape), x)
 
 
 class MixtureClassifier(MarginalisingClassifier):
     """Its class models are mixtures, which hold no rows, and which NumPy can score."""
 
     def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
-        offered = self.is_table and method in _NUMPY_METHODS and len(x) <= _FEW_ROWS
-        return offered and bool(np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
+        if not self.is_table or method not in _SCORING + _DRAWING:
+            return False
+        if method in _DRAWING:
+            ensemble = self.host_arrays.for_novelty
+            drawing = ensemble.model(np.arange(ensemble.classes), ensemble.members.weight.argmax())
+            if np.diff(drawing.offsets).sum() > _FEW_COMPONENTS:
+                return False
+        most_rows = _FEW_NARROW_ROWS if x.shape[1] <= _NARROW else _FEW_ROWS
+        return len(x) <= most_rows and bool(np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
 
     def disclosures(self, classes: Sequence[str]) -> list[str]:
         exposure, sentences = np.asarray(self.arrays.summaries.exposure), []
@@ -251,3 +267,8 @@ def named(arrays: Arrays) -> dict[str, Any]:
     """Each array under the name that it has in a model file."""
     leaves = jax.tree.leaves_with_path(arrays)
     return {jax.tree_util.keystr(path, simple=True, separator="_"): leaf for path, leaf in leaves}
+
+
+@cache
+def _names(structure: Any) -> list[str]:
+    return list(named(jax.tree.unflatten(structure, range(structure.num_leaves))))
