@@ -85,7 +85,6 @@ class FitContext:
     """The core's `aezoo.Context`."""
 
     spec: Spec
-    rngs: nnx.Rngs
     validation: Batch | None
     fitter: BaseFitter
     name: str
@@ -104,6 +103,11 @@ class FitContext:
     @property
     def seed(self) -> int:
         return self.fitter.seed
+
+    @cached_property
+    def rngs(self) -> nnx.Rngs:
+        """Made on demand, since that compiles, and a closed-form fit draws nothing."""
+        return nnx.Rngs(self.seed)
 
     @property
     def preparation(self) -> Preparation | None:

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from flax import nnx
-
 from aezoo.errors import AezooError, Diverged
 from aezoo.pipeline.blueprint import Blueprint, saved_weights
 from aezoo.pipeline.cache import StageResult, holds_pretrained, stage_key
@@ -164,7 +162,7 @@ class Fitter(BaseFitter):
         self, name: str, spec: Spec, validation: Batch | None, checkpoints: Path | None
     ) -> Iterator[FitContext]:
         with Stopwatch() as watch:
-            ctx = FitContext(spec, nnx.Rngs(self.seed), validation, self, name, checkpoints, watch)
+            ctx = FitContext(spec, validation, self, name, checkpoints, watch)
             try:
                 yield ctx
             except Diverged as error:
