@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import aezoo
-from aezoo.model.shapley import shapley_values
+from aezoo.model.shapley import coalitions
 
 # Each number column has mean 0 and deviation 1, so that prepared units are the table's own.
 TREES = pd.DataFrame(
@@ -32,17 +32,16 @@ def test_exact_shapley_values_are_the_mean_gain_over_every_order():
     for order in permutations(range(4)):
         joined = np.tri(5, 4, -1, dtype=bool)[:, np.argsort(order)]
         gains[list(order)] += np.diff(interacting(joined)) / 24
-    values, baseline = shapley_values(interacting, 4, budget=16)
-    np.testing.assert_allclose(values, gains)
-    assert baseline == 7
+    present, shapley_values = coalitions(4, budget=16)
+    np.testing.assert_allclose(shapley_values(interacting(present)), gains)
+    assert not present[0].any()
 
 
 def test_sampled_shapley_values_are_exact_for_pairs_and_keep_to_the_budget():
-    def game(present):
-        assert len(present) <= 100
-        return present @ np.arange(30.0) + 4 * present[:, 0] * present[:, 1]
-
-    np.testing.assert_allclose(shapley_values(game, 30, budget=100)[0], [2, 3, *range(2, 30)])
+    present, shapley_values = coalitions(30, budget=100)
+    values = present @ np.arange(30.0) + 4 * present[:, 0] * present[:, 1]
+    assert len(present) <= 100 and not present[0].any()
+    np.testing.assert_allclose(shapley_values(values), [2, 3, *range(2, 30)])
 
 
 def test_contributions_are_each_columns_log_likelihood_ratio(naive_bayes, cli):

@@ -6,6 +6,8 @@ thousands. Everything here takes NumPy and JAX arrays alike.
 
 from typing import Any
 
+import numpy as np
+
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.loops import fold
 
@@ -24,6 +26,8 @@ def closeness(rows: Rows, points: Any) -> Any:
 
 def less_along(factors: Any, steps: Any) -> Any:
     """(I - factorsᵀ factors) step, for each row's own factors."""
+    if isinstance(steps, np.ndarray):  # which has no compiler to fuse the products with their sums
+        return steps - np.einsum("nrc,nr->nc", factors, np.einsum("nrc,nc->nr", factors, steps))
     return steps - (factors * (factors * steps[:, None]).sum(axis=2, keepdims=True)).sum(axis=1)
 
 
@@ -44,11 +48,16 @@ def completed(rows: Rows, centres: Any, factors: Any) -> Any:
         return stretch(less_along(factors, step)) * missing
 
     def dot(first: Any, second: Any) -> Any:
+        if xp is np:
+            return np.einsum("nc,nc->n", first, second)[:, None]
         return xp.sum(first * second, axis=1, keepdims=True)
 
     def descend(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         z, slope, direction = state
-        bend, steepness = gradient(step := stretch(direction)), dot(slope, slope)
+        steepness = dot(slope, slope)
+        if xp is np and steepness.max() <= _SETTLED:
+            return state
+        bend = gradient(step := stretch(direction))
         length = (steepness > _SETTLED) * steepness / xp.maximum(dot(direction, bend), 1e-30)
         slope = slope + length * bend
         carried = dot(slope, slope) / xp.maximum(steepness, _SETTLED)

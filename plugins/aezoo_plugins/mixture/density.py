@@ -37,7 +37,10 @@ class Rows(NamedTuple):
     missing: Any = None
     """(coordinates, n), or None for whole rows."""
     directions: Any = None
-    """(coordinates, gaps, n): how each of a row's few gaps would move `z`."""
+    """(coordinates, gaps, n): how each of a row's few gaps would move `z`.
+
+    NumPy rows that all have the same gaps share one entry, here and in `gram`.
+    """
     gram: Any = None
     """(gaps, gaps, n) of `directions`, with 1 on the diagonal where a row has fewer gaps."""
 
@@ -51,6 +54,8 @@ class Rows(NamedTuple):
         rows = cls(stretch(xp.where(missing, 0, u)).T, stretch, missing.T)
         if most_gaps > FEW_GAPS:
             return rows
+        if xp is np and (missing == missing[0]).all():
+            missing = missing[:1]
         number = xp.cumsum(missing, axis=1) * missing
         unit_vectors = number[None] == xp.arange(1, most_gaps + 1)[:, None, None]
         directions = stretch(unit_vectors.astype(u.dtype)).transpose(1, 0, 2)
@@ -139,9 +144,14 @@ def _over_few_gaps(
         by_row = moved.transpose(0, 3, 2, 1).copy()
         overlaps = (by_row @ by_row.mT).transpose(0, 2, 3, 1)
     hessian = rows.gram[None] - overlaps
-    gradient = xp.sum(directions[None] * centred[:, :, None], axis=1)
-    gradient = gradient - xp.sum(moved * (explained * along)[:, :, None], axis=1)
-    solution, log_determinant = _solve(hessian, gradient)
+    if n < centred.shape[2]:
+        gradient = directions[..., 0].T @ centred - (moved[..., 0] * explained).mT @ along
+        inverse, log_determinant = _inverted(hessian[..., 0])
+        solution = inverse @ gradient
+    else:
+        gradient = xp.sum(directions[None] * centred[:, :, None], axis=1)
+        gradient = gradient - xp.sum(moved * (explained * along)[:, :, None], axis=1)
+        solution, log_determinant = _solve(hessian, gradient)
     return _Marginal(
         xp.maximum(distance - xp.sum(gradient * solution, axis=1, keepdims=True), 0),
         log_determinant[:, None],
@@ -170,16 +180,32 @@ def _over_many_gaps(axes: Any, ratios: Any, rows: Rows, centred: Any) -> _Margin
 
 
 def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
-    """A⁻¹b and log |det A|, for (components, k, k, n) and (components, k, n).
-
-    This is Gauss-Jordan elimination, written out because the formats that models are exported to
-    have no linear solver. Every leading block of these matrices is regular, so it need not pivot.
-    """
+    """A⁻¹b and log |det A|, for (components, k, k, n) and (components, k, n)."""
     xp, size = vector.__array_namespace__(), vector.shape[1]
     if xp is np and size > _SMALL_ON_HOST:
         stacked = matrix.transpose(0, 3, 1, 2)
         solution = np.linalg.solve(stacked, vector.mT[..., None])[..., 0].mT
         return solution, np.linalg.slogdet(stacked).logabsdet
+    reduced, log_determinant = _gauss_jordan(xp.concat([matrix, vector[:, :, None]], axis=2))
+    return reduced[:, :, -1], log_determinant
+
+
+def _inverted(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A⁻¹ for (components, k, k), and log |det A| as (components, 1)."""
+    size = matrices.shape[1]
+    identities = np.broadcast_to(np.eye(size, dtype=bool), matrices.shape)
+    augmented = np.concatenate([matrices, identities], axis=2).transpose(1, 2, 0).copy()
+    reduced, log_determinant = _gauss_jordan(augmented[None])
+    return reduced[0, :, size:].transpose(2, 0, 1).copy(), log_determinant.T
+
+
+def _gauss_jordan(augmented: Any) -> tuple[Any, Any]:
+    """From [A B], of shape (components, k, k + m, n), to [I A⁻¹B] and log |det A|.
+
+    It is written out because the formats that models are exported to have no linear solver. Every
+    leading block of these matrices is regular, so it need not pivot.
+    """
+    xp, size = augmented.__array_namespace__(), augmented.shape[1]
 
     def eliminate(k: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
         augmented, log_determinant = state
@@ -189,6 +215,4 @@ def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
         augmented = augmented - multipliers[:, :, None] * row[:, None]
         return augmented, log_determinant + xp.log(xp.abs(pivot))
 
-    state = xp.concat([matrix, vector[:, :, None]], axis=2), xp.zeros_like(vector[:, 0])
-    augmented, log_determinant = fold(0, size, eliminate, state)
-    return augmented[:, :, -1], log_determinant
+    return fold(0, size, eliminate, (augmented, xp.zeros_like(augmented[:, 0, 0])))

@@ -5,9 +5,10 @@ marginalises. Otherwise it is filled in with its mean, or its categories' shares
 the anomaly score stands for the margin.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from aezoo.data import limits
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.model.priors import class_scores
-from aezoo.model.shapley import shapley_values
+from aezoo.model.shapley import Coalitions, coalitions
 from aezoo.pipeline import Fitted
 from aezoo.progress import bar
+from aezoo.protocols import NumpyRunner
+from aezoo.threads import one_thread
 
 MOST_PLAYERS = 64
 """In a wider table, the columns that seem to matter least are pooled as one player."""
@@ -30,9 +33,7 @@ _COALITIONS, _COALITIONS_WITH_GAPS = 512, 128
 _GROUPS, _NARROWING = 128, 8
 """A round of screening tries this many groups of columns, and keeps one column in so many."""
 _MOST_SURVEYED, _LEAST_SURVEYED, _SURVEYED_CELLS = 100, 4, 1000
-
-Margin = Callable[[np.ndarray], np.ndarray]
-"""From (n, features) prepared rows to (n,) margins."""
+_GAMES_TOGETHER = 128
 
 
 @dataclass(frozen=True)
@@ -72,53 +73,79 @@ def importance(rows: Sequence[Contributions]) -> np.ndarray:
     return np.abs(np.nan_to_num([row.columns for row in rows])).mean(axis=0)
 
 
+class _Game(NamedTuple):
+    """One row, whose columns are the players."""
+
+    row: np.ndarray
+    rivals: np.ndarray
+    """Its best class, and any runner-up."""
+    singled: np.ndarray
+    """The columns that play by themselves."""
+    pool: np.ndarray
+    """Those that play as one, after the others."""
+    coalitions: Coalitions
+
+
 class Contributor:
-    """Takes each row by itself, so that no row's contributions depend on another's."""
+    """No row's contributions depend on another's."""
 
     def __init__(self, fitted: Fitted, preparation: TablePreparation) -> None:
-        self.fitted, self.widths = fitted, preparation.column_widths
+        self.fitted, self.widths, chain = fitted, preparation.column_widths, fitted.chain
         self.starts = np.cumsum([0, *self.widths[:-1]])
         self.filled = preparation.empty_row()
         self.narrow = len(self.filled) <= MOST_GAPS
         hidden = np.ones(preparation.shape) if self.narrow else None
-        self.absent = fitted.chain.model_input(self.filled, hidden)
+        self.absent = chain.model_input(self.filled, hidden)
+        # Compiled code rounds a row differently in a batch of another size, so it gets one game.
+        self.together = bool(np.isnan(self.absent).any()) and isinstance(
+            chain.stages[str(chain.head)].model, NumpyRunner
+        )
 
     def __call__(self, x: np.ndarray, ranking: np.ndarray) -> list[Contributions]:
         """`x` is (n, features) as the model takes it; `ranking` is (n, k) classes, best first."""
-        found = []
-        with bar("explaining", len(x)) as advance:
-            for row, classes in zip(x, ranking, strict=True):
-                found.append(self._of_row(row, partial(self._margin, classes[:2])))
-                advance()
+        found: list[Contributions] = []
+        step = _GAMES_TOGETHER if self.together else 1
+        with bar("explaining", len(x)) as advance, one_thread("blas"):
+            for start in range(0, len(x), step):
+                part = slice(start, start + step)
+                games = list(map(self._game, x[part], ranking[part, :2]))
+                found += map(self._contributions, games, self._played(games))
+                advance(len(games))
         return found
 
-    def _margin(self, rivals: np.ndarray, x: np.ndarray) -> np.ndarray:
-        if len(rivals) == 1:
-            margin = self.fitted.chain.anomaly_scores(x)
-        else:
-            best, runner_up = class_scores(self.fitted, x)[:, rivals].astype(float).T
-            margin = best - runner_up
-        if not np.isfinite(margin).all():
-            raise AezooError("the model's answer is not finite without some of a sample's columns.")
-        return margin
-
-    def _of_row(self, row: np.ndarray, margin: Margin) -> Contributions:
+    def _game(self, row: np.ndarray, rivals: np.ndarray) -> _Game:
         differs = ~np.isnan(row) & (row != self.absent)
         playing = np.flatnonzero(np.logical_or.reduceat(differs, self.starts))
-        singled = self._screened(row, playing, margin)
-        teams: list[np.ndarray] = list(singled[:, None])
+        singled = self._screened(row, playing, rivals)
         pool = np.setdiff1d(playing, singled)
-        teams += [pool] if len(pool) else []
-        game = partial(self._play, row, self.absent, teams, margin)
         costly = not self.narrow and np.isnan(row).any()
         budget = limits.chunk_rows(_COALITIONS_WITH_GAPS if costly else _COALITIONS, len(row))
-        values, baseline = shapley_values(game, len(teams), budget)
-        columns = np.zeros(len(self.widths))
-        columns[singled], columns[pool] = values[: len(singled)], np.nan
-        pooled = float(values[len(singled) :].sum())
-        return Contributions(columns, pooled, baseline, self.fitted.chain.detects)
+        return _Game(row, rivals, singled, pool, coalitions(len(singled) + bool(len(pool)), budget))
 
-    def _screened(self, row: np.ndarray, columns: np.ndarray, margin: Margin) -> np.ndarray:
+    def _played(self, games: Sequence[_Game]) -> list[np.ndarray]:
+        """For each game, the scores of its coalitions."""
+        variants = [
+            self._variants(row, self.absent, [*singled[:, None], pool], needed.present)
+            for row, _, singled, pool, needed in games
+        ]
+        if not self.together:
+            return list(map(self._scores, variants))
+        x = np.concatenate([batch for batches in variants for batch in batches])
+        # Sorted by their gaps, since a model can share the work of marginalising the same cells.
+        keys = np.concatenate([np.isnan(x), np.nan_to_num(x)], axis=1)
+        _, distinct, places = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        batches = np.split(x[distinct], range(_COALITIONS, len(distinct), _COALITIONS))
+        ends = np.cumsum([len(game.coalitions.present) for game in games])
+        return np.split(self._scores(batches)[places.ravel()], ends[:-1])
+
+    def _contributions(self, game: _Game, scores: np.ndarray) -> Contributions:
+        margins = _margins(scores, game.rivals)
+        values, columns = game.coalitions.shapley_values(margins), np.zeros(len(self.widths))
+        columns[game.singled], columns[game.pool] = values[: len(game.singled)], np.nan
+        pooled = float(values[len(game.singled) :].sum())
+        return Contributions(columns, pooled, float(margins[0]), self.fitted.chain.detects)
+
+    def _screened(self, row: np.ndarray, columns: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """At most `MOST_PLAYERS` of `columns`: those in groups whose loss moves the margin most.
 
         The groups are filled in, since marginalising thousands of cells would cost far more.
@@ -127,26 +154,37 @@ class Contributor:
         while len(columns) > MOST_PLAYERS:
             groups = np.array_split(columns, min(len(columns), _GROUPS - 1))
             all_but_one = ~np.eye(len(groups) + 1, len(groups), -1, dtype=bool)
-            margins = self._play(whole, self.filled, groups, margin, all_but_one)
+            scores = self._scores(self._variants(whole, self.filled, groups, all_but_one))
+            margins = _margins(scores, rivals)
             order = np.argsort(-np.abs(margins[1:] - margins[0]), kind="stable")
             kept = max(MOST_PLAYERS, len(columns) // _NARROWING)
             columns = np.concatenate([groups[group] for group in order])[:kept]
         return np.sort(columns)
 
-    def _play(
-        self,
-        row: np.ndarray,
-        absent: np.ndarray,
-        teams: Sequence[np.ndarray],
-        margin: Margin,
-        present: np.ndarray,
-    ) -> np.ndarray:
-        """The margin for each row of `present`, (n, teams). Columns in no team are always there."""
-        team_of = np.full(len(self.widths), len(teams))
+    def _variants(
+        self, row: np.ndarray, absent: np.ndarray, teams: Sequence[np.ndarray], present: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Batches of `row` as each row of `present` has it. Columns in no team are always there."""
+        team_of = np.full(len(self.widths), -1)
         for team, columns in enumerate(teams):
             team_of[columns] = team
         team_of = np.repeat(team_of, self.widths)
         present = np.pad(present, ((0, 0), (0, 1)), constant_values=True)
         step = limits.chunk_rows(len(present), len(row))
-        batches = (present[start : start + step] for start in range(0, len(present), step))
-        return np.concatenate([margin(np.where(each[:, team_of], row, absent)) for each in batches])
+        for start in range(0, len(present), step):
+            yield np.where(present[start : start + step, team_of], row, absent)
+
+    def _scores(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+        """(n, classes), or a detector's (n,)."""
+        chain = self.fitted.chain
+        score = chain.anomaly_scores if chain.detects else partial(class_scores, self.fitted)
+        return np.concatenate([score(x) for x in batches])
+
+
+def _margins(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    margins = scores.astype(float)
+    if scores.ndim > 1:
+        margins = margins[:, rivals[0]] - margins[:, rivals[1]]
+    if not np.isfinite(margins).all():
+        raise AezooError("the model's answer is not finite without some of a sample's columns.")
+    return margins

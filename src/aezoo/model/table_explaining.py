@@ -45,11 +45,13 @@ def explain_rows(
         np.concatenate([chunk.x for chunk in chunks]),
         ranked_classes(fitted, chunks),
     )
-    contributor = Contributor(fitted, preparation)
-    contributions, survey = contributor(x, ranking), []
+    rows, rivals = x, ranking[:, :2]
     if not wanted:
         spread = _spread(fitted, everything, surveyed_rows(preparation))
-        survey = contributor(spread, best_first(scores_of(fitted, spread)))
+        rows = np.concatenate([x, spread])
+        rivals = np.concatenate([rivals, best_first(scores_of(fitted, spread))[:, :2]])
+    found = Contributor(fitted, preparation)(rows, rivals)
+    contributions, survey = found[: len(x)], found[len(x) :]
     written = [preparation.cells(chunk.samples) for chunk in chunks]
     gaps = [np.zeros(c.x.shape, np.int8) if c.gaps is None else c.gaps for c in chunks]
     return TableExplanation(

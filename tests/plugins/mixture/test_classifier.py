@@ -93,18 +93,20 @@ def test_numpy_gives_the_compiled_answers_for_blocks_of_rows_with_and_without_ga
     x = x.astype(np.float32)
     np.testing.assert_allclose(model.class_scores(x), ask(model.class_scores, x), atol=1e-3)
     x[rng.random(x.shape) < 0.3] = np.nan
-    for name in ("class_scores", "class_probabilities", "class_novelty"):
+    scoring = "class_scores", "class_probabilities", "class_novelty"
+    for name in (*scoring, "reconstruct_by_class", "impute"):
         found, compiled = getattr(model, name)(x), getattr(model.for_gaps(np.isnan(x)), name)
         assert isinstance(found, np.ndarray)
         np.testing.assert_allclose(found, ask(compiled, x), rtol=1e-3, atol=1e-2)
 
 
-def test_fitting_and_predicting_a_few_rows_compiles_no_method(rings, monkeypatch):
-    _, x, y = rings
-    for name in "apply", "batched":
-        monkeypatch.delattr(f"aezoo.pipeline.chain.{name}")
-    model = aezoo.fit((x[:60], y[:60]))
-    assert len(model.predict(x[60:], false_reject_rate=0.1, probabilities=True)) == 340
+@pytest.mark.parametrize("gaps", [1, 5, 12])
+def test_rows_with_the_same_gaps_score_as_each_does_alone(rings, gaps):
+    model, x, _ = rings
+    x = x[:60].copy()
+    x[:20, :gaps] = x[20:40, -gaps:] = x[40:45, 3] = np.nan
+    for method in (model.class_scores, model.class_novelty):
+        np.testing.assert_allclose(method(x), np.vstack([method(row[None]) for row in x]), 1e-6)
 
 
 @pytest.mark.parametrize("seed", [0, 1, 12345, np.int32(2**31 - 1)])
