@@ -22,14 +22,19 @@ BANK = ("run", "residual-ae", "--set", "class-autoencoder.epochs=5", "--store")
 
 
 def pictures(data: Path, folder: Path, copies: int, classes: int) -> Path:
-    """MNIST's training digits over again; further classes are the digits moved sideways."""
+    """MNIST's training digits over again; further classes are the digits moved sideways.
+
+    Each copy has a corner pixel of its own, since a model may keep equal pictures only once.
+    """
     train = read_dataset(data / "mnist").train
     x, y = train.values, train.labels.astype(int)
     group = np.arange(len(y)) % (classes // 10)
     moved = np.stack([np.roll(picture, 2 * g, axis=1) for picture, g in zip(x, group, strict=True)])
     folder.mkdir()
     labels = y + 10 * group
-    np.savez(folder / "train.npz", x=np.tile(moved, (copies, 1, 1)), y=np.tile(labels, copies))
+    every = np.tile(moved, (copies, 1, 1))
+    every[:, 0, 0] = np.repeat(np.arange(copies), len(moved))
+    np.savez(folder / "train.npz", x=every, y=np.tile(labels, copies))
     np.savez(folder / "test.npz", x=moved[:1000], y=labels[:1000])
     return folder
 

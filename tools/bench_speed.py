@@ -32,6 +32,9 @@ class Timing:
     """The seconds that its arithmetic would take at the machine's rate, measured beside it."""
     error: float | None = None
     """An autoencoder's mean squared error on the test rows."""
+    cpu: float | None = None
+    """The processor seconds of the whole process, over all cores."""
+    output: str = ""
 
 
 def timed(command: list[str], environment: dict[str, str]) -> Timing:
@@ -41,10 +44,12 @@ def timed(command: list[str], environment: dict[str, str]) -> Timing:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     lines = re.findall(r'^\{".*\}$', done.stdout, re.MULTILINE)
     own = {key: value for line in lines for key, value in json.loads(line).items()}
-    said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', done.stdout + done.stderr)
+    output = done.stdout + done.stderr
+    said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', output)
     accuracy = own.get("accuracy", said and float(said[1]))
     seconds = own.get("seconds", own["whole"])
-    return Timing(seconds, own["megabytes"], accuracy, own.get("limit"), own.get("error"))
+    limit, error = own.get("limit"), own.get("error")
+    return Timing(seconds, own["megabytes"], accuracy, limit, error, own["cpu"], output)
 
 
 def peers_python(folder: Path) -> str:

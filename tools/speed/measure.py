@@ -1,4 +1,4 @@
-"""Run a command. Usage: measure.py COMMAND... Prints its seconds and peak memory as JSON.
+"""Run a command. Usage: measure.py COMMAND... Prints its times and peak memory as JSON.
 
 On Linux a process starts with its parent's peak, so the parent has to be as small as this.
 """
@@ -11,7 +11,10 @@ import time
 
 started = time.perf_counter()
 status = subprocess.run(sys.argv[1:], check=False).returncode
-whole, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-print("\n" + json.dumps({"whole": whole, "megabytes": megabytes}))
+whole, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+print(
+    "\n"
+    + json.dumps({"whole": whole, "cpu": usage.ru_utime + usage.ru_stime, "megabytes": megabytes})
+)
 sys.exit(status)

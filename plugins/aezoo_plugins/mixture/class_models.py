@@ -49,16 +49,21 @@ class Packed(NamedTuple):
 class ClassRows(NamedTuple):
     """One class's rows without gaps, which `of` makes distinct, and how often each occurs."""
 
-    rows: np.ndarray
+    rows: Any
+    """(n, features). Codes that lie in a file stay there, until `np.asarray` reads them."""
     counts: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> "ClassRows":
+    def of(cls, x: Any, rows: np.ndarray, rng: np.random.Generator) -> "ClassRows":
         own = x[rng.choice(rows, _MOST_ROWS, replace=False) if len(rows) > _MOST_ROWS else rows]
-        own = hot_deck(own, own, rng)
-        (identities,) = aezoo.row_identities(own)
+        read = np.asarray(own)
+        filled = hot_deck(read, read, rng)
+        (identities,) = aezoo.row_identities(filled)
         _, first, counts = np.unique(identities, return_index=True, return_counts=True)
-        return cls(own[first], counts.astype(np.float32))
+        return cls((own if filled is read else filled)[first], counts.astype(np.float32))
+
+    def read(self) -> "ClassRows":
+        return self._replace(rows=np.asarray(self.rows))
 
     def with_patterns(self) -> "ClassRows":
         """With each copy of a common row as a row of its own, if no column takes many values.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import Ge, Le, MaxLen, MinLen
@@ -91,8 +91,9 @@ def box_margin(x: np.ndarray) -> np.ndarray:
     return np.maximum(deviations, np.sqrt(np.mean(deviations**2)) or 1).astype(np.float32)
 
 
-def flat(data: Batch) -> np.ndarray:
-    return np.asarray(data.x).reshape(len(data.x), -1)
+def flat(data: Batch) -> Any:
+    """(n, features), left unread if it has that shape already."""
+    return data.x if len(data.x.shape) == 2 else np.asarray(data.x).reshape(len(data.x), -1)
 
 
 def generator(ctx: Context) -> np.random.Generator:

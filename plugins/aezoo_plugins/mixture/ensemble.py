@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -51,14 +51,19 @@ class Ensemble(NamedTuple):
         classes: Sequence[ClassRows],
         rng: np.random.Generator,
     ) -> "Ensemble":
-        encoded = [own._replace(rows=encoding(own.rows)) for own in classes]
-        ends = np.cumsum([own.rows.size for own in encoded]) // _VALUES_A_JOB
-        blocks = [np.flatnonzero(ends == end) for end in np.unique(ends)]
+        size = len(encoding.plain) + len(encoding.offsets)
+        ends = np.cumsum([len(own.rows) * size for own in classes]) // _VALUES_A_JOB
+        blocks = [tuple(np.flatnonzero(ends == end)) for end in np.unique(ends)]
         jobs = [(member, block) for block in blocks for member in members]
 
-        def fit(job: tuple[tuple[Member, np.ndarray], np.random.Generator]) -> Packed:
+        # A block's members are fitted one after another, so no other class need be in memory.
+        @lru_cache(1)
+        def encoded(block: tuple[int, ...]) -> list[ClassRows]:
+            return [classes[i]._replace(rows=encoding(np.asarray(classes[i].rows))) for i in block]
+
+        def fit(job: tuple[tuple[Member, tuple[int, ...]], np.random.Generator]) -> Packed:
             ((scaling, clusters, *_), block), rng = job
-            scaled = [ClassRows(scaling.scale(encoded[i].rows), encoded[i].counts) for i in block]
+            scaled = [ClassRows(scaling.scale(rows), counts) for rows, counts in encoded(block)]
             return kind.fit(scaled, scaling.stretch, encoding.one_hot, int(clusters), rng)
 
         packs = iter(in_threads(fit, zip(jobs, rng.spawn(len(jobs)), strict=True)))

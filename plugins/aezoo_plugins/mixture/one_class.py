@@ -73,7 +73,7 @@ class _OneClass(DensityRecipe):
         return super()._placeholders()._replace(marginals=marginals)
 
     def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
-        return [trimmed(own, self.trim, self.fence) for own in super()._classes(data, rng)]
+        return [trimmed(own.read(), self.trim, self.fence) for own in super()._classes(data, rng)]
 
     def fit(self, data: Batch, ctx: Context) -> MarginalisingClassifier:
         spec, rng = ctx.spec, generator(ctx)

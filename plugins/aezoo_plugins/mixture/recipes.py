@@ -45,6 +45,8 @@ Shares = Annotated[tuple[Share, ...], MinLen(1), MaxLen(16)]
 
 @dataclass(frozen=True)
 class _SelfTuning(DensityRecipe):
+    reads_in_batches: ClassVar = True
+
     scalings: Annotated[tuple[Name, ...], MinLen(1), MaxLen(16)] = get_args(Name)
     members: Size = 8
 
@@ -54,14 +56,15 @@ class _SelfTuning(DensityRecipe):
             halves = ctx.folds(data, HALF_FOLDS)
             tuned = tune(kind, spec, self.scalings, self.members, x, y, halves, rng)
             rows, classes = tuning_sample(y, x.shape[1], rng), self._classes(data, rng)
-            untuned = self._untuned(x[rows], y[rows], spec, rng)
+            sample = np.asarray(x[rows])
+            untuned = self._untuned(sample, y[rows], spec, rng)
             blend = Ensemble.fit(kind, *(tuned or untuned)[:2], classes, rng)
             # A blend of codes in their own units reads them all, and labels have not shaped it.
             apart = tuned and (spec.units or set(self.scalings) != {"raw"})
             density = Ensemble.fit(kind, *untuned[:2], classes, rng) if apart else blend.emptied()
         if tuned and tuned.held_out:
             ctx.report_held_out(*tuned.held_out)
-        summaries = Summaries.of(classes, np.bincount(y), margin := box_margin(x[rows]))
+        summaries = Summaries.of(classes, np.bincount(y), margin := box_margin(sample))
         return self.model(kind, spec, Arrays(blend, density, summaries, margin))
 
     def _untuned(self, x: np.ndarray, y: np.ndarray, spec: Spec, rng: np.random.Generator) -> Tuned:
@@ -160,7 +163,8 @@ class Mixture(_SelfTuning):
         x, counts = seen
         if len(x) < _LARGE_CLASS * max(x.shape[1], 10):
             return values
-        x = rng.choice(x, _MATCHED_ROWS, p=counts.astype(float) / counts.sum(dtype=float))
+        shares = counts.astype(float) / counts.sum(dtype=float)
+        x = np.asarray(x[rng.choice(len(x), _MATCHED_ROWS, p=shares)])
         source, target = np.sort(refit(x)), np.sort(model(x))
         return (values + np.interp(values, source, target - source)).astype(np.float32)
 

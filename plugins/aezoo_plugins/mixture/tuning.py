@@ -1,7 +1,7 @@
 """Choosing an ensemble's members on a bounded sample of the training rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def tune(
     spec: Spec,
     scalings: Sequence[Name],
     most_members: int,
-    x: np.ndarray,
+    x: Any,
     y: np.ndarray,
     halves: np.ndarray,
     rng: np.random.Generator,
@@ -55,7 +55,8 @@ def tune(
     rows = rows[tuning_sample(np.searchsorted(tried, y[rows]), x.shape[1], rng)]
     labels = Labels(np.searchsorted(tried, y[rows]), counts[tried])
     space = SearchSpace.of(kind, spec, scalings, most_members, np.bincount(labels.y).max())
-    search = CrossValidation(space.pruned_for(counts), x[rows], labels, halves[rows], seed)
+    sample = np.asarray(x[rows])
+    search = CrossValidation(space.pruned_for(counts), sample, labels, halves[rows], seed)
     weights = search.choose()
 
     held_out = None
@@ -68,6 +69,6 @@ def tune(
         held_out = rows[measured], scores
 
     everything = tuning_sample(y, x.shape[1], rng)
-    final = Candidates(space, x[everything], y[everything], seed)
+    final = Candidates(space, np.asarray(x[everything]), y[everything], seed)
     members = final.members({each: factor * weight for each, weight in weights.items()})
     return Tuned(final.encoding, members, held_out)

@@ -35,10 +35,16 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def release(array: Any) -> None:
-    """Give a mapped array's pages back to the system. Its values stay, in its file."""
+def mapping(array: Any) -> mmap.mmap | None:
+    """The map that holds an array from `allocate`, or None if the array is in memory."""
     while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
-    # A map that copies on writing would lose its changes.
-    if isinstance(array, np.memmap) and array.mode == "r+" and hasattr(mmap, "MADV_DONTNEED"):
-        cast("mmap.mmap", array.base).madvise(mmap.MADV_DONTNEED)
+    # A map that copies on writing would lose its changes when it was released.
+    is_shared = isinstance(array, np.memmap) and array.mode == "r+"
+    return cast("mmap.mmap", array.base) if is_shared else None
+
+
+def release(array: Any) -> None:
+    """Give a mapped array's pages back to the system. Its values stay, in its file."""
+    if (pages := mapping(array)) and hasattr(mmap, "MADV_DONTNEED"):
+        pages.madvise(mmap.MADV_DONTNEED)

@@ -175,6 +175,6 @@ def _batch_digest(data: Batch | None) -> str | None:
 
 
 def _rows(x: Any) -> Any:
-    """What to digest. Rows that may lie in a file are read one at a time."""
+    """What to digest. Rows that may lie in a file are read a few at a time."""
     rows = stored(x)
-    return [digest(rows[row]) for row in range(len(rows))] if isinstance(rows, LazyRows) else rows
+    return list(map(digest, rows.blocks())) if isinstance(rows, LazyRows) else rows

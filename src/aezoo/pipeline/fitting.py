@@ -1,13 +1,14 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from aezoo.data import Preparation, limits
 from aezoo.errors import AezooError, Diverged, Unsuitable
-from aezoo.files.mapped import release
+from aezoo.files.mapped import allocate, mapping, release
 from aezoo.pipeline.allotment import Allotment
 from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
@@ -28,10 +29,10 @@ from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
 from aezoo.training.linear import row_blocks
-from aezoo.training.pixels import LazyRows
+from aezoo.training.pixels import LazyRows, stored
 
 MOST_SEED = 2**31 - 1
-_LAZY_CODE_VALUES = 2**16
+_LAZY_CODE_VALUES, _ENCODED_ROWS = 2**16, 2**13
 
 _Fits = list[tuple[str, StageResult]]
 """Each stage by name, added as it finishes, so that a later one's failure keeps its curves."""
@@ -184,9 +185,7 @@ def _fit_stages(
             fits.append((name, fit))
 
     def encoded(name: str, batch: Batch) -> Batch:
-        codes: Any = _finite(name, chain.through([(name, "encode")], batch.x))
-        if holds_pretrained(combination.recipes[name]) and codes[0].size >= _LAZY_CODE_VALUES:
-            codes = LazyRows(codes)
+        codes = _codes(chain, name, batch.x)
         return Batch(codes, batch.y, codes)
 
     def wanted_later() -> bool:
@@ -218,6 +217,27 @@ def _fit_stages(
         chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
         fits.append(("fine-tune", fit))
     return chain, codes, pool, encoding
+
+
+def _codes(chain: Chain, name: str, x: Any) -> Any:
+    """One stage's codes of `x`. Large ones are `LazyRows`, which lie in a file if they are many."""
+
+    def encode(rows: Any) -> np.ndarray:
+        return _finite(name, chain.through([(name, "encode")], rows))
+
+    if holds_pretrained(chain.stages[name].recipe) or len(x) < 2 * _ENCODED_ROWS:
+        codes = encode(x)
+    else:
+        # The last block takes the remainder, which alone might be compiled for a smaller batch.
+        starts = range(0, len(x) - _ENCODED_ROWS + 1, _ENCODED_ROWS)
+        for start, stop in pairwise([*starts, len(x)]):
+            block = encode(x[start:stop])
+            if not start:
+                codes = allocate((len(x), *block.shape[1:]), block.dtype)
+            codes[start:stop] = block
+            release(codes)
+            release(stored(x))
+    return LazyRows(codes) if mapping(codes) or codes[0].size >= _LAZY_CODE_VALUES else codes
 
 
 def _reported(

@@ -1,11 +1,15 @@
 """Large rows that are not copied or converted until a batch needs them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from aezoo.files.mapped import allocate, release
 from aezoo.protocols import Batch
+
+_BYTES_AT_ONCE, _BYTES_A_READ = 2**24, 2**16
+"""Reading one byte of a mapped file brings the pages around it into memory too."""
 
 
 class LazyRows:
@@ -33,11 +37,18 @@ class LazyRows:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if not copy and np.array_equal(self._rows, np.arange(len(self._source))):
             return np.asarray(self._source, dtype)
-        picked = allocate(self.shape, dtype or self.dtype)
-        for row in range(len(self)):
-            picked[row] = self[row]
+        picked, start = allocate(self.shape, dtype or self.dtype), 0
+        for block in self.blocks():
+            picked[start : (start := start + len(block))] = block
             release(picked)
         return picked
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """The rows, read a few at a time, so that little of the file is ever in memory."""
+        step = max(1, _BYTES_AT_ONCE // max(self._source[:1].nbytes, _BYTES_A_READ))
+        for start in range(0, len(self), step):
+            yield np.take(self._source, self._rows[start : start + step], axis=0)
+            release(self._source)
 
 
 class Pixels:
