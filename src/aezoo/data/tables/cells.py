@@ -49,6 +49,7 @@ _DURATION = re.compile(
     r"(?:(?P<days>\d{1,6}) days?,? )?(?:(?P<hours>\d{1,6}):(?=[0-5]\d:))?"
     r"(?P<minutes>\d{1,6}):(?P<seconds>[0-5]\d(?:[.,]\d+)?)"
 )
+_ENOUGH_VOTES = 100
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 """The years 1 to 9999, in days since 1970."""
 
@@ -174,9 +175,14 @@ def shared_unit(texts: Iterable[str]) -> str:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most of the cells which can be read only one way use, if any can."""
+    """The mark that most of the cells which can be read only one way use, if any can.
+
+    Where the first hundred such cells agree, the rest are not read.
+    """
     votes: Counter[str] = Counter()
     for cell in cells:
         if ("." in cell or "," in cell) and len(found := readings(cell.strip())) == 1:
             votes.update(found.keys())
+            if len(votes) == 1 and votes.total() == _ENOUGH_VOTES:
+                break
     return None if votes["."] == votes[","] else max(".,", key=votes.__getitem__)

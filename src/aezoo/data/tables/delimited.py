@@ -8,15 +8,20 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from io import TextIOWrapper
-from itertools import islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
 from aezoo.data.samples import quoted, reading
 from aezoo.data.tables.cells import Line
-from aezoo.data.tables.layout import find_table
+from aezoo.data.tables.footers import may_be_footer
+from aezoo.data.tables.layout import TextTable, find_table
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
 
@@ -35,8 +40,39 @@ def pieces(path: Path, request: ReadRequest, notes: list[str], rows: int) -> Ite
         return _records(path, _text_lines(path, encoding), separator)
 
     table = find_table(str(path), records, notes, ragged=False)
-    for run in table.runs(rows):
-        yield replace(table.samples(run, separator), plain_points=separator != ";")
+    for samples in _runs(table, _text_lines(path, encoding), separator, rows):
+        yield replace(samples, plain_points=separator != ";")
+
+
+def _runs(
+    table: TextTable, text: Generator[str, None, None], separator: str, rows: int
+) -> Iterator[TableSamples]:
+    """Arrow cuts up the lines of `text` while they are plain, at several times the speed of csv."""
+    if not (first := next(table.rows, None)):
+        return
+    number = first[0]
+    with closing(text):
+        lines = islice(text, number - 1, None)
+        while run := list(islice(lines, table.run_length(rows))):
+            if (cells := _plain_cells(run, separator, len(table.names))) is None:
+                break
+            yield table.of_cells(cells, range(number, number := number + len(run)), separator)
+        else:
+            return
+    rest = replace(table, rows=dropwhile(lambda line: line[0] < number, chain([first], table.rows)))
+    yield from (rest.samples(run, separator) for run in rest.runs(rows))
+
+
+def _plain_cells(lines: list[str], separator: str, width: int) -> pa.Array | None:
+    """The trimmed cells, if each line is a whole row without quotes, and the last is no footer."""
+    if separator == " " or any('"' in line for line in lines):
+        return None
+    rows = pc.split_pattern(pa.array(lines, pa.string()), separator)
+    if (np.asarray(pc.list_value_length(rows)) != width).any():
+        return None
+    cells = pc.utf8_trim_whitespace(rows.flatten())
+    filled = np.asarray(pc.binary_length(cells)).reshape(-1, width).any(axis=1)
+    return cells if filled.all() and not may_be_footer(lines[-1].split(separator)) else None
 
 
 def raw_records(path: Path, encoding: str, separator: str) -> Iterator[tuple[int, str]]:

@@ -34,7 +34,7 @@ def without_footer(
     """
     closing: deque[Line] = deque()
     for line in lines:
-        if _is_remark(line[1]) or _TOTAL.fullmatch(_first_text(line[1])):
+        if may_be_footer(line[1]):
             closing.append(line)
             if len(closing) > _LONGEST_FOOTER:
                 yield closing.popleft()
@@ -53,6 +53,10 @@ def without_footer(
     if closing:
         skipped = listed([_first_text(row) for _, row in closing], 3)
         notes.append(f"{origin}: skipped {counted(len(closing), 'row')} below the data: {skipped}.")
+
+
+def may_be_footer(row: list[str]) -> bool:
+    return _is_remark(row) or _TOTAL.fullmatch(_first_text(row)) is not None
 
 
 def _first_text(row: list[str]) -> str:

@@ -1,7 +1,7 @@
 """Where the table lies among rows of text: below titles and its header, and above its footer."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 
@@ -35,19 +35,31 @@ class TextTable:
     decimal: str | None
     """The decimal mark that the first rows show."""
 
+    def run_length(self, rows: int) -> int:
+        return min(rows, max(64, _RUN_CELLS // len(self.names)))
+
     def runs(self, rows: int) -> Iterator[list[Line]]:
         """The rows in order, at most `rows` at a time. A run is emptied when the next is read."""
-        rows = min(rows, max(64, _RUN_CELLS // len(self.names)))
-        while run := list(islice(self.rows, rows)):
+        while run := list(islice(self.rows, self.run_length(rows))):
             yield run
             run.clear()  # or two runs' strings would be held while the next is read
 
     def samples(
         self, run: list[Line], separator: str | None = None, sheet: str | None = None
     ) -> TableSamples:
-        count, width = len(run), len(self.names)
         lines, rows = zip(*run, strict=True)
         by_row = pc.utf8_trim_whitespace(pa.array(list(chain.from_iterable(rows)), pa.string()))
+        return self.of_cells(by_row, lines, separator, sheet)
+
+    def of_cells(
+        self,
+        by_row: pa.Array,
+        lines: Sequence[int],
+        separator: str | None,
+        sheet: str | None = None,
+    ) -> TableSamples:
+        """From the trimmed cells of the rows that begin on `lines`, one row after another."""
+        count, width = len(lines), len(self.names)
         by_column = by_row.take(np.arange(count * width).reshape(count, width).T.ravel())
         columns = [by_column.slice(i * count, count) for i in range(width)]
         samples = TableSamples.of(self.origin, self.names, columns, {})
@@ -84,7 +96,8 @@ def find_table(
     if ragged:
         header += [""] * (max(len(row) for _, row in head) - len(header))
     fewest_cells = 0 if ragged else max(_filled(header)) + 1
-    decimal = decimal_mark(set(islice((cell for _, row in body for cell in row), 2 * _HEAD_CELLS)))
+    first_cells = islice((cell for _, row in body for cell in row), 2 * _HEAD_CELLS)
+    decimal = decimal_mark(dict.fromkeys(first_cells))
     samples = without_footer(
         origin,
         chain(body, lines),
