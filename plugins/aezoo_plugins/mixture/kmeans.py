@@ -6,6 +6,8 @@ LEAST_ROWS = 6
 """No cluster is smaller, unless its whole class is."""
 
 _SMALL_CLASS, _LARGE_CLASS = 128, 12_000
+_MOST_MEMBERSHIPS = 2**22
+"""Past this, a matrix of which rows are in which clusters takes longer to fill than to use."""
 
 
 def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -29,18 +31,28 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
 
     for _ in range(steps):
         nearest, sizes = assign(some)
-        members = np.zeros((len(some), len(centres)), np.float32)
-        members[np.arange(len(some))[:, None], nearest] = 1
-        centres = members.T @ some / np.maximum(sizes, 1).astype(np.float32)[:, None]
+        centres = (
+            _sums(some, nearest, len(centres)) / np.maximum(sizes, 1).astype(np.float32)[:, None]
+        )
     nearest, sizes = assign(z)
     order, stops = np.argsort(nearest.ravel(), kind="stable") // restarts, np.cumsum(sizes)
     clusters = [order[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
-    small = np.flatnonzero((sizes > 0) & (sizes < LEAST_ROWS))
-    distances = np.sum(z**2, axis=1) / 2 - centres[small] @ z.T
-    distances[nearest.T[small // count] == small[:, None]] = -np.inf
-    for cluster, own in zip(small, np.argpartition(distances, LEAST_ROWS), strict=True):
-        clusters[cluster] = own[:LEAST_ROWS]
+    if len(small := np.flatnonzero((sizes > 0) & (sizes < LEAST_ROWS))):
+        distances = np.sum(z**2, axis=1) / 2 - centres[small] @ z.T
+        distances[nearest.T[small // count] == small[:, None]] = -np.inf
+        for cluster, own in zip(small, np.argpartition(distances, LEAST_ROWS), strict=True):
+            clusters[cluster] = own[:LEAST_ROWS]
     return [own for own in clusters if len(own)]
+
+
+def _sums(rows: np.ndarray, nearest: np.ndarray, clusters: int) -> np.ndarray:
+    """(clusters, coordinates) each cluster's rows added up. `nearest` is (n, partitions)."""
+    if len(rows) * clusters > _MOST_MEMBERSHIPS and clusters > 8 * rows.shape[1]:
+        places, columns = nearest.T.ravel(), np.tile(rows.T, nearest.shape[1])
+        return np.array([np.bincount(places, each, clusters) for each in columns], np.float32).T
+    members = np.zeros((len(rows), clusters), np.float32)
+    members[np.arange(len(rows))[:, None], nearest] = 1
+    return members.T @ rows
 
 
 def partitions(rows: int, restarts: int) -> int:
