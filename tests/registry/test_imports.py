@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aezoo.registry.imports import code_behind
+from aezoo.registry.imports import code_behind, remember_source
 
 BULK = "# padding\n" * 60_000
 
@@ -45,6 +45,18 @@ def test_a_large_package_is_not_parsed(key, monkeypatch):
         patch.setattr(ast, "parse", lambda text: parsed.append(text) or parse(text))
         key(LARGE)
     assert sorted(parsed) == [b"", b"import large", b"rate = 1"]
+
+
+def test_a_remembered_package_keeps_the_key_of_the_text_that_was_loaded(key):
+    files = {"idea/__init__.py": "from idea import rates", "idea/rates.py": "rate = 1"}
+    original = key(files)
+    importlib.import_module("idea")
+    try:
+        remember_source("idea")
+        assert key({"idea/rates.py": "rate = 22"}) == original
+    finally:
+        del sys.modules["idea"], sys.modules["idea.rates"]
+    assert key({}) != original
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads `sparse` on first use
 
 import aezoo
 
@@ -15,7 +15,7 @@ _FALL_OFF, _ONE_SIDED = 2.0, 0.05
 
 
 class Graph(NamedTuple):
-    weights: sparse.csr_array
+    weights: "scipy.sparse.csr_array"
     """(nodes, nodes) symmetric. Every node has an edge."""
     nodes: np.ndarray
     """(rows,) each row's node. Copies share one, or their only neighbours would be each other."""
@@ -26,13 +26,15 @@ class Graph(NamedTuple):
         (identities,) = aezoo.row_identities(points)
         _, first, nodes = np.unique(identities, return_index=True, return_inverse=True)
         if (count := len(first)) == 1:
-            return cls(sparse.csr_array(np.ones((1, 1), np.float32)), nodes)
+            return cls(scipy.sparse.csr_array(np.ones((1, 1), np.float32)), nodes)
         nearest, squares = nearest_neighbours(points[first], min(neighbours, count - 1), rng)
         # Each node sets its own scale, so that sparse regions hold together as dense ones do.
         beyond = squares - squares[:, :1]
         strengths = np.exp(-_FALL_OFF * beyond / (beyond[:, -1:] + 1e-30))
         heads = np.arange(count).repeat(nearest.shape[1])
-        chosen = sparse.csr_array((strengths.ravel(), (heads, nearest.ravel())), (count, count))
+        chosen = scipy.sparse.csr_array(
+            (strengths.ravel(), (heads, nearest.ravel())), (count, count)
+        )
         return cls((chosen * chosen.T).sqrt() + _ONE_SIDED * (chosen + chosen.T), nodes)
 
 

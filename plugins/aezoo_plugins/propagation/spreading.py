@@ -1,7 +1,7 @@
 """Two ways of moving labels along a graph's edges. Every array here is (nodes, classes)."""
 
 import numpy as np
-from scipy import sparse
+import scipy  # which loads `sparse` on first use
 
 from aezoo_plugins.propagation.graph import Graph
 
@@ -35,8 +35,8 @@ def poisson_votes(graph: Graph, counts: np.ndarray) -> np.ndarray:
     sources = counts / np.maximum(totals[part_of], 1)
     sources -= sources.mean(axis=1, keepdims=True)
     # Scaling by the degrees speeds up the solver, and changes no node's best class.
-    scale = sparse.diags_array(graph.weights.sum(axis=1) ** -0.5)
-    laplacian = (1 + _LEAK) * sparse.eye_array(len(counts), dtype=np.float32)
+    scale = scipy.sparse.diags_array(graph.weights.sum(axis=1) ** -0.5)
+    laplacian = (1 + _LEAK) * scipy.sparse.eye_array(len(counts), dtype=np.float32)
     laplacian = (laplacian - scale @ graph.weights @ scale).tocsr()
     every_class = LinearOperator(
         (counts.size, counts.size), lambda u: laplacian @ u.reshape(counts.shape), dtype=np.float32
@@ -54,7 +54,7 @@ def diffused(graph: Graph, counts: np.ndarray, chances: np.ndarray) -> np.ndarra
     The more nodes each label has to speak for, the more steps it takes. It stops well short of
     the harmonic solution, which forgets where it started and is nearly flat when labels are few.
     """
-    walk = (sparse.diags_array(1 / graph.weights.sum(axis=1)) @ graph.weights).tocsr()
+    walk = (scipy.sparse.diags_array(1 / graph.weights.sum(axis=1)) @ graph.weights).tocsr()
     known = np.flatnonzero(counts.any(axis=1))
     labels = counts[known] / counts[known].sum(axis=1, keepdims=True)
     chances = chances.copy()

@@ -15,14 +15,17 @@ from aezoo.files import writing
 from aezoo.files.atomic import WriteError
 
 _ENDED_BY_SIGPIPE = 141
+_FIRST_COLLECTION, _LATER_COLLECTIONS = 700_000, 100_000
+"""In new objects."""
 
 
 @contextmanager
 def own_process() -> Iterator[None]:
     """Set up a process that ends with the command."""
-    # Importing JAX makes a million objects and no garbage. Collecting at the usual pace, and once
+    # The imports make half a million objects and no garbage. Collecting at the usual pace, and once
     # more on the way out, would take a quarter of a short command's time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(_FIRST_COLLECTION)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_LATER_COLLECTIONS))
     atexit.register(gc.freeze)
     # Pillow's warnings are about odd metadata, or about size, which the reader checks.
     warnings.filterwarnings("ignore", module=r"PIL\.")

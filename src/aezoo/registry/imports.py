@@ -30,7 +30,8 @@ class _Source(NamedTuple):
     imports: set[str]
 
 
-_read: dict[str, tuple[object, _Source]] = {}
+_texts: dict[str, tuple[object, bytes]] = {}
+_sources: dict[str, tuple[bytes, _Source]] = {}
 
 
 def code_behind(module: str, own_package: str = "") -> list[str]:
@@ -62,6 +63,14 @@ def code_behind(module: str, own_package: str = "") -> list[str]:
         waiting += source.imports - seen
         seen |= source.imports
     return sorted(filter(None, keys))
+
+
+def remember_source(package: str) -> None:
+    """Read a package's loaded modules, so that a later key is of the code that is running."""
+    prefix = f"{package}."
+    for name in [package, *(each for each in list(sys.modules) if each.startswith(prefix))]:
+        if spec := source_spec(name):
+            _text(name, Path(str(spec.origin)))
 
 
 def source_spec(name: str) -> ModuleSpec | None:
@@ -131,16 +140,22 @@ def _records(folder: Path) -> list[tuple[Distribution, str]]:
 
 
 def _source(name: str, file: Path, find_imports: Callable[[bytes], Iterable[str]]) -> _Source:
+    text = _text(name, file)
+    if name not in _sources or _sources[name][0] is not text:
+        _sources[name] = text, _Source(hashlib.sha256(text).hexdigest(), set(find_imports(text)))
+    return _sources[name][1]
+
+
+def _text(name: str, file: Path) -> bytes:
     """What counts is the text that is running, so a loaded module is read once for each load."""
     if spec := getattr(sys.modules.get(name), "__spec__", None):
         stamp: object = id(spec), spec  # a reload makes a new spec, which equals the old one
     else:
         status = file.stat()
         stamp = file, status.st_mtime_ns, status.st_size
-    if name not in _read or _read[name][0] != stamp:
-        text = file.read_bytes()
-        _read[name] = stamp, _Source(hashlib.sha256(text).hexdigest(), set(find_imports(text)))
-    return _read[name][1]
+    if name not in _texts or _texts[name][0] != stamp:
+        _texts[name] = stamp, file.read_bytes()
+    return _texts[name][1]
 
 
 def _parsed_imports(spec: ModuleSpec, text: bytes) -> Iterator[str]:

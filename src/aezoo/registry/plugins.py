@@ -18,6 +18,7 @@ from aezoo.errors import AezooError, explain, suggestion
 from aezoo.progress import log
 from aezoo.registry.first_names import is_first_name
 from aezoo.registry.hooks import Hooks, Metric, hookimpl
+from aezoo.registry.imports import remember_source
 from aezoo.registry.sources import digest, source_digest
 from aezoo.settings import is_recipe, setting_types, settings_of
 
@@ -123,7 +124,8 @@ class Plugins:
         try:
             if name in self.loaded:
                 raise AezooError(f"a plugin from {self.loaded[name].origin} has the same name.")
-            plugin = Plugin(name, origin, _offers(load()))
+            plugin = Plugin(name, origin, _offers(loaded := load()))
+            _read_source(plugin, loaded)
             self._claim_names(plugin, reserved)
             tasks = [*self.offered("tasks"), *plugin.offers["tasks"]]
             for key, metric in plugin.offers["metrics"].items():
@@ -252,9 +254,17 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
         for part in ("ranked_by", "per_row", "scores"):
             if not hasattr(offer, part):
                 raise AezooError(f'task "{name}" has no `{part}`.')
-    if kind in ("recipes", "metrics", "tasks"):
-        # Read the source now, while it is still the source of the code that was loaded.
-        source_digest(offer.compute if kind == "metrics" else offer)
+
+
+def _read_source(plugin: Plugin, loaded: Any) -> None:
+    """Now, while it is still the source of the code that was loaded."""
+    if plugin.built_in:
+        # It imports no local code from outside its package, so it need not be parsed until used.
+        remember_source(loaded.__name__)
+        return
+    metrics = (metric.compute for metric in plugin.offers["metrics"].values())
+    for offer in (*plugin.offers["recipes"].values(), *plugin.offers["tasks"].values(), *metrics):
+        source_digest(offer)
 
 
 def _run_file(path: Path) -> object:
