@@ -1,5 +1,6 @@
 import gc
 import importlib
+import json
 import os
 import sys
 from contextlib import contextmanager
@@ -152,3 +153,56 @@ def cli(capsys):
         return finished
 
     return call
+
+
+class Exported:
+    """An ONNX file in onnxruntime. Called with pictures or a DataFrame, it gives every output."""
+
+    def __init__(self, path):
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        self.path, self.session = path, onnxruntime.InferenceSession(path)
+        self.inputs = {each.name: (each.type, each.shape) for each in self.session.get_inputs()}
+        stored = self.session.get_modelmeta().custom_metadata_map
+        self.metadata = {key: json.loads(text) for key, text in stored.items()}
+
+    def __call__(self, data):
+        if "pictures" in self.metadata:
+            feeds = {"pictures": data}
+        else:
+            feeds = {
+                name: data[[about["column"]]].to_numpy(object if "categories" in about else float)
+                for name, about in self.metadata["columns"].items()
+            }
+        names = [each.name for each in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(names, feeds), strict=True))
+
+    def check(self, data, predicted):
+        """Its outputs for `data`, which must hold the columns of the DataFrame `predicted`."""
+        found = self(data)
+        if "prediction" in predicted:
+            assert found["prediction"].tolist() == predicted["prediction"].astype(str).tolist()
+        assert np.all(found.get("rejected", False) == predicted["rejected"])
+        for name, start in (
+            ("scores", "score:"),
+            ("probabilities", "prob"),
+            ("anomaly_score", "ano"),
+        ):
+            if (wanted := predicted.filter(regex=f"^{start}").to_numpy()).size:
+                given = found[name].reshape(wanted.shape)
+                np.testing.assert_allclose(given, wanted, atol=1e-3 * np.ptp(wanted), rtol=1e-5)
+        return found
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """exported(model, **options) exports a model and opens the file; exported(path) opens one."""
+
+    def export(model, **options):
+        if isinstance(model, str):
+            return Exported(model)
+        model.export(path := tmp_path_factory.mktemp("exported") / "model.onnx", **options)
+        return Exported(path)
+
+    return export

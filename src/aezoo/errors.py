@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if not choices:
         return "There are none."
     return f"Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else ''}."
+
+
+def require_extra(extra: str, *modules: str, needed_by: str = "it") -> None:
+    """Refuse to go on without the `modules` that an optional `extra` of aezoo installs."""
+    if not all(map(find_spec, modules)):
+        raise AezooError(
+            f'{needed_by} needs the extra "{extra}": pip install ".[{extra}]" in a clone.'
+        )
 
 
 def explain(error: BaseException) -> str:

@@ -21,6 +21,7 @@ _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
 _NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
 _SMALL_MODEL = 2**19
 _VALUES_AT_ONCE, _LEAST_ROWS = 2**18, 64
+_FEW_ROWS, _AT_ONCE = 32, 24
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Subspaces:
             return jnp.logaddexp(total, found.log_density[0, 0])
 
         nothing = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32)
+        if len(nothing) < _FEW_ROWS:
+            return _several_at_once(nothing, model, rows, parameters, at_best) / rows.z.shape[0]
         return _over_components(add, nothing, model, rows, parameters, at_best) / rows.z.shape[0]
 
     def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
@@ -167,6 +170,27 @@ def _over_components(
         return step(state, one, likelihood(one, rows, parameters[None], at_best=at_best))
 
     return fold(model.offsets[0], model.offsets[1], visit, start)
+
+
+def _several_at_once(
+    total: Array, model: Packed, rows: Rows, parameters: Array, at_best: bool
+) -> Array:
+    """Add one model's components to the log densities `total`, many in each step.
+
+    For a few rows, as in an exported file, the steps of a loop cost more than the sums in them.
+    """
+    start, stop = model.offsets
+
+    def add(step: Array, total: Array) -> Array:
+        places = start + step * _AT_ONCE + np.arange(_AT_ONCE, dtype=np.int32)
+        held = jnp.minimum(places, stop - 1)
+        some = Components(**{name: each[held] for name, each in model.components.items()})
+        found = likelihood(some, rows, parameters[None], at_best=at_best).log_density[:, 0]
+        logs = jnp.concat([total[None], jnp.where((places < stop)[:, None], found, -jnp.inf)])
+        highest = logs.max(axis=0, keepdims=True)
+        return (highest + jnp.log(jnp.exp(logs - highest).sum(axis=0, keepdims=True)))[0]
+
+    return fold(0, jax.lax.div(stop - start + _AT_ONCE - 1, np.int32(_AT_ONCE)), add, total)
 
 
 def _log_sum(logs: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from aezoo.cli import authoring, boards, catalogue, evaluating, models, outliers, running
+from aezoo.cli import authoring, boards, catalogue, evaluating, exporting, models, outliers, running
 from aezoo.cli.compiled_code import keep_compiled_code
 from aezoo.cli.process import checked_stdout, host_process, own_process
 from aezoo.errors import AezooError
@@ -24,6 +24,7 @@ _MODEL_COMMANDS: list[Callable[..., None]] = [
     *models.COMMANDS,
     evaluating.evaluate,
     outliers.outliers,
+    exporting.export,
 ]
 _COMMANDS: list[Callable[..., None]] = [
     running.run,

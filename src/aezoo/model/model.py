@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
 from aezoo.datasets import locate
+from aezoo.errors import require_extra
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.description import describe
 from aezoo.model.embedding import codes
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from aezoo.model.evaluation import Evaluation
+
+ONNX_SUFFIXES = (".onnx",)
 
 
 class Model:
@@ -80,6 +83,24 @@ class Model:
         """Write the model file at `path`. It may replace another model, and no other file."""
         check_destination(Path(path), MODEL_SUFFIXES)
         modelfile.save(self.fitted, Path(path), self.registry.plugins)
+
+    def export(
+        self, path: str | Path, *, false_reject_rate: float | None = None, balanced: bool = False
+    ) -> None:
+        """Write an ONNX file, which gives this model's answers with onnxruntime alone.
+
+        The file is first run and compared with the model. It needs the extra "onnx".
+
+        Args:
+            path: A file whose name ends in .onnx.
+            false_reject_rate: Add the output `rejected`, which is that of `predict` at this rate.
+            balanced: See `Model`.
+        """
+        check_destination(Path(path), ONNX_SUFFIXES)
+        require_extra("onnx", "jax2onnx", "onnxscript", needed_by="exporting")
+        from aezoo.model.exporting.writing import export
+
+        export(self._with_priors(balanced), Path(path), false_reject_rate)
 
     def info(self) -> str:
         """What the model is, what data it expects, and what it can do."""

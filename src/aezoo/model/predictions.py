@@ -1,8 +1,9 @@
 """Classes, anomaly scores, rejections and probabilities for new samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,15 @@ from aezoo.pipeline.calibration import USUAL_RATE, Rejection, rows_needed
 from aezoo.pipeline.probabilities import class_probabilities
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, Probabilistic
+
+
+class Answers(NamedTuple):
+    """NumPy's or JAX's arrays. Each is None if the model lacks it, or if it was not asked for."""
+
+    scores: Any
+    anomaly_scores: Any
+    rejected: Any
+    probabilities: Any
 
 
 @dataclass(frozen=True)
@@ -73,46 +83,77 @@ class Predictor:
     ) -> None:
         self.fitted, self.probabilities, self.mark_imputed = fitted, probabilities, mark_imputed
         if probabilities or not fitted.chain.detects:
-            model = priors.classifier_of(fitted).model
-            if probabilities and not (fitted.calibration or isinstance(model, Probabilistic)):
-                raise _uncalibrated(fitted, "give probabilities")
+            priors.classifier_of(fitted)
+        if probabilities and not gives_probabilities(fitted):
+            raise _uncalibrated(fitted, "give probabilities")
         self.rejection = None
         if false_reject_rate is not None:
             self.rejection = rejection_of(fitted, false_reject_rate)
 
     def __call__(self, chunk: Chunk) -> Predictions:
-        fitted, chain = self.fitted, self.fitted.chain
-        x = chain.through(chain.to_head, chunk.x)
-        scores, strangeness = self._scores_and_strangeness(chunk, x)
-        rejected, chances = np.zeros(len(x), bool), None
-        if self.rejection and strangeness is not None:
-            rejected = rejections(self.rejection, strangeness, chunk.gaps)
-        elif self.rejection and scores is not None:
-            best = scores.argmax(axis=1)
-            novelty = priors.classifier_of(fitted).apply("class_novelty", x)
-            rejected = rejections(
-                self.rejection, novelty[np.arange(len(x)), best], chunk.gaps, best
-            )
-        if self.probabilities and scores is not None:
-            own = partial(priors.classifier_of(fitted).apply, "class_probabilities", x)
-            chances = class_probabilities(fitted, scores, own)
-        classes = fitted.classes if chain.classifier or len(fitted.classes) == 1 else ()
+        scores, strangeness, rejected, chances = answers(
+            self.fitted, chunk.x, chunk.gaps, self.rejection, self.probabilities, chunk.finite
+        )
+        rejected = np.zeros(len(chunk.x), bool) if rejected is None else rejected
+        classes = predicted_classes(self.fitted)
         return Predictions(
             chunk, classes, scores, strangeness, rejected, chances, self.mark_imputed
         )
 
-    def _scores_and_strangeness(self, chunk: Chunk, x: np.ndarray) -> tuple[Any, Any]:
-        """From `x`, which the last stage reads. Each is None where the model has none."""
-        fitted, chain = self.fitted, self.fitted.chain
-        if chain.classifier and chain.detects and not fitted.balanced:
-            stage = chain.stages[chain.classifier]
-            if isinstance(stage.model, NoveltyScorer):
-                scores, novelty = stage.scores_and_novelty(x)
-                return chunk.finite(scores), chunk.finite(novelty[:, 0])
-        return (
-            chunk.finite(priors.own_scores(fitted, x)) if chain.classifier else None,
-            chunk.finite(chain.anomaly_scores(chunk.x, x)) if chain.detects else None,
-        )
+
+def predicted_classes(fitted: Fitted) -> tuple[str, ...]:
+    """Those that may be predicted: none, without a classifier, unless it was fitted on one."""
+    return fitted.classes if fitted.chain.classifier or len(fitted.classes) == 1 else ()
+
+
+def gives_probabilities(fitted: Fitted) -> bool:
+    if not fitted.chain.classifier:
+        return False
+    return bool(fitted.calibration) or isinstance(priors.classifier_of(fitted).model, Probabilistic)
+
+
+def answers(
+    fitted: Fitted,
+    x: Any,
+    gaps: Any,
+    rejection: Rejection | None,
+    probabilities: bool,
+    checked: Callable[[Any], Any] = lambda same: same,
+) -> Answers:
+    """For the `x` and `gaps` of a `Chunk`. JAX can trace this, if the chain is `traceable`.
+
+    Scores pass through `checked` before anything is concluded from them.
+    """
+    reached = fitted.chain.through(fitted.chain.to_head, x)
+    scores, strangeness = (
+        None if each is None else checked(each)
+        for each in _scores_and_strangeness(fitted, x, reached)
+    )
+    rejected = chances = None
+    if rejection and strangeness is not None:
+        rejected = rejections(rejection, strangeness, gaps)
+    elif rejection and scores is not None:
+        best = scores.argmax(axis=1)
+        novelty = priors.classifier_of(fitted).apply("class_novelty", reached)
+        rejected = rejections(rejection, novelty[np.arange(len(best)), best], gaps, best)
+    if probabilities and scores is not None:
+        own = partial(priors.classifier_of(fitted).apply, "class_probabilities", reached)
+        chances = class_probabilities(fitted, scores, own)
+    return Answers(scores, strangeness, rejected, chances)
+
+
+def _scores_and_strangeness(fitted: Fitted, x: Any, reached: Any) -> tuple[Any, Any]:
+    """`reached` is what the last stage reads. Each is None where the model has none."""
+    chain = fitted.chain
+    if chain.classifier and chain.detects and not fitted.balanced:
+        stage = chain.stages[chain.classifier]
+        if isinstance(stage.model, NoveltyScorer):
+            scores, novelty = stage.scores_and_novelty(reached)
+            return scores, novelty[:, 0]
+    return (
+        priors.own_scores(fitted, reached) if chain.classifier else None,
+        chain.anomaly_scores(x, reached) if chain.detects else None,
+    )
 
 
 def rejection_of(fitted: Fitted, rate: float) -> Rejection:
@@ -134,7 +175,7 @@ def rejections(
     rule: Rejection, novelty: np.ndarray, gaps: np.ndarray | None, best: np.ndarray | int = 0
 ) -> np.ndarray:
     """(n,) whether each row is too unlike its `best` class, or has a rare new category."""
-    rejected = ~(novelty <= rule.thresholds[best])
+    rejected = ~(novelty <= novelty.__array_namespace__().asarray(rule.thresholds)[best])
     if gaps is None:
         return rejected
     return rejected | (gaps[:, rule.closed_features] == NEW_CATEGORY).any(axis=1)

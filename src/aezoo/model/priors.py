@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from aezoo.errors import AezooError
@@ -43,10 +44,11 @@ def own_scores(fitted: Fitted, x: np.ndarray) -> np.ndarray:
     if not fitted.balanced:
         return stage.apply("class_scores", x)
     if isinstance(stage.model, Probabilistic) and not _scores_are_logits(fitted):
-        scores = np.log(normalised(stage.apply("class_probabilities", x)))
+        chances = normalised(stage.apply("class_probabilities", x))
+        scores = chances.__array_namespace__().log(chances)
     else:
         scores = stage.apply("class_scores", x)
-    return (scores - _log_priors(fitted)).astype(np.float32)
+    return (scores - _log_priors(fitted)[None]).astype(np.float32)
 
 
 def _scores_are_logits(fitted: Fitted) -> bool:
@@ -58,7 +60,8 @@ def _log_priors(fitted: Fitted) -> np.ndarray:
     """(classes,) what the classes' sizes add to the scores."""
     model = classifier_of(fitted).model
     if isinstance(model, PriorWeighted):
-        return np.asarray(model.class_log_priors())
+        with jax.ensure_compile_time_eval():  # they are constants, also while an export is traced
+            return np.asarray(model.class_log_priors())
     if not isinstance(model, Probabilistic):
         return np.zeros(len(fitted.classes), np.float32)
     if not fitted.class_counts:

@@ -3,11 +3,10 @@
 import os
 import re
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, require_extra
 from aezoo.observers.events import Event
 
 _BATCH_SECONDS = 2
@@ -17,7 +16,7 @@ class TensorBoard:
     """Writes each run's curves, settings and metrics to a folder of its own within `place`."""
 
     def __init__(self, place: str) -> None:
-        _require_extra("tensorboard", "tensorboard")
+        require_extra("tensorboard", "tensorboard")
         if "://" in place:
             raise AezooError(f"it writes to a local folder, and {place} is an address.")
         self._root = Path(place).expanduser()
@@ -56,7 +55,7 @@ class MLflow:
     """Logs runs in the experiment "aezoo", at a tracking address or in `place`/mlflow.db."""
 
     def __init__(self, place: str) -> None:
-        _require_extra("mlflow", "mlflow", "alembic")
+        require_extra("mlflow", "mlflow", "alembic")
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient
 
@@ -105,11 +104,6 @@ class MLflow:
         self._runs[event.id] = made.info.run_id, []
         settings = [Param(_mlflow_key(k), str(v)) for k, v in event.settings.items()]
         self._client.log_batch(made.info.run_id, params=settings)
-
-
-def _require_extra(extra: str, *modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise AezooError(f'it needs the extra "{extra}": pip install ".[{extra}]" in a clone.')
 
 
 def _title(event: Event) -> str:

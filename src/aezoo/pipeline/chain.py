@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from types import MethodType
 from typing import Any
@@ -140,6 +140,30 @@ class OutsideStage(Stage):
 
 
 @dataclass(frozen=True)
+class TracedStage(Stage):
+    """A stage for the length of one JAX trace, which calls its model on traced rows."""
+
+    fitted: Any
+    rows: dict[tuple[str, int], Any] = field(default_factory=dict)
+    answers: dict[tuple[str, int], Any] = field(default_factory=dict)
+    """Of each call, by its method and the identity of its rows, so that none is traced twice."""
+
+    @cached_property
+    def model(self) -> Any:
+        return self.fitted
+
+    def apply(self, method: str, x: Any) -> Any:
+        if (call := (method, id(x))) not in self.answers:
+            self.rows[call] = x
+            with standard_settings():
+                self.answers[call] = getattr(nnx.clone(self.model), method)(x)
+        return self.answers[call]
+
+    def scores_and_novelty(self, x: Any) -> tuple[Any, Any]:
+        return self.apply("class_scores", x), self.apply("class_novelty", x)
+
+
+@dataclass(frozen=True)
 class Chain:
     stages: dict[str, Stage]
     encoders: tuple[str, ...] = ()
@@ -211,8 +235,9 @@ class Chain:
         """Prepared rows as this chain takes them. See `Preparation.gaps`."""
         if gaps is None or not self.marginalises:
             return x
-        x = np.where(gaps == NEW_CATEGORY, np.float32(self.new_category), x)
-        return np.where(gaps == EMPTY_CELL, np.float32(np.nan), x)
+        xp = x.__array_namespace__()
+        x = xp.where(gaps == NEW_CATEGORY, np.float32(self.new_category), x)
+        return xp.where(gaps == EMPTY_CELL, np.float32(np.nan), x)
 
     @property
     def new_category(self) -> float:
@@ -232,23 +257,23 @@ class Chain:
                 x = stage.apply(method, x)
         return x
 
-    def traceable(self, steps: list[Step]) -> Callable[[jax.Array], jax.Array]:
-        """`through` as one JAX function of rows without gaps, to differentiate or to export.
+    def traceable(self, *, gaps: bool = False) -> "Chain":
+        """This chain with methods that JAX can trace as one function, to differentiate or export.
+
+        With `gaps`, a chain that marginalises takes rows with any number of them.
 
         Prediction goes stage by stage. There, outputs share their first steps, each stage sizes
         its own batches and gaps, and no score's rounding depends on how stages were fused.
         """
-        if reason := why_unsaved({name: self.stages[name].recipe for name, _ in steps}):
-            raise AezooError(reason)
-        parts = [(nnx.split(self.stages[name].model), method) for name, method in steps]
-
-        @standard_settings()
-        def function(x: jax.Array) -> jax.Array:
-            for (graph, state), method in parts:
-                x = getattr(nnx.merge(graph, state, copy=True), method)(x)
-            return x
-
-        return function
+        if self.unsaved:
+            raise AezooError(self.unsaved)
+        stages: dict[str, Stage] = {}
+        for name, stage in self.stages.items():
+            model = stage.model
+            if gaps and stage.marginalises:
+                model = model.for_gaps(np.ones((1, stage.spec.features), bool))
+            stages[name] = TracedStage(stage.recipe, stage.spec, stage.weights, model)
+        return replace(self, stages=stages, codes=None)
 
     def encode(self, x: np.ndarray) -> np.ndarray:
         if not self.encoders:
@@ -285,7 +310,7 @@ class Chain:
             raise AezooError("this model gives no anomaly scores. Try --combination anomaly.")
         reached = self.through(self.to_head, x) if reached is None else reached
         if self.detects_by_error:
-            return np.square(reached - np.asarray(x)).reshape(len(x), -1).mean(axis=1)
+            return _squared_error(reached, x).reshape(len(x), -1).mean(axis=1)
         if self.detector:
             return self.stages[self.detector].apply("anomaly_scores", reached)
         return self.novelty(x, reached)
@@ -294,7 +319,7 @@ class Chain:
         """(n, rows, columns) an even grid over each picture, for a chain that `localises`."""
         reached = self.through(self.to_head, x) if reached is None else reached
         if self.detects_by_error:
-            return np.square(reached - np.asarray(x)).mean(axis=3)
+            return _squared_error(reached, x).mean(axis=3)
         return self.stages[str(self.head)].apply("anomaly_map", reached)
 
     def parameters(self) -> int | None:
@@ -307,6 +332,10 @@ class Chain:
             for own, stage in self.stages.items()
         ]
         return None if None in counts else sum(filter(None, counts))
+
+
+def _squared_error(reached: np.ndarray, x: Any) -> np.ndarray:
+    return (reached - reached.__array_namespace__().asarray(x)) ** 2
 
 
 def _stacked_scores_and_novelty(model: Any, x: jax.Array) -> jax.Array:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
 
 from aezoo.pipeline.fitting import Fitted
 
@@ -14,15 +13,18 @@ def class_probabilities(
     """(n, classes) for a calibrated or `Probabilistic` model.
 
     `scores` are under the priors that `fitted` asks for. `own` gives the model's probabilities.
+    The arrays may be NumPy's or JAX's.
     """
     if fitted.calibration or fitted.balanced:
-        return softmax(scores.astype(float) / temperature(fitted), axis=1)
+        logits = scores.astype(float) / temperature(fitted)
+        odds = logits.__array_namespace__().exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
     return normalised(own())
 
 
 def normalised(chances: np.ndarray) -> np.ndarray:
     """(n, classes) made positive, and summing to 1."""
-    chances = np.maximum(chances.astype(float), 1e-300)
+    chances = chances.astype(float).clip(1e-300)
     return chances / chances.sum(axis=1, keepdims=True)
 
 

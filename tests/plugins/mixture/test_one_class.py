@@ -1,6 +1,5 @@
 """The detectors `anomaly` and `anomaly-local`."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,13 +73,6 @@ def test_an_added_class_is_told_apart(model, new):
     grown = model.add_class(faulty(plant(100, 2)), name="fault")
     assert (grown.predict(new)["prediction"] == "normal").mean() > 0.9
     assert (grown.predict(faulty(new))["prediction"] == "fault").mean() > 0.9
-
-
-def test_prediction_is_traceable_without_a_counted_loop(model, monkeypatch):
-    monkeypatch.delattr(jax.lax, "fori_loop")
-    chain = model.fitted.chain
-    function = chain.traceable([(chain.classifier, "class_novelty")])
-    assert jax.eval_shape(function, np.zeros((5, 16), np.float32)).shape == (5, 1)
 
 
 def test_a_few_rows_are_answered_without_compiling(new, monkeypatch):

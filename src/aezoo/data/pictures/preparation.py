@@ -231,10 +231,7 @@ class PicturePreparation(Preparation):
         values = samples.values
         if values.dtype == np.uint8 and self.high == 1 and self.dtype != "uint8":
             return 0, 255
-        low, high = self.low, self.high
-        if values.dtype == np.uint8 and isinstance(self.file_range, tuple):
-            # Bytes mean what they do in a file, also to a model of 16-bit files.
-            low, high = np.interp((low, high), self.file_range, (0, 255)).tolist()
+        low, high = self.black_and_white(values.dtype)
         least, most = ranges.array_extremes(samples)
         margin = _FAR * (high - low)
         far = least < low - margin or most > high + margin
@@ -242,6 +239,12 @@ class PicturePreparation(Preparation):
         if far or signed or ranges.is_unit_scale(values, self.high):
             raise self._other_units(samples.origin, values)
         return low, high
+
+    def black_and_white(self, dtype: Any) -> tuple[float, float]:
+        """In an array. Bytes mean what they do in a file, also to a model of 16-bit files."""
+        if dtype == np.uint8 and isinstance(self.file_range, tuple):
+            return tuple(np.interp((self.low, self.high), self.file_range, (0, 255)).tolist())
+        return self.low, self.high
 
     @property
     def _own_shape(self) -> tuple[int, ...]:
@@ -254,11 +257,19 @@ class PicturePreparation(Preparation):
         return f"{self.width}x{self.height} pixels, {colour}"
 
     def restore(self, x: np.ndarray) -> np.ndarray:
-        pictures = np.clip(np.asarray(x, np.float32).reshape(-1, *self.shape), 0, 1)
+        pictures = self.in_own_units(np.asarray(x, np.float32).reshape(-1, *self.shape))
         if self.layout == "chw":
             pictures = np.moveaxis(pictures, 3, 1)
-        values = pictures.reshape(-1, *self._own_shape) * (self.high - self.low) + self.low
-        return np.rint(values).astype(np.uint8) if self.dtype == "uint8" else values
+        return pictures.reshape(-1, *self._own_shape)
+
+    def in_prepared_units(self, pictures: Any) -> Any:
+        """`transform` for pictures of `shape` and `dtype`, in NumPy or JAX."""
+        return _spanning(pictures, *self.black_and_white(pictures.dtype)).clip(0, 1)
+
+    def in_own_units(self, x: Any) -> Any:
+        """Prepared values in the units and the type of the training data, in NumPy or JAX."""
+        values = x.clip(0, 1) * (self.high - self.low) + self.low
+        return values.round().astype(np.uint8) if self.dtype == "uint8" else values
 
     def describe(self) -> list[str]:
         resized = "scaled and padded" if self.resize == "pad" else "stretched"

@@ -66,8 +66,8 @@ def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
 def standardised(
     values: np.ndarray, mean: PerColumn, scale: PerColumn, limit: PerColumn
 ) -> np.ndarray:
-    """An empty value becomes the mean, which is 0."""
+    """An empty value becomes the mean, which is 0. `values` may be NumPy's or JAX's."""
+    xp = values.__array_namespace__()
     with np.errstate(over="ignore"):
         scaled = (values.astype(np.float64) - mean) / scale
-    scaled[np.isnan(scaled)] = 0
-    return scaled.clip(-limit, limit, out=scaled)
+    return xp.where(xp.isnan(scaled), 0, scaled).clip(-limit, limit)
