@@ -1,6 +1,6 @@
 """A class as a mixture of probabilistic PCA models, with Student's t tails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal
@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+import aezoo
 from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
-from aezoo_plugins.mixture.density import MANY_GAPS, PLAIN, Likelihood, Rows, likelihood
+from aezoo_plugins.mixture.density import FEW_GAPS, MANY_GAPS, PLAIN, Likelihood, Rows, likelihood
 from aezoo_plugins.mixture.kmeans import kmeans
 from aezoo_plugins.mixture.local_pca import Components, local_pca
 from aezoo_plugins.mixture.loops import fold
@@ -20,6 +21,7 @@ from aezoo_plugins.mixture.scaling import Stretch
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
 _NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
 _SMALL_MODEL = 2**19
+_SHARING_ROWS = 16
 _VALUES_AT_ONCE, _LEAST_ROWS = 2**18, 64
 _FEW_ROWS, _AT_ONCE = 32, 24
 
@@ -90,16 +92,11 @@ class Subspaces:
     def score_grid(
         self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
     ) -> np.ndarray:
-        gaps = np.isnan(u).sum(axis=1)
-        tiers = 2 ** np.ceil(np.log2(np.maximum(gaps, 1))) * (gaps > 0)
-        tiers = np.minimum(tiers, min(gaps.max(initial=0), MANY_GAPS))
         scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
-        for most in np.unique(tiers).astype(int).tolist():
-            alike = np.flatnonzero(tiers == most)
-            width = max(u.shape[1], len(grid)) * (1 + most) + min(
-                self.rank, u.shape[1]
-            ) * most * min(most, 4)
-            step = max(_LEAST_ROWS // (1 + most), _VALUES_AT_ONCE // (4 * width), 1)
+        for alike, most, same in _by_gaps(np.isnan(u)):
+            own, rank = 1 if same else most, min(self.rank, u.shape[1])
+            width = max(u.shape[1], len(grid)) * (1 + own) + rank * own * min(own, 4)
+            step = max(_LEAST_ROWS // (1 + own), _VALUES_AT_ONCE // (4 * width), 1)
             for part in np.array_split(alike, -(-len(alike) // step)):
                 rows = jax.tree.map(np.ascontiguousarray, Rows.of(u[part], stretch, most))
                 block = max(1, _VALUES_AT_ONCE // (width * len(part)))
@@ -145,6 +142,21 @@ class Subspaces:
         xp = rows.z.__array_namespace__()
         start = xp.full(rows.z.shape[1], -xp.inf, rows.z.dtype), rows.z.T
         return _over_components(add, start, model, rows, parameters)
+
+
+def _by_gaps(missing: np.ndarray) -> Iterator[tuple[np.ndarray, int, bool]]:
+    """Rows to score together, a bound on their gaps, and whether all have the very same gaps."""
+    gaps = missing.sum(axis=1)
+    tiers = 2 ** np.ceil(np.log2(np.maximum(gaps, 1))) * (gaps > 0)
+    tiers = np.minimum(tiers, min(gaps.max(initial=0), MANY_GAPS))
+    if len(few := np.flatnonzero((gaps > 0) & (gaps <= FEW_GAPS))) >= _SHARING_ROWS:
+        (patterns,) = aezoo.row_identities(missing[few])
+        for pattern in np.flatnonzero(np.bincount(patterns) >= _SHARING_ROWS):
+            rows = few[patterns == pattern]
+            tiers[rows] = -1
+            yield rows, int(gaps[rows[0]]), True
+    for most in np.unique(tiers[tiers >= 0]):
+        yield np.flatnonzero(tiers == most), int(most), False
 
 
 def weighted_mean(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
