@@ -139,7 +139,8 @@ def _over_few_gaps(
     if xp is np and gaps <= _SMALL_ON_HOST:
         overlaps = np.einsum("crin,crjn->cijn", moved, moved)
     elif gaps <= _SMALL_MATRIX:
-        overlaps = xp.sum(moved[:, :, :, None] * moved[:, :, None], axis=1)
+        # Term by term, since XLA takes seven times as long to sum such a product over an axis.
+        overlaps = sum(each[:, :, None] * each[:, None] for each in xp.unstack(moved, axis=1))
     else:
         by_row = moved.transpose(0, 3, 2, 1).copy()
         overlaps = (by_row @ by_row.mT).transpose(0, 2, 3, 1)
@@ -149,13 +150,13 @@ def _over_few_gaps(
         inverse, log_determinant = _inverted(hessian[..., 0])
         solution = inverse @ gradient
     else:
-        gradient = xp.sum(directions[None] * centred[:, :, None], axis=1)
-        gradient = gradient - xp.sum(moved * (explained * along)[:, :, None], axis=1)
+        pull = centred - (axes * explained**2).mT @ along
+        gradient = xp.einsum("din,cdn->cin", directions, pull)
         solution, log_determinant = _solve(hessian, gradient)
     return _Marginal(
         xp.maximum(distance - xp.sum(gradient * solution, axis=1, keepdims=True), 0),
         log_determinant[:, None],
-        lambda: centred - xp.sum(directions[None] * solution[:, None], axis=2),
+        lambda: centred - xp.einsum("din,cin->cdn", directions, solution),
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -48,12 +49,17 @@ def _filled(model: Packed, rows: Rows, parameters: Any) -> Rows:
     if rows.missing is None:
         return rows
     xp, (start, stop) = rows.z.__array_namespace__(), model.offsets
-    places, floor = xp.arange(len(model.components["means"]))[None], parameters[1]
-    near = closeness(rows, model.components["means"])
+    means, floor = model.components["means"], parameters[1]
+    turns = xp.minimum(stop - start, _CANDIDATES)
+    if xp is np:
+        nearest = start + np.argpartition(-closeness(rows, means[start:stop]), turns - 1)
+    else:  # where the bounds are not known in compiling
+        places = xp.arange(len(means))[None]
+        near = xp.where((places >= start) & (places < stop), closeness(rows, means), -xp.inf)
+        nearest = jax.lax.top_k(near, min(_CANDIDATES, len(means)))[1]
 
-    def try_next(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-        near, least, best = state
-        index = xp.argmax(near, axis=1)
+    def try_next(turn: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        (least, best), index = state, nearest[:, turn]
         own = Components(**{name: each[index] for name, each in model.components.items()})
         ratios, noise = variance_ratios(own, floor)[:, 0], own.rest + floor
         factors = own.axes * xp.sqrt(1 - 1 / ratios)[..., None]
@@ -61,10 +67,8 @@ def _filled(model: Packed, rows: Rows, parameters: Any) -> Rows:
         steps = z - own.means
         distance = xp.sum(steps * less_along(factors, steps), axis=1)
         deviance = distance / noise + xp.log(ratios).sum(axis=1) + z.shape[1] * xp.log(noise)
-        better = (deviance < least) & xp.isfinite(near.max(axis=1))
-        near = xp.where(places == index[:, None], -xp.inf, near)
-        return near, xp.where(better, deviance, least), xp.where(better[:, None], z, best)
+        better = deviance < least
+        return xp.where(better, deviance, least), xp.where(better[:, None], z, best)
 
-    near = xp.where((places >= start) & (places < stop), near, -xp.inf)
-    state = near, xp.full(len(near), xp.inf, near.dtype), rows.z.T
-    return Rows(fold(0, _CANDIDATES, try_next, state)[2].T, rows.stretch)
+    state = xp.full(len(nearest), xp.inf, rows.z.dtype), rows.z.T
+    return Rows(fold(0, turns, try_next, state)[1].T, rows.stretch)

@@ -24,6 +24,7 @@ from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of
 
 _GAP_TIERS = (0, 4, 16, 64)
+_BOTH = "class_scores and class_novelty"
 _OUTSIDE_VALUES = 2**20
 """The most input values in one call of an outside model."""
 
@@ -66,27 +67,20 @@ class Stage:
             return self._apply_with_gaps(method, x, missing)
         if method not in self._methods:
             heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
-            self._methods[method] = batched(getattr(self.model, method), heavy=heavy)
+            self._methods[method] = batched(_bound(self.model, method), heavy=heavy)
         return self._methods[method](x)
 
     def scores_and_novelty(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """`class_scores` and `class_novelty`. One compiled call does their shared work once."""
-        if (
-            is_outside(self.recipe)
-            or self._runs_in_numpy("class_scores", x)
-            or (self.marginalises and np.isnan(x).any())
-        ):
+        if is_outside(self.recipe) or self._runs_in_numpy("class_scores", x):
             return self.apply("class_scores", x), self.apply("class_novelty", x)
-        both = self._scores_and_novelty(x)
+        both = self.apply(_BOTH, x)
         return both[:, 0], both[:, 1]
-
-    @cached_property
-    def _scores_and_novelty(self) -> Callable[[Any], np.ndarray]:
-        return batched(MethodType(_stacked_scores_and_novelty, self.model))
 
     def _runs_in_numpy(self, method: str, x: Any) -> bool:
         model = self.model
-        return bool(len(x)) and isinstance(model, NumpyRunner) and model.runs_in_numpy(method, x)
+        asked = bool(len(x)) and method != _BOTH and isinstance(model, NumpyRunner)
+        return asked and model.runs_in_numpy(method, x)
 
     @cached_property
     def marginalises(self) -> bool:
@@ -103,7 +97,7 @@ class Stage:
             self.apply(method, x[tiers == 0])
             if tier == 0
             else apply(
-                getattr(self.model.for_gaps(missing[tiers == tier]), method), x[tiers == tier]
+                _bound(self.model.for_gaps(missing[tiers == tier]), method), x[tiers == tier]
             )
             for tier in np.unique(tiers)
         ]
@@ -336,6 +330,11 @@ class Chain:
 
 def _squared_error(reached: np.ndarray, x: Any) -> np.ndarray:
     return (reached - reached.__array_namespace__().asarray(x)) ** 2
+
+
+def _bound(model: Any, method: str) -> Any:
+    both = method == _BOTH
+    return MethodType(_stacked_scores_and_novelty, model) if both else getattr(model, method)
 
 
 def _stacked_scores_and_novelty(model: Any, x: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ import aezoo
 from aezoo import Spec
 from aezoo.training import inference
 from aezoo_plugins.mixture.class_models import ClassRows
+from aezoo_plugins.mixture.classifier import MixtureClassifier
 from aezoo_plugins.mixture.completion import completed
 from aezoo_plugins.mixture.density import MANY_GAPS, Rows
 from aezoo_plugins.mixture.marginals import Marginals
@@ -79,6 +80,15 @@ def test_a_few_rows_are_answered_without_compiling(new, monkeypatch):
     monkeypatch.setattr(inference, "_compiled", None)
     model = aezoo.fit(plant(100, 0), "anomaly")
     assert np.isfinite(model.anomaly_scores(new.assign(x3=np.nan))).all()
+
+
+def test_many_rows_with_gaps_are_scored_in_one_compiled_call_as_a_few_are(new, monkeypatch):
+    model, rows = aezoo.fit(plant(100, 0), "anomaly"), new[:16].assign(x0=None, x7=None)
+    expected, calls, answers = model.predict(rows), [], inference._Compiled.answers
+    monkeypatch.setattr(MixtureClassifier, "runs_in_numpy", lambda *_: False)
+    monkeypatch.setattr(inference._Compiled, "answers", lambda *a: calls.append(1) or answers(*a))
+    pd.testing.assert_frame_equal(model.predict(rows), expected, atol=1e-3)
+    assert len(calls) == 1
 
 
 def test_a_lone_category_stands_out_in_one_file():
