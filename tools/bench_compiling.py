@@ -37,7 +37,8 @@ def main() -> None:
     parser.add_argument("--repeats", default="1")
     parser.add_argument("--causes", type=int, default=0, help="also list this many lines to blame")
     options = parser.parse_args()
-    print("| Suite | Compilations | Launches | Synchronisations |\n|---|--:|--:|--:|")
+    print("| Suite | Compilations | Launches | Synchronisations | Compilations for the host |")
+    print("|---|--:|--:|--:|--:|")
     for suite in options.suites:
         found = counts(suite, options.data, options.repeats)
         print(f"| {suite} | {' | '.join(f'{each.total():,}' for each in found.values())} |")

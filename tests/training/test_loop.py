@@ -12,9 +12,9 @@ from flax import nnx
 import aezoo
 from aezoo import AezooError, Batch, Diverged
 from aezoo.errors import explain
-from aezoo.training import Objective, loop, together
-from aezoo.training.epoch import train_epoch
+from aezoo.training import Objective, loader, loop, together
 from aezoo.training.execution import Execution
+from aezoo.training.steps import train_steps
 from aezoo.training.weights import weights_of
 
 SGD, ADAM, STILL = optax.sgd(0.25), optax.adam(0.05), optax.set_to_zero()
@@ -25,7 +25,7 @@ EVERY_EPOCH = Execution(checkpoint_seconds=0)
 
 class Loop(loop.Loop):
     def train(self, *arguments, **settings):
-        together.run_trainings([self.training(*arguments, **settings)])
+        together.train_alone(self.trainer(*arguments, **settings))
         return self.history
 
 
@@ -85,13 +85,13 @@ def test_uniform_shapes_change_nothing_and_take_only_the_steps_that_the_rows_nee
 ):
     data, steps = rows(*np.random.default_rng(0).normal(size=count)), []
 
-    def counted(program, state, arrays, indices, key):
-        steps.append(indices.steps)
-        return train_epoch(program, state, arrays, indices, key)
+    def counted(program, state, arrays, inputs):
+        steps.append(inputs.steps.count)
+        return train_steps(program, state, arrays, inputs)
 
     plain, uniform = Mean(), Mean()
     Loop("m", (0,)).train(plain, data, ADAM, epochs=2, batch_size=16)
-    monkeypatch.setattr(together, "train_epoch", counted)
+    monkeypatch.setattr(together, "train_steps", counted)
     Loop("m", (0,), uniform=True).train(uniform, data, ADAM, epochs=2, batch_size=16)
     np.testing.assert_allclose(uniform.value[...], plain.value[...], rtol=1e-5)
     assert sum(steps) == 2 * math.ceil(count / 16)
@@ -226,6 +226,31 @@ def test_training_in_chunks_is_training_on_the_device():
     np.testing.assert_allclose(chunked[1], resident[1], rtol=1e-6)
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize("slots", [2, 7, 2048])
+def test_many_epochs_in_a_call_give_the_bits_and_curves_of_one_at_a_time(slots, monkeypatch):
+    monkeypatch.setattr(loader, "_LONG_CALL_STEPS", slots)
+    calls = []
+    monkeypatch.setattr(together, "train_steps", lambda *a: calls.append(1) or train_steps(*a))
+
+    def trained(execution):
+        calls.clear()
+        model, loop = Noisy(), Loop("m", (3,), execution=execution)
+        history = loop.train(model, rows(*range(21)), ADAM, epochs=5, batch_size=8)
+        return weights_of(model), history.loss
+
+    np.testing.assert_equal(trained(Execution()), trained(Execution(accelerated=True)))
+    # An epoch has three steps, so it takes two calls, or two epochs or all five share one.
+    assert len(calls) == {2: 10, 7: 3, 2048: 1}[slots]
+
+
+def test_an_optimiser_starts_from_its_own_first_state():
+    model = Mean()
+    adagrad = optax.adagrad(1, initial_accumulator_value=36, eps=0)
+    Loop("m", (0,)).train(model, rows(4), adagrad, epochs=1, batch_size=1)
+    assert model.value[...] == pytest.approx(8 / math.sqrt(36 + 8**2))
+
+
 class TwoParts(Mean):
     def loss(self, batch, rngs):
         return {"error": super().loss(batch, rngs), "pull": batch.x[:, 0] * self.value[...]}
@@ -290,6 +315,6 @@ def test_two_objectives_resume_exactly_and_compile_once(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         trained(tmp_path / "c", StopAfter(3), execution=EVERY_EPOCH)
-    compiled = train_epoch._cache_size()
+    compiled = train_steps._cache_size()
     np.testing.assert_equal(trained(tmp_path / "c", StopAfter(2)), trained())
-    assert train_epoch._cache_size() == compiled
+    assert train_steps._cache_size() == compiled

@@ -2,7 +2,9 @@
 
 A *compilation* is one program that XLA builds. A *launch* is one call of such a program. A
 *synchronisation* is the first read of an array by the host after a launch, where it must wait for
-the device. JAX reports only the first, so this listens in on its private parts for the others.
+the device. JAX reports none of them by device, so this listens in on its private functions.
+
+A second virtual CPU stands in for the GPU, and only work on it is counted as such.
 """
 
 import atexit
@@ -17,10 +19,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import array, pjit
+from jax._src import array, compiler, pjit
 from jax._src.interpreters import pxla
 
-COUNTS = {kind: Counter[str]() for kind in ("compilations", "launches", "synchronisations")}
+jax.config.update("jax_num_cpu_devices", 2)
+HOST, DEVICE = jax.devices()
+jax.config.update("jax_default_device", DEVICE)
+KINDS = "compilations", "launches", "synchronisations", "compilations for the host"
+COUNTS = {kind: Counter[str]() for kind in KINDS}
 state = threading.local()
 
 
@@ -32,23 +38,28 @@ def count(kind: str) -> None:
     COUNTS[kind][f"{'/'.join(Path(frame.f_code.co_filename).parts[-2:])}:{frame.f_lineno}"] += 1
 
 
-def on_duration(event: str, seconds: float, **details: Any) -> None:
-    if event == "/jax/core/compile/backend_compile_duration":
-        count("compilations")
+def compiling(compile_program: Callable[..., Any]) -> Callable[..., Any]:
+    def counted(backend: Any, program: Any, devices: np.ndarray, *arguments: Any) -> Any:
+        count("compilations" if DEVICE in devices else "compilations for the host")
+        return compile_program(backend, program, devices, *arguments)
+
+    return counted
 
 
 def launching(launch: Callable[..., Any]) -> Callable[..., Any]:
-    def counted(*arguments: Any) -> Any:
-        count("launches")
-        state.busy = True
-        return launch(*arguments)
+    def counted(program: Any, *arguments: Any) -> Any:
+        if DEVICE in program._local_devices:
+            count("launches")
+            state.busy = True
+        return launch(program, *arguments)
 
     return counted
 
 
 def reading(read: Callable[..., Any]) -> Callable[..., Any]:
     def counted(*arguments: Any, **keywords: Any) -> Any:
-        if getattr(state, "busy", False) and arguments and type(arguments[0]) is array.ArrayImpl:
+        is_array = arguments and type(arguments[0]) is array.ArrayImpl
+        if getattr(state, "busy", False) and is_array and DEVICE in arguments[0].devices():
             count("synchronisations")
             state.busy = False
         return read(*arguments, **keywords)
@@ -57,7 +68,7 @@ def reading(read: Callable[..., Any]) -> Callable[..., Any]:
 
 
 jax.config.update("jax_enable_compilation_cache", False)
-jax.monitoring.register_event_duration_secs_listener(on_duration)
+compiler.compile_or_get_cached = compiling(compiler.compile_or_get_cached)
 pjit._get_fastpath_data = lambda *arguments: None  # or later launches would bypass Python
 pxla.ExecuteReplicated.__call__ = launching(pxla.ExecuteReplicated.__call__)
 array.ArrayImpl._value = property(reading(array.ArrayImpl._value.fget))

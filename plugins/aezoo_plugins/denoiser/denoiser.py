@@ -73,9 +73,9 @@ class Denoiser(aezoo.Training):
             decoder = self.decoder.build(spec.of_decoder(code.shape[1:]), rngs)
         return DenoisingAutoencoder(base, decoder, self, spec.bounded)
 
-    def fit(self, data: Batch, ctx: Context) -> DenoisingAutoencoder:
+    def initial_model(self, data: Batch, ctx: Context) -> DenoisingAutoencoder:
         if not self.pretrain:
-            return self.train(self.build(ctx.spec, ctx.rngs), data, ctx)
+            return self.build(ctx.spec, ctx.rngs)
         base, decoder = ctx.fit(self.base, data), None
         if self._needs_decoder:
             codes, held_out = (
@@ -85,4 +85,4 @@ class Denoiser(aezoo.Training):
             assert codes is not None
             spec = ctx.spec.of_decoder(codes.x.shape[1:])
             decoder = ctx.fit(self.decoder, codes, spec=spec, validation=held_out)
-        return self.train(DenoisingAutoencoder(base, decoder, self, ctx.spec.bounded), data, ctx)
+        return DenoisingAutoencoder(base, decoder, self, ctx.spec.bounded)

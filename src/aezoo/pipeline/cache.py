@@ -2,7 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
@@ -79,26 +80,31 @@ class StageCache:
     def __post_init__(self) -> None:
         self.codes = CodeCache(self.store, force=self.force)
 
-    def fetch_or_fit(self, key: str, fit: Callable[[Path | None], StageResult]) -> StageResult:
-        """`fit` is given the folder in which to keep checkpoints."""
+    @contextmanager
+    def claim(self, key: str) -> Iterator[StageResult | None]:
+        """Yields the stage. If there is none, only this block may fit it and `keep` it."""
 
         def still_waiting() -> None:
             if self.stop.is_set():
                 raise KeyboardInterrupt
 
         if self.store is None:
-            if key not in self._memory:
-                self._memory[key] = self._without_copies(fit(None))
-                self.fitted.add(key)
-            return self._memory[key]
+            yield self._memory.get(key)
+            return
         with self.store.locked(key, still_waiting):
-            if found := self.fetch(key):
-                return found
-            if self.force:
+            if not (found := self.fetch(key)) and self.force:
                 discard(self.store.checkpoints(key))
-            result = fit(self.store.checkpoints(key))
-            self.keep(key, result)
-            return result
+            yield found
+
+    def holds(self, key: str) -> bool:
+        """Whether a stage seems to be there, without reading it."""
+        if self.store is None:
+            return key in self._memory
+        return (key in self.fitted or not self.force) and self.store.stage(key).exists()
+
+    def checkpoints(self, key: str) -> Path | None:
+        """The folder for a stage's checkpoints, which only whoever has claimed it may use."""
+        return self.store and self.store.checkpoints(key)
 
     def _without_copies(self, fit: StageResult) -> StageResult:
         """With the arrays that an earlier fit of a pretrained stage has, where they are equal."""
@@ -114,34 +120,6 @@ class StageCache:
 
         return replace(fit, weights={name: held(name, each) for name, each in fit.weights.items()})
 
-    def fetch_or_fit_all(
-        self, keys: Iterable[str], fit: Callable[[dict[str, Path | None]], dict[str, StageResult]]
-    ) -> dict[str, StageResult]:
-        """One call of `fit` makes all the stages that are missing, given their checkpoint folders.
-
-        Each is claimed within the claim of the one before, in the order of the keys, so that two
-        callers never wait for each other.
-        """
-        fits: dict[str, StageResult] = {}
-
-        def claim(keys: list[str], missing: dict[str, Path | None]) -> None:
-            if not keys:
-                fits.update(fit(missing) if missing else {})
-                return
-            key, *later = keys
-
-            def fit_with_later(checkpoints: Path | None) -> StageResult:
-                claim(later, missing | {key: checkpoints})
-                return fits[key]
-
-            found = self.fetch_or_fit(key, fit_with_later)
-            if key not in fits:
-                fits[key] = found
-                claim(later, missing)
-
-        claim(sorted(set(keys)), {})
-        return fits
-
     def fetch(self, key: str) -> StageResult | None:
         assert self.store
         if self.force and key not in self.fitted:
@@ -153,9 +131,12 @@ class StageCache:
         own, held_out = under_prefix("weights", weights), under_prefix("held_out", weights)
         return StageResult(own, durations, notes["curves"], held_out)
 
-    def keep(self, key: str, fit: StageResult) -> None:
-        """The caller holds the key's lock."""
-        assert self.store
+    def keep(self, key: str, fit: StageResult) -> StageResult:
+        """Returns the stage as it is kept. The caller holds the key's lock."""
+        if self.store is None:
+            self._memory[key] = self._without_copies(fit)
+            self.fitted.add(key)
+            return self._memory[key]
         durations = {stage: astuple(taken) for stage, taken in fit.durations.items()}
         notes = {"durations": durations, "curves": fit.curves}
         arrays = with_prefix("weights", fit.weights) | with_prefix("held_out", fit.held_out)
@@ -163,6 +144,7 @@ class StageCache:
         snapshots.write(self.store.stage(key), arrays, notes)
         discard(self.store.checkpoints(key))
         self.fitted.add(key)
+        return fit
 
 
 def recipe_digest(recipe: Any) -> str:
@@ -186,6 +168,6 @@ def library_versions() -> dict[str, str]:
 
 def stage_key(*inputs: Any) -> str:
     """The key of a fit that depends on `inputs`, and on the core's numerical code."""
-    vocabulary = "protocols.py", "recipes.py", "settings.py", "splits.py"
+    vocabulary = "protocols.py", "recipes.py", "settings.py", "splits.py", "xla.py"
     core = core_digest(*vocabulary, "training/*.py", "networks/*.py", "pipeline/*.py")
     return digest(inputs, core, library_versions(), jax.default_backend())

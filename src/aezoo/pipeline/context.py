@@ -3,11 +3,10 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from flax import nnx
@@ -17,29 +16,18 @@ from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageCache, StageResult
 from aezoo.pipeline.pool import Pool
+from aezoo.pipeline.rounds import concurrency, fit_together
 from aezoo.pipeline.timing import Duration, Stopwatch, total
-from aezoo.progress import EpochListener, EpochReport, epoch_bar
+from aezoo.progress import EpochListener, EpochReport, bar, epoch_bar
 from aezoo.protocols import Batch
 from aezoo.recipes import Module, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside
 from aezoo.splits import row_groups, stratified_folds
-from aezoo.training.epoch import EpochCall
 from aezoo.training.execution import Execution
 from aezoo.training.loop import Loop
 from aezoo.training.pixels import Pixels, as_floats, stored
-from aezoo.training.together import run_trainings
+from aezoo.training.together import Trainer, train_alone
 from aezoo.training.weights import Weights
-
-
-class StageJob(NamedTuple):
-    """A recipe to fit, and the rows to fit it on."""
-
-    name: str
-    recipe: Recipe
-    spec: Spec
-    data: Batch
-    validation: Batch | None
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -52,8 +40,6 @@ class BaseFitter(ABC):
     groups: np.ndarray | None = None
     """Of the rows that the combination's stages are fitted on. See `aezoo.splits`."""
     in_bank: bool = False
-    concurrency: int = 1
-    """How many fits share the clock with this one."""
     execution: Execution = field(default_factory=Execution.default)
     on_epoch: EpochListener | None = None
     """Hears of each epoch that is trained, perhaps from several threads at once."""
@@ -74,11 +60,6 @@ class BaseFitter(ABC):
         self, name: str, recipe: Recipe, spec: Spec, data: Batch, validation: Batch | None
     ) -> tuple[Blueprint, StageResult]: ...
 
-    @abstractmethod
-    def fit_together(
-        self, name: str, jobs: Sequence[StageJob]
-    ) -> list[tuple[Blueprint, StageResult]]: ...
-
 
 @dataclass
 class FitContext:
@@ -89,12 +70,15 @@ class FitContext:
     fitter: BaseFitter
     name: str
     checkpoints: Path | None
-    watch: Stopwatch
+    watch: Stopwatch | None
     durations: dict[str, Duration] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
     held_out: Weights = field(default_factory=dict)
     correction: Duration = field(default_factory=Duration)
     """Time to add to this fit's own clock: less inner fits, plus work done before resuming."""
+    concurrency: int = field(default_factory=concurrency)
+    """How many fits share the clock with this one."""
+    _earlier: Duration = field(default_factory=Duration)
     _trainings: int = 0
     _fits: int = 0
     _given: Batch | None = None
@@ -136,23 +120,40 @@ class FitContext:
         """The outcome of the fit that this context was lent to."""
         if any(np.isnan(array).any() for array in weights.values()):
             raise Diverged(f"{self.name} diverged: some of its fitted values are NaN.")
-        own = (self.watch.elapsed() + self.correction).share(self.fitter.concurrency)
-        return StageResult(weights, self.durations | {key: own}, self.curves, self.held_out)
+        own = {key: self._spent()}
+        return StageResult(weights, self.durations | own, self.curves, self.held_out)
+
+    def pause(self) -> None:
+        """Stop the clock, until this fit is given another `watch`."""
+        self._earlier, self.correction, self.watch = self._spent(), Duration(), None
+
+    def _spent(self) -> Duration:
+        running = self.watch.elapsed() if self.watch else Duration()
+        return self._earlier + (running + self.correction).share(self.concurrency)
 
     def train(self, model: Module, data: Batch, optimizer: Any, **settings: Any) -> Module:
-        run_trainings([self.training(model, data, optimizer, **settings)])
+        train_alone(self.trainer(model, data, optimizer, **settings))
         return model
 
-    def training(
-        self, model: nnx.Module, data: Batch, optimizer: Any, *, epochs: int, **settings: Any
-    ) -> Generator[EpochCall, Any, None]:
-        """`train`, in the form that `run_trainings` takes."""
+    def trainer(
+        self,
+        model: nnx.Module,
+        data: Batch,
+        optimizer: Any,
+        *,
+        epochs: int,
+        shown: bool = True,
+        **settings: Any,
+    ) -> Trainer:
+        """`train`, in the form that can be stacked. Only one that is `shown` has a progress bar."""
+        assert self.watch
         self._trainings += 1
         suffix = "" if self._trainings == 1 else f" ({self._trainings})"
-        fitter, compiled_before = self.fitter, self.watch.elapsed().compile_seconds
+        fitter, watch = self.fitter, self.watch
+        compiled_before = watch.elapsed().compile_seconds
 
         def on_epoch(report: EpochReport) -> None:
-            for listener in filter(None, (show, fitter.on_epoch)):
+            for listener in filter(None, (shown and show, fitter.on_epoch)):
                 listener(report)
 
         loop = Loop(
@@ -164,11 +165,11 @@ class FitContext:
             fitter.in_bank,
             fitter.execution,
             on_epoch,
-            lambda: self.watch.elapsed().compile_seconds - compiled_before,
+            lambda: watch.elapsed().compile_seconds - compiled_before,
         )
         try:
             with epoch_bar(loop.name, epochs) as show:
-                yield from loop.training(model, data, optimizer, epochs=epochs, **settings)
+                yield from loop.trainer(model, data, optimizer, epochs=epochs, **settings)
         finally:
             self.correction += Duration(*loop.resumed)
             self.curves.append({"name": suffix, **loop.history.curves()})
@@ -207,18 +208,22 @@ class FitContext:
         fitter = replace(self.fitter, groups=None, pool=None, in_bank=True)
         rows, held_out = _rows_by_class(data, classes), _rows_by_class(self.validation, classes)
 
-        def job(index: int) -> StageJob:
+        def member(index: int) -> tuple[Blueprint, StageResult]:
             own = data.take(rows[index])._replace(y=None)
             validation = None
             if self.validation is not None:
                 # A class too rare to spare a row can only be watched on its training rows.
                 validation = self.validation.take(held_out[index]) if len(held_out[index]) else own
             label = fitter.classes[index] if fitter.classes else index
-            return StageJob(f"{self.name}/{label}", recipe, self.spec, own, validation, fitter.seed)
+            found = fitter.fit(f"{self.name}/{label}", recipe, self.spec, own, validation)
+            advance()
+            return found
 
         known = set(fitter.cache.fitted)
         largest_first = sorted(classes, key=lambda index: -len(rows[index]))
-        fits = fitter.fit_together(self.name, [job(index) for index in largest_first])
+        with bar(self.name, len(classes)) as advance:
+            members = [partial(member, index) for index in largest_first]
+            fits = fit_together(members, fitter.cache, stack=fitter.execution.accelerated)
         results = dict(zip(largest_first, fits, strict=True))
         fresh = self.fitter.cache.fitted - known
         for index in classes:

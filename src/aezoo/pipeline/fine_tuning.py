@@ -9,7 +9,7 @@ from flax import nnx
 from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.chain import Chain, Step
 from aezoo.pipeline.context import FitContext
-from aezoo.pipeline.fitter import Fitter
+from aezoo.pipeline.fitter import Fitter, Started
 from aezoo.protocols import Batch, Loss
 from aezoo.settings import has_loss, uses_labels
 from aezoo.training import Training
@@ -60,15 +60,19 @@ def fine_tune(
 
     data, validation = arriving(data), validation and arriving(validation)
 
-    def fit(ctx: FitContext) -> Weights:
+    def start(ctx: FitContext) -> Started:
         models = [stage.blueprint.restore(stage.weights) for stage in stages]
-        settings.train(_Joined(models, tuned_steps, names.index(last), decodes), data, ctx)
-        parts = (with_prefix(i, weights_of(model)) for i, model in enumerate(models))
-        return {name: array for part in parts for name, array in part.items()}
+
+        def weights() -> Weights:
+            parts = (with_prefix(i, weights_of(model)) for i, model in enumerate(models))
+            return {name: array for part in parts for name, array in part.items()}
+
+        joined = _Joined(models, tuned_steps, names.index(last), decodes)
+        return Started(joined, data, settings, weights)
 
     starts = [(stage.blueprint.identity, stage.weights) for stage in stages]
     inputs = (starts, tuned_steps, decodes, asdict(settings))
-    result = fitter.cached("fine-tune", inputs, stages[0].spec, data, validation, fit)
+    result = fitter.trained("fine-tune", inputs, stages[0].spec, data, validation, start)
     tuned = {
         name: replace(stage, weights=under_prefix(position, result.weights))
         for position, (name, stage) in enumerate(zip(names, stages, strict=True))

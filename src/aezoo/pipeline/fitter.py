@@ -1,37 +1,53 @@
 """Fitting one recipe, or fetching its fit."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+from flax import nnx
 
 from aezoo.errors import AezooError, Diverged
 from aezoo.pipeline.blueprint import Blueprint, saved_weights
 from aezoo.pipeline.cache import StageResult, holds_pretrained, stage_key
-from aezoo.pipeline.context import BaseFitter, FitContext, StageJob, named_curves
+from aezoo.pipeline.context import BaseFitter, FitContext, named_curves
 from aezoo.pipeline.pool import uses_unlabelled
 from aezoo.pipeline.recipe_files import require_files
+from aezoo.pipeline.rounds import Postponed, Waiting, may_wait
 from aezoo.pipeline.timing import Stopwatch
-from aezoo.progress import bar
 from aezoo.protocols import Batch
 from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry.sources import digest
-from aezoo.settings import is_outside, nested, uses_labels
-from aezoo.threads import usable_cores
-from aezoo.training.epoch import EpochCall
+from aezoo.settings import has_loss, is_outside, nested, uses_labels
+from aezoo.training.devices import SMALL_VALUES, placed
 from aezoo.training.inference import standard_settings
 from aezoo.training.pixels import LazyRows, stored
-from aezoo.training.schedule import fit_recipe, initial_model, plain_training, train_arguments
-from aezoo.training.together import in_threads, run_trainings
+from aezoo.training.schedule import (
+    Training,
+    fit_recipe,
+    initial_model,
+    plain_training,
+    train_arguments,
+)
+from aezoo.training.together import Trainer
 from aezoo.training.weights import Weights
 
-_MOST_STACKED = 64
+
+class Started(NamedTuple):
+    """A stage that has only its training left to do."""
+
+    model: nnx.Module
+    data: Batch
+    settings: Training
+    weights: Callable[[], Weights]
+    """What is kept of the model, once it is trained."""
 
 
 class Fitter(BaseFitter):
-    """Fits recipes through the cache, alone or several at a time."""
+    """Fits recipes through the cache."""
 
     def fit(
         self, name: str, recipe: Recipe, spec: Spec, data: Batch, validation: Batch | None
@@ -41,79 +57,50 @@ class Fitter(BaseFitter):
             return self.on_every_row().fit(name, recipe, spec, self.pool.rows, validation)
         if self.pool and not uses_unlabelled(recipe):
             return replace(self, pool=None).fit(name, recipe, spec, data, validation)
-        job, blueprint = self._admit(StageJob(name, recipe, spec, data, validation, self.seed))
+        if not uses_labels(recipe):
+            # Withheld, so that the leaderboard's word on who used labels is always true.
+            spec, data = replace(spec, classes=0), data._replace(y=None)
+            validation = validation and validation._replace(y=None)
+        elif data.y is None:
+            raise AezooError(f"{name} needs labels, and was given none.")
+        require_files(name, recipe)
+        blueprint = self.blueprints.setdefault((id(recipe), repr(spec)), Blueprint(recipe, spec))
+        inputs = blueprint.identity
+        if self.preparation and any(RecipeOptions.of(r).needs_preparation for r in nested(recipe)):
+            inputs = inputs, self.preparation.to_json()
 
-        def fit(ctx: FitContext) -> Any:
-            model = fit_recipe(recipe, ctx.rows_for(recipe, job.data), ctx)
+        def kept(model: Any) -> Any:
             if not isinstance(model, recipe.model):
                 kinds = recipe.model.__name__, type(model).__name__
                 raise AezooError(f"{name}: `fit` must return a {kinds[0]}, not {kinds[1]}.")
             return model if is_outside(recipe) else saved_weights(name, model, blueprint)
 
-        inputs = blueprint.identity
-        if self.preparation and any(RecipeOptions.of(r).needs_preparation for r in nested(recipe)):
-            inputs = inputs, self.preparation.to_json()
-        if not is_outside(recipe):
-            rows, pretrained = (job.data, job.validation), holds_pretrained(recipe)
-            return blueprint, self.cached(name, inputs, job.spec, *rows, fit, pretrained=pretrained)
-        key = self._key(inputs, job.data, job.validation, self.seed)
-        with standard_settings(), self._context(name, job.spec, job.validation, None) as ctx:
-            model = fit(ctx)
-            self.cache.fitted.add(key)
-            return blueprint, replace(ctx.result(key, {}), outside=model)
+        def start(ctx: FitContext) -> Started:
+            rows, settings = ctx.rows_for(recipe, data), plain_training(recipe)
+            assert settings
+            model = initial_model(recipe, rows, ctx)
+            return Started(model, rows, settings, partial(kept, model))
+
+        def fit(ctx: FitContext) -> Any:
+            closed_form = not any(map(has_loss, nested(recipe)))
+            with placed(small=closed_form and math.prod(data.x.shape) < SMALL_VALUES):
+                return kept(fit_recipe(recipe, ctx.rows_for(recipe, data), ctx))
+
+        if is_outside(recipe):
+            key = self._key(inputs, data, validation)
+            with self._context(name, spec, validation, None) as ctx:
+                model = fit(ctx)
+                self.cache.fitted.add(key)
+                return blueprint, replace(ctx.result(key, {}), outside=model)
+        pretrained = holds_pretrained(recipe)
+        if plain_training(recipe) and not pretrained:
+            return blueprint, self.trained(name, inputs, spec, data, validation, start)
+        rows = data, validation
+        return blueprint, self.cached(name, inputs, spec, *rows, fit, pretrained=pretrained)
 
     def on_every_row(self) -> Self:
         """The fitter of the pool's rows, which takes no notice of which of them have labels."""
         return replace(self, groups=self.pool.groups, pool=None) if self.pool else self
-
-    def fit_together(
-        self, name: str, jobs: Sequence[StageJob]
-    ) -> list[tuple[Blueprint, StageResult]]:
-        """`fit` for each job, several at a time. Each is cached and resumed as it would be alone.
-
-        Recipes that only build and train can be stacked under `vmap`. Others run in threads.
-        """
-        with bar(name, len(jobs)) as advance:
-            if self.execution.vmap and all(plain_training(job.recipe) for job in jobs):
-                results = []
-                for start in range(0, len(jobs), _MOST_STACKED):
-                    results += self._fit_stacked(stack := jobs[start : start + _MOST_STACKED])
-                    advance(len(stack))
-                return results
-            workers = min(len(jobs), usable_cores())
-
-            def fit(job: StageJob) -> tuple[Blueprint, StageResult]:
-                fitter = replace(self, seed=job.seed, concurrency=workers)
-                result = fitter.fit(job.name, job.recipe, job.spec, job.data, job.validation)
-                advance()
-                return result
-
-            return in_threads([partial(fit, job) for job in jobs], workers, self.cache.stop)
-
-    def _fit_stacked(self, jobs: Sequence[StageJob]) -> list[tuple[Blueprint, StageResult]]:
-        admitted = [self._admit(job) for job in jobs]
-        keys = [self._key(made.identity, j.data, j.validation, j.seed) for j, made in admitted]
-        by_key = dict(zip(keys, admitted, strict=True))
-
-        def fit(missing: dict[str, Path | None]) -> dict[str, StageResult]:
-            results: dict[str, StageResult] = {}
-
-            def training(key: str) -> Generator[EpochCall, Any, None]:
-                job, blueprint = by_key[key]
-                fitter = replace(self, seed=job.seed, concurrency=len(missing))
-                with fitter._context(job.name, job.spec, job.validation, missing[key]) as ctx:
-                    data, settings = ctx.rows_for(job.recipe, job.data), plain_training(job.recipe)
-                    assert settings
-                    model = initial_model(job.recipe, data, ctx)
-                    yield from ctx.training(model, data, **train_arguments(settings, data))
-                    results[key] = ctx.result(key, saved_weights(job.name, model, blueprint))
-
-            with standard_settings():
-                run_trainings([training(key) for key in by_key if key in missing])
-            return results
-
-        found = self.cache.fetch_or_fit_all(keys, fit)
-        return [(by_key[key][1], found[key]) for key in keys]
 
     def cached(
         self,
@@ -127,47 +114,81 @@ class Fitter(BaseFitter):
         pretrained: bool = False,
     ) -> StageResult:
         """Run `fit` unless it has been run on the same `inputs`, rows and seed."""
-        key = self._key(inputs, data, validation, self.seed)
+        key = self._key(inputs, data, validation)
+        return self._fetch_or_fit(name, key, spec, validation, fit, pretrained=pretrained)
 
-        def timed(checkpoints: Path | None) -> StageResult:
-            with standard_settings(), self._context(name, spec, validation, checkpoints) as ctx:
-                return replace(ctx.result(key, fit(ctx)), pretrained=pretrained)
+    def trained(
+        self,
+        name: str,
+        inputs: Any,
+        spec: Spec,
+        data: Batch,
+        validation: Batch | None,
+        start: Callable[[FitContext], Started],
+    ) -> StageResult:
+        """`cached`, for a fit that only trains what `start` builds.
 
-        return self.cache.fetch_or_fit(key, timed)
+        Among fits that go in rounds, it stops here to be trained with the others.
+        """
+        key = self._key(inputs, data, validation)
+        if may_wait(key, self.cache):
+            with self._context(name, spec, validation, self.cache.checkpoints(key)) as ctx:
+                started = start(ctx)
+                ctx.pause()
+            raise Postponed([_waiting(key, started, ctx)])
 
-    def _admit(self, job: StageJob) -> tuple[StageJob, Blueprint]:
-        """The job as its recipe may see it."""
-        if not uses_labels(job.recipe):
-            # Withheld, so that the leaderboard's word on who used labels is always true.
-            job = job._replace(
-                spec=replace(job.spec, classes=0),
-                data=job.data._replace(y=None),
-                validation=job.validation and job.validation._replace(y=None),
-            )
-        elif job.data.y is None:
-            raise AezooError(f"{job.name} needs labels, and was given none.")
-        require_files(job.name, job.recipe)
-        made = Blueprint(job.recipe, job.spec)
-        return job, self.blueprints.setdefault((id(job.recipe), repr(job.spec)), made)
+        def fit(ctx: FitContext) -> Weights:
+            model, rows, settings, weights = start(ctx)
+            settings.train(model, rows, ctx)
+            return weights()
 
-    def _key(self, inputs: Any, data: Batch, validation: Batch | None, seed: int) -> str:
+        return self._fetch_or_fit(name, key, spec, validation, fit)
+
+    def _fetch_or_fit(
+        self,
+        name: str,
+        key: str,
+        spec: Spec,
+        validation: Batch | None,
+        fit: Callable[[FitContext], Weights],
+        *,
+        pretrained: bool = False,
+    ) -> StageResult:
+        with self.cache.claim(key) as found:
+            if found:
+                return found
+            with self._context(name, spec, validation, self.cache.checkpoints(key)) as ctx:
+                result = replace(ctx.result(key, fit(ctx)), pretrained=pretrained)
+            return self.cache.keep(key, result)
+
+    def _key(self, inputs: Any, data: Batch, validation: Batch | None) -> str:
         groups = None if self.groups is None else digest(self.groups)
         rows = [_batch_digest(data), _batch_digest(validation), groups]
         if pool := self.pool:
             rows += [_batch_digest(pool.rows), digest(pool.labelled, pool.groups)]
-        return stage_key(inputs, rows, seed, self.in_bank)
+        return stage_key(inputs, rows, self.seed, self.in_bank)
 
     @contextmanager
     def _context(
         self, name: str, spec: Spec, validation: Batch | None, checkpoints: Path | None
     ) -> Iterator[FitContext]:
-        with Stopwatch() as watch:
+        with standard_settings(), Stopwatch() as watch:
             ctx = FitContext(spec, validation, self, name, checkpoints, watch)
             try:
                 yield ctx
             except Diverged as error:
                 error.curves[:0] = named_curves(name, ctx.curves, self.classes)
                 raise
+
+
+def _waiting(key: str, started: Started, ctx: FitContext) -> Waiting:
+    model, data, settings, weights = started
+
+    def trainer(watch: Stopwatch, members: int, shown: bool) -> Trainer:
+        ctx.watch, ctx.concurrency = watch, members
+        return ctx.trainer(model, data, shown=shown, **train_arguments(settings, data))
+
+    return Waiting(key, trainer, lambda: ctx.result(key, weights()))
 
 
 def _batch_digest(data: Batch | None) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from aezoo.data import limits
 from aezoo.data.samples import listed
@@ -23,7 +24,8 @@ from aezoo.pipeline.prepared import Prepared
 from aezoo.progress import log
 from aezoo.protocols import AutoencoderBank, Batch, Sampler
 from aezoo.splits import stratified_subset
-from aezoo.training.inference import apply, batched, standard_settings
+from aezoo.training.inference import apply, batched, graph_of, standard_settings
+from aezoo.xla import compiler_options
 
 ALL_ROWS = ""
 """The name of a decoder's mixture. A bank's go by their classes' names, which are never empty."""
@@ -194,8 +196,16 @@ def _too_few(fitted: Fitted, classes: Sequence[str]) -> str:
 
 
 @standard_settings()
-def _own_samples(sampler: Sampler, n: int, seed: int, batch: int) -> np.ndarray:
-    return np.asarray(sampler.sample(n, key=jax.random.fold_in(jax.random.key(seed), batch)))
+def _own_samples(sampler: Any, n: int, seed: int, batch: int) -> np.ndarray:
+    if not isinstance(sampler, nnx.Module):  # an outside model
+        return np.asarray(sampler.sample(n, key=jax.random.fold_in(jax.random.key(seed), batch)))
+    return np.asarray(_compiled_samples(graph_of(sampler), n, nnx.state(sampler), seed, batch))
+
+
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=compiler_options())
+def _compiled_samples(graph: Any, n: int, state: Any, seed: int, batch: int) -> jax.Array:
+    key = jax.random.fold_in(jax.random.key(seed), batch)
+    return nnx.merge(graph, state, copy=True).sample(n, key=key)
 
 
 def _member_samples(member: Sampler, n: int, rng: np.random.Generator) -> np.ndarray:

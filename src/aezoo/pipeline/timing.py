@@ -57,12 +57,17 @@ class Stopwatch:
         self._started = time.perf_counter()
         self._started_at = time.time()  # the clock of JAX's events
         self._spared_before = _spared.seconds
+        self._final: Duration | None = None
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._final = self.elapsed()
         _listener.leave()
 
     def elapsed(self) -> Duration:
+        """The time so far; or that of the whole block, once it has ended."""
+        if self._final:
+            return self._final
         seconds, compiling, counted_to = time.perf_counter() - self._started, 0.0, self._started_at
         # Spans nest, and overlap between threads, so this measures their union.
         for start, end in sorted(self._spans[self._first_span :]):

@@ -1,10 +1,12 @@
 """Carrying out a request: each job is fetched from the store, or else run and stored."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 from aezoo.errors import AezooError
 from aezoo.files import WriteError
@@ -17,9 +19,12 @@ from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.ledger import Ledger
 from aezoo.runner.measuring import Evaluation, Pending
 from aezoo.runner.planning import Job, Request, plan
-from aezoo.runner.steps import Step, Workflow, do_here
+from aezoo.runner.steps import Step, Workflow, do_here, side_by_side, stacks
 from aezoo.runner.trials import TrialCache
 from aezoo.tasks.measures import Measures
+
+_MOST_SIDE_BY_SIDE, _VALUES_SIDE_BY_SIDE = 32, 2**30
+"""Each of a group's jobs may hold its own copy of the training rows."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +55,16 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     def pending() -> Iterator[Workflow]:
         while work:  # popped, so that each dataset's arrays are freed in turn
             benchmark, jobs = work.pop(0)
-            for job in jobs:
-                if lacking := ledger.pending(job, benchmark):
-                    advance(0, note=job.title)
-                    yield _workflow(job, lacking, benchmark, registry, ledger)
-                advance()
+            for group in [[job] for job in jobs] if on_cluster else _groups(jobs, benchmark):
+                workflows = [
+                    _workflow(job, lacking, benchmark, registry, ledger)
+                    for job in group
+                    if (lacking := ledger.pending(job, benchmark))
+                ]
+                if workflows:
+                    advance(0, note=group[0].title)
+                    yield side_by_side(workflows)
+                advance(len(group))
 
     with store.in_use(), closing(ledger), bar("runs", len(every_job)) as advance:
         if on_cluster:
@@ -68,6 +78,20 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
     _warn_of_test_rows_in_train(ledger.records)
     _say_what_did_not_apply(ledger.records, registry.plugins, requested)
     return Outcome(ledger.records, len(cache.fitted))
+
+
+def _groups(jobs: list[Job], benchmark: Benchmark) -> Iterator[list[Job]]:
+    """The jobs to do side by side: the repeats and folds of a variant, wherever those stack."""
+    groups: dict[Any, list[Job]] = {}
+    for index, job in enumerate(jobs):
+        variant = job.title, job.draw._replace(seed=0, fold=None)
+        groups.setdefault(variant if stacks(job.combination) else index, []).append(job)
+    for group in groups.values():
+        most = _MOST_SIDE_BY_SIDE
+        if len(group) > 1:
+            values = math.prod(benchmark.split(group[0].draw).train.data.x.shape)
+            most = min(most, max(1, _VALUES_SIDE_BY_SIDE // values))
+        yield from (group[start : start + most] for start in range(0, len(group), most))
 
 
 def _workflow(

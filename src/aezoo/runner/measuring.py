@@ -73,17 +73,19 @@ class Evaluation:
     combination: Combination
     pending: Sequence[Pending]
 
+    def fit(self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None) -> Fitted:
+        require_a_test(self.combination, split)
+        require_classes(self.combination, split)
+        seed = _fit_seed(self.pending[0].record)
+        return fit_combination(self.combination, split.train, seed, cache, on_epoch=on_epoch)
+
     def do(
         self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
     ) -> list[Result]:
         """The results leave out the recipes, which the user's process has."""
         first, nothing = self.pending[0].record, dict.fromkeys(self.combination.recipes)
         try:
-            require_a_test(self.combination, split)
-            require_classes(self.combination, split)
-            fitted = fit_combination(
-                self.combination, split.train, _fit_seed(first), cache, on_epoch=on_epoch
-            )
+            fitted = self.fit(split, cache, on_epoch)
             if any(each.draws_samples for each in self.pending):
                 fitted = with_code_mixtures(fitted, split.train)
             measured = [_test(fitted, split, each) for each in self.pending]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from aezoo.errors import Unsuitable, explain
 from aezoo.files import WriteError, discard, replacing
-from aezoo.pipeline import StageCache, fit_combination
+from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import Store
@@ -49,6 +49,10 @@ class Validation:
     seed: int
     measures: Measures
 
+    def fit(self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None) -> Fitted:
+        with _quietly():
+            return fit_combination(self.combination, split.train, self.seed, cache)
+
     def do(
         self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None
     ) -> TrialScore | TrialFault:
@@ -65,7 +69,7 @@ class Validation:
         return TrialFault(explain(error), isinstance(error, Unsuitable))
 
     def _score(self, split: Split, cache: StageCache) -> TrialScore:
-        fitted, test = fit_combination(self.combination, split.train, self.seed, cache), split.test
+        fitted, test = self.fit(split, cache), split.test
         experiment = Experiment(fitted, split.train.data)
         outputs = Outputs(experiment, test.x, test.x, test.y, split.gaps)
         with Stopwatch() as watch:

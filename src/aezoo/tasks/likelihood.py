@@ -15,11 +15,13 @@ from aezoo.metrics.score import UNBOUNDED
 from aezoo.pipeline import Chain
 from aezoo.protocols import LatentVariableModel
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
+from aezoo.training.devices import accelerated
 from aezoo.training.inference import batched
 
 DRAWS = 1000
 _VALUES_AT_ONCE = 2**17
 """Of decoded samples. With eight times as many, a convolutional decoder takes twice as long."""
+_ROWS_ON_AN_ACCELERATOR = 32
 
 
 class Likelihood:
@@ -84,13 +86,14 @@ def log_likelihoods(model: Any, x: np.ndarray, draws: int = DRAWS) -> np.ndarray
 
 
 class _ImportanceSampler(nnx.Module):
-    """It takes one row and `at_once` draws at a time, which bounds the memory."""
+    """It takes few rows and `at_once` draws at a time, which bounds the memory."""
 
     def __init__(self, model: Any, draws: int, at_once: int) -> None:
         self.model, self.draws, self.at_once = model, draws, at_once
+        self.rows_at_once = _ROWS_ON_AN_ACCELERATOR if accelerated() else None
 
     def bounds(self, x: jax.Array) -> jax.Array:
-        return jax.lax.map(self._bounds_of_row, x)
+        return jax.lax.map(self._bounds_of_row, x, batch_size=self.rows_at_once)
 
     def _bounds_of_row(self, row: jax.Array) -> jax.Array:
         def weigh(key: jax.Array) -> jax.Array:

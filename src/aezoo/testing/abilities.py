@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from flax import nnx
 
 from aezoo.metrics.classification import auroc
@@ -181,7 +180,7 @@ def classes_can_change(subject: Subject) -> None:
 def objectives_are_trained(subject: Subject) -> None:
     fit = subject.fits[0]
     built = fit.stage.recipe.build(fit.stage.spec, nnx.Rngs(SEED))
-    for update in updates_of(fit.model, tuple(fit.losses()), optax.identity()):
+    for update in updates_of(fit.model, tuple(fit.losses())):
         before, after = (
             jax.tree.leaves(update.split(nnx.state(model, nnx.Param))[0])
             for model in (built, fit.model)

@@ -4,8 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from itertools import chain
+from functools import cache, lru_cache, partial
+from itertools import chain, islice
 from typing import Any
 
 import jax
@@ -14,16 +14,15 @@ from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.files.mapped import allocate, release
-from aezoo.protocols import Batch, Encoder
+from aezoo.protocols import Batch, Encoder, Trainable
 from aezoo.threads import threaded_map
 from aezoo.threads import usable_cores as usable_cores
+from aezoo.training.devices import SMALL_VALUES, accelerated, placed
+from aezoo.xla import compiler_options
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
-_IN_FLIGHT = 4
+_IN_FLIGHT, _IN_A_WAVE = 4, 32
 _HEAVY_VALUES = 2**17
-
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-"""Left to itself, XLA uses only half of each AVX-512 register. Other processors are unaffected."""
 
 
 class Unhashable(AezooError):
@@ -68,25 +67,35 @@ def batched(method: Any, *, heavy: bool = False) -> Callable[[Any], np.ndarray]:
 
     Rows are `heavy` if each is much work, as large rows always are. A CPU then takes one a call,
     in several threads, which is faster than batches and compiles one shape. A large answer for
-    such rows lies in a mapped file.
+    such rows lies in a mapped file. An accelerator always gets full batches, so that it compiles
+    one shape too; and it leaves small work with a closed-form model to the host.
     """
     leaves, structure = jax.tree.flatten(nnx.state(method.__self__))
     compiled = _compiled(graph_of(method.__self__), structure, method.__func__)
+    modules = (module for _, module in nnx.iter_modules(method.__self__))
+    beside_host = accelerated()
+    closed_form = beside_host and not any(isinstance(module, Trainable) for module in modules)
+    room = SMALL_VALUES - sum(map(np.size, leaves)) if closed_form else 0
+    leaves_on = cache(partial(jax.device_put, leaves))
 
     def run(x: Any) -> np.ndarray:
         values = max(math.prod(x.shape[1:]), 1)  # a subspace of rank 0 has empty codes
         is_heavy = heavy or values >= _HEAVY_VALUES
-        singly = is_heavy and jax.default_backend() == "cpu"
+        small = not is_heavy and len(x) * values < room
+        on_cpu = small or not beside_host
+        singly = is_heavy and on_cpu
         fitting = 1 if singly else max(1, min(_MOST_ROWS, _VALUES_PER_CALL // values))
-        rows = min(2 ** int(math.log2(fitting)), power_of_two(len(x)))
+        rows = 2 ** int(math.log2(fitting))
+        rows = min(rows, power_of_two(len(x))) if on_cpu or is_heavy or not len(x) else rows
         batches = (
             pad_rows(np.asarray(x[start : start + rows]), rows)
             for start in range(0, max(len(x), 1), rows)
         )
         answers = compiled.answers_in_threads if singly else compiled.answers
+        answers = answers if on_cpu else compiled.answers_in_waves
         empty: Any = allocate if is_heavy else np.empty
-        with standard_settings():
-            for index, answer in enumerate(answers(leaves, batches)):
+        with standard_settings(), placed(small=small) as device:
+            for index, answer in enumerate(answers(leaves_on(device), batches)):
                 if index == 0:
                     result = empty((len(x), *answer.shape[1:]), answer.dtype)
                 result[index * rows : (index + 1) * rows] = answer[: len(x) - index * rows]
@@ -102,7 +111,7 @@ class _Compiled:
         def call(leaves: list[Any], x: Any) -> Any:
             return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
 
-        self._call = jax.jit(call, compiler_options=WIDE_VECTORS)
+        self._call = jax.jit(call, compiler_options=compiler_options())
         self._overlaps: dict[Any, bool] = {}
 
     def answers(self, leaves: list[Any], batches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
@@ -113,6 +122,17 @@ class _Compiled:
                 yield np.asarray(running.popleft())
             running.append(self._call(leaves, batch))
         yield from map(np.asarray, running)
+
+    def answers_in_waves(
+        self, leaves: list[Any], batches: Iterator[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """The host waits for an accelerator once in many batches."""
+        first = next(batches)
+        batches = chain([first], batches)
+        safe = jax.default_backend() != "cpu" or self._may_overlap(leaves, first)
+        launched = (self._call(leaves, batch) for batch in batches)
+        while wave := list(islice(launched, _IN_A_WAVE if safe else 1)):
+            yield from jax.device_get(wave)
 
     def answers_in_threads(
         self, leaves: list[Any], batches: Iterator[np.ndarray]

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,13 +19,14 @@ from aezoo.errors import AezooError, Diverged
 from aezoo.files import discard
 from aezoo.progress import EpochListener, EpochReport, log
 from aezoo.protocols import Batch, Trainable
-from aezoo.training.epoch import EpochCall, Leaves, Program, State, batch_losses, validation_losses
+from aezoo.training.devices import replicated
 from aezoo.training.execution import Execution
-from aezoo.training.inference import graph_of
 from aezoo.training.loader import BatchLoader
-from aezoo.training.objectives import Update, updates_of
+from aezoo.training.programs import Rated, program_of, update_model
 from aezoo.training.snapshots import Snapshots
-from aezoo.training.weights import load_weights, save_weights, to_device, to_host
+from aezoo.training.steps import Inputs, Leaves, Program, Steps, validation_losses
+from aezoo.training.together import Call, Trainer
+from aezoo.training.weights import load_weights, save_weights
 
 _CHECKPOINTS = Snapshots(save_weights, load_weights)
 _BLOW_UP = 1000
@@ -66,70 +67,100 @@ class Loop:
     resumed: tuple[float, float] = (0.0, 0.0)
     """The seconds, and those of compiling, that were spent before an interruption."""
 
-    def training(
+    def trainer(
         self,
         model: nnx.Module,
         data: Batch,
-        optimizer: optax.GradientTransformation,
+        optimizer: optax.GradientTransformation | Rated,
         *,
         epochs: int,
         batch_size: int,
         schedule: Callable[[Array], Array] | None = None,
         patience: int | None = None,
-    ) -> Generator[EpochCall, Any, None]:
+    ) -> Trainer:
         """Train `model` in place, as `aezoo.Context.train` describes.
 
-        It yields each call of the compiled epoch to `run_trainings`, which sends back the result,
-        and may so compute several trainings' epochs as one.
+        It yields each call of the compiled steps and is sent the result, so that several trainings'
+        calls can be computed as one. See `aezoo.training.together`.
         """
         if not isinstance(model, Trainable):
             raise AezooError(f"{type(model).__name__} needs a `loss(batch, rngs)` to be trained.")
         if patience is not None and self.validation is None:
             raise AezooError("patience needs validation rows: set the combination's `validation`.")
-        started, budget = time.perf_counter(), self.execution.device_bytes
-        rows = BatchLoader(data, batch_size, budget, uniform=self.uniform)
-        held_out = self.validation and BatchLoader(
-            self.validation, batch_size, budget, uniform=self.uniform
-        )
-        key = jax.random.key(np.random.SeedSequence(self.seed).generate_state(1)[0])
-        program, state = _program(model, rows, optimizer, schedule, key)
+        started = saved = time.perf_counter()
+        loader = partial(BatchLoader, batch_size=batch_size, execution=self.execution)
+        rows = loader(data, uniform=self.uniform)
+        held_out = self.validation and loader(self.validation, uniform=self.uniform)
+        optimizer = optimizer if isinstance(optimizer, Rated) else Rated.fixed(optimizer)
+        sharding = replicated(self.execution.devices)
+        program, state = program_of(model, rows, optimizer, schedule, sharding)
         judging = held_out and program._replace(graph=nnx.graphdef(model), format=held_out.format)
-        state, best = self._resume(state, _copy(state) if patience else None)
-        history, saved = self.history, time.perf_counter()
-        while (epoch := len(history.loss)) < epochs and not _exhausted(history, patience):
+        seed = np.random.SeedSequence(self.seed).generate_state(1)[0]
+        inputs = partial(Inputs, seed=seed, rates=optimizer.rates)
+        state, best = self._resume(state, state if patience else None)
+        history = self.history
+        while (first := len(history.loss)) < epochs and not _exhausted(history, patience):
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            sums, shuffler = np.zeros(1), np.random.default_rng((*self.seed, epoch))
-            for arrays, indices in rows.epoch(shuffler, epoch, epochs):
-                state, losses, first = yield EpochCall(program, state, arrays, indices, key)
-                history.first_loss = history.first_loss if indices.first_step else float(first)
-                if not np.isfinite(sums := sums + np.asarray(losses)).all():
+            span = range(first, min(first + (1 if held_out else rows.epochs_a_call), epochs))
+            shufflers = [np.random.default_rng((*self.seed, epoch)) for epoch in span]
+            found = []
+            for table, steps in rows.calls(shufflers, first, epochs):
+                state, losses = yield Call(program, state, table, inputs(steps))
+                found.append(losses[: steps.count])
+                if not np.isfinite(found[-1]).all():
                     break
-            loss, *means = (sums / rows.count).tolist()
-            parts = dict(zip(program.parts, means, strict=True))
-            if np.isfinite(sums).all():
-                history.loss.append(loss)
-                for name, mean in parts.items():
-                    history.parts.setdefault(name, []).append(mean)
-            self._check(epoch, "loss", loss, parts, _BLOW_UP * max(abs(history.first_loss), 1))
-            watched = None
-            if held_out:
-                chunks = held_out.epoch(np.random.default_rng(0), 0, 1)
-                each = [validation_losses(judging, state, *chunk, key) for chunk in chunks]
-                watched, *means = (np.sum(each, axis=0, dtype=float) / held_out.count).tolist()
-                self._check(epoch, "validation loss", watched, dict(zip(parts, means, strict=True)))
-                history.validation_loss.append(watched)
-                if patience and np.argmin(history.validation_loss) == epoch:
-                    best = _copy(state)
+            if first == 0:
+                history.first_loss = float(found[0][0, 0]) / min(rows.size, rows.count)
+            for epoch, own in zip(span, np.split(np.concatenate(found), len(span)), strict=True):
+                loss, parts = self._record(epoch, program, own, rows.count)
+                watched = None
+                if judging and held_out:
+                    watched = self._validate(epoch, judging, state, held_out, inputs)
+                    if patience and np.argmin(history.validation_loss) == epoch:
+                        best = _copy(state)
+                if self.on_epoch:
+                    self.on_epoch(EpochReport(self.name, epoch + 1, epochs, loss, parts, watched))
             history.seconds = self.resumed[0] + time.perf_counter() - started
             history.compile_seconds = self.resumed[1] + self.compile_clock()
-            if self.on_epoch:
-                self.on_epoch(EpochReport(self.name, epoch + 1, epochs, loss, parts, watched))
             if time.perf_counter() - saved >= self.execution.checkpoint_seconds:
                 self._checkpoint(history, state, best)
                 saved = time.perf_counter()
-        final = jax.tree.unflatten(program.structure, state if best is None else best)
-        nnx.update(model, final.params, final.rest)
+        update_model(model, program, state if best is None else best)
+
+    def _record(
+        self, epoch: int, program: Program, losses: np.ndarray, rows: int
+    ) -> tuple[float, dict[str, float]]:
+        """An epoch's mean loss and its parts, from (steps, 1 + parts) each batch's sums."""
+        finite, history = np.isfinite(losses).all(axis=1), self.history
+        # A loss that is not finite soon spreads, and later batches would hide the part it began in.
+        counted = losses if finite.all() else losses[: finite.argmin() + 1]
+        loss, *means = (counted.sum(axis=0, dtype=float) / rows).tolist()
+        parts = dict(zip(program.parts, means, strict=True))
+        if finite.all():
+            history.loss.append(loss)
+            for name, mean in parts.items():
+                history.parts.setdefault(name, []).append(mean)
+        self._check(epoch, "loss", loss, parts, _BLOW_UP * max(abs(history.first_loss), 1))
+        return loss, parts
+
+    def _validate(
+        self,
+        epoch: int,
+        program: Program,
+        state: Leaves,
+        rows: BatchLoader,
+        inputs: Callable[[Steps], Inputs],
+    ) -> float:
+        state = jax.device_put(state, program.sharding)
+        sums = [
+            validation_losses(program, state, table.on(program.sharding), inputs(steps))
+            for table, steps in rows.calls([np.random.default_rng(0)], 0, 1)
+        ]
+        loss, *means = (np.sum(sums, axis=0, dtype=float) / rows.count).tolist()
+        self._check(epoch, "validation loss", loss, dict(zip(program.parts, means, strict=True)))
+        self.history.validation_loss.append(loss)
+        return loss
 
     def _check(
         self, epoch: int, what: str, loss: float, parts: dict[str, float], ceiling: float = math.inf
@@ -147,7 +178,7 @@ class Loop:
     def _checkpoint(self, history: History, state: Leaves, best: Leaves | None) -> None:
         if self.checkpoints is None:
             return
-        leaves = {str(i): to_host(leaf) for i, leaf in enumerate(jax.tree.leaves((state, best)))}
+        leaves = {str(i): leaf for i, leaf in enumerate(_copy(state + (best or [])))}
         # The older checkpoint goes only once the newer is whole.
         older = self._saved()
         _CHECKPOINTS.write(self.checkpoints / str(len(history.loss)), leaves, asdict(history))
@@ -158,12 +189,11 @@ class Loop:
         for folder in self._saved():
             if snapshot := _CHECKPOINTS.read(folder):
                 arrays, notes = snapshot
-                likes, structure = jax.tree.flatten((state, best))
-                leaves = [to_device(arrays[str(i)], like) for i, like in enumerate(likes)]
+                leaves = [arrays[str(i)] for i in range(len(arrays))]
                 log.info("%s resumes after epoch %s.", self.name, folder.name)
                 self.history = History(**notes)
                 self.resumed = self.history.seconds, self.history.compile_seconds
-                return _copy(jax.tree.unflatten(structure, leaves))
+                return leaves[: len(state)], leaves[len(state) :] or None
             discard(folder)
         return state, best
 
@@ -173,41 +203,11 @@ class Loop:
         return sorted(folders, key=lambda folder: -int(folder.name))
 
 
-def _program(
-    model: nnx.Module,
-    rows: BatchLoader,
-    optimizer: optax.GradientTransformation,
-    schedule: Callable[[Array], Array] | None,
-    key: Array,
-) -> tuple[Program, Leaves]:
-    """What to compile, and the state to start from. It leaves `model` in evaluation mode."""
-    model.train()
-    graph = graph_of(model)
-    params, rest = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
-    model.eval()
-    arrays, indices = next(rows.epoch(np.random.default_rng(0), 0, 1))
-    parts = batch_losses.eval_shape(
-        graph, rows.format, (params, rest), arrays, indices.rows[0], key
-    )
-    updates = updates_of(model, tuple(parts), optimizer)
-    state, structure = jax.tree.flatten(
-        State(params, rest, _init(graph, optimizer, updates, params))
-    )
-    named = tuple(filter(None, parts))
-    # The epoch overwrites its state's buffers, which other models may share until copied.
-    return Program(graph, structure, rows.format, named, optimizer, updates, schedule), _copy(state)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _init(graph: Any, optimizer: Any, updates: tuple[Update, ...], params: Any) -> list[Any]:
-    """Each optimiser's first state. The first two arguments decide which optimisers those are."""
-    return [update.optimizer.init(update.split(params)[0]) for update in updates]
-
-
 def _exhausted(history: History, patience: int | None) -> bool:
     losses = history.validation_loss
     return bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
 
 
-def _copy(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: to_device(to_host(leaf), leaf), tree)
+def _copy(state: Leaves) -> Leaves:
+    """On the host, since the next call overwrites the device's."""
+    return [np.array(leaf) for leaf in state]

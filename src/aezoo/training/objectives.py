@@ -44,17 +44,15 @@ class Update:
 
     parts: frozenset[str]
     paths: frozenset[tuple[Any, ...]]
-    optimizer: optax.GradientTransformation = field(compare=False)
-    """Not compared, as a model may make a new one at each call, which would compile afresh."""
+    optimizer: optax.GradientTransformation | None = field(default=None, compare=False)
+    """None for the main one. It is not compared, as a model may make a new one at each call."""
 
     def split(self, params: Any) -> Any:
         """The parameters that this moves, and the others."""
         return nnx.split_state(params, lambda path, _: path in self.paths, ...)
 
 
-def updates_of(
-    model: nnx.Module, parts: tuple[str, ...], optimizer: optax.GradientTransformation
-) -> tuple[Update, ...]:
+def updates_of(model: nnx.Module, parts: tuple[str, ...]) -> tuple[Update, ...]:
     """The main objective, and then those that `model` and the modules within it declare.
 
     A model that wraps another, and passes on its loss, so inherits its objectives.
@@ -76,10 +74,10 @@ def updates_of(
                 raise AezooError(f"{where}: each needs a part, and some of the model's nnx.Params.")
             main_parts -= names
             main_paths -= set() if objective.shared else own
-            others.append(Update(frozenset(names), own, objective.optimizer or optimizer))
+            others.append(Update(frozenset(names), own, objective.optimizer))
     if others and not (main_parts and main_paths):
         raise AezooError(
             f"{type(model).__name__}.objectives must leave a part of `loss` and some parameters "
             "to the main objective. Leave that one out of the list."
         )
-    return Update(frozenset(main_parts), frozenset(main_paths), optimizer), *others
+    return Update(frozenset(main_parts), frozenset(main_paths)), *others

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -14,6 +13,8 @@ from aezoo.protocols import Batch
 from aezoo.recipes import Context, Module, RecipeOptions
 from aezoo.settings import Count, Fraction, NonNegative, Positive
 from aezoo.training.adadelta import scale_by_adadelta
+from aezoo.training.devices import placed
+from aezoo.training.programs import Rated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +86,12 @@ class Training:
 
 def train_arguments(settings: Training, data: Batch) -> dict[str, Any]:
     """The keyword arguments of `Context.train`."""
+    decays = settings.weight_decay > 0 and settings.optimizer != "adam"
     return {
-        "optimizer": _optimizer(settings.optimizer, settings.learning_rate, settings.weight_decay),
+        "optimizer": Rated(
+            _Optimizer(settings.optimizer, decays),
+            (float(settings.learning_rate), float(settings.weight_decay)),
+        ),
         "epochs": settings.epochs_for(len(data.x)),
         "batch_size": settings.batch_size,
         "schedule": _Schedule(settings.schedule == "cosine", settings.warmup),
@@ -97,7 +102,8 @@ def train_arguments(settings: Training, data: Batch) -> dict[str, Any]:
 def initial_model(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
     """The model that training starts from."""
     initialise = RecipeOptions.of(recipe).initial_model
-    return initialise(data, ctx) if initialise else recipe.build(ctx.spec, ctx.rngs)
+    with placed(small=True):  # drawing the first weights is a stream of tiny operations
+        return initialise(data, ctx) if initialise else recipe.build(ctx.spec, ctx.rngs)
 
 
 def plain_training(recipe: Any) -> Training | None:
@@ -118,15 +124,19 @@ def fit_recipe(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
     return recipe.fit(data, ctx)
 
 
-@cache  # the loop compiles once for each optimiser object
-def _optimizer(name: str, rate: float, decay: float) -> optax.GradientTransformation:
-    if name == "adam":
-        return optax.adamw(rate, weight_decay=decay) if decay else optax.adam(rate)
-    # XLA cannot drop a product with zero, since the other factor might be infinite.
-    decayed = optax.add_decayed_weights(decay) if decay else optax.identity()
-    if name == "adadelta":
-        return optax.chain(decayed, scale_by_adadelta(0.95, 1e-7), optax.scale(-rate))
-    return optax.chain(decayed, optax.sgd(rate, momentum=0.9))
+@dataclass(frozen=True)
+class _Optimizer:
+    name: str
+    decays: bool
+    """Whether the weights are read for a decay that is added to the gradient."""
+
+    def __call__(self, rate: Any, decay: Any) -> optax.GradientTransformation:
+        if self.name == "adam":
+            return optax.adamw(rate, weight_decay=decay)
+        decayed = optax.add_decayed_weights(decay) if self.decays else optax.identity()
+        if self.name == "adadelta":
+            return optax.chain(decayed, scale_by_adadelta(0.95, 1e-7), optax.scale(-rate))
+        return optax.chain(decayed, optax.sgd(rate, momentum=0.9))
 
 
 @dataclass(frozen=True)

@@ -1,81 +1,115 @@
-"""Doing several trainings at once, since one small model leaves most of a machine idle.
+"""Running trainings: one by itself, or those of one structure stacked under `vmap`.
 
-On a CPU each has a thread. On an accelerator, those of one structure are stacked under `vmap`.
+One small model leaves most of a GPU idle, so that a stack of many takes little longer than one.
 """
 
-import threading
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from aezoo.training.epoch import EpochCall, Program, epoch, train_epoch
-from aezoo.training.inference import power_of_two
-
-Result = TypeVar("Result")
+from aezoo.training.loader import Table
+from aezoo.training.steps import Inputs, Leaves, Program, train_stack, train_steps
 
 
-def in_threads(
-    tasks: Sequence[Callable[[], Result]], workers: int, stop: threading.Event
-) -> list[Result]:
-    """The tasks' results. After Ctrl-C, `stop` is set to end those that are running."""
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            jobs = [pool.submit(task) for task in tasks]
-            for job in jobs:
-                # A wait with no timeout can sleep through Ctrl-C.
-                while not wait([job], timeout=0.1).done:
-                    pass
-                job.result()
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
-                stop.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-            raise
-    return [job.result() for job in jobs]
+class Call(NamedTuple):
+    """The steps that a training wants next. It is sent back its new state and their losses."""
+
+    program: Program
+    leaves: Leaves
+    table: Table
+    inputs: Inputs
 
 
-def run_trainings(trainings: Sequence[Generator[EpochCall, Any, None]]) -> None:
-    """Run each training to its end, by answering the calls of `epoch` that it yields.
+Trainer = Generator[Call, tuple[Leaves, np.ndarray], None]
 
-    Calls with one program and the same shapes are one computation. That takes as many steps as
-    its longest member, so none is stacked with another of twice its steps.
-    """
-    answers: dict[Any, Any] = dict.fromkeys(trainings)
+
+def train_alone(trainer: Trainer, call: Call | None = None) -> None:
+    """Run `trainer` to its end. `call` is its first, if it has been started."""
     try:
-        while answers:
-            stacks: dict[Any, dict[Any, EpochCall]] = {}
-            for training, answer in answers.items():
-                try:
-                    call = training.send(answer)
-                except StopIteration:
-                    continue
-                kind = _kind(call) if len(answers) > 1 else None
-                stacks.setdefault(kind, {})[training] = call
-            answers = {}
-            for stack in stacks.values():
-                first, *others = calls = list(stack.values())
-                if others:
-                    results = stacked_epoch(first.program, [call[1:] for call in calls])
-                else:
-                    results = [train_epoch(*first)]
-                answers.update(zip(stack, results, strict=True))
+        call = call or next(trainer, None)
+        while call:
+            program, leaves, table, inputs = call
+            if any(isinstance(leaf, np.ndarray) for leaf in leaves[:1]):
+                # A call overwrites its state's buffers, which on a CPU may be NumPy's own.
+                leaves = jax.device_put([leaf.copy() for leaf in leaves], program.sharding)
+            leaves, losses = train_steps(program, leaves, table.on(program.sharding), inputs)
+            call = _answered(trainer, leaves, np.asarray(losses))
     finally:
-        for training in trainings:
-            training.close()
+        trainer.close()
 
 
-def _kind(call: EpochCall) -> Any:
-    shapes = tuple(map(jnp.shape, jax.tree.leaves(call[1:])))
-    return call.program, shapes, power_of_two(call.indices.steps)
+def train_together(trainers: Sequence[Trainer]) -> None:
+    """Run each trainer to its end, as part of a stack wherever programs and shapes agree."""
+    try:
+        stacks: dict[Any, dict[Trainer, Call]] = {}
+        for trainer in trainers:
+            if call := next(trainer, None):
+                kind = _kind(call) if call.table.lasting else trainer
+                stacks.setdefault(kind, {})[trainer] = call
+        for stack in stacks.values():
+            if len(stack) == 1:
+                train_alone(*stack.popitem())
+            else:
+                _train_stacked(stack)
+    finally:
+        for trainer in trainers:
+            trainer.close()
 
 
-@partial(jax.jit, static_argnums=0)
-def stacked_epoch(program: Program, members: list[Any]) -> list[Any]:
-    """`epoch` for each member's arguments."""
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
-    results = jax.vmap(partial(epoch, program))(*stacked)
-    return [jax.tree.map(lambda leaf, i=i: leaf[i], results) for i in range(len(members))]
+def _train_stacked(calls: dict[Trainer, Call]) -> None:
+    """A member that has finished stays in the stack and takes no steps, so that shapes hold."""
+    program = next(iter(calls.values())).program
+    table, starts = _joined([call.table for call in calls.values()])
+    running = set(calls)
+    while running:
+        members = []
+        for (trainer, call), start in zip(calls.items(), starts, strict=True):
+            steps = call.inputs.steps
+            steps = steps._replace(
+                rows=steps.rows + start, count=steps.count * (trainer in running)
+            )
+            members.append((call.leaves, call.inputs._replace(steps=steps)))
+        leaves, inputs = jax.tree.map(lambda *each: np.stack(each), *members)
+        leaves = jax.device_put(leaves, program.sharding)
+        found = train_stack(program, leaves, table.on(program.sharding), inputs)
+        leaves, losses = jax.device_get(found)
+        for index, trainer in enumerate(calls):
+            if trainer in running:
+                if call := _answered(trainer, [leaf[index, ...] for leaf in leaves], losses[index]):
+                    calls[trainer] = call
+                else:
+                    running.remove(trainer)
+
+
+def _answered(trainer: Trainer, leaves: Leaves, losses: np.ndarray) -> Call | None:
+    try:
+        return trainer.send((leaves, losses))
+    except StopIteration:
+        return None
+
+
+def _kind(call: Call) -> Any:
+    rows = [(array.shape[1:], array.dtype) for array in jax.tree.leaves(call.table.arrays)]
+    return call.program, tuple(rows), tuple(map(np.shape, [*call.leaves, call.inputs.steps.rows]))
+
+
+def _joined(tables: list[Table]) -> tuple[Table, list[int]]:
+    """One table of them all, and where each starts. Repeats have equal rows, which go in once."""
+    distinct: dict[Any, list[tuple[Table, int]]] = {}
+    kept, starts, end = [], [], 0
+    for table in tables:
+        own = jax.tree.leaves(table.arrays)
+        alike = distinct.setdefault((len(own[0]), own[0][[0, -1]].tobytes()), [])
+        equal = (
+            start
+            for other, start in alike
+            if all(map(np.array_equal, own, jax.tree.leaves(other.arrays)))
+        )
+        starts.append(next(equal, end))
+        if starts[-1] == end:
+            alike.append((table, end))
+            kept.append(table.arrays)
+            end += len(own[0])
+    return Table(jax.tree.map(lambda *arrays: np.concatenate(arrays), *kept), end), starts

@@ -29,16 +29,16 @@ _orbax = threading.Lock()
 
 
 def to_host(array: Any) -> np.ndarray:
-    return np.array(jax.random.key_data(array) if _is_key(array) else array)
+    return np.array(jax.random.key_data(array) if is_key(array) else array)
 
 
 def to_device(array: np.ndarray, like: Any) -> jax.Array:
-    if _is_key(like):
+    if is_key(like):
         return jax.random.wrap_key_data(jnp.asarray(array), impl=like.dtype._impl)
     return jax.device_put(array)
 
 
-def _is_key(array: Any) -> bool:
+def is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(getattr(array, "dtype", np.float32), jax.dtypes.prng_key)
 
 

@@ -3,7 +3,8 @@
 import pickle
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,19 +35,19 @@ class _RemoteCache(StageCache):
         self._job, self._turn = job, threading.Lock()
         self._inbox, self._answers = Queue(inbox, client), Queue(uuid.uuid4().hex, client)
 
-    def fetch_or_fit(self, key: str, fit: Callable[[Path | None], StageResult]) -> StageResult:
+    @contextmanager
+    def claim(self, key: str) -> Iterator[StageResult | None]:
         with self._turn:
             self._inbox.put((CLAIM, self._job, key, self._answers.name))
             answer = self._answers.get(timeout=_ANSWER_SECONDS)
         if answer == BUSY:
             raise _Busy(key)
-        if answer != FIT:
-            fetched: StageResult = pickle.loads(answer)
-            return fetched
-        result = fit(None)
-        self._inbox.put((DONE, self._job, key, pickle.dumps(result)))
+        yield None if answer == FIT else pickle.loads(answer)
+
+    def keep(self, key: str, fit: StageResult) -> StageResult:
+        self._inbox.put((DONE, self._job, key, pickle.dumps(fit)))
         self.fitted.add(key)
-        return result
+        return fit
 
     def close(self) -> None:
         self._answers.close()
