@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -14,6 +15,9 @@ import pytest
 from aezoo.cli import main
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+if any(find_spec(f"jax_cuda{version}_plugin") for version in (12, 13)):
+    # A GPU would otherwise round the products in the tests' own expected values to ten bits.
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 # Compiling is most of the suite's time. XLA's older code generator takes half as long over it.

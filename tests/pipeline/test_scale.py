@@ -7,7 +7,7 @@ import aezoo
 from aezoo.data import read_dataset
 from aezoo.files import mapped
 from aezoo.pipeline import Prepared, cross_fitting, prepared
-from aezoo.training import epoch
+from aezoo.training import steps
 from aezoo.training.pixels import Pixels
 
 SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
@@ -25,13 +25,18 @@ def uneven():
     return np.random.default_rng(0).integers(0, 256, (len(y), 4, 4), dtype=np.uint8), y
 
 
-def test_classes_of_any_size_and_all_seeds_share_one_compilation():
+@pytest.mark.parametrize("as_on_a_gpu", ["0", "1"])
+def test_classes_of_any_size_and_all_seeds_share_one_compilation(as_on_a_gpu, monkeypatch):
+    def compilations():
+        return steps.train_steps._cache_size() + steps.train_stack._cache_size()
+
+    monkeypatch.setenv("AEZOO_BATCH_CLASSES", as_on_a_gpu)
     y = np.repeat(np.arange(4), [6, 50, 700, 50_000])
     x = np.random.default_rng(0).normal(size=(len(y), 5))
-    before = epoch.train_epoch._cache_size()
+    before = compilations()
     settings = {"class-autoencoder.sizes": [7, 3], "class-autoencoder.epochs": 1}
     aezoo.run("residual-ae", data=(x, y), settings=settings, repeats=2)
-    assert epoch.train_epoch._cache_size() == before + 1
+    assert compilations() == before + 1
 
 
 def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatch):

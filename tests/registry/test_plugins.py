@@ -274,3 +274,17 @@ def test_a_users_plugin_wins_a_name_that_a_built_in_took_after_the_first_release
     assert found.owner("observers", "mlflow").name == "python"
     for name in ('recipe "newer"', 'combination "newest"', 'observer "mlflow"'):
         assert f'{name} of plugin "python" takes the place' in caplog.text
+
+
+@pytest.mark.parametrize(
+    "own", ['combinations.iwae.classifier = "mlp"', 'models.iwae.recipe = "mlp"', "a recipe"]
+)
+def test_a_built_in_suite_goes_on_without_a_member_whose_name_the_user_has_taken(own, cell):
+    whole = Registry.load().suite("families")
+    if own == "a recipe":
+        aezoo.register(recipes={"iwae": cell(MODEL).Idea})
+    else:
+        Path("registry.toml").write_text(own)
+    suite = Registry.load().suite("families")
+    assert suite.combinations == [name for name in whole.combinations if name != "iwae"]
+    assert suite.sweep.keys() == whole.sweep.keys() - {"iwae.binarise"}

@@ -73,7 +73,8 @@ def test_axes_that_the_rows_do_not_span_are_zero():
 def test_apply_gives_every_row_in_order(count):
     model = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
     x = np.random.default_rng(0).normal(size=(count, 2)).astype(np.float32)
-    np.testing.assert_allclose(aezoo.apply(model.__call__, x), x @ model.kernel[...], atol=1e-5)
+    expected = x @ np.asarray(model.kernel[...])
+    np.testing.assert_allclose(aezoo.apply(model.__call__, x), expected, atol=1e-5)
 
 
 def test_a_checkpoint_keeps_empty_scalar_and_integer_arrays(tmp_path):

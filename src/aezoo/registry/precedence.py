@@ -42,6 +42,23 @@ def give_way(
     for name in sorted(gone) if own else ():
         if any(name in section for section in added[-1].values()):
             log.info('Your "%s" takes the place of the built-in one.', name)
+    replaced = {
+        name for name in users["recipes"] | users["models"] if not is_first_name("models", name)
+    }
     for name, suite in suites.items():
-        kept = [each for each in suite.fields["combinations"] if each not in gone]
-        suites[name] = replace(suite, fields=suite.fields | {"combinations": kept})
+        suites[name] = _without(suite, gone, replaced, combinations)
+
+
+def _without(
+    suite: Written, gone: set[str], replaced: set[str], combinations: dict[str, Written]
+) -> Written:
+    """A built-in suite runs none of the user's models, and sweeps only those left in it."""
+    slots = {
+        name: [combinations[name].fields.get(role) for role in ROLES]
+        for name in suite.fields["combinations"]
+        if name not in gone
+    }
+    kept = [name for name in slots if not any(slot in [*replaced] for slot in slots[name])]
+    sweep = suite.fields.get("sweep", {})
+    swept = {model: sweep[model] for model in sweep if any(model in slots[name] for name in kept)}
+    return replace(suite, fields=suite.fields | {"combinations": kept, "sweep": swept})
