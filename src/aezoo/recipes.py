@@ -183,10 +183,12 @@ class Context(Protocol):
     """What the core lends to a recipe's `fit`."""
 
     spec: Spec
-    rngs: nnx.Rngs
-    """Seeded by the run's seed alone."""
     validation: Batch | None
     """Held-out training rows, for early stopping and tuning."""
+
+    @property
+    def rngs(self) -> nnx.Rngs:
+        """Seeded by the run's seed alone."""
 
     @property
     def unlabelled(self) -> Batch | None:
