@@ -1,10 +1,13 @@
 """Time each command and Python call, beside the library that a user would otherwise call.
 
-    python tools/bench_commands.py DATA [--only fit predict] [--inputs small] [--rounds 3]
+    python tools/bench_commands.py DATA [--only fit predict] [--inputs small] [--slow] [--rounds 3]
 
 DATA holds tables/adult; the other tables are made up. A command is timed as a whole process, with
 no compiled code in its cache, and so is its peer's script. They take turns, so a ratio compares
 times from the same round. Above 1, aezoo is ahead. The peers get an environment of their own.
+
+A round takes about four minutes on two cores, and as long again with the rows of --slow. On a busy
+machine trust only the ratio of CPU times, and set OMP_WAIT_POLICY=passive, or LightGBM will spin.
 """
 
 import argparse
@@ -16,6 +19,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -111,7 +115,7 @@ CONTESTS = {
         *("shap on LightGBM", "explain 20", None, FIT),
     ),
     "impute": Contest(
-        "small large",
+        "small medium large",
         "impute m.aezoo gaps.csv -o out.csv",
         *("scikit-learn's IterativeImputer", "impute", filled, FIT),
     ),
@@ -130,7 +134,7 @@ CONTESTS = {
         "small medium", "outliers odd.csv -o out.csv", "PyOD's KNN", "outliers", detected
     ),
     "embed, with its fit": Contest(
-        "medium",
+        "small medium",
         "fit classes/train.csv --combination embed-neighbours -o map.aezoo"
         " && embed map.aezoo classes/train.csv -o out.csv",
         *("umap-learn", "embed", mapped),
@@ -161,6 +165,7 @@ CONTESTS = {
     "check": Contest("small", "check logistic", "scikit-learn's check_estimator", "check"),
 }
 PYTHON_INPUTS = "small medium"
+SLOW = {"fit wide", "impute large", "embed medium", "run-tune medium"}
 
 
 class Result(NamedTuple):
@@ -219,7 +224,7 @@ def print_row(work: str, name: str, peer: str, rounds: list[list[Result]]) -> No
     ratios = [other.seconds / own.seconds for own, other in rounds]
     peak = f", {max(each.megabytes for each in ours):,.0f} MB" if ours[0].megabytes else ""
     cells = [
-        work,
+        re.sub("^([^,]+)", r"`\1`", work),
         INPUTS[name],
         f"{median(each.seconds for each in ours):.3g} s{peak}",
         peer,
@@ -231,12 +236,18 @@ def print_row(work: str, name: str, peer: str, rounds: list[list[Result]]) -> No
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def key(work: str) -> str:
+    """What --only calls it."""
+    return work.partition(",")[0].replace(" --", "-")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
-    works = {name.partition(",")[0].replace(" --", "-"): 0 for name in [*CONTESTS, "python"]}
+    works = dict.fromkeys(map(key, [*CONTESTS, "python"]))
     parser.add_argument("--only", nargs="+", choices=works, default=works, help="these commands")
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=INPUTS)
+    parser.add_argument("--slow", action="store_true", help="also the rows that take longest")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     options = parser.parse_args()
@@ -244,19 +255,21 @@ def main() -> None:
     print(f"{hardware()}\n")
     ratios = "Its time over ours (range) | The same in CPU time"
     print(f"| Work | Input | aezoo | Against | Its time | {ratios} | Quality |\n{'|---' * 8}|")
+
+    def chosen(work: str, inputs: str) -> list[str]:
+        names = [name for name in inputs.split() if name in options.inputs and work in options.only]
+        return [name for name in names if options.slow or f"{work} {name}" not in SLOW]
+
     with tempfile.TemporaryDirectory() as scratch:
-        made = (Bench(name, Path(scratch, name), options.data, peers) for name in options.inputs)
-        benches = list(made)
+        bench = cache(lambda name: Bench(name, Path(scratch, name), options.data, peers))
         for work, contest in CONTESTS.items():
-            if work.partition(",")[0].replace(" --", "-") in options.only:
-                for bench in (each for each in benches if each.name in contest.inputs.split()):
-                    results = [bench.commands(contest) for _ in rounds]
-                    print_row(re.sub("^([^,]+)", r"`\1`", work), bench.name, contest.peer, results)
-        for bench in (each for each in benches if each.name in PYTHON_INPUTS.split()):
-            calls = [bench.calls() for _ in rounds if "python" in options.only]
-            for call in calls[0] if calls else ():
-                peer, results = CALL_PEERS.get(call, "LightGBM"), [each[call] for each in calls]
-                print_row(re.sub("^([^,]+)", r"`\1`", call), bench.name, peer, results)
+            for name in chosen(key(work), contest.inputs):
+                print_row(work, name, contest.peer, [bench(name).commands(contest) for _ in rounds])
+        for name in chosen("python", PYTHON_INPUTS):
+            calls = [bench(name).calls() for _ in rounds]
+            for call in calls[0]:
+                peer = CALL_PEERS.get(call, "LightGBM")
+                print_row(call, name, peer, [each[call] for each in calls])
 
 
 if __name__ == "__main__":

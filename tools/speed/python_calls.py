@@ -33,7 +33,8 @@ def calls(fit, store, restore, predict, classifier, detector, transformer):
 
     store(timed("aezoo.fit", lambda: fit(x, y)))
     model = timed("aezoo.load", restore)
-    timed("Model.predict", lambda: predict(model, new), accuracy)
+    timed("Model.predict, first call", lambda: predict(model, new), accuracy)
+    timed("Model.predict, again", lambda: predict(model, new))
     timed("Model.predict, one row", lambda: predict(model, new[:1]), times=20)
     timed("ZooClassifier", lambda: classifier.fit(x, y).predict(new), accuracy)
     timed("ZooDetector", lambda: detector(x, odd), auroc)
@@ -54,6 +55,7 @@ if sys.argv[1] == "aezoo":
         ZooTransformer("pca-2d"),
     )
 else:
+    import sklearn.compose  # noqa: F401 - so that `scaled` does not import it while it is timed
     from pyod.models.knn import KNN
     from sklearn.decomposition import PCA
 

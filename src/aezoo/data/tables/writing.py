@@ -1,12 +1,13 @@
 """Tables written as CSV, TSV, parquet or a workbook. Text stays text in each."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from aezoo.errors import AezooError
@@ -26,27 +27,29 @@ def write_table(path: Path, runs: Iterator[pa.Table]) -> None:
         raise AezooError(f"cannot write {path}: {error}. Name a file of another format.") from error
 
 
-def _rows(schema: pa.Schema, runs: Iterator[pa.Table]) -> Iterator[Sequence[Any]]:
-    yield schema.names
+def _rows(
+    schema: pa.Schema, runs: Iterator[pa.Table], text: Callable[[str], Any]
+) -> Iterator[Sequence[Any]]:
+    yield list(map(text, schema.names))
     for run in runs:
-        yield from zip(*map(_cells, run.columns), strict=True)
+        yield from zip(*(_cells(column, text) for column in run.columns), strict=True)
 
 
-def _cells(column: pa.ChunkedArray) -> list[Any]:
-    """Each a number, a boolean, text or None."""
+def _cells(column: pa.ChunkedArray, text: Callable[[str], Any]) -> list[Any]:
+    """Each a number, a boolean, None, or what `text` makes of any other cell."""
     if pa.types.is_float32(column.type):  # or 0.1 would become 0.10000000149011612
         column = column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_float64(column.type):
+        return np.where(np.isnan(values := column.to_numpy()), None, values).tolist()
     cells = (None if cell != cell else cell for cell in column.to_pylist())
-    return [cell if isinstance(cell, int | float | None) else str(cell) for cell in cells]
+    return [cell if isinstance(cell, int | float | None) else text(str(cell)) for cell in cells]
 
 
 def _text(path: Path, schema: pa.Schema, runs: Iterator[pa.Table]) -> None:
     separator = "," if path.suffix.lower() == ".csv" else "\t"
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as handle:
-        csv.writer(handle, delimiter=separator, lineterminator="\n").writerows(
-            [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in _rows(schema, runs)
-        )
+        writer = csv.writer(handle, delimiter=separator, lineterminator="\n")
+        writer.writerows(_rows(schema, runs, spreadsheet_text))
 
 
 def _parquet(path: Path, schema: pa.Schema, runs: Iterator[pa.Table]) -> None:
@@ -71,7 +74,7 @@ def _workbook(path: Path, schema: pa.Schema, runs: Iterator[pa.Table]) -> None:
 
     with replacing(path) as scratch:
         with closing(sheet):
-            for number, row in enumerate(_rows(schema, runs)):
+            for number, row in enumerate(_rows(schema, runs, str)):
                 if number > _XLSX_ROWS:
                     raise AezooError(
                         f"{path}: a sheet holds {_XLSX_ROWS:,} rows. Write a .csv file."
