@@ -92,9 +92,14 @@ def _lone_values(rows: np.ndarray, real: np.ndarray, one_hot: np.ndarray) -> np.
     if rows.shape[1] < 3:
         return None
     lone = np.zeros(rows.shape, bool)
-    for usual in rows[:, :1], rows[:, 1:2]:
-        differs = (rows != usual) & real[..., None]
-        lone |= differs & (np.count_nonzero(differs, axis=1, keepdims=True) == 1)
+    # Where all rows but one are equal, so are two of the first three.
+    a, b, c = rows[:, 0], rows[:, 1], rows[:, 2]
+    varied = (rows != a[:, None]).any(axis=1)
+    suspects = np.flatnonzero((((a == b) | (a == c) | (b == c)) & varied).any(axis=0))
+    own = rows[..., suspects]
+    for usual in own[:, :1], own[:, 1:2]:
+        differs = (own != usual) & real[..., None]
+        lone[..., suspects] |= differs & (np.count_nonzero(differs, axis=1, keepdims=True) == 1)
     if len(features := np.flatnonzero(one_hot >= 0)):
         _, starts, column = np.unique(one_hot[features], return_index=True, return_inverse=True)
         # Centring leaves only a row's own category above zero. A rare one has no coordinate.

@@ -30,10 +30,13 @@ def _centred_ranks(x: np.ndarray) -> np.ndarray:
     """Within each column, with ties at their mean. Importing scipy.stats would take longer."""
     columns = x.T.copy()
     order, places = np.argsort(columns, axis=1), np.arange(len(x), dtype=np.float32)
-    rises = np.diff(np.take_along_axis(columns, order, axis=1), prepend=-np.inf, append=np.inf) > 0
-    first = np.maximum.accumulate(rises[:, :-1] * places, axis=1)
-    from_end = np.maximum.accumulate(rises[:, :0:-1] * places, axis=1)[:, ::-1]
-    np.put_along_axis(columns, order, (first - from_end) / 2, axis=1)
+    ordered, rises = np.sort(columns), np.ones((len(columns), len(x) + 1), bool)
+    np.greater(ordered[:, 1:], ordered[:, :-1], out=rises[:, 1:-1])
+    tied = ~rises.all(axis=1)
+    first = np.maximum.accumulate(rises[tied, :-1] * places, axis=1)
+    from_end = np.maximum.accumulate(rises[tied, :0:-1] * places, axis=1)[:, ::-1]
+    ordered[:], ordered[tied] = places - places[-1] / 2, (first - from_end) / 2
+    np.put_along_axis(columns, order, ordered, axis=1)
     return columns.T
 
 

@@ -64,14 +64,16 @@ class Scaling(NamedTuple):
 
     def scale(self, encoded: Any) -> Any:
         xp = encoded.__array_namespace__()
-        if len(self.sources) < encoded.shape[1]:
+        if xp is np and (self.sources == np.arange(len(self.sources))).all():
+            encoded = encoded[:, : len(self.sources)]
+        elif len(self.sources) < encoded.shape[1]:
             encoded = xp.take(encoded, self.sources, axis=1)
         u = encoded - self.centre[None]
         u /= self.spread[None]
         if xp is not np or self.squashed.any():
             u = xp.where(self.squashed[None], xp.asinh(u), u)
         u *= self.weights[None]
-        return u.clip(-FAR, FAR)
+        return u.clip(-FAR, FAR, out=u) if xp is np else u.clip(-FAR, FAR)
 
     def unscale(self, u: Any) -> Any:
         xp = u.__array_namespace__()
@@ -183,7 +185,9 @@ class ScalingLearner:
         return self._standard._replace(spread=spread, weights=weights.astype(np.float32))
 
     def _squashed(self) -> Scaling:
-        quartiles = np.quantile(self.encoded[:, : self.size], [0.25, 0.5, 0.75], axis=0)
+        # Sorting is vectorised, and leaves little for the partitions of `quantile` to do.
+        ordered = np.sort(self.encoded[:, : self.size].T)
+        quartiles = np.quantile(ordered, [0.25, 0.5, 0.75], axis=1, overwrite_input=True)
         low, median, high = quartiles.astype(np.float32)
         standard, numbers = self._standard.spread, self.units > 0
         spread = np.where(numbers & (high - low > 1e-4 * standard), high - low, standard)
