@@ -107,7 +107,7 @@ class RecipeOptions:
         needs_validation: Asks for validation rows.
         reads_in_batches: Promises that `fit` only indexes `x` and `target`, converts them with
             `np.asarray`, or hands them to aezoo. Pictures then stay as bytes until they are used,
-            and a pretrained encoder's large codes stay in their file.
+            and an encoder's large or many codes stay in their file.
         picture_size: The size at which a combination's first stage wants its pictures. Without it,
             picture files are shrunk to at most 64 by 64, and arrays keep their size.
         pretrained: Promises that the model's `encode` depends only on the recipe's settings, code
