@@ -19,8 +19,8 @@ _GAIN = 8.0
 
 class PlaneEmbedder(nnx.Module):
     def __init__(self, spec: Spec, recipe: "Embedder", rngs: nnx.Rngs) -> None:
-        self.mean = nnx.Variable(jnp.zeros(spec.features))
-        self.scale = nnx.Variable(jnp.ones(spec.features))
+        self.mean = nnx.Variable(jax.device_put(np.zeros(spec.features, np.float32)))
+        self.scale = nnx.Variable(jax.device_put(np.ones(spec.features, np.float32)))
         self.encoder = aezoo.Dense([spec.features, 2], rngs=rngs)
         self.head = aezoo.Dense([2, recipe.width or spec.features, spec.classes], rngs=rngs)
         self.sigmoid, self.penalty = recipe.activation == "sigmoid", recipe.logit_penalty
@@ -78,7 +78,7 @@ class Embedder(aezoo.Training):
         x, mean = data.x, aezoo.mean_row(data.x)
         squares = sum(np.sum((block - mean) ** 2, axis=0, dtype=float) for block in row_blocks(x))
         spread = np.sqrt(np.ravel(squares) / len(x)).astype(np.float32)
-        model.mean[...] = mean.ravel()
+        model.mean = nnx.Variable(jax.device_put(mean.ravel()))
         # The floor keeps a feature that hardly varies, like a border pixel, from being magnified.
-        model.scale[...] = np.maximum(spread, spread.mean() or 1)
+        model.scale = nnx.Variable(jax.device_put(np.maximum(spread, spread.mean() or 1)))
         return model

@@ -104,7 +104,7 @@ class StageCache:
 
     def checkpoints(self, key: str) -> Path | None:
         """The folder for a stage's checkpoints, which only whoever has claimed it may use."""
-        return self.store and self.store.checkpoints(key)
+        return self.store.checkpoints(key) if self.store else None
 
     def _without_copies(self, fit: StageResult) -> StageResult:
         """With the arrays that an earlier fit of a pretrained stage has, where they are equal."""

@@ -23,6 +23,7 @@ from aezoo.protocols import Batch
 from aezoo.recipes import Module, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside
 from aezoo.splits import row_groups, stratified_folds
+from aezoo.training.devices import placed
 from aezoo.training.execution import Execution
 from aezoo.training.loop import Loop
 from aezoo.training.pixels import Pixels, as_floats, stored
@@ -91,7 +92,8 @@ class FitContext:
     @cached_property
     def rngs(self) -> nnx.Rngs:
         """Made on demand, since that compiles, and a closed-form fit draws nothing."""
-        return nnx.Rngs(self.seed)
+        with placed(small=True):
+            return nnx.Rngs(self.seed)
 
     @property
     def preparation(self) -> Preparation | None:
@@ -153,7 +155,7 @@ class FitContext:
         compiled_before = watch.elapsed().compile_seconds
 
         def on_epoch(report: EpochReport) -> None:
-            for listener in filter(None, (shown and show, fitter.on_epoch)):
+            for listener in filter(None, (show if shown else None, fitter.on_epoch)):
                 listener(report)
 
         loop = Loop(

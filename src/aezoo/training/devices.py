@@ -54,7 +54,7 @@ def replicated(devices: int) -> Sharding:
 
 
 def _default_device() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 

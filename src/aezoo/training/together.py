@@ -77,8 +77,9 @@ def _train_stacked(calls: dict[Trainer, Call]) -> None:
         leaves, losses = jax.device_get(found)
         for index, trainer in enumerate(calls):
             if trainer in running:
-                if call := _answered(trainer, [leaf[index, ...] for leaf in leaves], losses[index]):
-                    calls[trainer] = call
+                own = [leaf[index, ...] for leaf in leaves]
+                if later := _answered(trainer, own, losses[index]):
+                    calls[trainer] = later
                 else:
                     running.remove(trainer)
 
