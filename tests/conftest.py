@@ -31,9 +31,18 @@ os.environ.setdefault(
 
 def pytest_addoption(parser):
     parser.addoption("--optimise", action="store_true", help="Optimise every test's compiled code.")
+    parser.addoption(
+        "--as-on-a-gpu",
+        action="store_true",
+        help="Take a GPU's paths, with a second virtual CPU in its place.",
+    )
 
 
 def pytest_configure(config):
+    if config.getoption("as_on_a_gpu"):
+        os.environ["AEZOO_BATCH_CLASSES"] = "1"
+        jax.config.update("jax_num_cpu_devices", 2)
+        jax.config.update("jax_default_device", jax.devices()[1])
     config.addinivalue_line(
         "markers",
         "optimised: XLA optimises its code. It is for tests that train for long, or that hold a "
