@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.stats
 from flax import nnx
 from scipy import stats
 from sklearn.decomposition import PCA
@@ -119,3 +120,14 @@ def test_batches_overlap_unless_they_call_lapack(method, overlaps, monkeypatch):
     expected = 2 * x if overlaps else np.linalg.inv(x)
     np.testing.assert_allclose(aezoo.apply(getattr(Solver(), method), x), expected, atol=1e-5)
     assert decisions == [overlaps] * 2
+
+
+def test_gaussian_noise_is_normal_and_independent_between_neighbours_and_keys():
+    first, second = (
+        np.asarray(aezoo.training.gaussian_noise((200_000,), key=jax.random.key(seed)))
+        for seed in (0, 1)
+    )
+    assert scipy.stats.kstest(first, "norm").pvalue > 0.01
+    assert np.mean(abs(first) > 3) == pytest.approx(0.0027, rel=0.15)
+    related = np.corrcoef([first[1:], first[:-1], second[1:]])
+    np.testing.assert_allclose(related, np.eye(3), atol=0.01)

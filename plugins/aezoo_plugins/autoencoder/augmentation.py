@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 import aezoo
+from aezoo.training import gaussian_noise
 
 _WARPED_SHARE = 0.75
 """Interpolation blurs, so some pictures are left alone for the decoder to learn sharpness from."""
@@ -14,12 +15,11 @@ _WARPED_SHARE = 0.75
 
 def grainy_noise(shape: tuple[int, ...], grain: int, *, key: Array) -> Array:
     """Standard normal noise. For pictures it is drawn every `grain` pixels, and interpolated."""
-    key = aezoo.fast_key(key)
     if len(shape) != 4 or grain == 1:
-        return jax.random.normal(key, shape)
+        return gaussian_noise(shape, key=key)
     rows, height, width, channels = shape
     coarse = (rows, math.ceil(height / grain), math.ceil(width / grain), channels)
-    return jax.image.resize(jax.random.normal(key, coarse), shape, "linear")
+    return jax.image.resize(gaussian_noise(coarse, key=key), shape, "linear")
 
 
 def warped(x: Array, strength: float, *, key: Array) -> Array:

@@ -11,7 +11,7 @@ from aezoo.training.losses import (
     sigmoid_cross_entropy,
     squash,
 )
-from aezoo.training.noise import dropout, fast_key
+from aezoo.training.noise import dropout, fast_key, gaussian_noise
 from aezoo.training.objectives import total_loss
 from aezoo.training.resampling import resample
 from aezoo.training.schedule import Training
@@ -28,6 +28,7 @@ __all__ = [
     "dropout",
     "encoded",
     "fast_key",
+    "gaussian_noise",
     "glorot",
     "mean_row",
     "one_versus_rest_loss",

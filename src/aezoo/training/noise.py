@@ -7,11 +7,16 @@ the key in one fused pass. It is good enough for dropout and corruption, and no 
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.random import define_prng_impl
+
+_QUANTILE_BITS = 14
 
 
 def _mix(x: Array) -> Array:
@@ -55,6 +60,28 @@ validating = jax.make_user_context(False)
 def fast_key(key: Array) -> Array:
     """A key for `jax.random`, derived from `key`, that draws large arrays many times faster."""
     return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl=_IMPL)
+
+
+def gaussian_noise(shape: tuple[int, ...], *, key: Array) -> Array:
+    """Standard normal noise for a whole batch, drawn from 16,384 equally likely quantiles.
+
+    The furthest are 4 deviations out. On a CPU, this takes a third of `jax.random.normal`'s time.
+
+    Args:
+        shape: Of the noise.
+        key: A random key, such as `rngs.noise()`.
+
+    >>> round(float(gaussian_noise((100_000,), key=jax.random.key(0)).std()), 1)
+    1.0
+    """
+    places = jax.random.bits(fast_key(key), shape, jnp.uint32) >> (32 - _QUANTILE_BITS)
+    return jnp.asarray(_normal_quantiles()).at[places].get(mode="promise_in_bounds")
+
+
+@cache
+def _normal_quantiles() -> np.ndarray:
+    shares = (np.arange(2**_QUANTILE_BITS) + 0.5) / 2**_QUANTILE_BITS
+    return np.array(list(map(NormalDist().inv_cdf, shares)), np.float32)
 
 
 def dropout(x: Array, rate: float, *, key: Array) -> Array:
