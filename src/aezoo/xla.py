@@ -1,6 +1,7 @@
-"""The options that XLA compiles with. Each kind of device ignores the others'."""
+"""How XLA is set up: for each of our compilations, and for a process that is our own."""
 
 import os
+import threading
 
 _GPU_OPTIONS: dict[str, bool | int] = {
     # Small models spend far longer choosing kernels than the best ones would save. The choice goes
@@ -12,16 +13,27 @@ _GPU_OPTIONS: dict[str, bool | int] = {
 # Left to itself, XLA uses only half of each AVX-512 register.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
+_own_process = threading.Event()
+
 
 def compiler_options() -> dict[str, bool | int]:
-    """For `jax.jit`. What the user has set in XLA_FLAGS is left to stand."""
+    """For `jax.jit`. Each kind of device ignores the others', and the user's XLA_FLAGS stand."""
     return _unless_set(_GPU_OPTIONS | _CPU_OPTIONS)
 
 
-def xla_flags() -> str:
-    """XLA_FLAGS for a process of our own, where they also reach a plugin's own compilations."""
+def take_over_process() -> None:
+    """In a process of our own, set XLA_FLAGS, which reach a plugin's own compilations too."""
     ours = (f"--{name}={value}".lower() for name, value in _unless_set(_GPU_OPTIONS).items())
-    return " ".join([*ours, os.environ.get("XLA_FLAGS", "")]).strip()
+    os.environ["XLA_FLAGS"] = " ".join([*ours, os.environ.get("XLA_FLAGS", "")]).strip()
+    _own_process.set()
+
+
+def spare_gpu() -> None:
+    """In a process of our own, leave any GPU unstarted, unless the user has named the platforms."""
+    if _own_process.is_set() and not os.environ.get("JAX_PLATFORMS"):
+        import jax
+
+        jax.config.update("jax_platforms", "cpu")
 
 
 def _unless_set(options: dict[str, bool | int]) -> dict[str, bool | int]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -43,14 +44,35 @@ def test_a_flag_that_the_user_has_set_stands(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=4")
     assert "xla_gpu_autotune_level" not in xla.compiler_options()
     assert xla.compiler_options()["xla_gpu_deterministic_ops"]
-    assert xla.xla_flags().split() == [
+
+
+OWN_PROCESS = """
+import atexit, os, jax
+from jax._src import xla_bridge
+from aezoo.cli import main
+
+start, platforms = xla_bridge._init_backend, []
+xla_bridge._init_backend = lambda name: platforms.append(jax.config.jax_platforms) or start(name)
+atexit.register(lambda: print(platforms[0], os.environ["XLA_FLAGS"]))
+main()
+"""
+
+
+def test_our_own_process_sets_the_flags_and_starts_no_gpu_for_a_default_fit(blobs):
+    np.savez("rows.npz", x=blobs[0], y=blobs[1])
+    command = [sys.executable, "-c", OWN_PROCESS, "fit", "rows.npz", "-o", "model.aezoo"]
+    variables = os.environ | {"XLA_FLAGS": "--xla_gpu_autotune_level=4", "JAX_PLATFORMS": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, check=True)
+    assert done.stdout.splitlines()[-1].split() == [
+        "cpu",
         "--xla_gpu_enable_triton_gemm=false",
         "--xla_gpu_deterministic_ops=true",
         "--xla_gpu_autotune_level=4",
     ]
 
 
-def test_a_host_programs_flags_are_left_alone(cli):
-    before = os.environ.get("XLA_FLAGS")
-    cli("run", "residual-svd", "--repeats", 1)
-    assert os.environ.get("XLA_FLAGS") == before
+def test_a_host_programs_flags_and_platforms_are_left_alone(cli, blobs):
+    np.savez("rows.npz", x=blobs[0], y=blobs[1])
+    before = os.environ.get("XLA_FLAGS"), jax.config.jax_platforms
+    cli("fit", "rows.npz", "-o", "model.aezoo")
+    assert (os.environ.get("XLA_FLAGS"), jax.config.jax_platforms) == before

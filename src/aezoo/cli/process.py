@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 from aezoo.files import writing
 from aezoo.files.atomic import WriteError
-from aezoo.xla import xla_flags
+from aezoo.xla import take_over_process
 
 _ENDED_BY_SIGPIPE = 141
 _FIRST_COLLECTION, _LATER_COLLECTIONS = 700_000, 100_000
@@ -28,7 +28,7 @@ def own_process() -> Iterator[None]:
     gc.set_threshold(_FIRST_COLLECTION)
     gc.callbacks.append(lambda *_: gc.set_threshold(_LATER_COLLECTIONS))
     atexit.register(gc.freeze)
-    os.environ["XLA_FLAGS"] = xla_flags()
+    take_over_process()
     # Pillow's warnings are about odd metadata, or about size, which the reader checks.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     if isinstance(sys.stdout, io.TextIOWrapper):

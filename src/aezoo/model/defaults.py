@@ -8,7 +8,10 @@ from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.samples import ArraySamples
 from aezoo.errors import Unavailable
 from aezoo.progress import log
+from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination, Registry
+from aezoo.settings import has_loss, nested
+from aezoo.xla import spare_gpu
 
 _Result = TypeVar("_Result")
 
@@ -42,7 +45,11 @@ def with_default(
     choices = [*([defaults["photographs"]] if reason else []), defaults[kind], CLASSIFIERS[kind]]
     chosen = next((name for name in choices if _takes(name, names, settings or {})), choices[0])
     if chosen != defaults["photographs"]:
-        return fit(resolve(chosen, names, settings))
+        combination = resolve(chosen, names, settings)
+        recipes = [part for recipe in combination.recipes.values() for part in nested(recipe)]
+        if not any(has_loss(each) or RecipeOptions.of(each).pretrained for each in recipes):
+            spare_gpu()  # such a fit is nearly all NumPy's work
+        return fit(combination)
     log.info("The pictures are photographs, since %s, so the model is %s.", reason, chosen)
     try:
         return fit(resolve(chosen, names, settings))
