@@ -4,6 +4,9 @@
 
 DATA holds mnist/, letter/ and penguins/. Each contender runs in a fresh process, taking turns, so
 a ratio compares times from the same round. The peers get an environment of their own.
+
+With --gpu it times aezoo on a GPU, beside its own repeats and the same machine's CPU, and needs no
+peers. An accuracy that differs between rounds is shown as a range.
 """
 
 import argparse
@@ -116,6 +119,27 @@ def contests(data: Path, peers: str, scratch: Path) -> dict[str, dict[str, list[
     }
 
 
+def gpu_contests(data: Path, scratch: Path) -> dict[str, dict[str, list[str]]]:
+    """The same, for what matters on a GPU."""
+    aezoo, work = [sys.executable, "-m", "aezoo"], [sys.executable, str(HERE / "with_aezoo.py")]
+
+    def beside_cpu(*arguments: object) -> dict[str, list[str]]:
+        command = [*aezoo, *map(str, arguments)]
+        return {"aezoo": command, "on the CPU": ["env", "JAX_PLATFORMS=cpu", *command]}
+
+    classic = ["run", "classic", "--repeats", "1", "--data", str(data / "mnist"), "--force"]
+    return {
+        "classic": {"aezoo": [*aezoo, *classic, "--store", str(scratch / "runs"), "--format=json"]},
+        "bank": {
+            "aezoo": [*work, "bank-repeats", str(data), "1"],
+            "20 repeats": [*work, "bank-repeats", str(data), "20"],
+        },
+        "conv": {"aezoo": [*work, "conv", str(data)]},
+        "table": beside_cpu("fit", data / "penguins/train.csv", "-o", scratch / "table.aezoo"),
+        "pictures": beside_cpu("fit", data / "mnist", "-o", scratch / "pictures.aezoo"),
+    }
+
+
 def report(name: str, timings: dict[str, list[Timing]]) -> None:
     ours = timings["aezoo"]
     if limits := [Timing(each.limit) for each in ours if each.limit]:
@@ -124,13 +148,14 @@ def report(name: str, timings: dict[str, list[Timing]]) -> None:
         ratios = [theirs.seconds / own.seconds for theirs, own in zip(rounds, ours, strict=True)]
         spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         peaks = [each.megabytes for each in rounds if each.megabytes]
+        accuracies = sorted({each.accuracy for each in rounds if each.accuracy})
         cells = [
             name,
             contender,
             f"{statistics.median(each.seconds for each in rounds):.3g}",
             "" if rounds is ours else spread,
             f"{max(peaks):,.0f}" if peaks else "",
-            f"{rounds[0].accuracy:.4f}" if rounds[0].accuracy else "",
+            " to ".join(f"{each:.4f}" for each in accuracies[:1] + accuracies[1:][-1:]),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -142,14 +167,17 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", help="only these contenders")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
+    parser.add_argument("--gpu", action="store_true", help="the contests for a GPU")
     options = parser.parse_args()
-    peers = peers_python(options.peers)
     print(f"{hardware()}\n")
     print("| Work | Contender | Seconds | Its time over ours (range) | Peak MB | Accuracy |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        every = contests(options.data, peers, scratch)
+        if options.gpu:
+            every = gpu_contests(options.data, scratch)
+        else:
+            every = contests(options.data, peers_python(options.peers), scratch)
         for name in options.only or every:
             wanted = options.against and {"aezoo", *options.against}
             commands = {k: v for k, v in every[name].items() if not wanted or k in wanted}

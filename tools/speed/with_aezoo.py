@@ -44,6 +44,14 @@ def bank() -> dict[str, float]:
     return result | {"limit": 2 * arithmetic / (before + after)}
 
 
+def bank_repeats() -> dict[str, float]:
+    """The fit times of all the repeats together. Their number is the third argument."""
+    repeats = int(sys.argv[3])
+    with tempfile.TemporaryDirectory() as store:
+        row = aezoo.run("residual-ae", data=MNIST, store=store, repeats=repeats).iloc[0]
+    return {"seconds": repeats * row["fit_seconds"], "accuracy": row["accuracy"]}
+
+
 def denoiser() -> dict[str, float]:
     aezoo.register(combinations={"alone": {"encoder": "denoiser", "decoder": "denoiser"}})
     return fit("alone")
@@ -79,6 +87,7 @@ def predict_one() -> dict[str, float]:
 
 WORK = {
     "bank": bank,
+    "bank-repeats": bank_repeats,
     "stack": lambda: fit("sae-layer3"),
     "denoiser": denoiser,
     "conv": conv,
