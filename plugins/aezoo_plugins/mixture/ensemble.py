@@ -53,7 +53,7 @@ class Ensemble(NamedTuple):
     ) -> "Ensemble":
         size = len(encoding.plain) + len(encoding.offsets)
         ends = np.cumsum([len(own.rows) * size for own in classes]) // _VALUES_A_JOB
-        blocks = [tuple(np.flatnonzero(ends == end)) for end in np.unique(ends)]
+        blocks = [tuple(np.flatnonzero(ends == end).tolist()) for end in np.unique(ends)]
         jobs = [(member, block) for block in blocks for member in members]
 
         # A block's members are fitted one after another, so no other class need be in memory.

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 FIGURES, TABLES = (".png", ".svg", ".pdf"), (".csv", ".tsv")
 FIGURE_DPI = 130
+_MANY_NUMBERS = 2048
+"""Fewer would not repay importing Arrow."""
 CSV_SUFFIXES = (*TABLES, ".tab", ".txt", "")
 
 
@@ -41,8 +43,22 @@ def _cells(column: Any, safe: Any) -> Iterable[Any]:
     if kind == "b":
         return np.where(column, "true", "false").tolist()
     if kind == "f":
-        return np.where(np.isnan(column), "", column.astype(str)).tolist()
+        return _spelled(column)
     return (safe(spreadsheet_text(cell)) if isinstance(cell, str) else cell for cell in column)
+
+
+def _spelled(numbers: np.ndarray) -> list[str]:
+    """As NumPy writes them, with "" for NaN. Arrow writes ordinary fractions alike, and sooner."""
+    texts, sizes = np.full(len(numbers), "", object), np.abs(numbers)
+    left = ~np.isnan(numbers)
+    if len(numbers) >= _MANY_NUMBERS and numbers.dtype in (np.float32, np.float64):
+        import pyarrow as pa
+
+        ordinary = (sizes > 1e-3) & (sizes < 1e5) & (numbers != numbers.round())
+        texts[ordinary] = pa.array(numbers[ordinary]).cast(pa.string())
+        left &= ~ordinary
+    texts[left] = numbers[left].astype(str)
+    return texts.tolist()
 
 
 @contextmanager

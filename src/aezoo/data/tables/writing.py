@@ -40,7 +40,9 @@ def _cells(column: pa.ChunkedArray, text: Callable[[str], Any]) -> list[Any]:
     if pa.types.is_float32(column.type):  # or 0.1 would become 0.10000000149011612
         column = column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_float64(column.type):
-        return np.where(np.isnan(values := column.to_numpy()), None, values).tolist()
+        numbers = (values := column.to_numpy()).astype(object)
+        numbers[np.isnan(values)] = None
+        return numbers.tolist()
     cells = (None if cell != cell else cell for cell in column.to_pylist())
     return [cell if isinstance(cell, int | float | None) else text(str(cell)) for cell in cells]
 
