@@ -2,14 +2,34 @@
 
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript.optimizer import optimize
+from onnxscript.rewriter import rewrite
+from onnxscript.rewriter.pattern import RewriteRule
+from onnxscript.rewriter.rules.common import expand_before_binary_op_rules
+
+from aezoo.model.exporting.building import Builder, put_before
 
 _ROUNDS = 2
 """A round finds shapes that let the next one do more."""
+
+_RULES = [
+    RewriteRule(
+        lambda op, x: op.Not(op.Equal(x, x)),
+        lambda op, x: op.IsNaN(x),
+        lambda _, x: x.dtype is not None and x.dtype.is_floating_point(),
+    ),
+    RewriteRule(
+        lambda op, x, axes, shape: op.Reshape(op.Squeeze(x, axes), shape),
+        lambda op, x, axes, shape: op.Reshape(x, shape),
+        lambda _, x, axes, shape: shape.const_value is not None and shape.const_value.numpy().all(),
+        remove_nodes=False,
+    ),
+]
 
 
 def simplify(model: ir.Model) -> None:
@@ -22,6 +42,8 @@ def simplify(model: ir.Model) -> None:
         for node in list(model.graph.all_nodes()):
             if node.op_type == "Slice":
                 _gather_one_entry(node)
+        rename(model.graph)
+        rewrite(model, [*expand_before_binary_op_rules.rules, *_RULES])
         for body in model.graph.subgraphs():  # which the optimiser leaves out of this pass
             passes.CommonSubexpressionEliminationPass()(ir.Model(body, ir_version=model.ir_version))
         rename(model.graph)
@@ -64,7 +86,10 @@ def _hoist_invariants(loop: ir.Node) -> None:
             outer = inputs.pop(2 + index)
             body.inputs.pop(2 + index).replace_all_uses_with(outer, replace_graph_outputs=True)
             outputs.pop(index).replace_all_uses_with(outer, replace_graph_outputs=True)
-    _replace(loop, ir.node("Loop", inputs, {"body": body}, num_outputs=len(outputs)), outputs)
+    lighter = ir.node("Loop", inputs, {"body": body}, num_outputs=len(outputs))
+    ir.convenience.replace_nodes_and_values(
+        loop.graph, loop, [loop], [lighter], outputs, lighter.outputs
+    )
 
 
 def _gather_one_entry(node: ir.Node) -> None:
@@ -80,14 +105,34 @@ def _gather_one_entry(node: ir.Node) -> None:
     (axis,) = moving
     sizes = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
     if _holds(adding.inputs[1], sizes) and _holds(node.inputs[3], range(len(sizes))):
-        gather = ir.node("Gather", [x, corner[axis]], {"axis": axis})
-        _replace(node, gather, node.outputs)
-        gather.outputs[0].shape = ir.Shape(sizes)
+        op = Builder()
+        entry = op("Gather", x, _unwrapped(op, corner[axis], x.shape[axis]), axis=axis)
+        entry.dtype, entry.shape = x.dtype, ir.Shape(sizes)
+        put_before(node, op)
+        node.outputs[0].replace_all_uses_with(entry, replace_graph_outputs=True)
 
 
-def _holds(value: ir.Value, numbers: Sequence[object]) -> bool:
+def _unwrapped(op: Builder, index: ir.Value, size: int) -> ir.Value:
+    """JAX adds `size` to a negative index, which Gather does by itself."""
+    node = index.producer()
+    while node and node.op_type in ("Cast", "Unsqueeze"):
+        node = node.inputs[0].producer()
+    if node and node.op_type == "Where":
+        negative, wrapped, plain = node.inputs
+        if _is(negative, "Less", plain, 0) and _is(wrapped, "Add", plain, size):
+            return op("Unsqueeze", plain, [0])
+    return index
+
+
+def _is(value: ir.Value, operator: str, first: ir.Value, second: int) -> bool:
+    node = value.producer()
+    return (
+        bool(node)
+        and node.op_type == operator
+        and node.inputs[0] is first
+        and _holds(node.inputs[1], second)
+    )
+
+
+def _holds(value: ir.Value, numbers: Any) -> bool:
     return value.const_value is not None and np.array_equal(value.const_value.numpy(), numbers)
-
-
-def _replace(old: ir.Node, new: ir.Node, outputs: Sequence[ir.Value]) -> None:
-    ir.convenience.replace_nodes_and_values(old.graph, old, [old], [new], outputs, new.outputs)

@@ -34,7 +34,7 @@ from aezoo.pipeline.chain import TracedStage
 from aezoo.progress import log
 from aezoo.settings import is_outside
 
-_BLOCK, _BLOCK_WITH_GAPS, _BLOCK_VALUES = 16, 4, 2**16
+_BLOCK, _BLOCK_WITH_GAPS, _BLOCK_VALUES = 16, 1, 2**16
 """The rows that the file answers at once. One row takes as long as a block, so they are few."""
 
 
