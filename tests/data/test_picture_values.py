@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from aezoo.data import preparation_from_json, read_dataset
+from aezoo.data import learn_preparation, preparation_from_json, read_dataset
 from aezoo.errors import AezooError
 
 RAMP = np.linspace(0, 1, 48).reshape(6, 8)
@@ -229,3 +229,9 @@ def test_reading_pictures_in_threads_leaves_the_warning_filters_alone(tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(seen == before for seen in pool.map(read, range(60)))
+
+
+def test_bytes_that_are_all_0_or_1_become_black_and_white():
+    pictures = np.uint8(RAMP > 0.5)[None].repeat(3, axis=0)
+    samples = read_dataset(pictures).train
+    np.testing.assert_array_equal(learn_preparation(samples).transform(samples)[..., 0], pictures)

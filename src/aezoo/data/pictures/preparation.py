@@ -241,9 +241,10 @@ class PicturePreparation(Preparation):
         return low, high
 
     def black_and_white(self, dtype: Any) -> tuple[float, float]:
-        """In an array. Bytes mean what they do in a file, also to a model of 16-bit files."""
-        if dtype == np.uint8 and isinstance(self.file_range, tuple):
-            return tuple(np.interp((self.low, self.high), self.file_range, (0, 255)).tolist())
+        """In an array. To a model of deeper pictures, bytes mean what they do in a file."""
+        if dtype == np.uint8 and self.dtype != "uint8" and isinstance(self.file_range, tuple):
+            black, white = np.interp((self.low, self.high), self.file_range, (0, 255)).tolist()
+            return black, white
         return self.low, self.high
 
     @property

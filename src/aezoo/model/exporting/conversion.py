@@ -29,7 +29,7 @@ def converted(function: Callable[[Any], Any], rows: jax.ShapeDtypeStruct) -> Any
         try:
             model = to_onnx(jaxpr_as_fun(jaxpr), [rows], opset=OPSET, return_mode="ir")
         finally:
-            jnp.cumsum = cumsum  # which jax2onnx alone of its replacements does not put back
+            jnp.cumsum = cumsum  # jax2onnx leaves its own in its place
     for node in list(model.graph.all_nodes()):
         if node.op_type == "MaxPool":
             _pool_in_three_dimensions(node)
@@ -40,9 +40,10 @@ def converted(function: Callable[[Any], Any], rows: jax.ShapeDtypeStruct) -> Any
 
 def _refuse_large_decompositions(jaxpr: Jaxpr) -> None:
     for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        if name in _DECOMPOSITIONS and (size := equation.invars[0].aval.size) > _MOST_DECOMPOSED:
-            raise NotImplementedError(f"ONNX has no operator for {name}, here of {size:,} numbers")
+        if (name := equation.primitive.name) in _DECOMPOSITIONS:
+            matrices: Any = equation.invars[0].aval
+            if matrices.size > _MOST_DECOMPOSED:
+                raise NotImplementedError(f"ONNX has no operator for {name}.")
         for inner in jaxprs_in_params(equation.params):
             _refuse_large_decompositions(inner)
 

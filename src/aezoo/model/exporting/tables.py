@@ -32,7 +32,8 @@ class TableInterface:
     @cached_property
     def inputs(self) -> dict[str, tuple[Any, tuple[int, ...]]]:
         """An input may not share its name with an output, and so gets "column:" in front."""
-        taken, inputs = {*OUTPUTS, "", *(each.name for each in self._columns)}, {}
+        taken = {*OUTPUTS, "", *(each.name for each in self._columns)}
+        inputs: dict[str, tuple[Any, tuple[int, ...]]] = {}
         for column in self._columns:
             name = column.name
             if name in OUTPUTS or not name:

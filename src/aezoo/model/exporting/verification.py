@@ -32,7 +32,7 @@ def disagreements(found: dict[str, np.ndarray], expected: dict[str, np.ndarray])
             continue
         differs = ~_agrees(found[name], wanted).reshape(len(wanted), -1).all(axis=1)
         if differs.mean() > _MOST_TIPPED:
-            yield f'"{name}" differs on {differs.sum()} of {len(differs)} made-up samples'
+            yield f'"{name}" differs on {differs.sum()} of {len(wanted)} made-up samples'
 
 
 def _agrees(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
