@@ -6,8 +6,8 @@ DATA holds tables/adult; the other tables are made up. A command is timed as a w
 no compiled code in its cache, and so is its peer's script. They take turns, so a ratio compares
 times from the same round. Above 1, aezoo is ahead. The peers get an environment of their own.
 
-A round takes about four minutes on two cores, and as long again with the rows of --slow. On a busy
-machine trust only the ratio of CPU times, and set OMP_WAIT_POLICY=passive, or LightGBM will spin.
+A round takes a few minutes. It leaves out the slowest rows, which --slow runs in its place. On a
+busy machine trust only the ratio of CPU times, and set OMP_WAIT_POLICY=passive, or LightGBM spins.
 """
 
 import argparse
@@ -165,7 +165,13 @@ CONTESTS = {
     "check": Contest("small", "check logistic", "scikit-learn's check_estimator", "check"),
 }
 PYTHON_INPUTS = "small medium"
-SLOW = {"fit wide", "impute large", "embed medium", "run-tune medium"}
+SLOW = {
+    "wide": {"fit"},
+    "adult": {"fit-normal"},
+    "large": {"impute"},
+    "medium": {"embed", "run-folds", "run-tune", "leaderboard", "compare", "report", "python"},
+}
+"""The rows that take longest, or that need the files of one that does."""
 
 
 class Result(NamedTuple):
@@ -216,7 +222,7 @@ class Bench:
     @contextlib.contextmanager
     def _fresh(self) -> Iterator[dict[str, str]]:
         with tempfile.TemporaryDirectory() as empty, contextlib.chdir(self.folder):
-            yield os.environ | {"AEZOO_CACHE_DIR": empty}
+            yield os.environ | {"XDG_CACHE_HOME": empty}
 
 
 def print_row(work: str, name: str, peer: str, rounds: list[list[Result]]) -> None:
@@ -247,7 +253,7 @@ def main() -> None:
     works = dict.fromkeys(map(key, [*CONTESTS, "python"]))
     parser.add_argument("--only", nargs="+", choices=works, default=works, help="these commands")
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=INPUTS)
-    parser.add_argument("--slow", action="store_true", help="also the rows that take longest")
+    parser.add_argument("--slow", action="store_true", help="the rows that are otherwise left out")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     options = parser.parse_args()
@@ -258,7 +264,7 @@ def main() -> None:
 
     def chosen(work: str, inputs: str) -> list[str]:
         names = [name for name in inputs.split() if name in options.inputs and work in options.only]
-        return [name for name in names if options.slow or f"{work} {name}" not in SLOW]
+        return [name for name in names if options.slow == (work in SLOW.get(name, ()))]
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = cache(lambda name: Bench(name, Path(scratch, name), options.data, peers))

@@ -85,7 +85,7 @@ def main() -> None:
             for title, arguments in parts[name](options.data, Path(scratch)):
                 command = [sys.executable, "-m", "aezoo", *map(str, arguments)]
                 timing = timed(
-                    command, os.environ | {"AEZOO_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
+                    command, os.environ | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=scratch)}
                 )
                 print(f"| {title} | {timing.seconds:.1f} | {timing.megabytes:,.0f} |", flush=True)
 
