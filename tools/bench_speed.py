@@ -184,7 +184,7 @@ def main() -> None:
             timings: dict[str, list[Timing]] = {contender: [] for contender in commands}
             for turn in range(options.rounds):
                 # Every round starts with no compiled code, whoever's it is.
-                caches = ("AEZOO_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+                caches = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR")
                 environment = os.environ | dict.fromkeys(caches, str(scratch / f"{name}-{turn}"))
                 if name == "small-predict":
                     rows, model = options.data / "penguins/train.csv", scratch / "model.aezoo"
