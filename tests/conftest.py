@@ -118,6 +118,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def as_on_a_cpu(monkeypatch):
+    """For what is promised only where nothing is stacked, and batches are not padded."""
+    monkeypatch.setenv("AEZOO_BATCH_CLASSES", "0")
+
+
 @pytest.fixture(scope="session")
 def cases():
     return Path(__file__).parent / "cases"

@@ -29,6 +29,7 @@ X[:, 0, 0, 0] = np.arange(24)
 Y = np.arange(24) % 2
 WEIGHTS = np.random.default_rng(1).normal(size=(192, 100)).astype(np.float32)
 ONCE = Counter(range(24))
+pytestmark = pytest.mark.usefixtures("as_on_a_cpu")
 REGISTRY = """
 [models.frozen]
 weights = "w.npy"

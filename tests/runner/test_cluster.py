@@ -19,7 +19,7 @@ from aezoo.records import Store
 from aezoo.runner.cluster.connection import connect
 from aezoo.training.inference import usable_cores
 
-pytestmark = pytest.mark.usefixtures("small")
+pytestmark = pytest.mark.usefixtures("small", "as_on_a_cpu")
 
 LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
 RUN = (

@@ -26,6 +26,7 @@ def start(*arguments):
 
 
 @pytest.mark.optimised
+@pytest.mark.usefixtures("as_on_a_cpu")
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("blow", ["SIGKILL", "SIGINT"])
 def test_a_killed_run_resumes_to_the_numbers_of_an_unbroken_one(cli, numbers, blow):

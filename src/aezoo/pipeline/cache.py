@@ -74,6 +74,8 @@ class StageCache:
     stop: threading.Event = field(default_factory=threading.Event)
     fitted: set[str] = field(default_factory=set)
     """The keys that were really fitted here, and not fetched."""
+    blueprints: dict[tuple[int, str], Any] = field(default_factory=dict)
+    """By the recipe's identity and the spec, so that repeats and members trace a model once."""
     codes: CodeCache = field(init=False)
     _memory: dict[str, StageResult] = field(default_factory=dict)
 

@@ -8,6 +8,7 @@ from types import MethodType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -16,15 +17,30 @@ from aezoo.errors import AezooError
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.codes import CodeCache
-from aezoo.protocols import Localiser, Marginaliser, NoveltyScorer, NumpyRunner, ParameterCounter
+from aezoo.protocols import (
+    Localiser,
+    Marginaliser,
+    NoveltyScorer,
+    NumpyRunner,
+    ParameterCounter,
+    Probabilistic,
+)
 from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry import Combination
 from aezoo.settings import is_outside, why_unsaved
+from aezoo.training.devices import accelerated
 from aezoo.training.inference import apply, batched, standard_settings
 from aezoo.training.weights import Weights, weights_of
 
 _GAP_TIERS = (0, 4, 16, 64)
-_BOTH = "class_scores and class_novelty"
+_WITH_NOVELTY, _WITH_PROBABILITIES = "scores and novelty", "scores and probabilities"
+_PAIRS: dict[str, Callable[[Any, jax.Array], jax.Array]] = {
+    _WITH_NOVELTY: lambda model, x: jnp.stack([model.class_scores(x), model.class_novelty(x)], 1),
+    _WITH_PROBABILITIES: lambda model, x: jnp.stack(
+        [model.class_scores(x), model.class_probabilities(x)], 1
+    ),
+}
+"""Methods that share most of their work, as one that gives (n, 2, classes)."""
 _OUTSIDE_VALUES = 2**20
 """The most input values in one call of an outside model."""
 
@@ -44,7 +60,9 @@ class Stage:
     def of(blueprint: Blueprint, result: StageResult) -> "Stage":
         if is_outside(blueprint.recipe):
             return OutsideStage(blueprint.recipe, blueprint.spec, {}, result.outside)
-        return Stage(blueprint.recipe, blueprint.spec, result.weights)
+        stage = Stage(blueprint.recipe, blueprint.spec, result.weights)
+        vars(stage)["blueprint"] = blueprint  # which may have traced the model already
+        return stage
 
     @cached_property
     def blueprint(self) -> Blueprint:
@@ -65,6 +83,10 @@ class Stage:
             return getattr(self.model, method)(np.asarray(x, np.float64)).astype(np.float32)
         if self.marginalises and (missing := np.isnan(x)).any():
             return self._apply_with_gaps(method, x, missing)
+        pair = ["class_scores", "class_probabilities"]
+        if method in pair and accelerated() and isinstance(self.model, Probabilistic):
+            # There, a second compilation costs far more than computing both.
+            return self.apply(_WITH_PROBABILITIES, x)[:, pair.index(method)]
         if method not in self._methods:
             heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
             self._methods[method] = batched(_bound(self.model, method), heavy=heavy)
@@ -74,12 +96,12 @@ class Stage:
         """`class_scores` and `class_novelty`. One compiled call does their shared work once."""
         if is_outside(self.recipe) or self._runs_in_numpy("class_scores", x):
             return self.apply("class_scores", x), self.apply("class_novelty", x)
-        both = self.apply(_BOTH, x)
+        both = self.apply(_WITH_NOVELTY, x)
         return both[:, 0], both[:, 1]
 
     def _runs_in_numpy(self, method: str, x: Any) -> bool:
         model = self.model
-        asked = bool(len(x)) and method != _BOTH and isinstance(model, NumpyRunner)
+        asked = bool(len(x)) and method not in _PAIRS and isinstance(model, NumpyRunner)
         return asked and model.runs_in_numpy(method, x)
 
     @cached_property
@@ -333,12 +355,7 @@ def _squared_error(reached: np.ndarray, x: Any) -> np.ndarray:
 
 
 def _bound(model: Any, method: str) -> Any:
-    both = method == _BOTH
-    return MethodType(_stacked_scores_and_novelty, model) if both else getattr(model, method)
-
-
-def _stacked_scores_and_novelty(model: Any, x: jax.Array) -> jax.Array:
-    return jax.numpy.stack([model.class_scores(x), model.class_novelty(x)], axis=1)
+    return MethodType(_PAIRS[method], model) if method in _PAIRS else getattr(model, method)
 
 
 @standard_settings()

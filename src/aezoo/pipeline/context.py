@@ -48,7 +48,6 @@ class BaseFitter(ABC):
     """Of the rows, while they are still the samples themselves."""
     pool: Pool | None = None
     """The rows of the next fit together with those that have no label, if there are any."""
-    blueprints: dict[tuple[int, str], Blueprint] = field(default_factory=dict)
 
     def folds(self, data: Batch, count: int) -> np.ndarray:
         """Rows that a recipe has picked out for itself can only be grouped by their copies."""
@@ -158,6 +157,10 @@ class FitContext:
             for listener in filter(None, (show if shown else None, fitter.on_epoch)):
                 listener(report)
 
+        execution = fitter.execution
+        if execution.accelerated:  # each member of a large stack writes a checkpoint of its own
+            seconds = execution.checkpoint_seconds * max(1, self.concurrency / 10)
+            execution = replace(execution, checkpoint_seconds=seconds)
         loop = Loop(
             self.name + suffix,
             (fitter.seed, self._trainings),
@@ -165,7 +168,7 @@ class FitContext:
             self.checkpoints and self.checkpoints / str(self._trainings),
             fitter.cache.stop,
             fitter.in_bank,
-            fitter.execution,
+            execution,
             on_epoch,
             lambda: watch.elapsed().compile_seconds - compiled_before,
         )

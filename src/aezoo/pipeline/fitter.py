@@ -64,7 +64,8 @@ class Fitter(BaseFitter):
         elif data.y is None:
             raise AezooError(f"{name} needs labels, and was given none.")
         require_files(name, recipe)
-        blueprint = self.blueprints.setdefault((id(recipe), repr(spec)), Blueprint(recipe, spec))
+        fresh = Blueprint(recipe, spec)
+        blueprint = self.cache.blueprints.setdefault((id(recipe), repr(spec)), fresh)
         inputs = blueprint.identity
         if self.preparation and any(RecipeOptions.of(r).needs_preparation for r in nested(recipe)):
             inputs = inputs, self.preparation.to_json()

@@ -139,7 +139,10 @@ def _fit_and_calibrate(
     )
     heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
     chain, codes, pool, encoding = _fit_stages(combination, heard, samples, *plan.batches(), fits)
-    _try_out(chain, train.data.x[: limits.chunk_rows(64, samples.features)], len(train.classes))
+    # Encoders have been compiled for a full batch, and a pretrained one's are slow to get through.
+    full = chain.encoders and not any(map(holds_pretrained, combination.recipes.values()))
+    tried = limits.chunk_rows(1024 if full else 64, samples.features)
+    _try_out(chain, train.data.x[:tried], len(train.classes))
     counts = np.zeros(0, int) if train.data.y is None else np.bincount(train.data.y)
     calibration, held_out = None, None
     if calibrate:

@@ -83,7 +83,9 @@ def fit_together(
         waiting = _waiting([found[index] for index in due])
         tried.update(stage.key for stage in waiting)
         for start in range(0, len(waiting), _MOST_STACKED):
-            _train(waiting[start : start + _MOST_STACKED], cache)
+            # In a thread too, where Ctrl-C waits for the end of a call or a checkpoint.
+            stacked = partial(context.run, _train, waiting[start : start + _MOST_STACKED], cache)
+            _in_threads([stacked], 1, cache.stop)
         due = [index for index in due if isinstance(found[index], Postponed)]
     return list(found.values())
 

@@ -73,7 +73,7 @@ class Stopwatch:
         for start, end in sorted(self._spans[self._first_span :]):
             compiling += max(end - max(start, counted_to), 0.0)
             counted_to = max(counted_to, end)
-        return Duration(seconds + _spared.seconds - self._spared_before, compiling)
+        return Duration(seconds + (_spared.seconds - self._spared_before), compiling)
 
 
 class _Listener:

@@ -61,4 +61,5 @@ def _without(
     kept = [name for name in slots if not any(slot in [*replaced] for slot in slots[name])]
     sweep = suite.fields.get("sweep", {})
     swept = {model: sweep[model] for model in sweep if any(model in slots[name] for name in kept)}
-    return replace(suite, fields=suite.fields | {"combinations": kept, "sweep": swept})
+    changed = {"combinations": kept} | ({"sweep": swept} if sweep else {})
+    return replace(suite, fields=suite.fields | changed)
