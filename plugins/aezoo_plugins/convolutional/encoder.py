@@ -14,6 +14,7 @@ from jax import Array
 import aezoo
 from aezoo import Batch, Context, Spec
 from aezoo.networks import convolve, resolution
+from aezoo.training import initial_model
 from aezoo_plugins.convolutional.warping import warp
 
 _GRID = 16
@@ -171,7 +172,7 @@ class ConvEncoder:
     def fit(self, data: Batch, ctx: Context) -> ConvolutionalEncoder:
         length = replace(_USUAL_LENGTH, epochs=self.epochs, batch_size=self.batch_size)
         model = ctx.train(
-            self.build(ctx.spec, ctx.rngs),
+            initial_model(self, data, ctx),
             data,
             _muon(self.learning_rate, self.weight_decay),
             epochs=length.epochs_for(len(data.x)),
@@ -211,9 +212,9 @@ def _fit_closed_forms(model: ConvolutionalEncoder, data: Batch) -> None:
     unit = aezoo.apply(model.encode, sample.x).astype(float)
     whitening = within_class_whitening(unit, sample.y)
     weights, offset = _ridge(unit @ whitening, aezoo.apply(model.reduce, sample.x))
-    model.whitening[...] = jnp.asarray(whitening, jnp.float32)
-    model.to_pixels[...] = jnp.asarray(weights, jnp.float32)
-    model.mean_pixels[...] = jnp.asarray(offset[None], jnp.float32)
+    model.whitening.set_value(jax.device_put(whitening.astype(np.float32)))
+    model.to_pixels.set_value(jax.device_put(weights.astype(np.float32)))
+    model.mean_pixels.set_value(jax.device_put(offset[None].astype(np.float32)))
 
 
 def within_class_whitening(z: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from aezoo.training.losses import (
 from aezoo.training.noise import dropout, fast_key, gaussian_noise
 from aezoo.training.objectives import total_loss
 from aezoo.training.resampling import resample
-from aezoo.training.schedule import Training
+from aezoo.training.schedule import Training, initial_model
 
 __all__ = [
     "Dense",
@@ -30,6 +30,7 @@ __all__ = [
     "fast_key",
     "gaussian_noise",
     "glorot",
+    "initial_model",
     "mean_row",
     "one_versus_rest_loss",
     "principal_axes",

@@ -100,9 +100,17 @@ def train_arguments(settings: Training, data: Batch) -> dict[str, Any]:
 
 
 def initial_model(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
-    """The model that training starts from."""
+    """The model that training starts from: the recipe's `initial_model`, or else its `build`.
+
+    It is made on the CPU, since drawing weights is a stream of operations too small for a GPU.
+
+    Args:
+        recipe: The recipe that is being fitted.
+        data: The rows that its `fit` was given.
+        ctx: The context that its `fit` was given.
+    """
     initialise = RecipeOptions.of(recipe).initial_model
-    with placed(small=True):  # drawing the first weights is a stream of tiny operations
+    with placed(small=True):
         return initialise(data, ctx) if initialise else recipe.build(ctx.spec, ctx.rngs)
 
 
