@@ -18,8 +18,13 @@ from aezoo.xla import compiler_options
 
 Leaves = list[Any]
 
-_IN_PLACE = {"xla_cpu_copy_insertion_use_region_analysis": True}
-"""Without it, XLA copies some weights and their moments at every step before it updates them."""
+_CPU_OPTIONS = {
+    # Without this, XLA copies some weights and their moments at every step before it updates them.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+    # Without YNNPACK's kernels, a dense step takes up to 15% less time, and one with broadcast sums
+    # as little as half. A convolutional one takes about 5% more.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
 
 
 class RowFormat(NamedTuple):
@@ -213,7 +218,7 @@ def _train(program: Program, leaves: Leaves, arrays: Any, inputs: Inputs) -> tup
 
 
 _compiled = partial(
-    jax.jit, static_argnums=0, donate_argnums=1, compiler_options=compiler_options() | _IN_PLACE
+    jax.jit, static_argnums=0, donate_argnums=1, compiler_options=compiler_options() | _CPU_OPTIONS
 )
 train_steps = _compiled(_train)
 
