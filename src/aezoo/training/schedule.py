@@ -99,7 +99,7 @@ def train_arguments(settings: Training, data: Batch) -> dict[str, Any]:
     }
 
 
-def initial_model(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
+def initial_model(recipe: Any, data: Batch, ctx: Context) -> Any:
     """The model that training starts from: the recipe's `initial_model`, or else its `build`.
 
     It is made on the CPU, since drawing weights is a stream of operations too small for a GPU.
