@@ -133,9 +133,8 @@ def _over_few_gaps(
     xp, directions = centred.__array_namespace__(), rows.directions
     size, gaps, n = directions.shape
     explained = xp.sqrt(1 - 1 / ratios)[..., None]
-    moved = ((axes * explained) @ directions.reshape(size, gaps * n)).reshape(
-        *axes.shape[:2], gaps, n
-    )
+    scaled = axes * explained
+    moved = (scaled @ directions.reshape(size, gaps * n)).reshape(*axes.shape[:2], gaps, n)
     if xp is np and gaps <= _SMALL_ON_HOST:
         overlaps = np.einsum("crin,crjn->cijn", moved, moved)
     elif gaps <= _SMALL_MATRIX:
@@ -150,7 +149,7 @@ def _over_few_gaps(
         inverse, log_determinant = _inverted(hessian[..., 0])
         solution = inverse @ gradient
     else:
-        pull = centred - (axes * explained**2).mT @ along
+        pull = centred - scaled.mT @ (explained * along)
         gradient = xp.einsum("din,cdn->cin", directions, pull)
         solution, log_determinant = _solve(hessian, gradient)
     return _Marginal(

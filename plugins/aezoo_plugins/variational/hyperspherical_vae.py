@@ -12,6 +12,8 @@ from aezoo import Spec
 from aezoo_plugins.variational.von_mises_fisher import Uniform, VonMisesFisher
 
 _LEAST_DEVIATION = 1e-3
+_LEAST_CONCENTRATION = 1.0
+"""At 0 the mean direction gets no gradient, and a row that fell there would have no code."""
 
 
 class HypersphericalAutoencoder(aezoo.VariationalAutoencoder):
@@ -22,7 +24,9 @@ class HypersphericalAutoencoder(aezoo.VariationalAutoencoder):
         outputs = self.encoder(x)
         # Across the mean direction, a concentrated code has a variance of 1 / kappa.
         deviation = jax.nn.softplus(outputs[:, -1]) / self.width**0.5 + _LEAST_DEVIATION
-        return VonMisesFisher(aezoo.unit_length(outputs[:, :-1]), deviation**-2)
+        return VonMisesFisher(
+            aezoo.unit_length(outputs[:, :-1]), deviation**-2 + _LEAST_CONCENTRATION
+        )
 
     def prior(self) -> Uniform:
         return Uniform(self.width)
@@ -38,7 +42,7 @@ class HypersphericalVae(aezoo.Variational):
 
     The prior is uniform on the unit sphere, and q(z | x) is von Mises-Fisher, proportional to
     exp(kappa mean . z). It maximises the evidence lower bound, with kappa's gradient from implicit
-    reparameterisation. The code is the mean direction, and is at least 2 wide.
+    reparameterisation. kappa is at least 1. The code is the mean direction, and is at least 2 wide.
     """
 
     model: ClassVar = HypersphericalAutoencoder

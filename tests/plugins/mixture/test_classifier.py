@@ -103,7 +103,7 @@ def test_numpy_gives_the_compiled_answers_for_blocks_of_rows_with_and_without_ga
 @pytest.mark.parametrize("gaps", [1, 5, 12])
 def test_rows_with_the_same_gaps_score_as_each_does_alone(rings, gaps):
     model, x, _ = rings
-    x = x[:60].copy()
+    x = x[:60].astype(float)  # as a stage gives them to NumPy
     x[:20, :gaps] = x[20:40, -gaps:] = x[40:45, 3] = np.nan
     for method in (model.class_scores, model.class_novelty):
         np.testing.assert_allclose(method(x), np.vstack([method(row[None]) for row in x]), 1e-6)
