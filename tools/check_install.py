@@ -75,7 +75,7 @@ def main() -> None:
         call(sys.executable, "-m", "pip", "wheel", "--no-deps", "./clone", folder=scratch)
         addresses = {
             "wheel": next(scratch.glob("*.whl")).as_uri(),
-            "git": f"git+{(scratch / 'clone').as_uri()}",
+            "git": f"git+file://localhost{scratch}/clone",  # an older pip needs a host
         }
         for python, source in product(options.python, options.source):
             with tempfile.TemporaryDirectory() as folder:
