@@ -16,7 +16,6 @@ DECIMALS = {
     "sample_precision": 2,
     "sample_recall": 2,
     "nll": 1,
-    "fit_seconds": 0,
 }
 
 
@@ -24,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("store", type=Path)
     board = aezoo.leaderboard(parser.parse_args().store).set_index("combination")
-    print(f"| Combination | {' | '.join(DECIMALS)} |\n|---|{'--:|' * len(DECIMALS)}")
+    print(f"| Combination | `{'` | `'.join(DECIMALS)}` |\n|---|{'--:|' * len(DECIMALS)}")
     for name, row in board.sort_values(["nll", "reconstruction_mse"]).iterrows():
         known = row.dropna()
         cells = [f"{known[key]:.{n}f}" if key in known else "" for key, n in DECIMALS.items()]
