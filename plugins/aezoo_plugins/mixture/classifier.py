@@ -27,8 +27,8 @@ SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
 _STRAY_PENALTY = 4.0
 _SCORING = ("class_scores", "class_probabilities", "class_novelty")
 _DRAWING = ("reconstruct_by_class", "impute")
-_FEW_ROWS, _FEW_NARROW_ROWS, _NARROW, _FEW_GAPS = 512, 2048, 32, 16
-"""NumPy answers so many rows, with so many missing features, sooner than XLA compiles."""
+_FEW_VALUES, _FEW_ROWS, _FEW_GAPS = 2**16, (512, 2048), 16
+"""NumPy answers so many values, within these bounds on the rows, sooner than XLA compiles."""
 _FEW_COMPONENTS = 128
 """Drawing visits components one by one, which for more than these is slow in Python."""
 
@@ -236,8 +236,8 @@ class MixtureClassifier(MarginalisingClassifier):
             drawing = ensemble.model(np.arange(ensemble.classes), ensemble.members.weight.argmax())
             if np.diff(drawing.offsets).sum() > _FEW_COMPONENTS:
                 return False
-        most_rows = _FEW_NARROW_ROWS if x.shape[1] <= _NARROW else _FEW_ROWS
-        return len(x) <= most_rows and bool(np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
+        most_rows = np.clip(_FEW_VALUES // x.shape[1], *_FEW_ROWS)
+        return bool(len(x) <= most_rows and np.isnan(x).sum(axis=1).max() <= _FEW_GAPS)
 
     def disclosures(self, classes: Sequence[str]) -> list[str]:
         exposure, sentences = np.asarray(self.arrays.summaries.exposure), []
