@@ -1,4 +1,4 @@
-"""The tables of bench_commands.py, as CSV files. No default was chosen on the made-up ones."""
+"""The tables of bench_commands.py, as CSV files. No model was tuned on the made-up ones."""
 
 from pathlib import Path
 
