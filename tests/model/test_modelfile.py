@@ -61,7 +61,7 @@ def test_any_flipped_or_missing_byte_is_refused_by_name_or_harmless(model, saved
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        (lambda m, _: m.update(format=3), "newer format 3"),
+        (lambda m, _: m.update(format=4), "newer format 4"),
         (lambda m, _: m["stages"][0].update(recipe="gone", plugin="theirs"), 'plugin "theirs"'),
         (lambda m, _: m["stages"][0]["settings"].update(residual=3), "does not take"),
         (lambda m, _: m.update(classes=["a"]), "damaged"),
@@ -81,6 +81,11 @@ def test_an_unusable_file_is_refused_with_its_name_and_the_cause(saved, change, 
     with pytest.raises(aezoo.AezooError, match=rf"m\.aezoo.*{expected}"):
         aezoo.load(saved)
     assert not Path("escaped").exists()
+
+
+def test_a_new_file_has_a_format_that_release_0_2_0_refuses(saved):
+    with zipfile.ZipFile(saved) as archive:
+        assert json.loads(archive.read("manifest.json"))["format"] == 3
 
 
 def test_a_model_file_holds_no_path_of_the_machine_that_made_it(saved):

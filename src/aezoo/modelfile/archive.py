@@ -33,7 +33,7 @@ from aezoo.registry import Plugins
 from aezoo.settings import checked, is_outside, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
 
-FORMAT = 2
+FORMAT = 3
 
 _MANIFEST, _WEIGHTS, _CALIBRATION = "manifest.json", "weights", "calibration"
 _SIZES, _MIXTURES = "sizes", "mixtures"
