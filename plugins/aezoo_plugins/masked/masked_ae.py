@@ -1,7 +1,7 @@
 """An autoencoder that learns by filling in hidden patches."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax.numpy as jnp
 from annotated_types import Gt, Lt
@@ -50,10 +50,6 @@ class MaskedAe(aezoo.Architecture):
 
     share: Annotated[float, Gt(0), Lt(1)] = 0.25
     patch: aezoo.Count | None = None
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"share": sorted({self.share, 0.25, 0.5, 0.75})}
 
     def initial_model(self, data: Batch, ctx: Context) -> MaskedAutoencoder:
         if not patch_numbers(ctx.spec, self.patch).any():

@@ -1,7 +1,7 @@
 """An autoencoder whose codes must pass for draws from the prior."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 from flax import nnx
@@ -49,7 +49,3 @@ class Aae(aezoo.Architecture):
 
     weight: aezoo.NonNegative = 0.003
     critic: aezoo.Widths = (128, 128)
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"weight": sorted({self.weight, 0.001, 0.003, 0.01, 0.03})}

@@ -1,7 +1,7 @@
 """A variational autoencoder in which a critic estimates the dependence within the code."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 from flax import nnx
@@ -48,7 +48,3 @@ class FactorVae(aezoo.Variational):
 
     gamma: aezoo.NonNegative = 2.0
     critic: aezoo.Widths = (128, 128)
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"gamma": sorted({self.gamma, 2.0, 5.0, 10.0})}

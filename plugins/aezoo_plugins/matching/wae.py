@@ -1,7 +1,7 @@
 """Autoencoders whose codes are drawn towards the prior by a kernel."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 from annotated_types import Le
@@ -63,10 +63,6 @@ class Wae(aezoo.Variational):
     @property
     def model(self) -> type[aezoo.Autoencoder]:
         return WassersteinAutoencoder if self.alpha is None else InfoVae
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"weight": sorted({self.weight, 0.01, 0.1, 1.0})}
 
     def code_width(self, spec: Spec) -> int:
         """A deterministic code as wide as the data could copy it."""

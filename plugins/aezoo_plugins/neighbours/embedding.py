@@ -101,7 +101,6 @@ class NeighbourEmbedding:
         return {
             "neighbours": sorted({self.neighbours, 5, 15, 30}),
             "noise": sorted({self.noise, 0.5, 2.0}),
-            "attraction": sorted({self.attraction, 1.0, 2.0, 4.0}),
         }
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> LandmarkMap:

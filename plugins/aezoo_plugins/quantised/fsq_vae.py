@@ -1,7 +1,7 @@
 """An autoencoder whose code is a few numbers, each rounded to one of a few levels."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax.numpy as jnp
 from annotated_types import Ge, Le
@@ -37,7 +37,3 @@ class FsqVae(Quantised):
     model: ClassVar = ScalarQuantiser
 
     levels: Annotated[int, Ge(2), Le(1024)] = 8
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"levels": sorted({self.levels, 5, 8, 16})}

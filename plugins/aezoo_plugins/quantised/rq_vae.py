@@ -1,7 +1,7 @@
 """An autoencoder whose code is a sum of entries, each from a codebook of its own."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,3 @@ class RqVae(Quantised):
     stages: Annotated[int, Ge(1), Le(64)] = 8
     entries: Annotated[int, Ge(2), Le(65_536)] = 64
     commitment: aezoo.NonNegative = 0.02
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"commitment": sorted({self.commitment, 0.005, 0.02, 0.1})}

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -71,10 +70,6 @@ class ContractiveAe(WideCode):
     width: aezoo.Count = 128
     penalty: aezoo.NonNegative = 0.1
     learning_rate: aezoo.Positive = 1e-2
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"penalty": sorted({self.penalty, 0.01, 0.1, 1.0})}
 
     @property
     def model(self) -> type[nnx.Module]:

@@ -1,7 +1,7 @@
 """A deterministic autoencoder with a smooth decoder, in place of a VAE's noise."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
@@ -51,10 +51,3 @@ class Rae(aezoo.Architecture):
     code_penalty: aezoo.NonNegative = 0.02
     weight_penalty: aezoo.NonNegative = 1e-4
     gradient_penalty: aezoo.NonNegative = 0.0
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {
-            "code_penalty": sorted({self.code_penalty, 0.002, 0.02, 0.2}),
-            "weight_penalty": sorted({self.weight_penalty, 0.0, 1e-4, 1e-3}),
-        }

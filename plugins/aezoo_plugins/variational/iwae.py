@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge, Le
 from flax import nnx
@@ -47,7 +47,3 @@ class Iwae(aezoo.Variational):
     draws: Annotated[int, Ge(1), Le(5000)] = 5
     groups: Annotated[int, Ge(1), Le(100)] = 1
     elbo_weight: Annotated[float, Ge(0), Le(1)] = 0.0
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"elbo_weight": sorted({self.elbo_weight, 0.0, 0.05, 0.5})}

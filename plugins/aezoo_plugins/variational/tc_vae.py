@@ -1,7 +1,7 @@
 """A variational autoencoder that penalises the dependence between its code's coordinates."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
@@ -60,10 +60,6 @@ class BetaTcVae(aezoo.Variational):
     alpha: aezoo.NonNegative = 1.0
     beta: aezoo.NonNegative = 2.0
     gamma: aezoo.NonNegative = 1.0
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        return super().search_space | {"beta": sorted({self.beta, 2.0, 4.0, 6.0})}
 
     def initial_model(self, data: Batch, ctx: Context) -> TotalCorrelationVae:
         model = super().initial_model(data, ctx)

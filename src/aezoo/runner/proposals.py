@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState
 
 from aezoo.registry.overrides import spell
@@ -30,7 +32,11 @@ class Proposer:
         self._space, self._left = search.space, search.trials
         self._distributions = {path: _distribution(each) for path, each in search.space.items()}
         self._seen: set[str] = set()
-        self._guided = optuna.samplers.TPESampler(seed=seed, n_startup_trials=BATCH)
+        # Without the constant liar, which Optuna 4 calls experimental, a batch's trials are alike.
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            self._guided = optuna.samplers.TPESampler(
+                seed=seed, n_startup_trials=BATCH, constant_liar=True
+            )
         self._random = optuna.samplers.RandomSampler(seed=seed + 1)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces the study

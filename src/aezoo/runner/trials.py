@@ -4,27 +4,35 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+from flax import nnx
 from pydantic import BaseModel, ValidationError
 
-from aezoo.errors import Unsuitable, explain
+from aezoo.errors import Diverged, Unsuitable, explain
 from aezoo.files import WriteError, discard, replacing
-from aezoo.pipeline import Fitted, StageCache, fit_combination
+from aezoo.metrics import Score
+from aezoo.pipeline import Chain, Fitted, StageCache, fit_combination
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
+from aezoo.protocols import LatentVariableModel
 from aezoo.records import Store
 from aezoo.registry import Combination
 from aezoo.runner.measuring import ranking_metrics
 from aezoo.runner.split import Split
 from aezoo.tasks.experiment import Experiment, Outputs
 from aezoo.tasks.findings import Findings
+from aezoo.tasks.likelihood import binarised, log_likelihoods
 from aezoo.tasks.measures import Measures
 
 _FILE = "trial.json"
+_ELBO_DRAWS = 10
+"""Of each row's code. A mean over rows needs far fewer than one row's likelihood does."""
 
 
 class TrialScore(BaseModel):
-    """The ranking metric of a combination's first task, on validation rows."""
+    """A search's objective on validation rows."""
 
     metric: str
     value: float
@@ -33,6 +41,8 @@ class TrialScore(BaseModel):
     stage_seconds: dict[str, float]
     """By key, so that a stage which trials share is counted once."""
     other_seconds: float
+    observation_model: str = ""
+    """That of a variational model. A probability and a density cannot be compared."""
 
 
 @dataclass(frozen=True)
@@ -73,22 +83,48 @@ class Validation:
         experiment = Experiment(fitted, split.train.data)
         outputs = Outputs(experiment, test.x, test.x, test.y, split.gaps)
         with Stopwatch() as watch:
-            for name, task in self.measures.tasks.items():
-                found, wanted = Findings(experiment, {name: task}), ranking_metrics(task)
-                found.add(outputs)
-                found.score()
-                further = {k: v for k, v in self.measures.metrics.items() if k in wanted}
-                found.score_metrics({k: v for k, v in further.items() if v.task == name}, outputs)
-                if metric := next(filter(found.scores.__contains__, wanted), None):
-                    return TrialScore(
-                        metric=metric,
-                        value=found.scores[metric].value,
-                        higher_is_better=found.scores[metric].higher_is_better,
-                        rows=len(test.x),
-                        stage_seconds={key: one.seconds for key, one in fitted.durations.items()},
-                        other_seconds=fitted.encoding.seconds + watch.elapsed().seconds,
-                    )
+            if model := _variational(fitted.chain):
+                metric, score = "negative_elbo", _negative_elbo(model, outputs.clean)
+            else:
+                metric, score = self._ranked(outputs)
+        return TrialScore(
+            metric=metric,
+            value=score.value,
+            higher_is_better=score.higher_is_better,
+            rows=len(test.x),
+            stage_seconds={key: one.seconds for key, one in fitted.durations.items()},
+            other_seconds=fitted.encoding.seconds + watch.elapsed().seconds,
+            observation_model=model.observation_model() if model else "",
+        )
+
+    def _ranked(self, outputs: Outputs) -> tuple[str, Score]:
+        """The metric that ranks the first task that applies."""
+        for name, task in self.measures.tasks.items():
+            found, wanted = Findings(outputs.experiment, {name: task}), ranking_metrics(task)
+            found.add(outputs)
+            found.score()
+            further = {k: v for k, v in self.measures.metrics.items() if k in wanted}
+            found.score_metrics({k: v for k, v in further.items() if v.task == name}, outputs)
+            if metric := next(filter(found.scores.__contains__, wanted), None):
+                return metric, found.scores[metric]
         raise Unsuitable("no task has a score for it on the validation rows.")
+
+
+def _variational(chain: Chain) -> Any:
+    """The latent variable model that is the whole chain, unless it is a classifier."""
+    model, *later = (stage.model for stage in chain.stages.values())
+    able = isinstance(model, LatentVariableModel) and isinstance(model, nnx.Module)
+    return model if able and not (later or chain.classifier) else None
+
+
+def _negative_elbo(model: Any, x: np.ndarray) -> Score:
+    """Squared error would choose a code that ignores its prior. Gaps count as they were filled."""
+    if model.observation_model() == "bernoulli":
+        x = binarised(x)
+    _, elbo = log_likelihoods(model, x, _ELBO_DRAWS).T
+    if not np.isfinite(elbo).all():
+        raise Diverged("its `log_weights` are not finite for some validation rows.")
+    return Score.mean(-elbo, higher_is_better=False)
 
 
 @contextmanager

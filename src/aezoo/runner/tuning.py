@@ -160,7 +160,8 @@ class _Tuner:
                 *(self.combination.name, len(faults), len(self._trials)),
                 *(spell(proposal.settings), fault.reason),
             )
-        if len(metrics := {one.metric for trial in ranked for one in trial.scores.values()}) > 1:
+        firsts = (trial.scores[0] for trial in ranked)
+        if len(metrics := {f"{one.observation_model} {one.metric}".strip() for one in firsts}) > 1:
             raise AezooError(f"its trials have no metric in common: {', '.join(sorted(metrics))}.")
         best = ranked[0]
         score, full = best.scores[0], best.merit(self._full)
