@@ -242,8 +242,14 @@ class Context(Protocol):
     def folds(self, data: Batch, count: int) -> np.ndarray:
         """(n,) each row's fold for cross-validation, from 0 to `count` - 1.
 
-        The folds are stratified, and keep a subject's rows and a row's copies together. Rows whose
-        class could not do without them are in fold -1.
+        The folds are stratified, and keep together a subject's rows, a row's copies and neighbours
+        in time. Rows whose class could not do without them are in fold -1.
+        """
+
+    def subjects(self, data: Batch) -> np.ndarray:
+        """(n,) integers that are equal for one subject's rows, and for the copies of one row.
+
+        A model that promises to summarise several people, and to keep no one's row, counts these.
         """
 
     def report_held_out(self, rows: np.ndarray, scores: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """All cutting of rows: seeded, stratified by class, and keeping groups whole.
 
-A *group* is the rows of one subject, or the copies of one row. A model that has seen part of a
-group knows the rest too well, so no group is ever cut between training and held-out rows.
+A *group* is the rows of one subject, the copies of one row, or a block of time. A model that has
+seen part of a group knows the rest too well, so no group is cut between training and held-out rows.
 `groups` is always (n,) integers, or None where every row stands alone.
 """
 
@@ -15,12 +15,14 @@ _BLOCK_VALUES = 2**20
 _LEAST_GROUPS = 10
 _CHANCE_MATCHES = 0.1
 """Equal rows are no copies if this many other rows are expected to match them by chance."""
+_COMMON_SHARE, _COMMON_COPIES = 0.1, 10
+"""A row with more copies than both is a usual state, such as an idle machine's, and will recur."""
 
 
 def row_identities(*arrays: Any) -> list[np.ndarray]:
     """For each array, (n,) integers that are equal where the rows are, across all the arrays."""
     hashes = [np.fromiter(_row_hashes(x), np.int64, len(x)) for x in arrays]
-    return np.split(_renumbered(np.concatenate(hashes)), np.cumsum([len(x) for x in arrays])[:-1])
+    return np.split(renumbered(np.concatenate(hashes)), np.cumsum([len(x) for x in arrays])[:-1])
 
 
 def _row_hashes(x: Any) -> Iterator[int]:
@@ -31,7 +33,7 @@ def _row_hashes(x: Any) -> Iterator[int]:
         yield from map(hash, rows.view(f"V{rows[0].nbytes}").ravel().tolist())
 
 
-def _renumbered(values: np.ndarray) -> np.ndarray:
+def renumbered(values: np.ndarray) -> np.ndarray:
     """Equal values get equal numbers, counting from 0 in order of first appearance."""
     _, first, which = np.unique(values, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[which]
@@ -39,15 +41,35 @@ def _renumbered(values: np.ndarray) -> np.ndarray:
 
 def row_groups(x: Any, subjects: np.ndarray | None = None) -> np.ndarray | None:
     """The groups that the copies among the rows of `x` and their `subjects` make together."""
-    copies = _copies(x)
-    if copies is None or subjects is None:
-        return subjects if copies is None else copies
+    return subjects_and_groups(x, subjects)[1]
+
+
+def subjects_and_groups(
+    x: Any, subjects: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Which rows may be one person's, and `row_groups`. They differ only in a very common row.
+
+    Its copies are no group: held out together, they would be the strangest rows of all.
+    """
+    if (copies := _copies(x)) is None:
+        return subjects, subjects
+    joined = _joined(copies, subjects)
+    common = np.bincount(copies)[copies] > max(_COMMON_SHARE * len(x), _COMMON_COPIES)
+    if not common.any():
+        return joined, joined
+    rare = renumbered(np.where(common, len(x) + np.arange(len(x)), copies))
+    return joined, _joined(rare, subjects) if rare.max() + 1 < len(x) else subjects
+
+
+def _joined(copies: np.ndarray, subjects: np.ndarray | None) -> np.ndarray:
+    if subjects is None:
+        return copies
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    subjects, n = _renumbered(subjects), len(x)
+    subjects, n = renumbered(subjects), len(copies)
     links = coo_array((np.ones(n), (subjects, n + copies)), shape=(2 * n, 2 * n))
-    joined = _renumbered(connected_components(links, directed=False)[1][subjects])
+    joined = renumbered(connected_components(links, directed=False)[1][subjects])
     # A few shared rows can chain every subject to the next, which would leave nothing to cut.
     return joined if joined.max() + 1 >= min(_LEAST_GROUPS, subjects.max() + 1) else subjects
 
@@ -69,7 +91,7 @@ def _copies(x: Any) -> np.ndarray | None:
             return None
         alone = np.isin(identities, by_chance)
         identities[alone] = len(x) + np.flatnonzero(alone)
-    return _renumbered(identities)
+    return renumbered(identities)
 
 
 def _match_by_chance(x: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -150,6 +172,11 @@ def partition(
     while (members := np.bincount(folds, minlength=count)).min() == 0 and members.max() > 1:
         folds[np.argmax(folds == members.argmax())] = members.argmin()
     return folds[group_of]
+
+
+def taken(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    """`values[rows]`, for labels, groups and the like, which there may be none of."""
+    return None if values is None else values[rows]
 
 
 def _codes(values: np.ndarray | None, n: int, *, alone: bool = False) -> np.ndarray:

@@ -17,7 +17,7 @@ from aezoo.pipeline.prepared import class_indices
 from aezoo.pipeline.sampling import with_added_mixtures
 from aezoo.progress import log
 from aezoo.protocols import Batch
-from aezoo.splits import row_groups
+from aezoo.splits import subjects_and_groups
 
 
 def _classifier(fitted: Fitted) -> Stage:
@@ -57,14 +57,14 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
         raise AezooError(f"that makes {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
     x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
     data, earlier = Batch(x, y, x), len(fitted.classes)
-    groups = row_groups(x, np.concatenate(subjects) if subjects else None)
-    fitter = Fitter(StageCache(), fitted.seed, new, groups)
+    subject_of, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None)
+    fitter = Fitter(StageCache(), fitted.seed, new, groups, subject_of=subject_of)
 
     def joined(added: Stage) -> Stage:
         return stage.with_model(stage.model.extend(added.model), len(classes))
 
     def grown(kept: np.ndarray) -> Stage:
-        return joined(refit(stage, data.take(kept), new, fitter))
+        return joined(refit(stage, data.take(kept), new, fitter.of_rows(kept)))
 
     added = refit(stage, data, new, fitter)
     counts, calibration = tuple(np.bincount(y).tolist()), fitted.calibration

@@ -65,8 +65,8 @@ def outliers(
     Args:
         data: A path, a dataset's name, an array or a DataFrame, whose index is kept.
         combination: The detector. By default, the one that suits the kind of data.
-        false_reject_rate: The share of the samples to reject, which are the strangest. So no more
-            than about this share of the good ones is.
+        false_reject_rate: The share of the samples to reject, which are the strangest. Equal
+            scores at the cut are all rejected, unless that makes more than twice this share.
         id_column: A column of `data` to carry into the answer, after `sample`.
         label_column: A table's column of classes, if it has one that is not "label".
         encoding, ignore_column, keep_column, category_column, group_column: See `aezoo.fit`.
@@ -148,8 +148,8 @@ def _cross_fitted_scores(
     log.info("fitting %s to each of %d folds", combination.name, _FOLDS)
     with bar("folds", _FOLDS) as advance:
         for fold in range(_FOLDS):
-            held = _part(rows, fold_of == fold)
-            rest = _part(rows, fold_of != fold)
+            held = rows.take(np.flatnonzero(fold_of == fold))
+            rest = rows.take(np.flatnonzero(fold_of != fold))
             chain = fit_combination(combination, rest, seed, cache).chain
             scores[fold_of == fold] = chain.anomaly_scores(
                 chain.model_input(held.data.x, held.gaps)
@@ -158,11 +158,19 @@ def _cross_fitted_scores(
     return scores
 
 
-def _part(rows: Prepared, chosen: np.ndarray) -> Prepared:
-    gaps, groups = (None if each is None else each[chosen] for each in (rows.gaps, rows.groups))
-    return replace(rows, data=rows.data.take(np.flatnonzero(chosen)), gaps=gaps, groups=groups)
-
-
 def _highest(scores: np.ndarray, share: float) -> np.ndarray:
-    """(n,) a mask of at most `share` of the scores. Equal scores are all in it, or all out."""
-    return scores > np.sort(scores)[-1 - math.floor(share * len(scores) + 1e-9)]
+    """(n,) a mask of the highest `share` of the scores. Equal scores are all in it, or all out.
+
+    A tie at the cut is in, unless that would make more than twice the share.
+    """
+    if not (wanted := math.floor(share * len(scores) + 1e-9)):
+        return np.zeros(len(scores), bool)
+    cut = np.sort(scores)[-wanted]
+    if (with_tie := scores >= cut).sum() <= 2 * share * len(scores) + 1e-9:
+        return with_tie
+    log.warning(
+        "The next %s samples have equal scores. They were left, since rejecting them all would "
+        "make more than twice the share that was asked for.",
+        f"{np.sum(scores == cut):,}",
+    )
+    return scores > cut

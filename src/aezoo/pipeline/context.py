@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from flax import nnx
@@ -22,7 +22,7 @@ from aezoo.progress import EpochListener, EpochReport, bar, epoch_bar
 from aezoo.protocols import Batch
 from aezoo.recipes import Module, Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside
-from aezoo.splits import row_groups, stratified_folds
+from aezoo.splits import row_groups, stratified_folds, subjects_and_groups, taken
 from aezoo.training.devices import placed
 from aezoo.training.execution import Execution
 from aezoo.training.loop import Loop
@@ -48,6 +48,19 @@ class BaseFitter(ABC):
     """Of the rows, while they are still the samples themselves."""
     pool: Pool | None = None
     """The rows of the next fit together with those that have no label, if there are any."""
+    subject_of: np.ndarray | None = None
+    """For the same rows as `groups`. See `Context.subjects`."""
+
+    def of_rows(self, rows: np.ndarray) -> Self:
+        """The fitter of some of this one's rows."""
+        groups, subjects = (taken(each, rows) for each in (self.groups, self.subject_of))
+        return replace(self, groups=groups, subject_of=subjects)
+
+    def subjects(self, data: Batch) -> np.ndarray:
+        if self.subject_of is not None and len(self.subject_of) == len(data.x):
+            return self.subject_of
+        copies = subjects_and_groups(stored(data.x), None)[0]
+        return np.arange(len(data.x)) if copies is None else copies
 
     def folds(self, data: Batch, count: int) -> np.ndarray:
         """Rows that a recipe has picked out for itself can only be grouped by their copies."""
@@ -211,6 +224,7 @@ class FitContext:
     def fit_by_class(self, recipe: Recipe, data: Batch) -> list[Any]:
         classes = range(self.spec.classes)
         fitter = replace(self.fitter, groups=None, pool=None, in_bank=True)
+        subjects = self.subjects(data)
         rows, held_out = _rows_by_class(data, classes), _rows_by_class(self.validation, classes)
 
         def member(index: int) -> tuple[Blueprint, StageResult]:
@@ -220,7 +234,8 @@ class FitContext:
                 # A class too rare to spare a row can only be watched on its training rows.
                 validation = self.validation.take(held_out[index]) if len(held_out[index]) else own
             label = fitter.classes[index] if fitter.classes else index
-            found = fitter.fit(f"{self.name}/{label}", recipe, self.spec, own, validation)
+            theirs = replace(fitter, subject_of=subjects[rows[index]])
+            found = theirs.fit(f"{self.name}/{label}", recipe, self.spec, own, validation)
             advance()
             return found
 
@@ -234,11 +249,14 @@ class FitContext:
         for index in classes:
             fit = results[index][1]
             self._include(f"#{index}", fit)
-            self.correction -= total(taken for key, taken in fit.durations.items() if key in fresh)
+            self.correction -= total(spent for key, spent in fit.durations.items() if key in fresh)
         return [_model(*results[index]) for index in classes]
 
     def folds(self, data: Batch, count: int) -> np.ndarray:
         return self.fitter.folds(data, count)
+
+    def subjects(self, data: Batch) -> np.ndarray:
+        return self.fitter.subjects(data)
 
     def report_held_out(self, rows: np.ndarray, scores: np.ndarray) -> None:
         if np.shape(scores) != (len(rows), self.spec.classes):

@@ -100,9 +100,8 @@ def cross_fitted_scores(
 
     def fit(kept: np.ndarray) -> Stage:
         # Not `refit`, which keeps what the classes share, and that was learned from every label.
-        groups = None if fitter.groups is None else fitter.groups[kept]
         pool = fitter.pool and fitter.pool.keeping(np.flatnonzero(kept))
-        rest, own = data.take(kept), replace(fitter, groups=groups, pool=pool)
+        rest, own = data.take(kept), replace(fitter.of_rows(kept), pool=pool)
         watched = rest if needs_validation(stage.recipe) else None
         _, found = own.fit(name, stage.recipe, stage.spec, rest, watched)
         return replace(stage, weights=found.weights)
@@ -136,9 +135,10 @@ def held_out_novelty(
             here = (fold_of == fold) & (done < wanted)[data.y]
             if len(rows := _at_most_each(np.flatnonzero(here), data.y, _WANTED_IN_ALL, rng)):
                 present, own = np.unique(data.y[rows], return_inverse=True)
-                rest = data.take(np.isin(data.y, present) & (fold_of != fold))
+                kept = np.isin(data.y, present) & (fold_of != fold)
+                rest, theirs = data.take(kept), fitter.of_rows(kept)
                 rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
-                novelty.append(_own_novelty(stage, rest, asked[rows], own, present, fitter))
+                novelty.append(_own_novelty(stage, rest, asked[rows], own, present, theirs))
                 labels.append(data.y[rows])
             advance()
     return np.concatenate(labels), np.concatenate(novelty)

@@ -22,6 +22,7 @@ from aezoo.protocols import Batch
 from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.registry.sources import digest
 from aezoo.settings import has_loss, is_outside, nested, uses_labels
+from aezoo.splits import renumbered
 from aezoo.training.devices import SMALL_VALUES, placed
 from aezoo.training.inference import standard_settings
 from aezoo.training.pixels import LazyRows, stored
@@ -101,7 +102,9 @@ class Fitter(BaseFitter):
 
     def on_every_row(self) -> Self:
         """The fitter of the pool's rows, which takes no notice of which of them have labels."""
-        return replace(self, groups=self.pool.groups, pool=None) if self.pool else self
+        if not (pool := self.pool):
+            return self
+        return replace(self, groups=pool.groups, subject_of=pool.subjects, pool=None)
 
     def cached(
         self,
@@ -164,10 +167,14 @@ class Fitter(BaseFitter):
 
     def _key(self, inputs: Any, data: Batch, validation: Batch | None) -> str:
         groups = None if self.groups is None else digest(self.groups)
-        rows = [_batch_digest(data), _batch_digest(validation), groups]
+        rows = [_batch_digest(data), _batch_digest(validation), groups, self._subjects_digest()]
         if pool := self.pool:
-            rows += [_batch_digest(pool.rows), digest(pool.labelled, pool.groups)]
+            rows += [_batch_digest(pool.rows), digest(pool.labelled, pool.groups, pool.subjects)]
         return stage_key(inputs, rows, self.seed, self.in_bank)
+
+    def _subjects_digest(self) -> str | None:
+        """Whatever their numbers are, since a bank's member must not depend on the others' rows."""
+        return None if self.subject_of is None else digest(renumbered(self.subject_of))
 
     @contextmanager
     def _context(

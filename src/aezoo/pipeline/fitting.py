@@ -64,6 +64,8 @@ class Fitted:
     """Whether it answers as if all classes were equally common."""
     code_mixtures: dict[str, CodeMixture] | None = None
     """What samples are drawn from; see `aezoo.pipeline.sampling`. None if none were fitted."""
+    plugin_code: dict[str, str] | None = None
+    """What its file recorded of `Plugins.code_of`. None if it did not come from a file."""
 
     @property
     def duration(self) -> Duration:
@@ -134,9 +136,9 @@ def _fit_and_calibrate(
     calibrate = asked and can_reject(combination, len(train.classes))
     samples = spec_of(train.preparation, len(train.classes))
     plan = Allotment.of(combination, train, samples, seed, calibrate)
-    fitter = Fitter(
-        cache, seed, train.classes, plan.groups, preparation=train.preparation, pool=plan.pool
-    )
+    subjects = plan.fitted if train.subjects is None else train.subjects[plan.fitted]
+    shared: dict[str, Any] = {"preparation": train.preparation, "pool": plan.pool}
+    fitter = Fitter(cache, seed, train.classes, plan.groups, subject_of=subjects, **shared)
     heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
     chain, codes, pool, encoding = _fit_stages(combination, heard, samples, *plan.batches(), fits)
     # Encoders have been compiled for a full batch, and a pretrained one's are slow to get through.

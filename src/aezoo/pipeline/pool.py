@@ -35,7 +35,9 @@ class Pool:
     labelled: np.ndarray
     """(n,) true for the rows that have a label."""
     groups: np.ndarray
-    """(n,) subjects and copies. A row that is in no group has a number of its own."""
+    """(n,) see `aezoo.splits`. A row that is in no group has a number of its own."""
+    subjects: np.ndarray
+    """(n,) see `Context.subjects`."""
 
     @cached_property
     def unlabelled(self) -> Batch:
@@ -57,7 +59,9 @@ class Pool:
         kept = ~np.isin(self.groups, self.groups[held])
         if self.labelled[kept].all():
             return None
-        return Pool(self.rows.take(kept), self.labelled[kept], self.groups[kept])
+        return Pool(
+            self.rows.take(kept), self.labelled[kept], self.groups[kept], self.subjects[kept]
+        )
 
     def spare_rows(self, count: int, seed: int) -> np.ndarray:
         """The positions of about `count` rows, in whole groups that hold no label."""

@@ -18,7 +18,7 @@ from aezoo.picture_size import PictureSize
 from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
-from aezoo.splits import row_groups
+from aezoo.splits import row_groups, subjects_and_groups, taken
 from aezoo.training.pixels import LazyRows, Pixels, stored
 
 NORMAL = "normal"
@@ -37,10 +37,12 @@ class Prepared:
     gaps: np.ndarray | None = None
     """What was filled in. See `Preparation.gaps`."""
     groups: np.ndarray | None = None
-    """Subjects and copies, which every cut keeps whole. See `aezoo.splits`."""
+    """Subjects, copies and blocks of time, which every cut keeps whole. See `aezoo.splits`."""
     pool: Pool | None = None
     """Every row, if only some have labels. `data`, `gaps` and `groups` then cover only those."""
     pool_gaps: np.ndarray | None = None
+    subjects: np.ndarray | None = None
+    """Of the rows of `data`. See `Context.subjects`."""
 
     @property
     def unlabelled(self) -> Batch | None:
@@ -51,24 +53,39 @@ class Prepared:
     def of(cls, train: Samples, size: PictureSize | None = None) -> "Prepared":
         preparation = learn_preparation(train, size)
         x, gaps = prepared_rows(preparation, train)
-        rows, groups = Batch(x, None, x), row_groups(stored(x), train.groups)
+        rows, (subjects, groups) = Batch(x, None, x), subjects_and_groups(stored(x), train.groups)
         if train.labels is None or not (known := train.labels != "").any():
-            return cls(preparation, (), rows, gaps, groups)
+            return cls(preparation, (), rows, gaps, groups, subjects=subjects)
         classes = tuple(sorted_classes(train.labels))
         y = class_indices(train.labels[known], classes)
         if known.all():
-            return cls(preparation, classes, rows._replace(y=y), gaps, groups)
-        pool = Pool(rows, known, np.arange(len(x)) if groups is None else groups)
+            return cls(preparation, classes, rows._replace(y=y), gaps, groups, subjects=subjects)
+        alone = np.arange(len(x))
+        pool = Pool(rows, known, *(alone if each is None else each for each in (groups, subjects)))
         own_gaps = gaps[known] if gaps is not None and gaps[known].any() else None
-        own_groups = None if groups is None else groups[known]
         data = rows.take(known)._replace(y=y)
-        return cls(preparation, classes, data, own_gaps, own_groups, pool, gaps)
+        return cls(
+            preparation,
+            classes,
+            data,
+            own_gaps,
+            taken(groups, known),
+            pool,
+            gaps,
+            taken(subjects, known),
+        )
 
     def without_labels(self) -> "Prepared":
         """As a combination that uses no labels is fitted: on every row alike."""
         if not (pool := self.pool):
             return self
-        return Prepared(self.preparation, self.classes, pool.rows, self.pool_gaps, pool.groups)
+        rows = pool.rows, self.pool_gaps, pool.groups
+        return Prepared(self.preparation, self.classes, *rows, subjects=pool.subjects)
+
+    def take(self, rows: np.ndarray) -> "Prepared":
+        """The rows at these positions, where there is no `pool`."""
+        gaps, groups, subjects = (taken(v, rows) for v in (self.gaps, self.groups, self.subjects))
+        return replace(self, data=self.data.take(rows), gaps=gaps, groups=groups, subjects=subjects)
 
     def as_one_class(self, detector: str) -> "Prepared":
         """As a detector is fitted: on the rows of the only class, or on all if none has a label."""
