@@ -7,6 +7,7 @@ import numpy as np
 from aezoo.data import Dataset
 from aezoo.model.explaining import explains_pictures
 from aezoo.model.reconstruction import draws_classes
+from aezoo.modelfile import code_changes
 from aezoo.pipeline import Fitted, Prepared
 from aezoo.pipeline.classwise import grows
 from aezoo.pipeline.sampling import can_sample
@@ -66,6 +67,7 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
         roles = [role for role, models in slots.items() if name in models]
         origin = f"recipe {described['recipe']}, plugin {described['plugin']}"
         yield f"  {name}: {' and '.join(roles)} ({origin})"
+    yield from code_changes(fitted, plugins)
     yield f"can: {', '.join(_abilities(fitted))}"
     if fitted.calibration:
         yield f"rejection: calibrated on {len(fitted.calibration.labels):,} held-out rows"

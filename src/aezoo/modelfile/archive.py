@@ -22,10 +22,12 @@ from aezoo.modelfile.migration import (
     class_counts_from_format_1,
     stage_from_format_1,
 )
+from aezoo.modelfile.plugin_code import code_changes, fitted_code
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import holds_pretrained, library_versions
 from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.code_mixture import CodeMixture
+from aezoo.progress import log
 from aezoo.recipes import Spec
 from aezoo.records import Store
 from aezoo.records.pretrained import SHA256, SharedArrays
@@ -67,6 +69,8 @@ class _Manifest(BaseModel):
     balanced: bool = False
     code_mixtures: tuple[str, ...] | None = None
     """Their names. Their arrays go by position."""
+    plugin_code: dict[str, str] = {}
+    """By recipe, a digest of the code that fitted it. Formats 1 and 2 have none."""
     preparation: dict[str, Any]
     seed: int
     train_size: int
@@ -115,6 +119,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
             class_counts=fitted.class_counts,
             balanced=fitted.balanced,
             code_mixtures=None if mixtures is None else tuple(mixtures),
+            plugin_code=fitted_code(fitted, plugins),
             preparation=fitted.preparation.to_json(),
             seed=fitted.seed,
             train_size=fitted.train_size,
@@ -150,6 +155,8 @@ def load(path: Path, plugins: Plugins) -> Fitted:
         raise
     except _DAMAGE as error:
         raise AezooError(f"{path} is damaged or is not a model file: {_cause(error)}.") from None
+    for change in code_changes(fitted, plugins):
+        log.warning("%s: %s", path, change)
     return fitted
 
 
@@ -204,6 +211,7 @@ def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fit
         class_counts=counts,
         balanced=manifest.balanced,
         code_mixtures=None if names is None else mixtures,
+        plugin_code=manifest.plugin_code,
     )
 
 

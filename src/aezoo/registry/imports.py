@@ -28,17 +28,20 @@ _IMPORT_LINE = re.compile(r"\n[ \t]*(?:from +(\w[\w.]*) +)?import +(\([^)]*|.*)"
 class _Source(NamedTuple):
     key: str
     imports: set[str]
+    installed: bool = False
 
 
 _texts: dict[str, tuple[object, bytes]] = {}
 _sources: dict[str, tuple[bytes, _Source]] = {}
 
 
-def code_behind(module: str, own_package: str = "") -> list[str]:
+def code_behind(module: str, own_package: str = "", *, with_libraries: bool = True) -> list[str]:
     """A key for `module`, and for each module or library that it leads to.
 
-    `own_package` is keyed by its text even where it is installed, unless it is large.
+    `own_package` is keyed by its text even where it is installed, unless it is large. Without
+    libraries, there is no key for any other installed package, nor for the built-in plugins.
     """
+    left_out = {"aezoo"} if with_libraries else {"aezoo", "aezoo_plugins"}
     spec_of = cache(source_spec)
 
     @cache
@@ -51,7 +54,7 @@ def code_behind(module: str, own_package: str = "") -> list[str]:
     for name in waiting:
         # A namespace package has no file of its own, and may hold several libraries.
         root = next(filter(spec_of, accumulate(name.split("."), "{}.{}".format)), None)
-        if root is None or root == "aezoo" or root in libraries:
+        if root is None or root in left_out or root in libraries:
             continue
         if source := as_library(root):
             libraries.add(root)
@@ -59,7 +62,8 @@ def code_behind(module: str, own_package: str = "") -> list[str]:
             source = _source(name, Path(str(spec.origin)), partial(_parsed_imports, spec))
         else:
             continue
-        keys.append(source.key)
+        if with_libraries or not source.installed or root.partition(".")[0] == own_package:
+            keys.append(source.key)
         waiting += source.imports - seen
         seen |= source.imports
     return sorted(filter(None, keys))
@@ -103,7 +107,7 @@ def _library(root: ModuleSpec, *, own: bool) -> _Source | None:
     if own and not _is_large(path):
         return None
     if (version := _version(file, folder)) or installed:
-        return _Source(version and f"{root.name} {version}", set())
+        return _Source(version and f"{root.name} {version}", set(), installed=True)
     if not _is_large(path):
         return None
     keys, imports = [], set()
@@ -147,14 +151,17 @@ def _source(name: str, file: Path, find_imports: Callable[[bytes], Iterable[str]
 
 
 def _text(name: str, file: Path) -> bytes:
-    """What counts is the text that is running, so a loaded module is read once for each load."""
+    """What counts is the text that is running, so a loaded module is read once for each load.
+
+    Python reads all kinds of line end alike, and Git changes them from one system to another.
+    """
     if spec := getattr(sys.modules.get(name), "__spec__", None):
         stamp: object = id(spec), spec  # a reload makes a new spec, which equals the old one
     else:
         status = file.stat()
         stamp = file, status.st_mtime_ns, status.st_size
     if name not in _texts or _texts[name][0] != stamp:
-        _texts[name] = stamp, file.read_bytes()
+        _texts[name] = stamp, file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return _texts[name][1]
 
 

@@ -19,8 +19,8 @@ from aezoo.progress import log
 from aezoo.registry.first_names import is_first_name
 from aezoo.registry.hooks import Hooks, Metric, hookimpl
 from aezoo.registry.imports import remember_source
-from aezoo.registry.sources import digest, source_digest
-from aezoo.settings import is_recipe, setting_types, settings_of
+from aezoo.registry.sources import LOCAL_MODULE, digest, own_code_digest, source_digest
+from aezoo.settings import is_recipe, nested, setting_types, settings_of
 
 KINDS = ("recipes", "models", "combinations", "datasets", "metrics", "tasks", "observers")
 
@@ -35,6 +35,8 @@ class Plugin:
     origin: str
     """The distribution and its version, or the file."""
     offers: dict[str, dict[str, Any]]
+    code: dict[str, str] = field(default_factory=dict)
+    """A digest of each recipe's code as it was loaded. A built-in plugin has none."""
 
     @property
     def built_in(self) -> bool:
@@ -113,6 +115,12 @@ class Plugins:
             "plugin": self.owner("recipes", name).name if name else None,
             "settings": {k: self.describe(v) if is_recipe(v) else v for k, v in settings},
         }
+
+    def code_of(self, recipes: Iterable[Any]) -> dict[str, str]:
+        """By name, a digest of the code of these recipes and those within them, or "built in"."""
+        kinds = {type(part) for recipe in recipes for part in nested(recipe)}
+        names = (name for name, kind in self.offered("recipes").items() if kind in kinds)
+        return {name: self.owner("recipes", name).code.get(name, "built in") for name in names}
 
     def _add(
         self,
@@ -265,10 +273,11 @@ def _read_source(plugin: Plugin, loaded: Any) -> None:
     metrics = (metric.compute for metric in plugin.offers["metrics"].values())
     for offer in (*plugin.offers["recipes"].values(), *plugin.offers["tasks"].values(), *metrics):
         source_digest(offer)
+    plugin.code.update({k: own_code_digest(v) for k, v in plugin.offers["recipes"].items()})
 
 
 def _run_file(path: Path) -> object:
-    name = f"aezoo_local_{digest(str(path))}"
+    name = f"{LOCAL_MODULE}{digest(str(path))}"
     spec = spec_from_file_location(name, path)
     if spec is None or not path.is_file():
         raise AezooError(f"{path} is not a Python file.")
