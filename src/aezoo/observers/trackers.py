@@ -3,13 +3,32 @@
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
-from aezoo.errors import AezooError, require_extra
+from aezoo.errors import AezooError, explain, require_extra
 from aezoo.observers.events import Event
+from aezoo.registry.sources import digest
 
 _BATCH_SECONDS = 2
+
+_EXPERIMENT = "aezoo"
+_MOST_KEY_BYTES, _MOST_VALUE_CHARACTERS = 250, 5000
+_MLFLOW_DEFAULTS = {
+    # Left to itself, the client waits for a failing server for four minutes or more a request.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "7",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER": "false",
+    "MLFLOW_ALLOW_FILE_STORE": "true",  # which only a "file:" address asks for
+}
+_PAUSE, _BRIEF_SECONDS = 10, 1
+"""After a failure that was not brief, a server is left alone for ten times as long as that took."""
+_SEND_LATER = "The same command will send the stored run later, without fitting it again."
 
 
 class TensorBoard:
@@ -17,9 +36,9 @@ class TensorBoard:
 
     def __init__(self, place: str) -> None:
         require_extra("tensorboard", "tensorboard")
-        if "://" in place:
+        if not (folder := _folder(place)):
             raise AezooError(f"it writes to a local folder, and {place} is an address.")
-        self._root = Path(place).expanduser()
+        self._root = folder
         self._root.mkdir(parents=True, exist_ok=True)
         self._writers: dict[str, Any] = {}
 
@@ -59,20 +78,33 @@ class MLflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         from mlflow import MlflowClient
 
-        artifacts = None
-        if "://" not in place:
-            folder = Path(place).expanduser().absolute()
+        folder, self._artifacts = _folder(place), None
+        self._in_files = place.startswith("file:")
+        if folder and self._in_files:
+            place = folder.as_uri()
+        elif folder:
             folder.mkdir(parents=True, exist_ok=True)
-            place, artifacts = f"sqlite:///{folder / 'mlflow.db'}", (folder / "artifacts").as_uri()
-        client = self._client = MlflowClient(place)
-        known = client.get_experiment_by_name("aezoo")
-        self._experiment = (
-            known.experiment_id if known else client.create_experiment("aezoo", artifacts)
-        )
+            place = f"sqlite:///{folder / 'mlflow.db'}"
+            self._artifacts = (folder / "artifacts").as_uri()
+        with _mlflow_defaults():
+            self._client = MlflowClient(place)
+            self._experiment()  # so that a wrong address stops the command before any training
+        self._paused_until = 0.0
         self._runs: dict[str, tuple[str, list[Any]]] = {}
         """MLflow's id for each open run, and its metrics that are still to be sent."""
 
     def __call__(self, event: Event) -> None:
+        if (began := time.monotonic()) < self._paused_until:
+            raise AezooError(f"its server failed a moment ago. {_SEND_LATER}")
+        try:
+            with _mlflow_defaults():
+                self._log(event)
+        except Exception as error:
+            if (waited := time.monotonic() - began) > _BRIEF_SECONDS:
+                self._paused_until = time.monotonic() + _PAUSE * waited
+            raise AezooError(f"{explain(error)}. {_SEND_LATER}") from error
+
+    def _log(self, event: Event) -> None:
         from mlflow.entities import Metric
 
         if event.kind == "start":
@@ -81,6 +113,8 @@ class MLflow:
             return
         (run, unsent), now = self._runs[event.id], round(time.time() * 1000)
         for name, value in _named_values(event).items():
+            # In files, "vae/loss" is one, so it cannot also be the folder of "vae/loss/kl".
+            name = name.replace("/loss/", "/loss.") if self._in_files else name
             unsent.append(Metric(_mlflow_key(name), value, now, event.epoch))
         ended = event.kind not in ("start", "epoch")
         # In batches, since a request takes longer than a small model's epoch.
@@ -88,7 +122,7 @@ class MLflow:
             self._client.log_batch(run, unsent)
             unsent.clear()
         if event.reason:
-            self._client.set_tag(run, "aezoo.reason", event.reason[:5000])
+            self._client.set_tag(run, "aezoo.reason", event.reason[:_MOST_VALUE_CHARACTERS])
         if ended:
             del self._runs[event.id]
             self._client.set_terminated(run, event.kind.replace("skipped", "killed").upper())
@@ -96,14 +130,56 @@ class MLflow:
     def _start(self, event: Event) -> None:
         from mlflow.entities import Param
 
+        experiment = self._experiment()
         logged = f"tags.`aezoo.id` = '{event.id}' and status = 'FINISHED'"
-        if event.stored and self._client.search_runs([self._experiment], logged):
+        if event.stored and self._client.search_runs([experiment], logged):
             return
         tags = {"aezoo.id": event.id}
-        made = self._client.create_run(self._experiment, tags=tags, run_name=_title(event)[:250])
+        made = self._client.create_run(experiment, tags=tags, run_name=_title(event)[:250])
         self._runs[event.id] = made.info.run_id, []
-        settings = [Param(_mlflow_key(k), str(v)) for k, v in event.settings.items()]
+        settings = [
+            Param(_mlflow_key(key), str(value)[:_MOST_VALUE_CHARACTERS])
+            for key, value in event.settings.items()
+        ]
         self._client.log_batch(made.info.run_id, params=settings)
+
+    def _experiment(self) -> Any:
+        """The id of our experiment, which is made if it is missing or was deleted."""
+        client = self._client
+        known = client.get_experiment_by_name(_EXPERIMENT)
+        if known and known.lifecycle_stage == "active":
+            return known.experiment_id
+        if known:
+            # A deleted experiment refuses runs but keeps its name, and cannot be renamed as it is.
+            client.restore_experiment(old := known.experiment_id)
+            client.rename_experiment(old, f"{_EXPERIMENT} (deleted, {old})")
+            client.delete_experiment(old)
+        return client.create_experiment(_EXPERIMENT, self._artifacts)
+
+
+@contextmanager
+def _mlflow_defaults() -> Iterator[None]:
+    """The client reads these only from the environment. The user's own values stand."""
+    unset = {name: value for name, value in _MLFLOW_DEFAULTS.items() if name not in os.environ}
+    os.environ.update(unset)
+    try:
+        yield
+    finally:  # the program around us may have a client of its own
+        for name in unset:
+            os.environ.pop(name, None)
+
+
+def _folder(place: str) -> Path | None:
+    """The folder that a path or a "file:" address names. None for any other address."""
+    if place.startswith("file:"):
+        address = urlsplit(place, allow_fragments=False)
+        if address.netloc not in ("", "localhost"):
+            raise AezooError(
+                f'{place} names the host "{address.netloc}". Write a folder as file:RELATIVE/PATH '
+                "or file:///ABSOLUTE/PATH."
+            )
+        place = url2pathname(address.path)
+    return None if "://" in place else Path(place).expanduser().absolute()
 
 
 def _title(event: Event) -> str:
@@ -116,6 +192,12 @@ def _named_values(event: Event) -> dict[str, float]:
 
 
 def _mlflow_key(name: str) -> str:
-    """`name` with a code for each character that MLflow refuses, as in a class called "C++"."""
+    """`name` with a code for each character that MLflow refuses, as in a class called "C++".
+
+    A name that is too long has a digest in place of its middle.
+    """
     refused = r"[^\w ./-]|(?<![^./])[./]|[./]$"
-    return re.sub(refused, lambda match: f"_{ord(match[0]):x}", name)
+    key = re.sub(refused, lambda match: f"_{ord(match[0]):x}", name).encode()
+    if len(key) > _MOST_KEY_BYTES:
+        key = key[:110] + f"_{digest(name)}_".encode() + key[-110:]
+    return key.decode(errors="ignore")  # a cut may fall within a character
