@@ -25,6 +25,7 @@ def run(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    order: str | None = None,
     unlabelled: object = None,
     seed: int = 0,
     repeats: int | None = None,
@@ -60,6 +61,8 @@ def run(
         keep_column: Columns to use even if they look like ids.
         category_column: Columns to read as categories.
         group_column: Rows that share a value in this column are held out together.
+        order: "time" holds out neighbouring rows in blocks, and "none" never does. By default they
+            are if neighbours are alike.
         unlabelled: The label that means none, such as -1. "none" makes every label a class.
         seed: The first seed.
         repeats: How many seeds to fit with.
@@ -96,6 +99,7 @@ def run(
             keep_column=keep_column,
             category_column=category_column,
             group_column=group_column,
+            order=order,
             unlabelled=unlabelled,
         ),
         seed=seed,

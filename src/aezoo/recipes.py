@@ -116,6 +116,8 @@ class RecipeOptions:
             setting must identify them.
         reads_new_categories: A `Marginaliser` then gets NaN for empty cells only. A new category
             has 0 on all its column's features, so that the model can find it strange.
+        refits_by_subject: `refitted_novelty` takes the further keyword `subjects`, which is what
+            `ctx.subjects` would give for its `data`.
         decodes_roughly: `decode` is only for drawing explanations, and `loss` does not train it.
         keeps_training_rows: Lets users know that the model holds their data.
         loaded_files: The paths of the files or folders that `fit` reads and no setting names. A
@@ -140,6 +142,7 @@ class RecipeOptions:
     picture_size: PictureSize | None = None
     pretrained: bool = False
     reads_new_categories: bool = False
+    refits_by_subject: bool = False
     decodes_roughly: bool = False
     keeps_training_rows: bool = False
     loaded_files: Iterable[str | Path] = ()
@@ -247,7 +250,7 @@ class Context(Protocol):
         """
 
     def subjects(self, data: Batch) -> np.ndarray:
-        """(n,) integers that are equal for one subject's rows, and for the copies of one row.
+        """(n,) integers that are equal for one subject's rows; or, if none is named, for copies.
 
         A model that promises to summarise several people, and to keep no one's row, counts these.
         """

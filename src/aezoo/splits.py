@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-_BLOCK_VALUES = 2**20
+BLOCKS, _BLOCKS_OF_A_CLASS = 10, 5
+"""Of time. More would have more edges, across which rows are still alike."""
+_HASHED_VALUES = 2**20
 _LEAST_GROUPS = 10
 _CHANCE_MATCHES = 0.1
 """Equal rows are no copies if this many other rows are expected to match them by chance."""
@@ -25,8 +27,20 @@ def row_identities(*arrays: Any) -> list[np.ndarray]:
     return np.split(renumbered(np.concatenate(hashes)), np.cumsum([len(x) for x in arrays])[:-1])
 
 
+def without_repeats(x: Any, subjects: np.ndarray) -> np.ndarray:
+    """The sorted positions of the rows of `x`, less those that repeat a row of the same subject.
+
+    >>> without_repeats(np.array([[7], [7], [7], [8]]), subjects=np.array([0, 0, 1, 1]))
+    array([0, 2, 3])
+    """
+    if len(np.unique(subjects)) == len(subjects):
+        return np.arange(len(subjects))
+    (identities,) = row_identities(x)
+    return np.sort(np.unique(identities * len(x) + renumbered(subjects), return_index=True)[1])
+
+
 def _row_hashes(x: Any) -> Iterator[int]:
-    step = max(1, _BLOCK_VALUES // max(1, math.prod(x.shape[1:])))
+    step = max(1, _HASHED_VALUES // max(1, math.prod(x.shape[1:])))
     for start in range(0, len(x), step):
         block = np.asarray(x[start : start + step]) + 0  # which makes -0.0 into 0.0
         rows = np.ascontiguousarray(block).reshape(len(block), -1)
@@ -47,18 +61,16 @@ def row_groups(x: Any, subjects: np.ndarray | None = None) -> np.ndarray | None:
 def subjects_and_groups(
     x: Any, subjects: np.ndarray | None
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Which rows may be one person's, and `row_groups`. They differ only in a very common row.
+    """The `subjects`, or without them the copies, which may each be one person's; and the groups.
 
-    Its copies are no group: held out together, they would be the strangest rows of all.
+    A very common row's copies are no group: held out together, they would be the strangest of all.
     """
     if (copies := _copies(x)) is None:
         return subjects, subjects
-    joined = _joined(copies, subjects)
     common = np.bincount(copies)[copies] > max(_COMMON_SHARE * len(x), _COMMON_COPIES)
-    if not common.any():
-        return joined, joined
     rare = renumbered(np.where(common, len(x) + np.arange(len(x)), copies))
-    return joined, _joined(rare, subjects) if rare.max() + 1 < len(x) else subjects
+    groups = _joined(rare, subjects) if rare.max() + 1 < len(x) else subjects
+    return copies if subjects is None else subjects, groups
 
 
 def _joined(copies: np.ndarray, subjects: np.ndarray | None) -> np.ndarray:
@@ -103,6 +115,35 @@ def _match_by_chance(x: np.ndarray, rows: np.ndarray, sizes: np.ndarray) -> np.n
         if expected.max() < _CHANCE_MATCHES:
             break
     return expected >= _CHANCE_MATCHES
+
+
+def time_blocks(
+    times: np.ndarray | None,
+    labels: np.ndarray | None,
+    groups: np.ndarray | None,
+    count: int = BLOCKS,
+) -> np.ndarray | None:
+    """`groups`, joined into `count` equal blocks of time if the rows have `times`.
+
+    A group goes where its first row does. A class that lies in few of the blocks, as it does where
+    each class is one recording, is cut into blocks of its own, or it could never be held out.
+    """
+    if times is None:
+        return groups
+    by_time = np.argsort(times, kind="stable")
+    group_of = renumbered(_codes(groups, len(times), alone=True)[by_time])
+    sizes = np.bincount(group_of)
+    classes = _codes(labels, len(times))[by_time][np.unique(group_of, return_index=True)[1]]
+
+    def cut(sizes: np.ndarray, count: int) -> np.ndarray:
+        return (count * (np.cumsum(sizes) - sizes / 2) / sizes.sum()).astype(int)
+
+    blocks = cut(sizes, count)
+    spanned = np.bincount(np.unique(classes * count + blocks) // count)
+    for label in np.flatnonzero((spanned > 0) & (spanned < _BLOCKS_OF_A_CLASS)):
+        own = classes == label
+        blocks[own] = count + label * _BLOCKS_OF_A_CLASS + cut(sizes[own], _BLOCKS_OF_A_CLASS)
+    return renumbered(blocks)[group_of][np.argsort(by_time)]
 
 
 def stratified_split(

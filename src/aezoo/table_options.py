@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from aezoo.errors import AezooError
+
 ColumnNames = str | Iterable[str] | None
 
 
@@ -24,6 +26,12 @@ class TableOptions:
     """Carried into the output as it was written."""
     unlabelled: str | None = None
     """This label means none; "none" says that every label is a class. It is for any data."""
+    order: str | None = None
+    """Whether neighbouring rows are held out together: "time" or "none". It is for any data."""
+
+    def __post_init__(self) -> None:
+        if self.order not in (None, "time", "none"):
+            raise AezooError(f'--order must be "time" or "none", not "{self.order}".')
 
     @classmethod
     def of(cls, **options: Any) -> "TableOptions":
@@ -37,6 +45,8 @@ class TableOptions:
             given[name] = tuple(given[name]) if several else (given[name],)
         if "unlabelled" in given:
             given["unlabelled"] = str(given["unlabelled"]).strip()
+        if "order" in given:
+            given["order"] = str(given["order"]).lower()
         return cls(**given)
 
     def over(self, defaults: "TableOptions") -> "TableOptions":

@@ -56,6 +56,15 @@ class LikePyod(OutlierMixin, BaseEstimator):
     def decision_function(self, x):
         return np.abs(x).max(axis=1)
 
+class LikeEcod(LikePyod):
+    def fit(self, x, y=None):
+        self.known = x[:, 0]
+        return super().fit(x)
+
+    def decision_function(self, x):
+        return -np.log((np.append(self.known, x[:, 0]) >= x[:, :1]).mean(axis=1))
+
+
 class OnlyPredicts(OutlierMixin, BaseEstimator):
     def fit(self, x, y=None):
         pass
@@ -302,3 +311,11 @@ def test_only_small_data_is_held_to_one_openmp_thread(monkeypatch, rows, threads
     with openmp.limit(limits=2):
         aezoo.fit(data, "boosting", settings={"boosting.parameters.max_iter": 1})
     assert seen == {threads}
+
+
+def test_a_detector_that_scores_a_row_by_its_batch_gets_no_threshold(blobs, monkeypatch):
+    Path("detectors.py").write_text(DETECTORS)
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "detectors", raising=False)
+    with pytest.raises(aezoo.AezooError, match="one score alone and another among other rows"):
+        aezoo.fit(blobs[0], "lof", settings={"lof.estimator": "detectors.LikeEcod"})

@@ -15,6 +15,7 @@ from aezoo.cli.options import (
     IgnoreColumnOption,
     KeepColumnOption,
     LabelColumnOption,
+    OrderOption,
     RegistryOption,
     SearchOption,
     SeedOption,
@@ -98,6 +99,7 @@ def fit(
     keep_column: KeepColumnOption = None,
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
+    order: OrderOption = None,
     unlabelled: UnlabelledOption = None,
     normal: Annotated[
         str | None,
@@ -132,6 +134,7 @@ def fit(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        order=order,
         unlabelled=unlabelled,
         normal=normal,
         tune=tune,

@@ -31,6 +31,10 @@ GroupColumnOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Hold out rows that share a value in this column together."),
 ]
+OrderOption = Annotated[
+    str | None,
+    typer.Option(metavar="time|none", help="Whether to hold out neighbouring rows in blocks."),
+]
 UnlabelledOption = Annotated[
     str | None,
     typer.Option(metavar="VALUE", help='The label that means none, such as -1; or "none".'),

@@ -13,6 +13,7 @@ from aezoo.cli.options import (
     IgnoreColumnOption,
     KeepColumnOption,
     LabelColumnOption,
+    OrderOption,
     RegistryOption,
     SeedOption,
     SetOption,
@@ -37,6 +38,7 @@ def outliers(
     keep_column: KeepColumnOption = None,
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
+    order: OrderOption = None,
     seed: SeedOption = 0,
     assignments: SetOption = None,
     registry: RegistryOption = None,
@@ -60,6 +62,7 @@ def outliers(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        order=order,
     )
     located = locate(data, names, options)
     if output:

@@ -16,6 +16,7 @@ from aezoo.cli.options import (
     KeepColumnOption,
     LabelColumnOption,
     NormalOption,
+    OrderOption,
     RegistryOption,
     SearchOption,
     SeedOption,
@@ -51,6 +52,7 @@ def run(
     keep_column: KeepColumnOption = None,
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
+    order: OrderOption = None,
     unlabelled: UnlabelledOption = None,
     seed: SeedOption = 0,
     repeats: Annotated[
@@ -117,6 +119,7 @@ def run(
             keep_column=keep_column,
             category_column=category_column,
             group_column=group_column,
+            order=order,
             unlabelled=unlabelled,
         ),
         seed=seed,

@@ -31,6 +31,8 @@ class Samples(ABC):
     """Text, as written; "" where a sample has none."""
     groups: np.ndarray | None = None
     """Integers. Samples that share one come from one subject, and are never split apart."""
+    times: np.ndarray | None = None
+    """Each sample's place in time, where neighbours are alike, and so are held out in blocks."""
     ids: np.ndarray | None = None
     """The cells of the id column that the user named, as written."""
     mark: str | None = None
@@ -48,7 +50,7 @@ class Samples(ABC):
         """The samples at these positions (or where this mask is true). They keep their names."""
         chosen = np.asarray(indices)
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
-        marks = {"rows": self.rows, "labels": self.labels, "groups": self.groups, "ids": self.ids}
+        marks = {name: getattr(self, name) for name in ("rows", "labels", "groups", "times", "ids")}
         kept: dict[str, Any] = {k: v[chosen] for k, v in marks.items() if v is not None}
         return replace(self, **(kept | self._values_at(chosen)))
 
@@ -63,12 +65,12 @@ class Samples(ABC):
         return self
 
     def digest(self) -> str:
-        """A hash of the values, labels and groups, whatever their files are called."""
+        """A hash of the values, labels, groups and times, whatever their files are called."""
         hasher = hashlib.sha256(
             repr(None if self.labels is None else self.labels.tolist()).encode()
         )
-        groups = () if self.groups is None else array_content(self.groups.astype(np.int64))
-        for piece in chain(groups, self._content()):
+        marks = (each.astype(np.int64) for each in (self.groups, self.times) if each is not None)
+        for piece in chain(*map(array_content, marks), self._content()):
             hasher.update(piece)
         return hasher.hexdigest()
 

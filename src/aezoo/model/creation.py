@@ -5,13 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from aezoo.data import Dataset, read_dataset, sorted_classes
 from aezoo.data.normal import normal_class, normal_rows
+from aezoo.data.order import with_order
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, explain
 from aezoo.model.defaults import CLASSIFIERS, DETECTORS, resolve, with_default
 from aezoo.model.description import disclosures, say_what_was_read
-from aezoo.model.held_out import say_score, trial_parts
+from aezoo.model.held_out import say_score, trial_rows
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.predictions import warn_of_rare_classes
@@ -44,6 +47,7 @@ def fit(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    order: str | None = None,
     unlabelled: object = None,
     normal: object = None,
     tune: int | None = None,
@@ -69,6 +73,8 @@ def fit(
         keep_column: Columns to use even if they look like ids.
         category_column: Columns to read as categories.
         group_column: Rows that share a value in this column are held out together.
+        order: "time" holds out neighbouring rows in blocks, and "none" never does. By default they
+            are if neighbours are alike.
         unlabelled: The label that means none, such as -1. "none" makes every label a class.
         normal: Fit on this class alone, and take samples without a label to be of it.
         tune: Choose the settings by this many trials on validation rows, and fit the winner.
@@ -80,7 +86,6 @@ def fit(
         balanced: Give every class the same prior, in place of its share of the training rows.
         callback: Called with an `aezoo.Event` at the start, for each epoch, and at the end.
 
-    >>> import numpy as np
     >>> rows = np.array([[0.0], [0.1], [5.0], [5.1]])
     >>> fit((rows, ["a", "a", "b", "b"]), "nearest-neighbour").classes
     ('a', 'b')
@@ -96,6 +101,7 @@ def fit(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        order=order,
         unlabelled=unlabelled,
     )
     located = locate(data, names, options)
@@ -116,6 +122,7 @@ def fit(
         callback=callback,
         tune=tune,
         search=search,
+        order=located.options.order,
     )
     values = label_values(located.source, dataset.train, fitted.classes)
     return Model(replace(fitted, label_values=values), names)
@@ -141,8 +148,10 @@ def fit_dataset(
     callback: Observer | None = None,
     tune: int | None = None,
     search: Mapping[str, Any] | None = None,
+    order: str | None = None,
 ) -> Fitted:
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
+    dataset = with_order(dataset, order)
     labels = dataset.train.labels
     one_class = labels is None or len(sorted_classes(labels)) == 1
     cache = StageCache()  # which also remembers each picture's code, for the score
@@ -159,10 +168,15 @@ def fit_dataset(
         say_what_was_read(data, train)
         _suggest_propagation(train, chosen, data)
         rows, tuned = Rows(data.train, train.without_labels().groups), None
+        if data.train.times is not None:  # those groups are blocks, too large to sample by
+            rows = Rows.of(data.train)
         if tune:
-            # Without a test part, the search leaves out the rows that the score will come from.
-            tried = rows if data.test is not None else trial_parts(rows, seed)[0]
-            tuned = tuned_combination(chosen, tried.samples, names, tune, search or {}, seed, cache)
+            # The search leaves out the rows that the score and the calibration will come from.
+            held = trial_rows(rows, seed)
+            tried = rows.without(held).samples
+            tuned = tuned_combination(chosen, tried, names, tune, search or {}, seed, cache)
+            if tuned:
+                train = replace(train, untouched=np.isin(rows.labelled, held))
         fitted = _watched_fit(tuned or chosen, train, seed, cache, data.name, names, callback)
         fitted = with_code_mixtures(fitted, train)
         fitted = with_equal_priors(fitted) if balanced else fitted
@@ -171,7 +185,7 @@ def fit_dataset(
         for sentence in disclosures(fitted):
             log.warning("%s", sentence)
         if score:
-            say_score(fitted, tuned or chosen, rows, data.test, cache, tuned=tuned is not None)
+            say_score(fitted, tuned or chosen, rows, data.test, cache)
         return replace(fitted, chain=replace(fitted.chain, codes=None))
 
     if chosen:

@@ -17,7 +17,7 @@ from aezoo.pipeline.prepared import class_indices
 from aezoo.pipeline.sampling import with_added_mixtures
 from aezoo.progress import log
 from aezoo.protocols import Batch
-from aezoo.splits import subjects_and_groups
+from aezoo.splits import subjects_and_groups, time_blocks
 
 
 def _classifier(fitted: Fitted) -> Stage:
@@ -32,7 +32,7 @@ def _classifier(fitted: Fitted) -> Stage:
 
 def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fitted:
     stage, chain = _classifier(fitted), fitted.chain
-    inputs, seen, labels, subjects = [], [], [], []
+    inputs, seen, labels, subjects, times = [], [], [], [], []
     for chunk in chunks:
         given = chunk.samples.labels if name is None else np.full(len(chunk.x), name, object)
         if given is None or (given == "").any():
@@ -46,6 +46,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
         inputs.append(chunk.x if chain.decoder else seen[-1])
         labels.append(given)
         subjects += [] if chunk.samples.groups is None else [chunk.samples.groups]
+        times += [] if chunk.samples.times is None else [chunk.samples.times]
     new = tuple(sorted_classes(np.concatenate(labels)))
     if known := [label for label in new if label in fitted.classes]:
         raise AezooError(
@@ -58,6 +59,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
     x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
     data, earlier = Batch(x, y, x), len(fitted.classes)
     subject_of, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None)
+    groups = time_blocks(np.concatenate(times) if times else None, y, groups)
     fitter = Fitter(StageCache(), fitted.seed, new, groups, subject_of=subject_of)
 
     def joined(added: Stage) -> Stage:

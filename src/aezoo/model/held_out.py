@@ -12,7 +12,7 @@ from aezoo.model.evaluation import experiment_of, measure
 from aezoo.model.priors import with_equal_priors
 from aezoo.model.rows import in_chunks
 from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
-from aezoo.pipeline.calibration import HeldOutScores
+from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, HeldOutScores
 from aezoo.pipeline.prepared import class_indices
 from aezoo.pipeline.probabilities import temperature
 from aezoo.pipeline.rows import Rows
@@ -20,6 +20,7 @@ from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
+from aezoo.splits import taken
 from aezoo.tasks import Anomaly, Embed, Reconstruct
 from aezoo.tasks.experiment import Outputs
 from aezoo.tasks.grouping import Grouping
@@ -36,42 +37,40 @@ def say_score(
     train: Rows,
     test: Samples | None,
     cache: StageCache,
-    *,
-    tuned: bool = False,
 ) -> None:
     """Log the score of a model that was fitted on `train`, through `cache`.
 
-    If the combination was `tuned`, only the rows that `trial_parts` holds out can score it fairly.
+    A search for its settings has left out the `trial_rows`, which can therefore score it fairly.
     """
     if test is not None:
         _say_test_score(fitted, test, "the test part")
-    elif fitted.held_out and len(fitted.classes) > 1 and not tuned:
-        groups = None if train.groups is None else train.groups[train.labelled]
-        _say_cross_fitted(fitted, fitted.held_out, groups)
+    elif fitted.held_out and len(fitted.classes) > 1:
+        _say_cross_fitted(fitted, fitted.held_out, taken(train.blocks(), train.labelled))
     elif len(fitted.classes) == 1 and combination.head:
         log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
     else:
         # The saved model has seen every row, so the score comes from a smaller twin.
-        kept, held_out = trial_parts(train, fitted.seed)
-        if not len(held_out):
+        if not len(held := trial_rows(train, fitted.seed)):
             log.info(_TOO_FEW)
             return
-        rows = kept.subset(_MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0).samples
+        rows = train.without(held).subset(_MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0).samples
         twin = fit_combination(
             combination, Prepared.of(rows, combination.picture_size), fitted.seed, cache
         )
         twin = with_equal_priors(twin) if fitted.balanced else twin
-        _say_test_score(twin, held_out, f"a trial fit to {len(rows):,} others")
+        _say_test_score(twin, train.samples.take(held), f"a trial fit to {len(rows):,} others")
 
 
-def trial_parts(rows: Rows, seed: int) -> tuple[Rows, Samples]:
-    """The rows that a trial may use, and the fifth that is held out to score it."""
-    held = rows.held_out(min(0.2, _MOST_HELD_OUT / len(rows.labelled)), seed)
-    return rows.without(held), rows.samples.take(held)
+def trial_rows(rows: Rows, seed: int) -> np.ndarray:
+    """The positions of the fifth that is held out from a trial; or of enough for a threshold."""
+    count = len(rows.labelled)
+    return rows.held_out(
+        min(max(0.2, ROWS_FOR_A_THRESHOLD / count), 0.5, _MOST_HELD_OUT / count), seed
+    )
 
 
 def _say_cross_fitted(fitted: Fitted, held: HeldOutScores, groups: np.ndarray | None) -> None:
-    groups = None if groups is None else groups[held.rows]
+    groups = taken(groups, held.rows)
     report = ClassReport(fitted.classes, held.labels, held.scores.argmax(axis=1), groups)
     probabilities = softmax(held.scores.astype(float) / temperature(fitted), axis=1)
     weights = held.weights(np.array(fitted.class_counts))
@@ -123,6 +122,10 @@ def _say(metric: str, estimate: Estimate, rows: str, groups: int | None) -> None
     log.info("held-out %s %.4f%s, on %s", metric, estimate.mean, interval, rows)
 
 
+def _least(estimate: Estimate) -> float:
+    return estimate.interval[0] if estimate.interval else estimate.mean
+
+
 def _say_classes(
     fitted: Fitted, report: ClassReport, probabilities: np.ndarray, weights: np.ndarray, rows: str
 ) -> None:
@@ -138,12 +141,18 @@ def _say_classes(
     each = (f"{report.classes[label]} {recalls[label]:.4f}" for label in sorted(worst))
     log.info("  recall%s: %s", part, ", ".join(each))
     # Equal priors give up accuracy on purpose.
-    low = accuracy.interval[0] if accuracy.interval else accuracy.mean
-    if low <= majority and accuracy.mean < 1 and not fitted.balanced:
-        log.warning(
-            "The model is %s than always naming the commonest class, which scores %.4f.",
-            *("no better" if accuracy.mean <= majority else "not clearly better", majority),
-        )
+    if _least(accuracy) <= majority and accuracy.mean < 1 and not fitted.balanced:
+        # With a rare class, a model can rank the rows well and still seldom make it the likeliest.
+        if area and _least(Estimate.of([area], groups)) > 0.5:
+            log.info(
+                "  It tells the classes apart, as the ROC AUC shows, though its accuracy is near "
+                "the majority share. Use its probabilities, or try --balanced."
+            )
+        else:
+            log.warning(
+                "The model is %s than always naming the commonest class, which scores %.4f.",
+                *("no better" if accuracy.mean <= majority else "not clearly better", majority),
+            )
     if missed := [report.classes[c] for c in worst if not recalls[c] and c < len(fitted.classes)]:
         way_out = "" if fitted.balanced else " If rare classes matter, try --balanced."
         log.warning("The model found no held-out row of %s.%s", ", ".join(missed), way_out)

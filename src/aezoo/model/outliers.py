@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aezoo.data import Samples, read_dataset
+from aezoo.data.order import with_order
 from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError
 from aezoo.model.defaults import OUTLIER_DETECTORS, resolve, with_default
 from aezoo.model.description import say_what_was_read
 from aezoo.model.frames import answers_for
-from aezoo.model.predictions import named_columns
+from aezoo.model.predictions import named_columns, without_values
 from aezoo.model.rows import finite
 from aezoo.pipeline import Prepared, StageCache, fit_combination
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
@@ -23,6 +24,7 @@ from aezoo.progress import bar, log
 from aezoo.registry import Combination, Registry
 from aezoo.splits import partition
 from aezoo.table_options import ColumnNames, TableOptions
+from aezoo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,14 +55,15 @@ def outliers(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    order: str | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     registry: str | Path | None = None,
 ) -> "pd.DataFrame":
     """Find the odd samples of `data`: a row for each, with `anomaly_score` and `rejected`.
 
-    The samples are cut into five folds, with copies and subjects kept together, and each fold is
-    scored by a detector that was fitted to the others. Labels are not used.
+    The samples are cut into five folds, with copies, subjects and neighbours in time kept together.
+    Each fold is scored by a detector that was fitted to the others. Labels are not used.
 
     Args:
         data: A path, a dataset's name, an array or a DataFrame, whose index is kept.
@@ -69,7 +72,7 @@ def outliers(
             scores at the cut are all rejected, unless that makes more than twice this share.
         id_column: A column of `data` to carry into the answer, after `sample`.
         label_column: A table's column of classes, if it has one that is not "label".
-        encoding, ignore_column, keep_column, category_column, group_column: See `aezoo.fit`.
+        encoding, ignore_column, keep_column, category_column, group_column, order: See `aezoo.fit`.
         seed, settings, registry: See `aezoo.fit`.
 
     >>> rows = np.random.default_rng(0).normal(size=(100, 3))
@@ -86,6 +89,7 @@ def outliers(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        order=order,
     )
     located = locate(data, names, options)
     found = find_outliers(located, combination, names, settings, false_reject_rate, seed)
@@ -109,29 +113,33 @@ def find_outliers(
             "that needs no labels."
         )
     dataset = read_dataset(data.source, data.options, keep_unlabelled=True, pooled=True)
+    dataset = with_order(dataset, data.options.order)
     samples = replace(dataset.train, labels=None)
     if dataset.train.labels is not None:
         dataset = replace(dataset, notes=(*dataset.notes, "the labels are not used."))
 
-    def score(detector: Combination) -> np.ndarray:
+    def score(detector: Combination) -> tuple[np.ndarray, np.ndarray | bool]:
         rows = Prepared.of(samples, detector.picture_size)
         say_what_was_read(dataset, rows)
-        return finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
+        scores = finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
+        return scores, rows.gaps is not None and without_values(rows.gaps)
 
-    scores = (
+    scores, blank = (
         score(chosen)
         if chosen
         else with_default(score, OUTLIER_DETECTORS, samples, names, settings)
     )
     rejected = _highest(scores, rate)
     log.info("rejected the strangest %s of %s", f"{rejected.sum():,}", f"{len(scores):,}")
+    if more := int(np.sum(blank & ~rejected)):
+        log.info("and %s with no value in any column", counted(more, "row"))
     if len(scores) * rate < 1:
         log.warning(
             "A false-reject rate of %g rejects none of fewer than %s samples. Sort them by "
             "anomaly_score, or ask for a higher rate.",
             *(rate, f"{rows_needed(rate) + 1:,}"),
         )
-    return Outliers(samples, scores, rejected)
+    return Outliers(samples, scores, rejected | blank)
 
 
 def _cross_fitted_scores(

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from aezoo.pipeline.calibration import USUAL_RATE, rows_needed
+from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD
 from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.classwise import can_cross_fit
 from aezoo.pipeline.pool import Pool, uses_unlabelled
@@ -13,10 +13,9 @@ from aezoo.pipeline.prepared import Prepared
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
 from aezoo.registry import Combination
-from aezoo.splits import stratified_split
+from aezoo.splits import stratified_split, taken
 
 _LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
-_ROWS_FOR_A_THRESHOLD = rows_needed(USUAL_RATE) + 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class Allotment:
     """Positions in `every` of unlabelled rows that are kept to calibrate novelty."""
     pool: Pool | None
     """What is left of `every`, if any stage uses it."""
+    untouched: np.ndarray | None
+    """A mask of the fitted rows that may calibrate, where the others chose the settings."""
 
     @classmethod
     def of(
@@ -52,15 +53,19 @@ class Allotment:
         if calibrate and (combination.calibration or not can_cross_fit(combination)):
             share = max(combination.calibration or 0.1, min(_LEAST_CALIBRATION_ROWS / len(x), 0.2))
             if not combination.classifier:  # which is of little use without a threshold
-                share = max(share, min(_ROWS_FOR_A_THRESHOLD / len(x), 0.5))
+                share = max(share, min(ROWS_FOR_A_THRESHOLD / len(x), 0.5))
             fitted, calibrating = _hold_out(train, fitted, share, seed)
+            if train.untouched is not None:
+                fitted, calibrating = map(np.flatnonzero, (~train.untouched, train.untouched))
         elif calibrate:
             spare = _spare_rows(combination, every, seed)
         if combination.validation:
             fitted, watched = _hold_out(train, fitted, combination.validation, seed)
         if every and any(map(uses_unlabelled, combination.recipes.values())):
             pool = every.keeping(fitted, also_without=spare)
-        return cls(labelled, train.groups, every, fitted, watched, calibrating, spare, pool)
+        kept_back = watched, calibrating, spare
+        untouched = taken(train.untouched, fitted)
+        return cls(labelled, train.groups, every, fitted, *kept_back, pool, untouched)
 
     @property
     def groups(self) -> np.ndarray:
@@ -104,6 +109,6 @@ def _hold_out(
         _, group_of, sizes = np.unique(train.groups[rows], return_inverse=True, return_counts=True)
         if len(others := rows[sizes[group_of] <= wanted]) >= 2 * wanted:
             free = others
-    labels, groups = (None if each is None else each[free] for each in (train.data.y, train.groups))
+    labels, groups = taken(train.data.y, free), taken(train.groups, free)
     held = free[stratified_split(labels, len(free), wanted, seed, groups)[1]]
     return np.setdiff1d(rows, held), held

@@ -23,6 +23,9 @@ def rows_needed(rate: float) -> int:
     return math.ceil(1 / rate - 1 - 1e-9)
 
 
+ROWS_FOR_A_THRESHOLD = rows_needed(USUAL_RATE) + 1
+
+
 @dataclass(frozen=True)
 class HeldOutScores:
     """Class scores of training rows, each from a model that was not fitted or tuned on it."""

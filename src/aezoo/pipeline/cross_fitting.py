@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aezoo.errors import Unsuitable
 from aezoo.pipeline.allotment import Allotment
 from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
 from aezoo.pipeline.chain import Chain, Stage
@@ -14,12 +15,13 @@ from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.pool import uses_unlabelled
 from aezoo.progress import bar
 from aezoo.protocols import Batch
-from aezoo.recipes import NoveltyRefitter
-from aezoo.settings import needs_validation
+from aezoo.recipes import NoveltyRefitter, RecipeOptions
+from aezoo.settings import is_outside, needs_validation
 from aezoo.training.inference import standard_settings
 
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
 _CLASSES_AT_ONCE = 16
+_PROBED_ROWS = 500
 
 
 def calibrated(
@@ -51,12 +53,16 @@ def calibrated(
         labels, novelty, held_out = scored(chain, plan.labelled._replace(x=asked), plan.calibrating)
     else:
         asked = asked[plan.fitted] if categories else codes.x
+        # Rows that chose the settings would flatter them, so the others are the only fold.
+        only = None if plan.untouched is None else np.where(plan.untouched, 0, -1)
         if len(plan.spare):
             labels, novelty = predicted_novelty(chain, new[plan.spare])
         else:
-            last, folds = chain.stages[str(chain.classifier)], calibration_folds(codes, fitter)
+            last = chain.stages[str(chain.classifier)]
+            folds = calibration_folds(codes, fitter) if only is None else only
             labels, novelty = held_out_novelty(last, codes, asked, folds, fitter)
-        held_out = reported or cross_fitted_scores(chain, codes, asked, plan.fitted, fitter)
+        reported = reported if only is None else None
+        held_out = reported or cross_fitted_scores(chain, codes, asked, plan.fitted, fitter, only)
     temperature = math.nan
     if held_out:
         temperature = (
@@ -74,10 +80,27 @@ def scored(
     if not len(rows):
         return labels, np.zeros(0, np.float32), None
     if not chain.classifier:
+        _require_rows_scored_alone(chain, data.x[rows])
         return labels, chain.anomaly_scores(data.x[rows]), None
     stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_head, data.x[rows])
     novelty = stage.apply("class_novelty", x)[np.arange(len(x)), labels]
     return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
+
+
+def _require_rows_scored_alone(chain: Chain, x: np.ndarray) -> None:
+    """Refuse an outside detector whose scores depend on the batch, as PyOD's ECOD and COPOD do."""
+    if not (chain.detector and is_outside(chain.stages[chain.detector].recipe)):
+        return
+    together = chain.anomaly_scores(x[:_PROBED_ROWS])
+    # The strangest rows, since those are the ones that a threshold has to judge.
+    few = np.argsort(together)[-3:]
+    alone = np.concatenate([chain.anomaly_scores(x[[row]]) for row in few])
+    if not np.allclose(alone, together[few], rtol=1e-4, atol=1e-3 * together.std()):
+        raise Unsuitable(
+            f"{chain.detector} gives a row one score alone and another among other rows, so no "
+            "threshold would hold on new data. Take a detector that scores each row by itself. "
+            "`aezoo run` can still rank this one."
+        )
 
 
 def predicted_novelty(chain: Chain, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +114,12 @@ def predicted_novelty(chain: Chain, x: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def cross_fitted_scores(
-    chain: Chain, data: Batch, asked: np.ndarray, rows: np.ndarray, fitter: Fitter
+    chain: Chain,
+    data: Batch,
+    asked: np.ndarray,
+    rows: np.ndarray,
+    fitter: Fitter,
+    folds: np.ndarray | None,
 ) -> HeldOutScores | None:
     """Scores by cross-fitting on `data`, which is the training rows at the positions `rows`."""
     name = str(chain.classifier)
@@ -108,7 +136,8 @@ def cross_fitted_scores(
 
     # With unlabelled rows, a fit costs as much however few the labels are.
     costly = fitter.pool and uses_unlabelled(stage.recipe)
-    folds = fitter.folds(data, 5) if costly else calibration_folds(data, fitter)
+    if folds is None:
+        folds = fitter.folds(data, 5) if costly else calibration_folds(data, fitter)
     scores = held_out_scores(fit, data.y, asked, folds, fitter.seed)
     return scores and replace(scores, rows=rows[scores.rows])
 
@@ -194,7 +223,9 @@ def _own_novelty(
             rows = Batch(np.asarray(x), labels, None)
             whole = len(present) == stage.spec.classes
             model = stage.model if whole else stage.model.select(present.tolist())
-            return stage.recipe.refitted_novelty(model, rest, rows, seed=fitter.seed)
+            asks = RecipeOptions.of(stage.recipe).refits_by_subject
+            more = {"subjects": fitter.subjects(rest)} if asks else {}
+            return stage.recipe.refitted_novelty(model, rest, rows, seed=fitter.seed, **more)
     refitted, novelty = refit(stage, rest, classes, fitter), np.zeros(len(labels), np.float32)
     blocks = math.ceil(len(classes) / _CLASSES_AT_ONCE)
     for block in np.array_split(np.arange(len(classes)), blocks):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Preparation, limits
+from aezoo.data.samples import quoted
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.files.mapped import allocate, mapping, release
 from aezoo.pipeline.allotment import Allotment
@@ -24,7 +25,7 @@ from aezoo.pipeline.prepared import Prepared, spec_of
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener
 from aezoo.protocols import Batch
-from aezoo.recipes import Spec
+from aezoo.recipes import RecipeOptions, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
@@ -128,6 +129,8 @@ def _fit_and_calibrate(
 ) -> Fitted:
     if combination.uses_labels and train.data.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
+    if combination.head or calibrate:
+        _require_a_clear_normal_class(combination, train)
     if combination.one_class:
         train = train.as_one_class(combination.name)
     elif not combination.uses_labels:
@@ -166,6 +169,19 @@ def _fit_and_calibrate(
         class_counts=tuple(counts.tolist()),
         held_out=held_out,
     )
+
+
+def _require_a_clear_normal_class(combination: Combination, train: Prepared) -> None:
+    """One label on a minority of rows may mark the good ones, or else the only faults."""
+    if len(train.classes) != 1 or not train.pool or train.pool.labelled.mean() >= 0.5:
+        return
+    if not any(RecipeOptions.of(each).uses_unlabelled for each in combination.recipes.values()):
+        label = quoted(train.classes[0])
+        raise Unsuitable(
+            f"only {len(train.data.x):,} of the {len(train.pool.labelled):,} samples have a label, "
+            f"and it is always {label}, which could mark the good ones or the faults. If they are "
+            f"good, say so with --normal {label}. If they are faults, label the others too."
+        )
 
 
 def _fit_stages(

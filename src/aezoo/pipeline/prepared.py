@@ -18,7 +18,7 @@ from aezoo.picture_size import PictureSize
 from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import Spec
-from aezoo.splits import row_groups, subjects_and_groups, taken
+from aezoo.splits import row_groups, subjects_and_groups, taken, time_blocks
 from aezoo.training.pixels import LazyRows, Pixels, stored
 
 NORMAL = "normal"
@@ -43,6 +43,8 @@ class Prepared:
     pool_gaps: np.ndarray | None = None
     subjects: np.ndarray | None = None
     """Of the rows of `data`. See `Context.subjects`."""
+    untouched: np.ndarray | None = None
+    """A mask of the rows of `data` that did not choose the settings, if any did. These calibrate."""
 
     @property
     def unlabelled(self) -> Batch | None:
@@ -54,6 +56,7 @@ class Prepared:
         preparation = learn_preparation(train, size)
         x, gaps = prepared_rows(preparation, train)
         rows, (subjects, groups) = Batch(x, None, x), subjects_and_groups(stored(x), train.groups)
+        groups = time_blocks(train.times, train.labels, groups)
         if train.labels is None or not (known := train.labels != "").any():
             return cls(preparation, (), rows, gaps, groups, subjects=subjects)
         classes = tuple(sorted_classes(train.labels))

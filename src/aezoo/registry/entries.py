@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -73,6 +73,7 @@ class DatasetEntry(_Entry):
     keep_column: _OneOrMore[str] = []
     category_column: _OneOrMore[str] = []
     group_column: str | None = None
+    order: Literal["time", "none"] | None = None
     unlabelled: Annotated[str, BeforeValidator(str)] | None = None
     normal: Annotated[str, BeforeValidator(str)] | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25

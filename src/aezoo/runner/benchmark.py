@@ -9,6 +9,7 @@ import numpy as np
 
 from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
 from aezoo.data.normal import normal_class, normal_rows, trainable
+from aezoo.data.order import with_order
 from aezoo.data.sources import pooled
 from aezoo.data.unlabelled import check_minus_one
 from aezoo.datasets import Located
@@ -19,6 +20,7 @@ from aezoo.progress import log
 from aezoo.registry.sources import digest
 from aezoo.runner.normal import check_normal, implied_normal
 from aezoo.runner.split import Split
+from aezoo.splits import BLOCKS
 from aezoo.table_options import TableOptions
 
 
@@ -80,7 +82,7 @@ class Benchmark:
         )
         implied = implied_normal(dataset)
         normal = implied if normal is None else normal_class(normal, dataset.train, dataset.test)
-        dataset = pooled(dataset) if folds else dataset
+        dataset = with_order(pooled(dataset) if folds else dataset, located.options.order)
         name, train, test = located.name or dataset.name, dataset.train, dataset.test
         for note in dataset.notes:
             log.info("%s: %s", name, note)
@@ -100,7 +102,9 @@ class Benchmark:
             raise AezooError(f'{name} has no class "{label}". {suggestion(label, classes)}')
         # The label column and the encoding already show in the rows.
         reading = _spelled(replace(located.options, label_column=None))
-        parts = [part.digest() for part in (train, test) if part is not None]
+        # Blocks of time decide the folds. Elsewhere the two parts already show what they decided.
+        cut = [train] if test is None else [replace(part, times=None) for part in (train, test)]
+        parts = [part.digest() for part in cut]
         data_hash = digest(*parts, *filter(None, [reading, folds and normal]))
         left_out = tuple(label for label in classes if label in unknown)
         options = _spelled(located.options)
@@ -191,7 +195,7 @@ class Benchmark:
             )
         if self.test is not None:
             return split
-        held, groups = self._fold(draw), self._rows.groups
+        held, groups = self._fold(draw), self._rows.blocks(max(self.folds or 0, BLOCKS))
         held = np.concatenate([held[known], held[~known]])
         return replace(split, test_rows=held, groups=None if groups is None else groups[held])
 

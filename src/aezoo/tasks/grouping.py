@@ -1,4 +1,4 @@
-"""Which test rows are not independent: those of one subject, and copies."""
+"""Which test rows are not independent: those of one subject, copies, and neighbours in time."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Preparation, Samples
-from aezoo.splits import row_groups
+from aezoo.splits import row_groups, time_blocks
 
 _MOST_VALUES = 2**24
 """Copies are looked for only while earlier batches hold fewer values, which bounds the memory."""
@@ -19,12 +19,14 @@ class Grouping:
     preparation: Preparation
     _x: list[np.ndarray] | None = field(default_factory=list)
     _known: list[np.ndarray] = field(default_factory=list)
+    _times: list[np.ndarray] = field(default_factory=list)
     _ids: list[Any] = field(default_factory=list)
 
     def add(self, samples: Samples, x: np.ndarray) -> None:
         """`x` is the samples in prepared units."""
         fits = self._x is not None and sum(each.size for each in self._x) < _MOST_VALUES
         self._x = [*(self._x or ()), x] if fits else None
+        self._times += [] if samples.times is None else [samples.times]
         if samples.groups is not None:
             self._known.append(samples.groups)
         elif getattr(self.preparation, "left_out", None):
@@ -39,6 +41,6 @@ class Grouping:
             from aezoo.data.tables.subjects import subjects
 
             known = subjects(self._ids)
-        if not self._x:
-            return known
-        return row_groups(np.concatenate(self._x) if self._x[1:] else self._x[0], known)
+        if self._x:
+            known = row_groups(np.concatenate(self._x) if self._x[1:] else self._x[0], known)
+        return time_blocks(np.concatenate(self._times) if self._times else None, None, known)

@@ -60,7 +60,7 @@ class Problem:
         rows = rows._replace(target=rows.x) if self.train.x is self.train.target else rows
         every = np.arange(len(rows.x))
         held = as_handed_over(rows, self.spec)._replace(y=None)
-        return Pool(held, every < len(self.train.x), every)
+        return Pool(held, every < len(self.train.x), every, every)
 
 
 def shapes_for(size: PictureSize) -> list[tuple[int, ...]]:

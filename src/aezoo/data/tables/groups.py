@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from aezoo.data.samples import quoted
-from aezoo.data.tables import cells, identifiers
+from aezoo.data.tables import identifiers
 from aezoo.data.tables.columns import ID, examine
+from aezoo.data.tables.missing import empty_texts
 from aezoo.data.tables.numbers import read_numbers
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
@@ -88,6 +89,6 @@ def _why_no_folds(groups: np.ndarray, labels: np.ndarray | None) -> str | None:
 def _groups(table: TableSamples, name: str) -> np.ndarray:
     """(n,): each row's group, numbered from 0. A row with an empty cell is a group of its own."""
     texts, positions = table.texts(name)
-    empty = np.array([cells.folded(text) in cells.MISSING for text in texts])[positions]
+    empty = np.isin(texts, empty_texts(table, name))[positions]
     keys = np.where(empty, len(texts) + np.arange(len(table)), positions)
     return np.unique(keys, return_inverse=True)[1]
