@@ -9,6 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from aezoo.xla import watch_forks as _watch_forks
+
+_watch_forks()
+
 
 @cache
 def _homes() -> dict[str, str]:

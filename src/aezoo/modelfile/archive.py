@@ -34,6 +34,7 @@ from aezoo.records.pretrained import SHA256, SharedArrays
 from aezoo.registry import Plugins
 from aezoo.settings import checked, is_outside, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
+from aezoo.xla import refuse_if_forked
 
 FORMAT = 3
 
@@ -69,6 +70,7 @@ class _Manifest(BaseModel):
     balanced: bool = False
     code_mixtures: tuple[str, ...] | None = None
     """Their names. Their arrays go by position."""
+    undrawn: tuple[str, ...] = ()
     plugin_code: dict[str, str] = {}
     """By recipe, a digest of the code that fitted it. Formats 1 and 2 have none."""
     preparation: dict[str, Any]
@@ -119,6 +121,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
             class_counts=fitted.class_counts,
             balanced=fitted.balanced,
             code_mixtures=None if mixtures is None else tuple(mixtures),
+            undrawn=fitted.undrawn,
             plugin_code=fitted_code(fitted, plugins),
             preparation=fitted.preparation.to_json(),
             seed=fitted.seed,
@@ -134,6 +137,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
 
 
 def load(path: Path, plugins: Plugins) -> Fitted:
+    refuse_if_forked()  # here, or it would be taken for damage
     if not path.is_file():
         raise AezooError(
             f"{path} is a folder, not a model file."
@@ -211,6 +215,7 @@ def _assembled(manifest: _Manifest, recipes: list[Any], weights: Weights) -> Fit
         class_counts=counts,
         balanced=manifest.balanced,
         code_mixtures=None if names is None else mixtures,
+        undrawn=manifest.undrawn,
         plugin_code=manifest.plugin_code,
     )
 

@@ -18,7 +18,7 @@ from aezoo.protocols import Batch, Encoder, Trainable
 from aezoo.threads import threaded_map
 from aezoo.threads import usable_cores as usable_cores
 from aezoo.training.devices import SMALL_VALUES, accelerated, placed
-from aezoo.xla import compiler_options
+from aezoo.xla import compiler_options, refuse_if_forked
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
 _IN_FLIGHT, _IN_A_WAVE = 4, 32
@@ -182,6 +182,7 @@ def standard_settings() -> Iterator[None]:
     A seed then gives one model whatever the host program has set. Its checks for NaN and for rank
     promotion stay in force, since they change no number and help a plugin's author.
     """
+    refuse_if_forked()
     # A GPU rounds the inputs of float32 products to ten bits unless it is told not to.
     precision = None if jax.default_backend() == "cpu" else "highest"
     with (

@@ -18,6 +18,7 @@ from flax import nnx
 
 from aezoo.errors import AezooError
 from aezoo.training.inference import standard_settings
+from aezoo.xla import refuse_if_forked
 
 Weights = dict[str, np.ndarray]
 
@@ -125,6 +126,7 @@ def under_prefix(prefix: object, weights: Weights) -> Weights:
 
 @contextmanager
 def _using_orbax() -> Iterator[None]:
+    refuse_if_forked()
     # Orbax logs through absl, which configures a root logger that has no handler. The host
     # program's own `logging.basicConfig` would then do nothing.
     placeholder = logging.NullHandler()
