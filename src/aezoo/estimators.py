@@ -27,13 +27,14 @@ from sklearn.utils.validation import (
 
 from aezoo.data import limits, read_dataset
 from aezoo.data.labels import label_texts
+from aezoo.data.tables.records import as_frame
 from aezoo.data.unlabelled import check_minus_one, marked
 from aezoo.errors import AezooError
 from aezoo.model import Model
 from aezoo.model.creation import fit_dataset
 from aezoo.model.defaults import resolve
 from aezoo.model.label_values import value_of
-from aezoo.model.predictions import Predictor
+from aezoo.model.predictions import Predictor, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
@@ -67,15 +68,21 @@ class _ZooEstimator(BaseEstimator):
         return resolve(self.combination, Registry.load(self.registry), self.settings)
 
     def _samples(self, X: Any, *, reset: bool) -> Any:
-        """A DataFrame with named columns stays one, so that text works and names are matched."""
-        if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+        """A table that is fitted on stays one, so that text works and names are matched."""
+        is_table = isinstance(X := as_frame(X), pd.DataFrame)
+        if reset:
+            self._columns = list(X.columns) if is_table else None
+        if is_table and self._columns is not None:
             if reset:
-                validate_data(self, X, skip_check_array=True)
-            if hasattr(self, "feature_names_in_"):
-                return X
-        X = validate_data(self, X, reset=reset, allow_nd=True, ensure_all_finite="allow-nan")
-        names = getattr(self, "feature_names_in_", None)
-        return X if names is None else pd.DataFrame(X, columns=names)
+                # scikit-learn refuses names of which only some are text.
+                named = any(isinstance(name, str) for name in X.columns)
+                validate_data(self, X.rename(columns=str) if named else X, skip_check_array=True)
+            return X
+        numbers = "numeric" if self._columns is None else None
+        X = validate_data(
+            self, X, reset=reset, dtype=numbers, allow_nd=True, ensure_all_finite="allow-nan"
+        )
+        return X if self._columns is None else pd.DataFrame(X, columns=self._columns)
 
     def _has_label(self, y: np.ndarray) -> np.ndarray:
         texts = y.astype(str)
@@ -102,7 +109,7 @@ class _ZooEstimator(BaseEstimator):
             labels = np.zeros(len(y), (texts := _class_names(classes)).dtype)
             labels[known] = texts[positions]
         seed = self.random_state
-        if not isinstance(seed, int | np.integer):
+        if not (isinstance(seed, int | np.integer) and seed <= MOST_SEED):
             seed = check_random_state(seed).randint(MOST_SEED)
         names = Registry.load(self.registry)
         chosen = resolve(self.combination, names, self.settings) if self.combination else None
@@ -241,9 +248,15 @@ class ZooDetector(OutlierMixin, _ZooEstimator):
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """(samples,) minus the anomaly score of each row of `X`."""
+        """(samples,) minus each row's anomaly score. One without values is put below `offset_`."""
         check_is_fitted(self)
-        return -self.model_.anomaly_scores(self._samples(X, reset=False)).astype(float)
+        chain, scores = self.model_.fitted.chain, []
+        outlying = self.offset_ - max(abs(self.offset_), 1)
+        for chunk in self.model_.chunks(self._samples(X, reset=False)):
+            scores.append(-chunk.finite(chain.anomaly_scores(chunk.x)).astype(float))
+            if chunk.gaps is not None:
+                scores[-1][without_values(chunk.gaps)] = outlying
+        return np.concatenate(scores)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """(samples,) the scores of `X` less `offset_`: negative for outliers."""

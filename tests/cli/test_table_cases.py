@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+import aezoo
 from aezoo.data import learn_preparation, read_dataset
 
 
@@ -77,3 +78,36 @@ def test_windows_1252_is_read_with_the_option_that_the_refusal_names(fit, predic
     labels = pd.read_csv(new, sep=";", encoding="cp1252")["label"].tolist()
     assert set(labels) == {"chêne", "érable"}
     assert predict(new, "--encoding", "cp1252")["prediction"].tolist() == labels
+
+
+def test_the_region_na_stays_while_prices_are_filled(cli, cases):
+    new = cases / "impute_region_na/new.csv"
+    said = cli("fit", cases / "impute_region_na/train.csv", "-o", "m.aezoo").err
+    assert '"NA" is a category' in said
+    assert "filled 10 empty cells" in cli("impute", "m.aezoo", new, "-o", "filled.csv").err
+    given, filled = (pd.read_csv(path, keep_default_na=False) for path in (new, "filled.csv"))
+    assert filled["region"].tolist() == given["region"].tolist()
+    assert (filled["region"] == "NA").sum() == 11
+    assert filled["price"].between(15, 50).all()
+
+
+def test_no_fill_passes_a_limit_at_which_its_column_piles_up(cli, cases):
+    folder = cases / "impute_impossible_values"
+    cli("fit", folder / "train.csv", "-o", "m.aezoo")
+    assert "filled 175 " in cli("impute", "m.aezoo", folder / "new.csv", "-o", "filled.csv").err
+    filled = pd.read_csv("filled.csv")
+    assert (filled[["spend", "visits"]] >= 0).all(axis=None)
+    assert filled["share"].between(0, 1).all()
+
+
+def test_a_label_or_a_site_in_a_merged_cell_covers_its_rows(fit, cases):
+    assert "ash (30), elm (30), oak (30)" in fit("merged_cells/leaves.xlsx")
+    assert "empty cells" not in fit("merged_cells/plots.xlsx")
+    plots = aezoo.load("m.aezoo").evaluate(cases / "merged_cells/plots.xlsx")
+    assert plots.metrics["accuracy"].mean >= 0.9
+
+
+def test_a_loggers_row_of_units_is_no_sample(fit):
+    said = fit("units_row/buoy.csv")
+    assert "read 150 rows" in said
+    assert "3 number columns" in said

@@ -50,6 +50,10 @@ LEAKS = {
     "visit date": RNG.integers(45_000, 45_005, N),
     "date": 20240101 + RNG.integers(0, 28, N),
     "timestamp": 1.7e9 + RNG.uniform(0, 1e6, N),
+    "ts": np.sort(1.7e12 + RNG.integers(0, 10**9, N)),
+    "created_at": 1.7e9 + RNG.uniform(0, 1e6, N),
+    "Time (s)": (np.arange(N) / 3).round(2),
+    "elapsed": np.arange(N) / 2 + 60 * (np.arange(N) > 50),
     "id_patient": np.arange(N) // 3,
     "stamps": pd.to_datetime(RNG.integers(0, 4, N), unit="D"),
 }
@@ -60,6 +64,9 @@ MEASUREMENTS = {
     "sorted income": np.sort(RNG.choice(10**5, N, replace=False)),
     "month": np.arange(N) % 12,
     "hour": np.arange(N) % 24,
+    "hours": np.arange(N) % 24,
+    "reaction time": np.sort(RNG.uniform(0.2, 2, N)),
+    "dose": np.arange(N) / 2,
     "uv_index": RNG.integers(0, 11, N),
     "atomic number": RNG.integers(1, 90, N),
     "acid": RNG.integers(0, 50, N),
@@ -115,7 +122,8 @@ def test_nearly_constant_columns_do_not_blow_up(prepare):
     np.testing.assert_allclose(applied(preparation, np.full((1, 40), 255))[0][0, :2], 4, atol=0.01)
     _, preparation, x = prepare(np.column_stack([rng.normal(size=500), np.full(500, 0.1)]))
     assert not x[:, 1].any()
-    assert applied(preparation, np.array([[0, 1e9]]))[0][0, 1] == 10
+    moved = applied(preparation, np.array([[0, 10.1], [0, -39.9], [0, 1000.1]]))[0][:, 1]
+    np.testing.assert_allclose(moved, [10, -20, 100])
 
 
 @pytest.mark.parametrize("gap", ["", "NA", "n/a", "NaN", "#N/A", "null", "?"])
@@ -174,7 +182,8 @@ FORMAT_1 = {
 def test_the_stored_form_is_stable(write, prepare):
     train, preparation, _ = prepare(write("id,a,b,label\n1,1,x,p\n2,3,y,q\n"))
     number, category = FORMAT_1["columns"]
-    columns = [number | {"symbol": "", "notation": "number", "whole": True}, category]
+    later = {"symbol": "", "notation": "number", "whole": True, "knee": 1e6, "bounds": [2.0, 2.0]}
+    columns = [number | later, category | {"typed": False}]
     assert json.loads(json.dumps(preparation.to_json())) == FORMAT_1 | {"columns": columns}
     loaded = preparation_from_json(FORMAT_1)
     x = loaded.transform(train)

@@ -4,6 +4,7 @@ import math
 import unicodedata
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,12 @@ def spelling_among(known: Iterable[str]) -> Callable[[str], str]:
     spellings: dict[str | Decimal, list[str]] = {}
     for text in set(known):
         spellings.setdefault(meaning(text), []).append(text)
+    return partial(_spelled, spellings)  # which, unlike a closure, can be pickled
 
-    def spell(text: str) -> str:
-        alike = spellings.get(meaning(text), [])
-        return alike[0] if len(alike) == 1 else text
 
-    return spell
+def _spelled(spellings: dict[str | Decimal, list[str]], text: str) -> str:
+    alike = spellings.get(meaning(text), [])
+    return alike[0] if len(alike) == 1 else text
 
 
 def _numbers(classes: Iterable[str]) -> dict[str, float]:

@@ -42,7 +42,7 @@ class Imputer:
 
     def __call__(self, parts: Iterable[Samples]) -> Iterator[FilledRun]:
         """At the end, say what was filled and what could not be."""
-        filled, left = 0, Counter[str]()
+        filled, left, words = 0, Counter[str](), Counter[tuple[str, str]]()
         for chunk in prepared(self.fitted, parts, name_gaps=False):
             left.update(empty_cells(self.preparation, chunk.samples))
             empty = (
@@ -53,10 +53,22 @@ class Imputer:
                 estimates[rows] = self.estimate(chunk.x[rows])
             run = fills_of(self.preparation, chunk.samples, empty, chunk.finite(estimates))
             filled += sum(len(fill.positions) for fill in run.fills)
+            words.update((fill.name, word) for fill in run.fills for word in fill.doubtful_words)
             yield run
         log.info("filled %s", counted(filled, "empty cell"))
+        if words:
+            found = [f"{quoted(w)} in column {quoted(n)} ({c:,})" for (n, w), c in words.items()]
+            log.warning(
+                "These were taken for empty cells, and replaced: %s. If one is a category, fit "
+                "on rows that have it, and name its column with --category-column.",
+                _first_of(found),
+            )
         if named := [f"{quoted(n)} ({c:,})" for n, c in left.items() if c and not is_unnamed(n)]:
             log.warning(
-                "Cells stay empty in columns that are not among the model's features: %s%s.",
-                *(", ".join(named[:_NAMED]), ", ..." * (len(named) > _NAMED)),
+                "Cells stay empty in columns that are not among the model's features: %s.",
+                _first_of(named),
             )
+
+
+def _first_of(phrases: list[str]) -> str:
+    return ", ".join(phrases[:_NAMED]) + ", ..." * (len(phrases) > _NAMED)

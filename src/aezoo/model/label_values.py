@@ -11,6 +11,8 @@ from aezoo.data import Samples
 from aezoo.data.labels import label_texts, spelling_among
 from aezoo.data.locating import given_parts
 from aezoo.data.pictures.folders import PictureSamples
+from aezoo.data.tables.names import frame_name
+from aezoo.data.tables.records import as_frame
 
 Label = bool | int | float | str
 
@@ -91,9 +93,9 @@ def _given_labels(data: Any, samples: Samples) -> np.ndarray | None:
     if parts := given_parts(data):
         return _given_labels(parts[0], samples)
     x, y = data if isinstance(data, tuple) else (data, None)
-    if y is None and hasattr(x, "columns"):
+    if y is None and hasattr(x := as_frame(x), "columns"):
         name = getattr(samples, "label_column", None)
-        y = next((x[column] for column in x.columns if str(column).strip() == name), None)
+        y = next((x[column] for column in x.columns if frame_name(column).strip() == name), None)
     if y is None:
         return None
     if hasattr(y, "iloc"):

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
+from aezoo.data.order import with_order
+from aezoo.data.tables.preparation import TablePreparation
 from aezoo.datasets import locate
 from aezoo.errors import require_extra
 from aezoo.files import MODEL_SUFFIXES, check_destination
@@ -44,8 +46,8 @@ class Model:
     These arguments mean the same in every method that takes them:
 
     Args:
-        data: A path, a dataset's name, an array, a DataFrame or `(x, y)`. Of data in two parts,
-            the test part is read, except by `add_class`.
+        data: A path, a dataset's name, an array, a DataFrame, a list of records or `(x, y)`. Of
+            data in two parts, the test part is read, except by `add_class`.
         balanced: Take all classes as equally common, whatever their share of the training rows.
         encoding: That of a text table which is not UTF-8.
 
@@ -124,7 +126,8 @@ class Model:
 
         Args:
             data, balanced, encoding: See `Model`.
-            false_reject_rate: Reject what fits no class, and this share of good samples.
+            false_reject_rate: Reject what fits no class or has no values, and this share of good
+                samples.
             probabilities: Add a column `probability:<class>` for each class.
             mark_imputed: Add the column `imputed`: whether a cell was empty or a category new.
             id_column: A column of `data` to carry into the answer, after `sample`.
@@ -292,11 +295,14 @@ class Model:
         options = TableOptions(label_column or unusual, encoding, unlabelled=preparation.unlabelled)
         located = locate(data, self.registry, options)
         dataset = read_dataset(located.source, located.options, classes=self.classes)
+        dataset = with_order(dataset, None)
         for note in dataset.notes:
             log.info("%s", note)
         if text is None and dataset.train.labels is not None:
             check_classes(dataset.train.labels.tolist(), by_folder=dataset.train.labelled_by_folder)
         grown = add_classes(self.fitted, prepared(self.fitted, [dataset.train]), text)
+        if isinstance(preparation, TablePreparation):
+            grown = replace(grown, preparation=preparation.widened(dataset.train))
         new = grown.classes[len(earlier) :]
         if text is None:
             values = label_values(located.source, dataset.train, new, earlier)

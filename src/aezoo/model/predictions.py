@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aezoo.data import Samples
-from aezoo.data.preparation import NEW_CATEGORY
+from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.errors import AezooError
 from aezoo.model import priors
 from aezoo.model.rows import Chunk
@@ -174,11 +174,17 @@ def usual_rate(fitted: Fitted) -> float | None:
 def rejections(
     rule: Rejection, novelty: np.ndarray, gaps: np.ndarray | None, best: np.ndarray | int = 0
 ) -> np.ndarray:
-    """(n,) whether each row is too unlike its `best` class, or has a rare new category."""
+    """(n,) whether a row is too unlike its `best` class, has a rare new category, or is blank."""
     rejected = ~(novelty <= novelty.__array_namespace__().asarray(rule.thresholds)[best])
     if gaps is None:
         return rejected
-    return rejected | (gaps[:, rule.closed_features] == NEW_CATEGORY).any(axis=1)
+    has_new_category = (gaps[:, rule.closed_features] == NEW_CATEGORY).any(axis=1)
+    return rejected | has_new_category | without_values(gaps)
+
+
+def without_values(gaps: np.ndarray) -> np.ndarray:
+    """(n,) whether a row is empty in every used column. Its score alone finds it normal."""
+    return (gaps == EMPTY_CELL).all(axis=1)
 
 
 def _uncalibrated(fitted: Fitted, ability: str) -> AezooError:

@@ -74,13 +74,26 @@ def copy_workbook(path: Path, source: Path, runs: Iterable[FilledRun], sheet: st
 
     with reading(source, "an xlsx workbook"), warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(source, data_only=True)
+    merged = {place: each for each in book[sheet].merged_cells.ranges for place in each.cells}
     for run in runs:
         read = as_read(run.samples)
         for fill in run.fills:
-            rows, column = (read.lines[i] for i in fill.positions), read.places[fill.name] + 1
+            rows, column = [read.lines[i] for i in fill.positions], read.places[fill.name] + 1
+            for row in rows:
+                if (row, column) in merged:
+                    _unmerge(book[sheet], merged[row, column], merged)
             _fill_sheet_cells([book[sheet].cell(row, column) for row in rows], fill)
     with replacing(path) as scratch:
         book.save(scratch)
+
+
+def _unmerge(sheet: Any, span: Any, merged: dict[tuple[int, int], Any]) -> None:
+    """So that each of its cells can have a value of its own. Its rows keep the one they had."""
+    sheet.unmerge_cells(span.coord)
+    for place in span.cells:
+        merged.pop(place, None)
+    for place in span.left:
+        sheet.cell(*place).value = sheet.cell(span.min_row, span.min_col).value
 
 
 def _fill_sheet_cells(cells: list[Any], fill: Fill) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.data.tables import cells
 from aezoo.data.tables.features import CategoryColumn, Column
+from aezoo.data.tables.missing import empty_texts, may_be_category
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.data.tables.samples import AsRead, TableSamples, array_table
 from aezoo.files import spreadsheet_text
@@ -44,6 +45,13 @@ class Fill:
         return [written[value] for value in values]
 
     @property
+    def doubtful_words(self) -> list[str]:
+        """Each of the filled cells that held a word, such as NA, which could be a category."""
+        if self.column.kind == "number" or not isinstance(self.samples, TableSamples):
+            return []
+        return list(filter(may_be_category, self.samples.cells(self.name)[self.positions]))
+
+    @property
     def safe_texts(self) -> list[str]:
         """For a file that a spreadsheet may open. A category may be anybody's text."""
         is_text = isinstance(self.column, CategoryColumn)
@@ -72,7 +80,14 @@ def fills_of(
     for index in np.flatnonzero(empty[:, starts].any(axis=0)):
         column, start = preparation.columns[index], starts[index]
         positions = np.flatnonzero(empty[:, start])
+        if column.kind == "category" and isinstance(samples, TableSamples) and samples.typed:
+            # The model may take a word such as NA for an empty cell, but this source has nulls.
+            positions = positions[samples.cells(names[index])[positions] == ""]
+            if not len(positions):
+                continue
         values = column.decode(estimates[positions, start : start + column.width], _FIGURES)
+        if column.kind == "number" and column.bounds:
+            values = values.clip(*column.bounds)
         if column.kind == "number" and column.whole:
             values = values.round(2 if column.symbol == "%" else 0) + 0.0
         fills.append(Fill(samples, column, names[index], positions, values))
@@ -99,8 +114,8 @@ def empty_cells(preparation: TablePreparation, samples: Samples) -> dict[str, in
     for name in samples.table.column_names:
         if name not in skipped:
             texts, positions = samples.texts(name)
-            missing = np.array([cells.folded(text) in cells.MISSING for text in texts])
-            counts[name] = int(missing[positions].sum())
+            empty = set(empty_texts(samples, name))
+            counts[name] = int(np.array([text in empty for text in texts])[positions].sum())
     if samples.label_column and samples.labels is not None:
         counts[samples.label_column] = int((samples.labels == "").sum())
     return counts

@@ -15,6 +15,7 @@ from aezoo.data.filling.typed import filled_array, filled_frame, filled_table
 from aezoo.data.locating import find_parts
 from aezoo.data.samples import ArraySamples
 from aezoo.data.tables.preparation import TablePreparation
+from aezoo.data.tables.records import as_frame
 from aezoo.data.tables.samples import TableSamples
 from aezoo.data.tables.writing import SUFFIXES, write_table
 from aezoo.files import check_destination
@@ -77,7 +78,7 @@ def filled_in_memory(
     """An array for an array, and otherwise a DataFrame."""
     import pandas as pd
 
-    x, first = source[0] if isinstance(source, tuple) else source, next(runs)
+    x, first = as_frame(source[0] if isinstance(source, tuple) else source), next(runs)
     runs = chain([first], runs)
     if isinstance(first.samples, ArraySamples):
         return np.concatenate([filled_array(run) for run in runs])

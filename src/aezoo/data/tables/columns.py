@@ -8,13 +8,14 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.samples import quoted
 from aezoo.data.tables import cells, identifiers
+from aezoo.data.tables.missing import empty_texts
 from aezoo.data.tables.numbers import Numbers, read_numbers
+from aezoo.data.tables.reasons import EMPTY, FREE_TEXT
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
 
-EMPTY = "it is empty"
 ID = "it is an id"
-_DATES = "it holds dates or times"
+DATES = "it holds dates or times"
 REASON_BY_ROLE = {
     "ignore": "--ignore-column names it",
     "group": "it groups the rows",
@@ -37,26 +38,28 @@ def examine(table: TableSamples, name: str) -> Numbers | Counter[str] | str:
         return _examine_numbers(numbers, keep=role == "keep")
 
     counts = category_counts(table, name)
+    all_differ = len(counts) == counts.total() >= 8
+    is_free = all_differ or len(counts) > max(20, counts.total() / 2)
     if role == "keep":
         if times := _kept_times(table, name, counts):
             return times
     elif identifiers.is_id(name, len(counts), counts.total()):
-        return ID
+        return FREE_TEXT if is_free and not identifiers.has_id_name(name) else ID
     elif _mostly(counts, cells.is_date):
-        return _DATES
+        return DATES
     if _is_mistyped(numbers):
         numbers.check_cells(_AS_CATEGORIES)
-    all_differ = len(counts) == counts.total() >= 8
-    if role != "keep" and (all_differ or len(counts) > max(20, counts.total() / 2)):
-        return "its text differs from row to row, as ids and remarks do"
+    if role != "keep" and is_free:
+        return DATES if _mostly(counts, cells.seconds) else FREE_TEXT
     return counts or EMPTY
 
 
 def category_counts(table: TableSamples, name: str) -> Counter[str]:
     texts, positions = table.texts(name)
     counts: Counter[str] = Counter()
+    empty = empty_texts(table, name)
     for text, count in zip(texts, np.bincount(positions).tolist(), strict=True):
-        if cells.folded(text) not in cells.MISSING:
+        if text not in empty:
             counts[cells.tidy(text)] += count
     return counts
 
@@ -77,7 +80,7 @@ def _examine_numbers(numbers: Numbers, *, keep: bool) -> Numbers | str:
     # A unit or a sign, like a fraction, shows a measurement.
     if not (keep or numbers.unit or numbers.symbol):
         if identifiers.are_dates(numbers.name, values):
-            return _DATES
+            return DATES
         if (values == np.round(values)).all():
             if identifiers.is_id(numbers.name, len(np.unique(values)), len(values)):
                 return ID

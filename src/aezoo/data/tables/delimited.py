@@ -54,7 +54,8 @@ def _runs(
     with closing(text):
         lines = islice(text, number - 1, None)
         while run := list(islice(lines, table.run_length(rows))):
-            if (cells := _plain_cells(run, separator, len(table.names))) is None:
+            cells = _plain_cells(run, separator, len(table.names))
+            if cells is None or table.headings.may_be_among(cells, len(table.names)):
                 break
             yield table.of_cells(cells, range(number, number := number + len(run)), separator)
         else:

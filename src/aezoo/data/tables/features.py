@@ -25,8 +25,12 @@ class NumberColumn(Stored):
     name: str
     mean: float
     scale: float = Field(gt=0)
-    limit: float = Field(gt=0, le=FARTHEST)
+    limit: float = Field(default=FARTHEST, gt=0, le=FARTHEST)
     """Standardised values are clipped to this size."""
+    knee: float = Field(default=FARTHEST, gt=0, le=FARTHEST)
+    """Beyond this size, they grow only as a square root."""
+    bounds: tuple[float, float] | None = None
+    """The least and the greatest value that an empty cell may be given. See `bounds_of`."""
     unit: str = ""
     """What its cells had after their numbers, as in "39.1 mm"."""
     symbol: str | None = None
@@ -42,6 +46,11 @@ class NumberColumn(Stored):
     def features(self) -> list[str]:
         return [self.name]
 
+    @property
+    def scaling(self) -> tuple[float, float, float, float]:
+        """The arguments of `standardised`."""
+        return self.mean, self.scale, self.limit, self.knee
+
     def read(self, table: "TableSamples", name: str) -> np.ndarray:
         """(n,): the numbers in the table's column `name`, with NaN for an empty cell."""
         from aezoo.data.tables.numbers import read_numbers
@@ -54,7 +63,7 @@ class NumberColumn(Stored):
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         """Write the feature of what `read` gave into `out`, (n, 1)."""
-        out[:, 0] = standardised(values, self.mean, self.scale, self.limit)
+        out[:, 0] = standardised(values, *self.scaling)
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
         return np.isnan(values) * EMPTY_CELL
@@ -79,6 +88,8 @@ class CategoryColumn(Stored):
     categories: tuple[str, ...] = Field(min_length=1, max_length=limits.CATEGORIES)
     shares: tuple[Annotated[float, Field(ge=0, le=1)], ...]
     """Of the training rows. They stand in for an empty cell, as the mean does for a number."""
+    typed: bool = False
+    """Whether the training data had nulls of its own, and so no word for an empty cell."""
 
     @model_validator(mode="after")
     def _one_share_each(self) -> Self:
@@ -105,10 +116,15 @@ class CategoryColumn(Stored):
     def read(self, table: "TableSamples", name: str) -> np.ndarray:
         """(n,): each cell's position among the categories, negative if it is empty or new."""
         texts, positions = table.texts(name)
-        return np.array([self._code(text) for text in texts], int)[positions]
+        missing = self.missing() if table.typed else cells.MISSING
+        unknown = (_EMPTY if cells.folded(text) in missing else _UNSEEN for text in texts)
+        return np.array(list(map(self._code, texts, unknown)), int)[positions]
 
-    def _code(self, text: str) -> int:
-        unknown = _EMPTY if cells.folded(text) in cells.MISSING else _UNSEEN
+    def missing(self) -> frozenset[str]:
+        """The folded texts that are empty cells even in typed data, unless they are categories."""
+        return frozenset([""]) if self.typed else cells.MISSING
+
+    def _code(self, text: str, unknown: int = _UNSEEN) -> int:
         return self._codes.get(self._spelling(cells.tidy(text)), unknown)
 
     def encode(self, codes: np.ndarray, out: np.ndarray) -> None:

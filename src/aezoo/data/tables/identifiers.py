@@ -21,6 +21,10 @@ _COUNT_NAME = re.compile(rf"index|idx|level 0|no|nr|#|key|id .*|{_THING}")
 _SUBJECT_NAME = re.compile(rf"id\b|identifier|{_SUBJECT}")
 _UNIT = re.compile(r"[(\[][^\d]+[)\]]$")
 _DATE_NAME = re.compile(r"^date\b|(?<!\bto )\b(date|date ?time|time ?stamp)$")
+_CLOCK_NAME = re.compile(
+    r"^(t|ts)\b|\w at$|\b((unix)?time|epoch|utc|clock|elapsed|created|updated)\b"
+    r"|^(ms|millis|(milli)?sec(ond)?s?|min(ute)?s|hours|days)$"
+)
 
 
 def _words(name: str) -> str:
@@ -72,15 +76,27 @@ def counts_within_groups(name: str, values: np.ndarray) -> bool:
 
 
 def are_dates(name: str, values: np.ndarray) -> bool:
-    """Whether the name says that these numbers are dates, and a calendar has them all."""
-    if not _DATE_NAME.search(_words(name)):
+    """Whether the name says that these numbers are dates or times, and they read as such."""
+    is_date = _DATE_NAME.search(words := _words(name))
+    if not (is_date or _CLOCK_NAME.search(words)):
         return False
     low, high = values.min(), values.max()
-    whole = (values == np.round(values)).all()
+    whole = is_date and (values == np.round(values)).all()
     # Spreadsheets count days from 1900: these are ten years or less, between 1982 and 2050.
     if whole and low >= 30_000 and high <= 55_000:
         return bool(high - low <= 3653)
     if whole and low >= 1900_01_01 and high <= 2100_12_31:
         return bool((values // 100 % 100 <= 12).all() and (values % 100 <= 31).all())
     # Computers count seconds, or thousandths and less of them, from 1970.
-    return any(low >= 1e9 * ticks and high <= 2.5e9 * ticks for ticks in (1, 1e3, 1e6, 1e9))
+    is_unix = any(low >= 1e9 * ticks and high <= 2.5e9 * ticks for ticks in (1, 1e3, 1e6, 1e9))
+    return is_unix or _ticks_evenly(values)
+
+
+def _ticks_evenly(values: np.ndarray) -> bool:
+    """Whether nearly all steps are equal, as a logger's are, but for rounding and a few pauses."""
+    if len(values) < 20:
+        return False
+    steps = np.diff(values)
+    usual = np.median(steps)
+    one_way = (steps >= 0).all() or (steps <= 0).all()
+    return bool(one_way and np.mean(np.abs(steps - usual) < abs(usual) / 3) >= 0.95)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from aezoo.data.samples import listed
 from aezoo.data.tables.cells import MISSING_NUMBER, Line, decimal_mark, folded, readings
 from aezoo.data.tables.footers import without_footer
+from aezoo.data.tables.headings import Headings, unit_rows
 from aezoo.data.tables.names import column_names
 from aezoo.data.tables.samples import AsRead, TableSamples
 from aezoo.errors import AezooError
@@ -34,6 +35,7 @@ class TextTable:
     """Each as long as the header. Blank rows are left out."""
     decimal: str | None
     """The decimal mark that the first rows show."""
+    headings: Headings
 
     def run_length(self, rows: int) -> int:
         return min(rows, max(64, _RUN_CELLS // len(self.names)))
@@ -88,6 +90,13 @@ def find_table(
     if start:
         notes.append(f"{origin}: skipped {counted(start, 'row')} above the header.")
     body = head[start + 1 :]
+    if units := unit_rows(head[start][1], [row for _, row in body]):
+        skipped = listed([cell for _, row in body[:units] for cell in row if cell.strip()], 3)
+        notes.append(f"{origin}: skipped the units under the header: {skipped}.")
+    body = body[units:]
+    # The name of a lone column of text may also be one of its values.
+    is_lone = len(header) == 1 and not any(_has_numbers(row) for _, row in body)
+    headings = Headings([] if is_lone else [row for _, row in head[: start + 1 + units]])
     if body and _is_data([name.strip() for name in header], [row for _, row in body]):
         raise AezooError(
             f"{origin} has no header: line {head[start][0]} holds values ({listed(header, 3)}). "
@@ -100,14 +109,14 @@ def find_table(
     decimal = decimal_mark(dict.fromkeys(first_cells))
     samples = without_footer(
         origin,
-        chain(body, lines),
-        lambda: islice(filled_lines(), start + 1, None),
+        headings.skipped_in(chain(body, lines), origin, notes),
+        lambda: headings.skipped_in(islice(filled_lines(), start + 1 + units, None), origin, []),
         notes,
         decimal=decimal,
         fewest_cells=fewest_cells,
     )
     rows = ((line[0], _of_width(origin, line, len(header), fewest_cells)) for line in samples)
-    return TextTable(origin, header, column_names(origin, header), rows, decimal)
+    return TextTable(origin, header, column_names(origin, header), rows, decimal, headings)
 
 
 def _head(lines: Iterator[Line]) -> list[Line]:
@@ -175,7 +184,7 @@ def _header_position(head: list[Line]) -> int:
         numbers = _has_numbers(row)
         if row[0].startswith("#") and len(row[0].strip()) > 1 and len(row) != len(rows[-1]):
             continue
-        if _is_long_title(head[position : position + 3]):
+        if _is_long_title(head[position:]):
             continue
         if needed <= filled:
             return partial if numbers and partial is not None else position
@@ -188,7 +197,8 @@ def _is_long_title(lines: list[Line]) -> bool:
     """Whether the first line, set apart by width or a blank row, lies over names and numbers."""
     if len(lines) < 3:
         return False
-    (number, first), (next_number, names), (_, values) = lines
+    (number, first), (next_number, names), *body = lines
+    _, values = body[unit_rows(names, [row for _, row in body])]
     apart = next_number > number + 1 or len(first) != len(names) == len(values)
     named = _filled(values) <= _filled(names) and not _has_numbers(names)
     gaps = any(folded(name) in MISSING_NUMBER for name in names if name.strip())

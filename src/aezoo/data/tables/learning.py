@@ -10,11 +10,13 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.samples import quoted
 from aezoo.data.tables import cells
+from aezoo.data.tables.bounds import bounds_of
 from aezoo.data.tables.columns import EMPTY, category_counts, check_category_count, examine
 from aezoo.data.tables.features import CategoryColumn, Column, NumberColumn
 from aezoo.data.tables.names import is_unnamed
 from aezoo.data.tables.numbers import Numbers, read_numbers
 from aezoo.data.tables.preparation import TablePreparation
+from aezoo.data.tables.reasons import ways_in
 from aezoo.data.tables.samples import TableSamples
 from aezoo.data.tables.scaling import are_whole, learn_scaling
 from aezoo.errors import AezooError
@@ -42,21 +44,22 @@ def learn_table(train: TableSamples) -> TablePreparation:
                 numbers[name] = {"unit": unit, "symbol": found.symbol, "notation": notation}
                 own = found if whole is train else read_numbers(train, name, unit, notation)
                 numbers[name]["whole"] = are_whole(own.values, percent=found.symbol == "%")
+                # New dates lie beyond the old.
+                if notation != "date":
+                    numbers[name]["bounds"] = bounds_of(own.values, train.groups)
                 yield own.values
             elif isinstance(found, Counter):
-                columns[name] = _category_column(name, found)
+                columns[name] = _category_column(name, found, typed=train.typed)
             elif not (is_unnamed(name) and found == EMPTY):
                 left_out[name] = found
 
     scaling = learn_scaling(number_values())
-    for (name, written), (mean, scale, limit) in zip(numbers.items(), scaling, strict=True):
-        columns[name] = NumberColumn(name=name, mean=mean, scale=scale, limit=limit, **written)
+    for (name, written), (mean, scale, knee) in zip(numbers.items(), scaling, strict=True):
+        columns[name] = NumberColumn(name=name, mean=mean, scale=scale, knee=knee, **written)
     if not columns:
         reasons = "; ".join(f"{quoted(name)}: {why}" for name, why in list(left_out.items())[:10])
-        raise AezooError(
-            f"{train.origin} has no column to learn from ({reasons}). To use one all the same, "
-            "name it with --keep-column."
-        )
+        advice = "".join(f" {way[0].upper()}{way[1:]}." for way in ways_in(left_out.values()))
+        raise AezooError(f"{train.origin} has no column to learn from ({reasons}).{advice}")
     limits.check_size(train.origin, len(train), sum(len(c.features) for c in columns.values()))
     return TablePreparation(
         columns=tuple(columns[name] for name in names if name in columns),
@@ -65,7 +68,7 @@ def learn_table(train: TableSamples) -> TablePreparation:
     )
 
 
-def _category_column(name: str, counts: Counter[str]) -> CategoryColumn:
+def _category_column(name: str, counts: Counter[str], *, typed: bool) -> CategoryColumn:
     categories, rows = sorted(counts, key=lambda text: (cells.folded(text), text)), counts.total()
     shares = tuple(counts[category] / rows for category in categories)
-    return CategoryColumn(name=name, categories=tuple(categories), shares=shares)
+    return CategoryColumn(name=name, categories=tuple(categories), shares=shares, typed=typed)

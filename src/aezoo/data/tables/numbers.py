@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Literal
 
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 
 from aezoo.data.samples import quoted
 from aezoo.data.tables import cells
+from aezoo.data.tables.decimals import Cell, Habits
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
 
@@ -49,9 +51,14 @@ class Numbers:
         return max(self.symbols, default=None)
 
     def check_cells(self, way_out: str = "") -> None:
-        """Refuse a word or an infinite number. `way_out` is a further remedy to name."""
+        """Refuse a word, an infinite number or a change of decimal mark.
+
+        `way_out` is a further remedy to name for a word.
+        """
         wrong = self.words | np.isinf(self.values)
         if not wrong.any():
+            if habits := self.samples.habits.get(self.name):
+                habits.check(self.samples.origin, self.name)
             return
         position = int(wrong.argmax())
         fault = _EXPECTED[self.notation]
@@ -102,6 +109,7 @@ def read_numbers(
     """The column `name`, whose cells may end in `unit`. Times become seconds, and dates days."""
     values = None if notation == "date" else _plain_numbers(samples, samples.column(name))
     if values is not None:
+        _note_plain_habits(samples, name, values)
         nonzero = np.abs(values) > 0
         symbols = {"": int(nonzero.argmax())} if nonzero.any() else {}
         return Numbers(samples, name, unit, notation, values, np.zeros(len(values), bool), symbols)
@@ -114,11 +122,13 @@ def read_numbers(
     )[positions]  # fmt: skip
     _, firsts = np.unique(positions, return_index=True)
     marks = {mark for options in found if len(options) == 1 for mark in options}
-    mark = marks.pop() if len(marks) == 1 else None if marks else samples.decimal
+    mark = next(iter(marks), samples.decimal)
     distinct, symbols, mostly_words = np.full(len(texts), np.nan), {}, words.mean() > 0.5
     for index, (text, options) in enumerate(zip(texts, found, strict=True)):
         if len(set(options.values())) < 2:
             distinct[index] = next(iter(options.values()), math.nan)
+        elif len(marks) > 1:  # which `check_cells` refuses, at the first cell of the later mark
+            distinct[index] = min(options.values(), key=abs)
         elif mark or (samples.plain_points and "." in text) or mostly_words:
             distinct[index] = options[mark or "."]
         else:
@@ -134,7 +144,46 @@ def read_numbers(
     if samples.stored_numbers is not None and notation != "date":
         stored = samples.stored_numbers[name].to_numpy()
         values = np.where(np.isnan(stored), values, stored)
+    if notation == "number":
+        bare = (text.removesuffix(unit) for text in texts)
+        ways = np.array(list(map(_way, bare, found, distinct.tolist())))[positions]
+        _note_habits(samples, name, values, ways)
     return Numbers(samples, name, unit, notation, values, words, symbols)
+
+
+def _way(text: str, options: dict[str, float], value: float) -> str:
+    """How a cell that has these readings was taken for `value`.
+
+    That is its decimal mark; "thousands" as for 1,234; "both" and the mark for 1,234.5; or "".
+    """
+    marks = [mark for mark, reading in options.items() if reading == value and mark in text]
+    if marks:
+        return "both" * ("." in text and "," in text) + marks[0]
+    return "thousands" if len(set(options.values())) > 1 else ""
+
+
+def _note_habits(samples: TableSamples, name: str, values: np.ndarray, ways: np.ndarray) -> None:
+    habits, at = samples.habits.setdefault(name, Habits()), partial(_cell_at, samples, name)
+    if samples.stored_numbers is not None:  # where only text has a decimal mark
+        ways = np.where(np.isnan(samples.stored_numbers[name].to_numpy()), ways, "")
+    habits.add_thousands(ways == "thousands", values, at)
+    others = np.where(ways == "thousands", np.nan, values)
+    for mark in ".,":
+        grouped = ways == f"both{mark}"
+        habits.add_fractions(mark, grouped | (ways == mark), others, at)
+        habits.groups_digits |= bool(grouped.any())
+
+
+def _note_plain_habits(samples: TableSamples, name: str, values: np.ndarray) -> None:
+    if samples.stored_numbers is None and pa.types.is_string(samples.table[name].type):
+        habits, mark = samples.habits.setdefault(name, Habits()), samples.decimal or "."
+        if mark not in habits.fractions:
+            fractional = np.floor(values) < values
+            habits.add_fractions(mark, fractional, values, partial(_cell_at, samples, name))
+
+
+def _cell_at(samples: TableSamples, name: str, position: int) -> Cell:
+    return Cell(int(samples.rows[position]), samples.table[name][position].as_py())
 
 
 def _readings(text: str, notation: Notation) -> dict[str, float]:

@@ -46,6 +46,7 @@ def pooled_values(first: TableSamples, second: TableSamples) -> dict[str, Any]:
         "unreadable": faults | dict(first.unreadable),
         "decimal": marks.pop() if marks else None,
         "plain_points": first.plain_points and second.plain_points,
+        "habits": {},
         "stored_numbers": stored,
         "whole": None,
         "as_read": None,

@@ -12,8 +12,11 @@ from aezoo.data import limits
 from aezoo.data.labels import lookalikes
 from aezoo.data.preparation import EMPTY_CELL, Preparation
 from aezoo.data.samples import ArraySamples, Samples, listed, quoted
+from aezoo.data.tables.bounds import bounds_of
+from aezoo.data.tables.cells import MISSING, folded
 from aezoo.data.tables.features import CategoryColumn, Column, NumberColumn
 from aezoo.data.tables.names import is_unnamed, match_columns
+from aezoo.data.tables.reasons import ways_in
 from aezoo.data.tables.scaling import are_whole, learn_scaling, standardised
 from aezoo.errors import AezooError
 from aezoo.progress import printable
@@ -110,6 +113,16 @@ class TablePreparation(Preparation):
                 numbers[:, position] = values
         return texts, numbers
 
+    def widened(self, samples: Samples) -> Self:
+        """With bounds that also cover `samples`, which are further training rows."""
+        columns = []
+        for column, values in self._read(samples):
+            if column.kind == "number" and column.bounds:
+                both = *column.bounds, *(bounds_of(values, samples.groups) or ())
+                column = column.model_copy(update={"bounds": (min(both), max(both))})
+            columns.append(column)
+        return self.model_copy(update={"columns": tuple(columns)})
+
     def empty_row(self) -> np.ndarray:
         """(features,) what a row of empty cells is filled with."""
         fillings = (c.shares if isinstance(c, CategoryColumn) else (0,) for c in self.columns)
@@ -145,7 +158,7 @@ class TablePreparation(Preparation):
 
     def _scaling(self) -> np.ndarray:
         numbers = (column for column in self.columns if isinstance(column, NumberColumn))
-        return np.array([(column.mean, column.scale, column.limit) for column in numbers]).T
+        return np.array([column.scaling for column in numbers]).T
 
     def _array(self, samples: ArraySamples) -> np.ndarray:
         if samples.values.shape[1:] != self.shape:
@@ -209,7 +222,7 @@ class TablePreparation(Preparation):
     def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":
         x = np.asarray(x, np.float64)
         if not self.named:
-            mean, scale, _ = self._scaling()
+            mean, scale, *_ = self._scaling()
             return x * scale + mean
         import pandas as pd
 
@@ -232,6 +245,8 @@ class TablePreparation(Preparation):
             name = quoted(column.name)
             if isinstance(column, CategoryColumn):
                 lines.append(f"category column {name}: {listed(column.categories, 10)}")
+                if words := [c for c in column.categories if folded(c) in MISSING]:
+                    lines.append(f"in {name}, {listed(words)} is a category, not an empty cell")
                 if alike := lookalikes(set(column.categories)):
                     lines.append(f"in {name}, {listed(alike, 6)} differ only in letter case")
             elif column.notation != "number":
@@ -240,8 +255,7 @@ class TablePreparation(Preparation):
         lines += [
             f"left out {quoted(name)}: {printable(why)}" for name, why in self.left_out.items()
         ]
-        if self.left_out:
-            lines.append("fitting with --keep-column or --category-column brings a column in")
+        lines += ways_in(self.left_out.values())
         if self.label_column is not None:
             lines.append(f"label column: {quoted(self.label_column)}")
         return lines
@@ -258,9 +272,18 @@ def _refuse_infinite(samples: ArraySamples) -> None:
 
 def learn_array(train: ArraySamples) -> TablePreparation:
     _refuse_infinite(train)
-    values = train.values.T
+    whole, bounds = [], []
+
+    def number_values() -> Iterator[np.ndarray]:
+        for column in train.values.T:
+            whole.append(are_whole(values := np.ascontiguousarray(column)))
+            bounds.append(bounds_of(values, train.groups))
+            yield values
+
     columns = (
-        NumberColumn(name=f"x{i}", mean=mean, scale=scale, limit=limit, whole=are_whole(values[i]))
-        for i, (mean, scale, limit) in enumerate(learn_scaling(values))
+        NumberColumn(
+            name=f"x{i}", mean=mean, scale=scale, knee=knee, whole=whole[i], bounds=bounds[i]
+        )
+        for i, (mean, scale, knee) in enumerate(learn_scaling(number_values()))
     )
     return TablePreparation(columns=tuple(columns), named=False)

@@ -12,6 +12,7 @@ from aezoo.data import limits
 from aezoo.data.labels import label_texts
 from aezoo.data.parts import ReadRequest
 from aezoo.data.tables import delimited, typed, workbooks
+from aezoo.data.tables.decimals import Habits
 from aezoo.data.tables.names import find_column, named_column
 from aezoo.data.tables.samples import TableSamples, joined
 from aezoo.errors import AezooError
@@ -37,9 +38,9 @@ class TablePart:
         return joined(pieces)
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[TableSamples]:
-        done = 0
+        done, habits = 0, dict[str, Habits]()
         for piece in self.pieces(request, notes, rows):
-            piece = replace(piece, rows=piece.rows + done)
+            piece = replace(piece, rows=piece.rows + done, habits=habits)
             done += len(piece)
             if name := self._label_column(piece.table.column_names, request):
                 piece = _with_labels(piece, name)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from aezoo.data.samples import ArraySamples, Samples, array_content, quoted
+from aezoo.data.tables.decimals import Habits
 from aezoo.data.tables.names import named_column
 from aezoo.errors import AezooError
 from aezoo.table_options import TableOptions
@@ -48,10 +49,14 @@ class TableSamples(Samples):
     """For the columns whose use is not judged from their cells."""
     unreadable: Mapping[str, str] = field(default_factory=dict)
     """The error for each column that cannot be read. It is raised only if the column is used."""
+    typed: bool = False
+    """Whether the source has nulls of its own, as a DataFrame has, and needs no word for them."""
     decimal: str | None = None
     """The decimal mark of the file's numbers, where they show it."""
     plain_points: bool = True
     """Whether 1.234 may be taken for a fraction when nothing shows the decimal mark."""
+    habits: dict[str, Habits] = field(default_factory=dict)
+    """How each column has written its numbers so far. Reading them adds to it."""
     stored_numbers: pa.Table | None = None
     """For a workbook, the value of each cell that is stored as a number, and NaN elsewhere."""
     whole: "TableSamples | None" = None

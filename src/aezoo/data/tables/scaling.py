@@ -10,14 +10,15 @@ PerColumn = np.ndarray | float
 FARTHEST = 1e6
 """No prepared value is larger, so that sums of their squares stay finite in float32."""
 
-_NEAR_CONSTANT_REACH = 10.0
+_KNEE_STEP = 10.0
 
 
 def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, float]]:
-    """Each column's mean, scale and the largest standardised size it may take. NaN is empty.
+    """Each column's mean, scale and knee, for `standardised`. NaN is empty.
 
     The scale is the standard deviation, unless the column is nearly constant. Then that says little
     about how far it may move, and dividing by it would let one rare value outweigh all the rest.
+    Only such a column has a knee, which lies beyond all its training values.
     """
     summaries = np.array([_summary(column) for column in columns]).reshape(-1, 5)
     mean, deviation, low, high = summaries.T[:4]
@@ -27,8 +28,10 @@ def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, flo
     if span := _shared_span(low, high):
         scale = np.where(steady, np.maximum(deviation, span / 4), scale)
     reach = np.maximum(high / scale - mean / scale, mean / scale - low / scale)
-    limit = np.where(steady, np.clip(reach, _NEAR_CONSTANT_REACH, FARTHEST), FARTHEST)
-    return list(zip(mean.tolist(), scale.tolist(), limit.tolist(), strict=True))
+    # A multiple of ten does not give the farthest training value away.
+    knee = _KNEE_STEP * np.ceil(np.clip(reach, _KNEE_STEP, FARTHEST) / _KNEE_STEP)
+    knee[~steady] = FARTHEST
+    return list(zip(mean.tolist(), scale.tolist(), knee.tolist(), strict=True))
 
 
 def _summary(column: np.ndarray) -> tuple[float, float, float, float, bool]:
@@ -64,10 +67,18 @@ def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
 
 
 def standardised(
-    values: np.ndarray, mean: PerColumn, scale: PerColumn, limit: PerColumn
+    values: np.ndarray, mean: PerColumn, scale: PerColumn, limit: PerColumn, knee: PerColumn
 ) -> np.ndarray:
-    """An empty value becomes the mean, which is 0. `values` may be NumPy's or JAX's."""
+    """z = (value - mean) / scale, or ±√(knee · |z|) where |z| is past the knee; within ±limit.
+
+    So a rare large value does not outweigh the other columns, and a huge one still stands out.
+    An empty value becomes the mean, which is 0. `values` may be NumPy's or JAX's.
+    """
     xp = values.__array_namespace__()
     with np.errstate(over="ignore"):
         scaled = (values.astype(np.float64) - mean) / scale
-    return xp.where(xp.isnan(scaled), 0, scaled).clip(-limit, limit)
+        scaled = xp.where(xp.isnan(scaled), 0, scaled)
+        size = xp.abs(scaled)
+        if xp is not np or (size > knee).any():
+            limit = xp.minimum(xp.sqrt(knee * size), limit)
+    return scaled.clip(-limit, limit)

@@ -106,7 +106,7 @@ def _piece(
                 "column over several, or leave it out with --ignore-column."
             )
     samples = TableSamples.of(origin, names, simple, unreadable)
-    return replace(samples, roles=roles, as_read=AsRead(names, columns))
+    return replace(samples, typed=True, roles=roles, as_read=AsRead(names, columns))
 
 
 def _numbers_or_text(column: pa.Array) -> pa.Array:

@@ -17,6 +17,7 @@ from aezoo.data.parts import ReadRequest
 from aezoo.data.samples import quoted, reading
 from aezoo.data.tables.cells import Line
 from aezoo.data.tables.layout import find_table
+from aezoo.data.tables.merged import merged_ranges, spread_down
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
 
@@ -50,7 +51,11 @@ def pieces(path: Path, request: ReadRequest, notes: list[str], rows: int) -> Ite
                 twin = _visible_sheets(again, formulas=True)[position]
                 yield from enumerate(twin.iter_rows(), start=1)
 
-        table = find_table(str(path), lambda: _lines(path, sheet, formulas()), notes, ragged=True)
+        def lines() -> Iterator[Line]:
+            return spread_down(_lines(path, sheet, formulas()), merged)
+
+        merged = merged_ranges(sheet)
+        table = find_table(str(path), lines, notes, ragged=True)
         for name in table.header:
             if isinstance(name, _Formula):
                 raise AezooError(name.fault)
