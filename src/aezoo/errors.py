@@ -19,7 +19,7 @@ class Unsuitable(AezooError):
 
 
 class Unavailable(AezooError):
-    """What a recipe has to download cannot be had. A default of `fit` then gives way to another."""
+    """What a recipe has to download cannot be had."""
 
 
 class Diverged(AezooError):

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import threading
+import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ import aezoo
 from aezoo_plugins.dinov2.transformer import Architecture
 
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
-_PATIENCE_SECONDS = 5
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -31,26 +30,25 @@ class Release:
     revision: str | None = None
     sha256: str | None = None
 
-    def available_revision(self, revision: str | None) -> str:
-        """The commit whose weights are in the Hub's cache, or can be downloaded. This does not."""
+    def commit(self, revision: str | None) -> str:
+        """The commit that `revision` stands for. Only a branch or a tag takes a download."""
         revision = revision or self.revision or self._newest_cached() or "main"
-        if cached := self._cached(revision):
-            return cached.parent.name
-        with self._as_unavailable():
-            return _within(_PATIENCE_SECONDS, lambda: self._reached(revision))
+        return revision if _COMMIT.fullmatch(revision) else self.file(revision).parent.name
 
-    def file(self, revision: str | None) -> Path:
+    def file(self, revision: str) -> Path:
         """The weights, downloaded unless they are in the cache."""
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        revision = self.available_revision(revision)
-        if not (path := self._cached(revision)):
+        if not try_to_load_from_cache(self.repository, _WEIGHTS, revision=revision):
             aezoo.log.info(
                 "Downloading the pretrained encoder %s (%s MB) from Hugging Face, just once.",
                 *(self.repository, f"{self.megabytes:,}"),
             )
-            with self._as_unavailable():
-                path = Path(hf_hub_download(self.repository, _WEIGHTS, revision=revision))
+        try:
+            path = Path(hf_hub_download(self.repository, _WEIGHTS, revision=revision))
+        # The Hub's client raises its HTTP library's errors, and has changed library before.
+        except Exception as error:
+            raise self._unavailable(error.__cause__ or error) from error
         if revision == self.revision:
             with path.open("rb") as handle:
                 if hashlib.file_digest(handle, "sha256").hexdigest() != self.sha256:
@@ -60,12 +58,6 @@ class Release:
                     )
         return path
 
-    def _cached(self, revision: str) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
-
-        found = try_to_load_from_cache(self.repository, _WEIGHTS, revision=revision)
-        return Path(found) if isinstance(found, str) else None
-
     def _newest_cached(self) -> str | None:
         """The cache knows a file by the branch only if it was not asked for by its commit."""
         from huggingface_hub import constants
@@ -74,52 +66,19 @@ class Release:
         files = sorted(folder.glob(f"snapshots/*/{_WEIGHTS}"), key=lambda f: f.lstat().st_mtime)
         return files[-1].parent.name if files else None
 
-    def _reached(self, revision: str) -> str:
-        """A firewall may pass the Hub and stop the server of its files, so both are tried."""
-        from huggingface_hub import get_hf_file_metadata, hf_hub_url
-        from huggingface_hub.utils import get_session
-
-        url = hf_hub_url(self.repository, _WEIGHTS, revision=revision)
-        found = get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
-        first_byte = {"Range": "bytes=0-0"}
-        answer = get_session().get(found.location, headers=first_byte, timeout=_PATIENCE_SECONDS)
-        answer.raise_for_status()
-        return found.commit_hash or revision
-
-    @contextmanager
-    def _as_unavailable(self) -> Iterator[None]:
-        try:
-            yield
-        # The Hub's client raises its HTTP library's errors, and has changed library before.
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0].split(". ")[0][:200].rstrip(".")
-            if type(error).__name__ == "OfflineModeIsEnabled":
-                cause = "HF_HUB_OFFLINE is set"
-            raise aezoo.Unavailable(
-                f"the weights of {self.repository} ({self.megabytes:,} MB) cannot be downloaded: "
-                f"{cause or type(error).__name__}. Connect once, or copy {_CONFIG} and {_WEIGHTS} "
-                f"from https://huggingface.co/{self.repository} to a folder, and name it in the "
-                "encoder's setting `weights`: --set dinov2.weights=FOLDER, or for defects, "
-                "--set dinov2-patches.weights=FOLDER."
-            ) from error
-
-
-def _within(seconds: float, call: Callable[[], str]) -> str:
-    """A client's timeouts bound each read, and neither name lookup nor a trickle of bytes."""
-    answer: Future[str] = Future()
-
-    def work() -> None:
-        try:
-            answer.set_result(call())
-        except Exception as error:
-            answer.set_exception(error)
-
-    # A pool's thread would be waited for when Python exits.
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        return answer.result(seconds)
-    except TimeoutError:
-        raise TimeoutError(f"there was no answer within {seconds} seconds") from None
+    def _unavailable(self, error: BaseException) -> aezoo.Unavailable:
+        cause = str(error).strip().partition("\n")[0].split(". ")[0][:200].rstrip(".")
+        if type(error).__name__ == "OfflineModeIsEnabled":
+            cause = "HF_HUB_OFFLINE is set"
+        return aezoo.Unavailable(
+            f"the weights of {self.repository} ({self.megabytes:,} MB) cannot be downloaded: "
+            f"{cause or type(error).__name__}. Connect once, with HF_ENDPOINT or HF_TOKEN if you "
+            f"need a mirror or a token. Or copy {_CONFIG} and {_WEIGHTS} from "
+            f"https://huggingface.co/{self.repository} to a folder, and name it in the encoder's "
+            "setting `weights`: --set dinov2.weights=FOLDER, or for defects, --set "
+            "dinov2-patches.weights=FOLDER. Or take a far weaker model that needs no download: "
+            "--combination residual-gradients, or for defects, --combination anomaly-gradients."
+        )
 
 
 RELEASES = {

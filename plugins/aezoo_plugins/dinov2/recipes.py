@@ -52,16 +52,19 @@ class _Pretrained(ABC):
         return self.architecture or RELEASES[self.size].architecture
 
     def opened(self, plugins: Any) -> Self:
-        """With all that `build` needs among its settings. It downloads nothing."""
+        """With all that `build` needs among its settings."""
         if self.weights:
             return replace(self, architecture=folder_architecture(self.weights))
-        return replace(self, revision=RELEASES[self.size].available_revision(self.revision))
+        return replace(self, revision=RELEASES[self.size].commit(self.revision))
 
     def fit(self, data: Batch, ctx: Context) -> Any:
         """No row is read, so the model is the same whatever it was fitted on."""
         model = nnx.eval_shape(lambda: self.build(ctx.spec, nnx.Rngs(0)))
         release = RELEASES[self.size]
-        path = folder_weights(self.weights) if self.weights else release.file(self.revision)
+        if self.weights:
+            path = folder_weights(self.weights)
+        else:
+            path = release.file(release.commit(self.revision))
         with arrays_in(path) as read:
             fill(model.network, read)
         return model

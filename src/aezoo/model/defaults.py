@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from aezoo.data import Samples, are_photographs
 from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.samples import ArraySamples
-from aezoo.errors import Unavailable
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination, Registry
@@ -35,7 +34,7 @@ def with_default(
     names: Registry,
     settings: Mapping[str, Any] | None,
 ) -> _Result:
-    """Call `fit` with the default for these samples, or the next best if its weights are missing.
+    """Call `fit` with the default for these samples.
 
     Settings that only a plainer default has, such as `gradients.grid`, choose that one.
     """
@@ -44,21 +43,13 @@ def with_default(
     reason = are_photographs(samples)
     choices = [*([defaults["photographs"]] if reason else []), defaults[kind], CLASSIFIERS[kind]]
     chosen = next((name for name in choices if _takes(name, names, settings or {})), choices[0])
-    if chosen != defaults["photographs"]:
-        combination = resolve(chosen, names, settings)
-        recipes = [part for recipe in combination.recipes.values() for part in nested(recipe)]
-        if not any(has_loss(each) or RecipeOptions.of(each).pretrained for each in recipes):
-            spare_gpu()  # such a fit is nearly all NumPy's work
-        return fit(combination)
-    log.info("The pictures are photographs, since %s, so the model is %s.", reason, chosen)
-    try:
-        return fit(resolve(chosen, names, settings))
-    except Unavailable as error:
-        if not _takes(defaults[kind], names, settings or {}):
-            raise
-        log.warning("%s", error)
-        log.warning("Fitting %s in its place, which is far weaker on photographs.", defaults[kind])
-    return fit(resolve(defaults[kind], names, settings))
+    if chosen == defaults["photographs"]:
+        log.info("The pictures are photographs, since %s, so the model is %s.", reason, chosen)
+    combination = resolve(chosen, names, settings)
+    recipes = [part for recipe in combination.recipes.values() for part in nested(recipe)]
+    if not any(has_loss(each) or RecipeOptions.of(each).pretrained for each in recipes):
+        spare_gpu()  # such a fit is nearly all NumPy's work
+    return fit(combination)
 
 
 def _takes(name: str, names: Registry, settings: Mapping[str, Any]) -> bool:

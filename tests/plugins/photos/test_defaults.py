@@ -1,4 +1,5 @@
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,11 +38,12 @@ def test_smaller_pictures_ask_for_no_weights(folder, caplog):
     assert "weights" not in caplog.text
 
 
-def test_without_weights_the_default_falls_back_and_a_named_combination_does_not(folder, caplog):
-    pictures = folder(128, ["dark", "light"])
-    with pytest.raises(aezoo.Unavailable):
-        aezoo.fit(pictures, "residual-photos")
-    model = aezoo.fit(pictures)
-    assert model.fitted.combination == "residual-gradients"
-    assert model.fitted.preparation.shape == (64, 64, 3)
-    assert "Fitting residual-gradients in its place" in caplog.text
+@pytest.mark.parametrize("classes", [["dark", "light"], ["good"]])
+def test_without_weights_no_weaker_model_is_fitted_and_the_ways_out_are_named(folder, cli, classes):
+    pictures = folder(128, classes)
+    said = cli("fit", pictures, "-o", "m.aezoo", status=2).err
+    assert "weights=FOLDER" in said
+    assert not Path("m.aezoo").exists()
+    weaker = "residual-gradients" if classes[1:] else "anomaly-gradients"
+    assert f"--combination {weaker}" in said
+    assert aezoo.fit(pictures, weaker).fitted.preparation.shape == (64, 64, 3)

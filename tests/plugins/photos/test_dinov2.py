@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import socket
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -145,7 +144,7 @@ COMMIT = "c" * 40
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves one file, unless the request's method is among those that it `hangs` on."""
+    """Serves one file, after its `refusals` and to a request with its `token`, if it has any."""
 
     def do_HEAD(self):
         self.answer(b"")
@@ -154,18 +153,19 @@ class Hub(BaseHTTPRequestHandler):
         self.answer(self.server.content)
 
     def answer(self, body):
-        content, ranged = self.server.content, "Range" in self.headers
+        content, token = self.server.content, self.server.token
         if self.path.endswith(".safetensors"):
-            self.server.requests.append("byte" if ranged else self.command)
-        if self.command in self.server.hangs:
-            self.server.released.wait(30)
-            return
-        self.send_response(206 if ranged else 200)
-        self.send_header("Content-Length", 1 if ranged else len(content))
+            self.server.requests.append(self.command)
+            if self.server.refusals:
+                return self.send_error(self.server.refusals.pop())
+        if token and self.headers["Authorization"] != f"Bearer {token}":
+            return self.send_error(401)
+        self.send_response(200)
+        self.send_header("Content-Length", len(content))
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("X-Repo-Commit", COMMIT)
         self.end_headers()
-        self.wfile.write(body[:1] if ranged else body)
+        return self.wfile.write(body)
 
     def log_message(self, *arguments):
         pass
@@ -183,7 +183,7 @@ def hub(network, monkeypatch, tmp_path):
     """A server on this machine that has the tiny network as the small one, and an empty cache."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.content = (network / "model.safetensors").read_bytes()
-    server.requests, server.hangs, server.released = [], (), threading.Event()
+    server.requests, server.refusals, server.token = [], [], None
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     point_at(monkeypatch, server.server_port)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
@@ -197,7 +197,6 @@ def hub(network, monkeypatch, tmp_path):
     )
     monkeypatch.setitem(checkpoints.RELEASES, "small", small)
     yield server
-    server.released.set()
     server.shutdown()
     server.server_close()
 
@@ -233,28 +232,32 @@ def test_a_table_and_the_catalogue_download_nothing(hub, blobs, cli):
     assert not hub.requests
     with pytest.raises(aezoo.Unsuitable, match="needs pictures"):
         aezoo.fit(blobs, "residual-photos")
-    assert "GET" not in hub.requests
+    assert not hub.requests
 
 
-@pytest.mark.parametrize("method", ["HEAD", "GET"])
-def test_a_server_that_accepts_and_hangs_is_given_up_on(hub, monkeypatch, method):
-    hub.hangs = (method,)
-    monkeypatch.setattr(checkpoints, "_PATIENCE_SECONDS", 0.3)
-    with pytest.raises(aezoo.Unavailable, match=r"cannot be downloaded.*setting `weights`"):
-        Dinov2().opened(None)
+def test_weights_behind_a_token_are_downloaded(hub, monkeypatch):
+    hub.token = "made-up"
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    fitted(Dinov2(), PICTURE.shape)
+    assert hub.requests == ["HEAD", "GET"]
 
 
-def test_a_refused_connection_gives_the_way_out(hub, monkeypatch):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        point_at(monkeypatch, closed.getsockname()[1])
-        with pytest.raises(aezoo.Unavailable, match=r"cannot be downloaded.*setting `weights`"):
-            Dinov2().opened(None)
+def test_weights_are_downloaded_from_a_server_that_was_busy_once(hub):
+    hub.refusals = [503]
+    fitted(Dinov2(), PICTURE.shape)
+    assert hub.requests == ["HEAD", "HEAD", "GET"]
+
+
+def test_a_refusal_gives_its_cause_and_the_ways_out(hub):
+    hub.refusals = [403]
+    ways = r"cannot be downloaded: .*403.*HF_TOKEN.*setting `weights`.*residual-gradients"
+    with pytest.raises(aezoo.Unavailable, match=ways):
+        fitted(Dinov2(), PICTURE.shape)
 
 
 def test_the_offline_switch_is_named():
     with pytest.raises(aezoo.Unavailable, match="HF_HUB_OFFLINE is set"):
-        Dinov2().opened(None)
+        fitted(Dinov2(), (14, 14, 3))
 
 
 def test_a_larger_network_has_the_sizes_that_its_config_gives(new_network):
