@@ -117,11 +117,14 @@ def test_folds_of_pictures_of_mixed_shapes_get_one_size(tmp_path):
     assert {learn_preparation(fold, size).shape for fold in folds} == {(322, 630, 3)}
 
 
-def test_a_photograph_is_decoded_once_and_at_a_fraction_of_its_size(tmp_path, decoded):
+def test_a_photograph_is_decoded_at_a_fraction_of_its_size_to_find_copies_and_once_more(
+    tmp_path, decoded
+):
     pictures = [noise(400, 480, seed=seed) for seed in [*range(10), 0]]
     train = saved(tmp_path, pictures, "jpg")
     assert are_photographs(train) and train.digest()
-    assert decoded == []
+    assert decoded == [(480, 400)] * 11
+    decoded.clear()
     assert Prepared.of(train, SMALL).groups.tolist() == [*range(10), 0]
     assert decoded == [(60, 50)] * 11
 

@@ -11,6 +11,7 @@ from aezoo.data import limits
 from aezoo.data.labels import check_classes, lookalikes, spelling_among
 from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
+from aezoo.data.pictures.near_copies import with_near_copies
 from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.pooling import pooled_samples
 from aezoo.data.preparation import Preparation
@@ -111,7 +112,7 @@ def _for_a_model(samples: Samples, options: TableOptions) -> Samples:
 
 def _grouped(samples: Samples, notes: list[str]) -> Samples:
     if isinstance(samples, ArraySamples | PictureSamples):
-        return samples
+        return with_near_copies(samples, notes)
     from aezoo.data.tables.groups import with_groups
     from aezoo.data.tables.samples import TableSamples
 
