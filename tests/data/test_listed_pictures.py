@@ -219,3 +219,35 @@ def test_a_table_of_measurements_stays_a_table_beside_its_pictures(named, lay):
     assert "area" in dataset.train.table.column_names
     assert any("--ignore-column" in note for note in dataset.notes)
     assert labels_of(read(data, ignore_column="area").train) == LABELS
+
+
+def flags(one="1", zero="0", more=0):
+    header = "file, x, y" + "".join(f",rare{n}" for n in range(more))
+    cells = {"x": f"{one},{zero}", "y": f"{zero},{one}"}
+    rows = {name: cells[label] + f",{zero}" * more for name, label in LABELS.items()}
+    return table(header, labels=rows)
+
+
+@pytest.mark.parametrize("named", ["", "_classes.csv"])
+@pytest.mark.parametrize(
+    "text", [flags(), flags("1.0", "0.0"), flags("TRUE", "FALSE"), flags(zero=""), flags(more=80)]
+)
+def test_a_column_of_0_and_1_for_each_class_gives_the_labels(text, named, lay):
+    source = lay(FOUR, {"_classes.csv": text}) / named
+    train = read(source).train
+    assert labels_of(train) == LABELS
+    assert labels_of(next(stream(source, learn_preparation(train)))) == LABELS
+
+
+def test_a_class_beyond_the_fiftieth_column_is_read_and_a_row_of_zeros_has_no_label(lay):
+    text = flags(more=80) + "e.png" + ",0" * 81 + ",1\n" + "f.png" + ",0" * 82
+    folder = lay(FOUR + " images/e.png images/f.png", {"labels.csv": text})
+    assert labels_of(read(folder).train) == LABELS | {"e": "rare79"}
+
+
+@pytest.mark.parametrize("named", ["", "_classes.csv"])
+def test_a_row_with_several_classes_is_named_with_a_way_out_that_works(named, lay):
+    source = lay("a.png b.png c.png d.png", {"_classes.csv": flags().replace("b.png,0", "b.png,1")})
+    with pytest.raises(AezooError, match=r'row 2 has a 1 in each of "x", "y".*--label-column'):
+        read(source / named)
+    assert read(source / named, label_column="y").train.labels.tolist() == [*"0110"]

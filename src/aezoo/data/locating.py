@@ -11,23 +11,24 @@ import numpy as np
 
 from aezoo.data import arrays
 from aezoo.data.labels import label_texts
+from aezoo.data.part_names import Role, is_plain, roles
 from aezoo.data.parts import HeldPart, Part, Parts, ReadRequest
 from aezoo.data.pictures.folders import (
-    TEST,
-    TRAIN,
+    IMAGES,
     Listing,
     PicturePart,
-    ground_truth,
     holds_pictures,
     is_picture,
     listing,
+    mask_folders,
 )
+from aezoo.data.pictures.mask_files import is_marked
 from aezoo.data.samples import ArraySamples, Dataset, Samples, listed, reading
+from aezoo.data.tables.records import as_frame
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
 
 _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
-_OTHER_PARTS = ("val", "valid", "validation", "dev", "predict", "pred", "unlabelled", "unlabeled")
 _KINDS = (
     "a table (csv, tsv, parquet, xlsx), an npz or npy file, a picture, or a folder of IDX files, "
     "of pictures, of class folders, or with train.* and test.*"
@@ -99,6 +100,7 @@ def _builtin(name: str) -> Parts:
 
 def _in_memory(x: Any, y: Any, origin: str = "the array") -> Part:
     samples: Samples
+    x = as_frame(x)
     if isinstance(x, Samples):
         samples = x
     elif hasattr(x, "iloc") and x.ndim == 2:
@@ -170,6 +172,13 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
     if parts := _named_parts(folder, files, data_files, folders, notes):
         return parts
 
+    unmarked = [path for path in folders if not is_marked(path.name)]
+    if (
+        len(unmarked) == 1
+        and IMAGES.fullmatch(unmarked[0].name)
+        and not _has_own_pictures(unmarked[0])
+    ):
+        folders = unmarked  # whose reader looks at the masks beside it
     loose = any(is_picture(name) for name in found.files)
     wrapped = len(folders) == 1 and not (loose or _has_own_pictures(folders[0]))
     if wrapped and (not data_files or holds_pictures(folder)):
@@ -193,15 +202,8 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
 def _named_parts(
     folder: Path, files: list[Path], data_files: list[Path], folders: list[Path], notes: list[str]
 ) -> Parts | None:
-    """The files or folders called train and test, if there are any."""
-    tables = {_stem(path).lower() for path in data_files if _suffix(path) in _TABLES}
-    # Beside train.csv, train/ is no rival part: it holds the pictures that the table lists.
-    candidates = data_files + [
-        path
-        for path in (folders if _are_parts(folders) else [])
-        if not (path.name.lower() in tables and holds_pictures(path))
-    ]
-    train, test = (_part(folder, candidates, names) for names in (TRAIN, TEST))
+    """The files or folders that are named as the training and the test part, if there are any."""
+    train, test = _train_and_test(folder, data_files, folders)
     if not (first := train or test):
         return None
     others = [path for path in files + folders if path not in (train, test)]
@@ -217,8 +219,8 @@ def _named_parts(
     if train and test:
         parts = replace(parts, test=located(test).train)
     # A table may list those pictures, and those tables may label pictures. They say so when read.
-    masks = ground_truth(test) if test and test.is_dir() else None
-    unread = [path for path in data_files + folders if path in others and path != masks]
+    masks = mask_folders(test) if test and test.is_dir() else []
+    unread = [path for path in data_files + folders if path in others and path not in masks]
     if first_table:
         unread = [path for path in unread if path not in pictured]
     elif isinstance(parts.train, PicturePart):
@@ -282,19 +284,53 @@ def _has_own_pictures(folder: Path) -> bool:
         return any(is_picture(entry.name) and not entry.name.startswith(".") for entry in entries)
 
 
-def _are_parts(folders: list[Path]) -> bool:
-    """Whether a folder named train is a part of the data, and not a class beside car and plane."""
-    named = [path for path in folders if path.name.lower() in TRAIN + TEST]
-    if all(path.name.lower() in TRAIN + TEST + _OTHER_PARTS for path in folders):
-        return True
-    return any(listing(path).folders or not _has_own_pictures(path) for path in named)
+def _train_and_test(
+    folder: Path, data_files: list[Path], folders: list[Path]
+) -> tuple[Path | None, Path | None]:
+    """A plain name such as train goes before a longer one, and then folders go before files."""
+    by_stem = roles(map(_stem, data_files))
+    files = {path: by_stem[_stem(path)] for path in data_files if _stem(path) in by_stem}
+    tables = {_stem(path).lower() for path in files if _suffix(path) in _TABLES}
+    # Beside train.csv, train/ is no rival part: it holds the pictures that the table lists.
+    rivals = [p for p in folders if not (p.name.lower() in tables and holds_pictures(p))]
+    own = {path: role for path, role in _part_folders(folders).items() if path in rivals}
+    plain = {
+        path: role
+        for path, role in (files | own).items()
+        if is_plain(_stem(path)) and role != "other"
+    }
+    # Both parts are of one kind. Beside class folders, train_log.csv is no part at all.
+    of_folders = any(map(Path.is_dir, plain)) if plain else own or any(map(holds_pictures, rivals))
+    longer = own if of_folders else files
+
+    def named(role: Role, among: dict[Path, Role]) -> list[Path]:
+        return [path for path in among if among[path] == role]
+
+    train, test = named("train", plain), named("test", plain)
+    if len({*plain.values(), *longer.values()}) > 1:
+        train = train or named("train", longer)
+        if train and not test and len(named("test", longer)) == 1:
+            test = named("test", longer)
+    for role, found in ("train", train), ("test", test):
+        if len(found) > 1:
+            raise AezooError(
+                f"{folder} holds {listed([path.name for path in found])}, so its {role} part is "
+                "unclear. Name one of them, or move the others away."
+            )
+    return next(iter(train), None), next(iter(test), None)
 
 
-def _part(folder: Path, candidates: list[Path], names: tuple[str, ...]) -> Path | None:
-    found = [path for path in candidates if _stem(path).lower() in names]
-    if len(found) > 1:
-        raise AezooError(
-            f"{folder} holds {listed([path.name for path in found])}, so its {names[0]} part is "
-            "unclear. Name one of them, or move the others away."
-        )
-    return found[0] if found else None
+def _part_folders(folders: list[Path]) -> dict[Path, Role]:
+    """The folders that are parts of the data, and not classes, as train is beside car and plane."""
+    by_name = roles(path.name for path in folders)
+    named = {path: by_name[path.name] for path in folders if path.name in by_name}
+    if len(kinds := set(named.values())) < 2:  # a train_set alone may be a toy
+        named = {path: role for path, role in named.items() if is_plain(path.name)}
+    others = [path for path in folders if path not in named]
+    if {"train", "test"} <= kinds:
+        alone = all(is_marked(path.name) for path in others)
+    else:
+        alone = not others and all(is_plain(path.name) for path in named)
+    main = [path for path, role in named.items() if role != "other"]
+    are_parts = alone or any(listing(p).folders or not _has_own_pictures(p) for p in main)
+    return named if are_parts else {}

@@ -54,6 +54,7 @@ def _sample_files(source: Path, data: Located) -> Generator[Path, None, bool]:
                     yield Path(samples.origin)
                     break
                 yield from samples.paths
+                yield from (path for mask in samples.masks or () for path in mask.paths)
     except AezooError:  # which the command reports, if it needs that part
         return False
     return only_tables

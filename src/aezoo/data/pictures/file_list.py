@@ -8,7 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
+from aezoo.data.pictures.class_columns import is_flag, labels_in
 from aezoo.data.pictures.folders import is_picture
 from aezoo.data.pictures.names import PictureNames
 from aezoo.data.pictures.samples import PictureSamples
@@ -25,7 +27,8 @@ from aezoo.wording import counted
 HEAD_ROWS = 1000
 """A table's first rows, from which its columns are judged."""
 _HEAD_COLUMNS = 50
-"""A table that is wider still holds features, whatever its further columns are."""
+"""A table that is wider still holds features, whatever its further columns are, or else classes."""
+_MOST_COLUMNS = _HEAD_COLUMNS + limits.CLASSES
 
 _ABOUT_THE_FILE = ("width", "height", "fold")
 
@@ -50,8 +53,9 @@ class Head:
         aside = {folded(name) for name in (*options.ignore_column, options.group_column) if name}
         self._table = table
         self._cells: dict[str, list[str]] = {}
-        names = [n for n in table.table.column_names[:_HEAD_COLUMNS] if n not in table.unreadable]
-        self.columns = [name for name in names if folded(name) not in aside]
+        names = [n for n in table.table.column_names[:_MOST_COLUMNS] if n not in table.unreadable]
+        self._every = [name for name in names if folded(name) not in aside]
+        self.columns = self._every[:_HEAD_COLUMNS]
 
     def cells(self, column: str) -> list[str]:
         if column not in self._cells:
@@ -73,11 +77,10 @@ class Head:
 
     @cached_property
     def _informative(self) -> list[str]:
-        return [
-            name
-            for name in self.columns
-            if not (folded(name) in _ABOUT_THE_FILE or is_unnamed(name) or self._counts_rows(name))
-        ]
+        return list(filter(self._informs, self.columns))
+
+    def _informs(self, name: str) -> bool:
+        return not (folded(name) in _ABOUT_THE_FILE or is_unnamed(name) or self._counts_rows(name))
 
     def _counts_rows(self, column: str) -> bool:
         cells = self.cells(column)
@@ -88,9 +91,19 @@ class Head:
         others = self.others(file_column)
         return others[0] if len(others) == 1 and not self.label_column else None
 
+    def class_columns(self, file_column: str) -> list[str]:
+        """The columns of 0 and 1, if there are several, and neither labels nor other numbers."""
+        flags: list[str] = []
+        for name in () if self.label_column else filter(self._informs, self._every):
+            if any(cells := self.cells(name)) and all(map(is_flag, cells[:20])):
+                flags.append(name)
+            elif name != file_column and self._is_numbers(name):
+                return []
+        return flags if len(flags) > 1 else []
+
     def has_measurements(self, file_column: str) -> bool:
         """Whether there are columns of numbers, on which a model could be fitted instead."""
-        if self.only_other(file_column):
+        if self.only_other(file_column) or self.class_columns(file_column):
             return False
         return any(map(self._is_numbers, self.others(file_column)))
 
@@ -132,6 +145,8 @@ class PictureList:
     table: TableSamples
     column: str
     names: PictureNames
+    class_columns: Sequence[str] = ()
+    """The columns that its labels came from, if it has one for each class."""
 
     @cached_property
     def _cells(self) -> list[str]:
@@ -152,6 +167,13 @@ class PictureList:
             return self
         named = replace(request, options=replace(request.options, label_column=column))
         return replace(self, table=table_file(self.path).read(named, []))
+
+    def with_class_columns(self, head: Head) -> Self:
+        """This list with its labels from a column of 0 and 1 for each class, if it has those."""
+        if not (columns := head.class_columns(self.column)):
+            return self
+        table = replace(self.table, labels=labels_in(self.table, columns))
+        return replace(self, table=table, class_columns=columns)
 
     def for_training(self, options: TableOptions, notes: list[str]) -> Self:
         return replace(self, table=with_groups(self.table.with_options(options), notes))
@@ -187,10 +209,11 @@ class PictureList:
                     f"{quoted(labels[row])}, and {quoted(labels[first])} in data row "
                     f"{self.table.rows[first]}. Give each picture one label."
                 )
-        label = self.table.label_column
+        holders = self.class_columns or list(filter(None, [self.table.label_column]))
+        hold = "holds" if len(holders) == 1 else "hold"
         notes.append(
             f"{self.path}: the column {quoted(self.column)} names the pictures"
-            + (f", and {quoted(label)} holds their labels." if label else ".")
+            + (f", and {listed(holders, 5)} {hold} their labels." if holders else ".")
         )
         if missing:
             notes.append(
@@ -206,11 +229,13 @@ class PictureList:
         def of_rows(values: np.ndarray | None, absent: str | int) -> np.ndarray | None:
             return None if values is None else np.where(positions < 0, absent, values[positions])
 
+        labels = of_rows(self.table.labels, "")
         return ListedPictures(
             origin=str(origin),
             rows=np.arange(1, len(paths) + 1),
             paths=paths,
-            labels=of_rows(self.table.labels, ""),
+            labels=labels,
+            masks=self.names.masks.of(paths, [""] * len(paths) if labels is None else [*labels]),
             ids=of_rows(self.table.ids, ""),
             groups=of_rows(self.table.groups, -1),
         )

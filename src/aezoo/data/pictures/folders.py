@@ -7,23 +7,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.parts import ReadRequest
+from aezoo.data.part_names import roles
+from aezoo.data.parts import HeldPart, ReadRequest
 from aezoo.data.pictures import decoding
-from aezoo.data.pictures.masks import Mask, is_good
+from aezoo.data.pictures.mask_files import find_masks, is_marked
+from aezoo.data.pictures.masks import Mask
 from aezoo.data.pictures.samples import PictureSamples
-from aezoo.data.samples import listed, reading
+from aezoo.data.samples import Samples, listed, reading
 from aezoo.errors import AezooError
 from aezoo.wording import counted
 
-TRAIN, TEST = ("train", "training"), ("test", "testing")
-_GROUND_TRUTH = re.compile(r"ground[-_ ]?truths?", re.I)
-_MASK_ENDING = re.compile(r"_mask$")
+IMAGES = re.compile(r"((train|test|val)[a-z]*[-_ ]?)?(images?|imgs?)", re.I)
+"""The names of a folder that sets pictures apart from their masks."""
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
 
@@ -82,41 +82,28 @@ def holds_pictures(folder: Path) -> bool:
     return next(pictures_below(folder), None) is not None
 
 
-def ground_truth(part: Path) -> Path | None:
-    """The folder of masks among a part's class folders, or beside it if it is a test part.
-
-    Its own folders must be named after classes, or else it is just a class with that name.
-    """
-    classes = {name.casefold() for name in listing(part).folders}
-    named = part if part.name not in ("", "..") else part.resolve()
-    for above in [part, named.parent] if named.name.lower() in TEST else [part]:
-        with suppress(AezooError):  # the folder above may be someone else's
-            for name in filter(_GROUND_TRUTH.fullmatch, listing(above).folders):
-                if classes & {kind.casefold() for kind in listing(above / name).folders}:
-                    return above / name
-    return None
+def mask_folders(part: Path) -> list[Path]:
+    """The folders outside `part` that may hold its masks: beside test/, or beside images/."""
+    folder = part if part.name not in ("", "..") else part.resolve()
+    with suppress(AezooError):  # the folder above may be someone else's
+        names = listing(folder.parent).folders
+        role_of = roles(names)
+        if role_of.get(folder.name) == "test" or IMAGES.fullmatch(folder.name):
+            others = [name for name in names if name != folder.name and is_marked(name)]
+            own = [name for name in others if role_of.get(name) in (None, role_of.get(folder.name))]
+            return [folder.parent / name for name in own] + mask_folders(folder.parent)
+    return []
 
 
-class _Masks:
-    """The files in a folder of masks, by the pictures that they belong to."""
-
-    def __init__(self, folder: Path, part: Path) -> None:
-        self._part = part
-        paths = {_stem_below(folder, path): path for path in pictures_below(folder)}
-        marked = {
-            _MASK_ENDING.sub("", key): paths[key] for key in paths if _MASK_ENDING.search(key)
-        }
-        self._paths = paths | marked
-        beside = [name for name in listing(folder.parent).folders if name.lower() in TRAIN]
-        self._trained = [kind for name in beside for kind in listing(folder.parent / name).folders]
-
-    def of(self, picture: Path, folder: str) -> Mask:
-        path = self._paths.get(_stem_below(self._part, picture))
-        return Mask(path, is_good(folder, self._trained))
-
-
-def _stem_below(folder: Path, path: Path) -> str:
-    return _class_name(path.relative_to(folder).with_suffix("").as_posix()).casefold()
+def _training_classes(part: Path) -> list[str]:
+    """Of the training part beside a test part."""
+    with suppress(AezooError):
+        above = part.absolute().parent
+        role_of = roles(listing(above).folders)
+        if role_of.get(part.absolute().name) == "test":
+            trained = [name for name in role_of if role_of[name] == "train"]
+            return [_class_name(kind) for name in trained for kind in listing(above / name).folders]
+    return []
 
 
 @dataclass(frozen=True)
@@ -126,53 +113,48 @@ class PicturePart:
     path: Path
 
     def read(self, request: ReadRequest, notes: list[str]) -> PictureSamples:
-        for samples in self.chunks(request, notes, limits.ROWS + 1):
-            limits.check_size(samples.origin, len(samples), 1)
+        samples = self._samples(notes)
+        limits.check_size(samples.origin, len(samples), 1)
         return samples.held()
 
-    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[PictureSamples]:
+    def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:
+        return HeldPart(self._samples(notes)).chunks(request, notes, rows)
+
+    def _samples(self, notes: list[str]) -> PictureSamples:
+        if not self.path.is_dir():
+            return PictureSamples(origin=str(self.path), rows=np.array([1]), paths=[self.path])
         skipped: list[str] = []
-        is_folder = self.path.is_dir()
-        truth = ground_truth(self.path) if is_folder else None
-        masks, unmasked = truth and _Masks(truth, self.path), []
-        classes = listing(self.path).folders if is_folder else []
-        empty = [name for name in classes if not holds_pictures(self.path / name)]
-        paths = _walk(self.path, skipped) if is_folder else iter([self.path])
-        if truth and truth.parent == self.path:
-            paths = (path for path in paths if truth not in path.parents)
-        done, depth = 0, len(self.path.parts)
-        while run := list(islice(paths, rows)):
-            folders = [path.parts[depth] if len(path.parts) > depth + 1 else "" for path in run]
-            labels = [_class_name(name) for name in folders]
-            own = list(map(masks.of, run, folders)) if masks else None
-            unmasked += [
-                str(path) for path, mask in zip(run, own or (), strict=False) if mask == Mask()
-            ]
-            yield PictureSamples(
-                origin=str(self.path),
-                rows=np.arange(done + 1, done + len(run) + 1),
-                labels=np.array(labels) if len(empty) < len(classes) else None,
-                paths=run,
-                masks=own,
-            )
-            done += len(run)
-        if not done:
+        beside = {folder: list(pictures_below(folder)) for folder in mask_folders(self.path)}
+        found = find_masks(self.path, list(_walk(self.path, skipped)), beside)
+        if not (paths := found.pictures):
             raise AezooError(f"{self.path} holds no pictures.")
+        depth = len(self.path.parts)
+        labels = [_class_name(p.parts[depth]) if len(p.parts) > depth + 1 else "" for p in paths]
+        masks = found.of(paths, labels, _training_classes(self.path))
         if skipped:
             notes.append(
                 f"{self.path}: skipped {counted(len(skipped), 'hidden or stray item')}: "
                 f"{listed(skipped, 5)}."
             )
-        if unmasked:
+        found.note(self.path, notes)
+        if unmasked := [str(p) for p, m in zip(paths, masks or (), strict=False) if m == Mask()]:
             notes.append(
-                f"{truth} has no mask for {counted(len(unmasked), 'defective picture')}, whose "
+                f"{self.path} has no mask for {counted(len(unmasked), 'defective picture')}, whose "
                 f"pixels count as unknown: {listed(unmasked, 5)}."
             )
-        if empty:
+        classes = listing(self.path).folders
+        if empty := [name for name in classes if not holds_pictures(self.path / name)]:
             notes.append(
                 f"{self.path}: skipped {counted(len(empty), 'folder')} without pictures: "
                 f"{listed(empty, 5)}."
             )
+        return PictureSamples(
+            origin=str(self.path),
+            rows=np.arange(1, len(paths) + 1),
+            labels=np.array(labels) if any(labels) else None,
+            paths=paths,
+            masks=masks,
+        )
 
 
 @lru_cache(maxsize=16)

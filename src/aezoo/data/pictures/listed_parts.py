@@ -11,8 +11,10 @@ from functools import cached_property
 from pathlib import Path
 
 from aezoo.data.parts import HeldPart, ReadRequest
+from aezoo.data.pictures.class_columns import NotOneClass
 from aezoo.data.pictures.file_list import HEAD_ROWS, Head, NoLabelColumn, PictureList
 from aezoo.data.pictures.folders import PicturePart, pictures_below
+from aezoo.data.pictures.mask_files import MaskFiles, find_masks
 from aezoo.data.pictures.names import PictureNames, nearby_pictures
 from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import Samples, listed, quoted
@@ -52,7 +54,7 @@ class TableOrPictures:
                     "lists, leave out its columns of numbers with --ignore-column."
                 )
             return table
-        pictures = PictureList(self.path, table, *found)
+        pictures = PictureList(self.path, table, *found).with_class_columns(head)
         judged = _head(self.training, request) if self.training else head
         pictures = pictures.labelled_by(judged.only_other(pictures.column), request)
         if not self.training:
@@ -65,12 +67,13 @@ class TableOrPictures:
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:
         pieces = table_file(self.path).chunks(request, notes, rows)
         first = next(pieces)
-        if not (found := self._pictures(Head(first, request.options))):
+        if not (found := self._pictures(head := Head(first, request.options))):
             yield first
             yield from pieces
             return
         table = table_file(self.path).read(request, [])
-        pictures = PictureList(self.path, table, *found).for_output(request.options)
+        pictures = PictureList(self.path, table, *found).with_class_columns(head)
+        pictures = pictures.for_output(request.options)
         listed_rows = pictures.rows_by_picture(notes)
         samples = pictures.samples(self.path, list(listed_rows), listed_rows)
         yield from HeldPart(samples).chunks(request, notes, rows)
@@ -86,7 +89,7 @@ class TableOrPictures:
         if not namesake and all(map(head.has_measurements, possible)):
             return None
         pictures = pictures_below(root) if self.folders else nearby_pictures(root)
-        names = PictureNames(self.path, root, pictures)
+        names = PictureNames(self.path, root, find_masks(root, list(pictures)))
         column = head.file_column(names)
         if column and (namesake or not head.has_measurements(column)):
             return column, names
@@ -143,8 +146,8 @@ class FolderWithTables:
         return HeldPart(samples).chunks(request, notes, rows)
 
     @cached_property
-    def _all(self) -> list[Path]:
-        return list(pictures_below(self.root))
+    def _all(self) -> MaskFiles:
+        return find_masks(self.root, list(pictures_below(self.root)))
 
     @cached_property
     def _own(self) -> dict[Path, str]:
@@ -152,7 +155,7 @@ class FolderWithTables:
         depth = len(self.folder.parts)
         return {
             path: path.parts[depth] if len(path.parts) > depth + 1 else ""
-            for path in self._all
+            for path in self._all.pictures
             if path.parts[:depth] == self.folder.parts
         }
 
@@ -195,7 +198,8 @@ class FolderWithTables:
         """Say why each table gave no labels: as an error, where one evidently should have."""
         mere_holders = self._subfolders and all(map(_NO_CLASS.fullmatch, self._subfolders))
         for table, fault in sorted(faults.items(), key=lambda item: not _is_for_labels(item[0])):
-            meant = _is_for_labels(table) or (isinstance(fault, NoLabelColumn) and self._subfolders)
+            meant = _is_for_labels(table) or isinstance(fault, NotOneClass)
+            meant |= isinstance(fault, NoLabelColumn) and bool(self._subfolders)
             needed = (mere_holders or meant) and not self._has_classes
             if needed or request.options.label_column:
                 raise fault
@@ -216,8 +220,10 @@ class FolderWithTables:
             )
         pictures = PictureList(table, table_file(table).read(request, notes), column, names)
         # Beside class folders, a second column could be anything, such as the photographer.
-        may_guess = fitting and (_is_for_labels(table) or not self._has_classes)
-        guess = head.only_other(column) if may_guess else None
+        may_guess = _is_for_labels(table) or not self._has_classes
+        if may_guess:
+            pictures = pictures.with_class_columns(head)
+        guess = head.only_other(column) if may_guess and fitting else None
         if guess != "prediction":  # which aezoo wrote itself
             pictures = pictures.labelled_by(guess, request)
         if pictures.table.labels is None:

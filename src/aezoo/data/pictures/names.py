@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from aezoo.data.pictures.folders import is_picture
+from aezoo.data.pictures.mask_files import MaskFiles
 
 _NEARBY = ("*", "*/*", "*/*/*")
 
@@ -31,17 +32,17 @@ def _part_named(names: Iterable[str]) -> str | None:
 
 
 class PictureNames:
-    """The pictures below `root`, by the names that `table` may give them.
+    """The pictures below `root`, without their masks, by the names that `table` may give them.
 
     A name is a path from the table's folder, or any end of a picture's path, such as the file's
     name alone. It may lack the suffix, differ in letter case, use either slash, or begin with the
     folders of another machine.
     """
 
-    def __init__(self, table: Path, root: Path, pictures: Iterable[Path]) -> None:
-        self._folder = table.parent
+    def __init__(self, table: Path, root: Path, masks: MaskFiles) -> None:
+        self._folder, self.masks = table.parent, masks
         self._folders = {
-            path: tuple(map(_folded, path.parts[len(root.parts) : -1])) for path in pictures
+            path: tuple(map(_folded, path.parts[len(root.parts) : -1])) for path in masks.pictures
         }
         self._by_place = {os.path.normpath(path.absolute()): path for path in self._folders}
         parts = {folders: _part_named(folders) for folders in set(self._folders.values())}
