@@ -69,6 +69,7 @@ from aezoo.settings import model_named as model_named
 from aezoo.settings import require_roles as require_roles
 from aezoo.settings import uses_labels as uses_labels
 from aezoo.splits import row_identities as row_identities
+from aezoo.splits import without_repeats as without_repeats
 from aezoo.tasks.experiment import Experiment as Experiment
 from aezoo.tasks.experiment import Outputs as Outputs
 from aezoo.tasks.experiment import Task as Task

@@ -130,6 +130,24 @@ def test_a_class_of_a_handful_of_distinct_rows_is_never_drawn(bank, caplog):
         aezoo.fit(rows_of([5])[0], "pca").sample(1)
 
 
+def test_nor_does_a_sampler_draw_from_a_few_rows_that_are_repeated():
+    (x, y), quick = rows_of([20, 3]), {"vae.sizes": [4, 2], "vae.epochs": 1}
+    x, y = x.repeat(4, axis=0), y.repeat(4)
+    aezoo.fit((x, y), "residual-vae", settings=quick).save("bank.aezoo")
+    bank = aezoo.load("bank.aezoo")
+    with pytest.raises(aezoo.AezooError, match='fewer than 6 distinct rows of "1"'):
+        bank.sample(1, class_=1)
+    assert len(bank.drop_class(1).add_class(x[:80] + 9, name="1").sample(2, class_="1")) == 2
+    with pytest.raises(aezoo.AezooError, match="fewer than 6 distinct rows, and"):
+        aezoo.fit(x[80:], "vae", settings=quick).sample(1)
+
+
+def test_samples_do_not_crowd_round_a_row_that_one_subject_repeats():
+    x = rows_of([30])[0]
+    drawn = aezoo.fit(x.repeat([1000] + [1] * 29, axis=0), "pca").sample(500)
+    np.testing.assert_allclose(drawn.std(axis=0), x.std(axis=0), rtol=0.2)
+
+
 def test_a_bank_of_two_columns_whose_codes_are_empty_draws_around_each_class():
     x, y = rows_of([120, 120])
     aezoo.fit((x[:, :2], y), "residual-svd").save("m.aezoo")

@@ -41,6 +41,11 @@ def test_new_rows_land_beside_their_neighbours(x, y):
     assert trustworthiness(x[new].reshape(new.sum(), -1), positions[new]) > 0.95
 
 
+def test_a_row_that_one_subject_repeats_gets_no_landmark_of_its_own():
+    model, _ = fitted(np.random.default_rng(0).normal(size=(40, 5)).repeat(10, axis=0))
+    assert len(model.centres) == 40 // 4
+
+
 def test_it_is_given_no_labels():
     assert not aezoo.uses_labels(NeighbourEmbedding())
 

@@ -78,9 +78,13 @@ class PatchSubspaces:
         return PatchClassifier(means, axes, self._scoring)
 
     def _patches(self, x: Any, pictures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """(patches, width), as many from each picture, which are read one at a time."""
-        pictures, drawn = np.sort(rng.permutation(pictures)[:_MOST_PICTURES]), []
+        """(patches, width), as many from each picture, which are read one at a time.
+
+        Copies of a picture count once, or a subspace could pass through all its cluster's patches.
+        """
+        pictures, drawn = np.sort(rng.permutation(pictures)[:_MOST_PICTURES]), {}
         for picture in pictures:
             patches = np.asarray(in_context(np.asarray(x[picture]), self.context))
-            drawn.append(patches[rng.permutation(len(patches))[: _MOST_PATCHES // len(pictures)]])
-        return np.concatenate(drawn)
+            chosen = rng.permutation(len(patches))[: _MOST_PATCHES // len(pictures)]
+            drawn[hash(patches.tobytes())] = patches[chosen]
+        return np.concatenate(list(drawn.values()))

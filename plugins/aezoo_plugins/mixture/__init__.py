@@ -6,6 +6,7 @@
   `density_recipe` what they share. `classifier` is the fitted model, which holds `ensemble`s.
 - `coordinates` and `additive` turn a table's columns into numbers, and `scaling` and `relevance`
   choose how distance is measured among them.
+- `class_rows` makes a class's rows distinct, and says how much a repeated one counts.
 - `subspaces` and `local_hull` are the two kinds of class model that `class_models` describes. The
   first is fitted by `kmeans` and `local_pca`, and scored by `density`.
 - `tuning` picks the members: `search` lists the candidates, `cross_validation` scores them, and

@@ -6,14 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jax import Array
 
-import aezoo
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import Rows
-from aezoo_plugins.mixture.imputation import hot_deck
-from aezoo_plugins.mixture.kmeans import LEAST_ROWS
 from aezoo_plugins.mixture.scaling import Stretch
-
-_MOST_ROWS = 2**16
-_LEAST_SAMPLE, _SAMPLE_ROWS, _SAMPLE_VALUES = 1000, 12_000, 2**23
 
 
 class Packed(NamedTuple):
@@ -44,44 +39,6 @@ class Packed(NamedTuple):
 
     def take(self, models: Any) -> "Packed":
         return Packed(self.components, self.offsets[models])
-
-
-class ClassRows(NamedTuple):
-    """One class's rows without gaps, which `of` makes distinct, and how often each occurs."""
-
-    rows: Any
-    """(n, features). Codes that lie in a file stay there, until `np.asarray` reads them."""
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, x: Any, rows: np.ndarray, rng: np.random.Generator) -> "ClassRows":
-        own = x[rng.choice(rows, _MOST_ROWS, replace=False) if len(rows) > _MOST_ROWS else rows]
-        read = np.asarray(own)
-        filled = hot_deck(read, read, rng)
-        (identities,) = aezoo.row_identities(filled)
-        _, first, counts = np.unique(identities, return_index=True, return_counts=True)
-        return cls((own if filled is read else filled)[first], counts.astype(np.float32))
-
-    def read(self) -> "ClassRows":
-        return self._replace(rows=np.asarray(self.rows))
-
-    def with_patterns(self) -> "ClassRows":
-        """With each copy of a common row as a row of its own, if no column takes many values.
-
-        Such a row is a pattern that unrelated samples share, and a cluster may be made of it alone.
-        """
-        few = np.sqrt(self.counts.sum())
-        if any(len(np.unique(column)) > few for column in self.rows.T):
-            return self
-        copies = np.where(self.counts < LEAST_ROWS, 1, self.counts).astype(int)
-        counts = np.repeat(self.counts / copies, copies).astype(np.float32)
-        return ClassRows(np.repeat(self.rows, copies, axis=0), counts)
-
-    def sample(self, most: int = _SAMPLE_ROWS) -> np.ndarray:
-        """The rows with their copies: all of them, or `most` drawn at random."""
-        rows = np.repeat(np.arange(len(self.rows)), self.counts.astype(int))
-        most = min(most, max(_LEAST_SAMPLE, _SAMPLE_VALUES // self.rows.shape[1]))
-        return self.rows[np.random.default_rng(0).permutation(rows)[:most]]
 
 
 class ClassModel(Protocol):

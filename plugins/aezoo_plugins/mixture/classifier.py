@@ -12,7 +12,8 @@ from flax import nnx
 from jax import Array
 
 from aezoo import Spec
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed
+from aezoo_plugins.mixture.class_models import ClassModel, Packed
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.coordinates import FAR
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.ensemble import Ensemble
@@ -21,8 +22,9 @@ from aezoo_plugins.mixture.loops import fold, map_over
 from aezoo_plugins.mixture.marginals import Marginals
 from aezoo_plugins.mixture.subspaces import weighted_mean
 
-SUMMARISED, TOO_SMALL, UNWEIGHTED = 0, 1, 2
-"""How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters."""
+REPEATS_COUNTED, TOO_SMALL, UNWEIGHTED, SUMMARISED, HOLDS_PATTERNS = range(5)
+"""How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters, and 0.2.0
+took one subject's repeats for the rows of many."""
 
 _STRAY_PENALTY = 4.0
 _SCORING = ("class_scores", "class_probabilities", "class_novelty")
@@ -53,9 +55,14 @@ class Summaries(NamedTuple):
         reaches = 1.25 * np.maximum(highs - centres, centres - lows) + margin
         # Rounded up, or the box would spell out the farthest row.
         reaches = 2 ** (np.ceil(2 * np.log2(reaches)) / 2)
-        small = np.array([len(own.rows) < LEAST_ROWS for own in classes])
-        exposure = np.where(small, TOO_SMALL, SUMMARISED).astype(np.int32)
+        exposure = np.array([_exposure(own) for own in classes], np.int32)
         return cls(np.float32(np.log(counts)), np.float32(centres), np.float32(reaches), exposure)
+
+
+def _exposure(own: ClassRows) -> int:
+    if len(own.rows) < LEAST_ROWS:
+        return TOO_SMALL
+    return HOLDS_PATTERNS if own.has_patterns else SUMMARISED
 
 
 class Arrays(NamedTuple):
@@ -245,6 +252,18 @@ class MixtureClassifier(MarginalisingClassifier):
             sentences.append(
                 f"Too small to summarise, with fewer than {LEAST_ROWS} distinct rows: "
                 f"{', '.join(small)}. Whoever has the model file can recover those rows, or nearly."
+            )
+        if (exposure == HOLDS_PATTERNS).any():
+            sentences.append(
+                f"This model may hold whole a row that {LEAST_ROWS} samples or more share. "
+                "If those can be one person's, name the column of people with --group-column."
+            )
+        # Only a detector, which has marginals, makes a cluster of one row's copies.
+        if (exposure == REPEATS_COUNTED).any() and self.arrays.marginals:
+            sentences.append(
+                "This model was fitted by aezoo 0.2.0, which may have stored whole a row that one "
+                "subject repeated, as a patient does at each visit. If its training rows had such "
+                "repeats, fit it again before you share it."
             )
         if (exposure == UNWEIGHTED).any():
             sentences.append(

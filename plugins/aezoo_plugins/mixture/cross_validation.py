@@ -6,7 +6,7 @@ import numpy as np
 
 import aezoo
 from aezoo_plugins.mixture.imputation import hot_deck
-from aezoo_plugins.mixture.search import NARROW, Candidates, SearchSpace
+from aezoo_plugins.mixture.search import NARROW, Candidates, LabelledRows, SearchSpace
 from aezoo_plugins.mixture.stacking import Candidate, Labels, stack
 
 FOLDS, HALF_FOLDS = 5, 10
@@ -25,9 +25,15 @@ class CrossValidation:
     """
 
     def __init__(
-        self, space: SearchSpace, x: np.ndarray, labels: Labels, halves: np.ndarray, seed: int
+        self,
+        space: SearchSpace,
+        sample: LabelledRows,
+        labels: Labels,
+        halves: np.ndarray,
+        seed: int,
     ) -> None:
-        self.space, self.x, self.labels, self.seed = space, x, labels, seed
+        self.space, self.sample, self.labels, self.seed = space, sample, labels, seed
+        self.x = x = sample.x
         self.fold_of = np.where(halves < 0, -1, halves % FOLDS)
         self.folds: list[int] = []
         for fold in np.unique(self.fold_of[halves >= 0]).tolist():
@@ -107,7 +113,7 @@ class CrossValidation:
         if folds in self._fitted:
             return self._fitted[folds]
         kept = ~np.isin(self.fold_of, folds)
-        found = Candidates(self.space, self.x[kept], self.labels.y[kept], self.seed)
+        found = Candidates(self.space, self.sample.take(kept), self.seed)
         if self.gaps.any() and len(folds) == 1 and self.x.shape[1] <= NARROW:
             self._fitted[folds] = found
         return found
@@ -120,7 +126,7 @@ class CrossValidation:
         if folds not in self._scored:
             candidates, fits = self._candidates(*folds), range(len(self.space.fits))
             rng = np.random.default_rng(self.seed)
-            x = hot_deck(self.x[self._asked(*folds)], candidates.x, rng)
+            x = hot_deck(self.x[self._asked(*folds)], candidates.rows.x, rng)
             self._scored[folds] = candidates.scores(x, fits, [self.space.kind.grid] * len(fits))
         return self._scored[folds]
 

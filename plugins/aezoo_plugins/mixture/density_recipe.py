@@ -11,7 +11,8 @@ from flax import nnx
 
 from aezoo import Batch, Context, Spec
 from aezoo.threads import one_thread
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
+from aezoo_plugins.mixture.class_models import ClassModel, Packed, rows_by_class
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import Arrays, DensityClassifier, Summaries
 from aezoo_plugins.mixture.coordinates import Encoding, Ramps
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
@@ -28,6 +29,7 @@ Share = Annotated[float, Ge(1e-4), Le(1e4)]
 class DensityRecipe(ABC):
     model: ClassVar[type[DensityClassifier]]
     component_arrays: ClassVar[tuple[str, ...]]
+    refits_by_subject: ClassVar = True
 
     @property
     @abstractmethod
@@ -44,25 +46,27 @@ class DensityRecipe(ABC):
         ensemble = Ensemble(Encoding(a, a, Ramps(a, a, a), a, a, a), members, models)
         return Arrays(ensemble, ensemble, Summaries(a, a, a, a), a)
 
-    def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
+    def _classes(
+        self, data: Batch, subjects: np.ndarray, rng: np.random.Generator
+    ) -> list[ClassRows]:
         """The rows that each class's model is fitted to."""
         x = flat(data)
-        return [ClassRows.of(x, rows, rng) for rows in rows_by_class(data.y)]
+        return [ClassRows.of(x, subjects, rows, rng) for rows in rows_by_class(data.y)]
 
     def refit(self, model: DensityClassifier, data: Batch, ctx: Context) -> DensityClassifier:
         arrays, rng = model.host_arrays, generator(ctx)
         with one_thread("blas"):
-            classes = self._classes(data, rng)
+            classes = self._classes(data, ctx.subjects(data), rng)
             blend, density = (each.refit(self.kind, classes, rng) for each in arrays[:2])
         arrays = arrays._replace(blend=blend, density=density)
         return self.model(self.kind, ctx.spec, arrays.summarising(classes, np.bincount(data.y)))
 
     def refitted_novelty(
-        self, model: DensityClassifier, data: Batch, rows: Batch, *, seed: int
+        self, model: DensityClassifier, data: Batch, rows: Batch, *, seed: int, subjects: np.ndarray
     ) -> np.ndarray:
         fitted, rng, found = model.host_arrays, np.random.default_rng(seed), []
         with one_thread("blas"):
-            classes = self._classes(data, rng)
+            classes = self._classes(data, subjects, rng)
             refitted = fitted._replace(density=fitted.for_novelty.refit(self.kind, classes, rng))
             refitted = refitted.summarising(classes, np.bincount(data.y))
             for label, own in enumerate(by_class := rows_by_class(rows.y)):

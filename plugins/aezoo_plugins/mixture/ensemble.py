@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from aezoo.training.inference import usable_cores
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed
+from aezoo_plugins.mixture.class_models import ClassModel, Packed
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.coordinates import Encoding
 from aezoo_plugins.mixture.density import FEW_GAPS, Rows
 from aezoo_plugins.mixture.loops import fold
@@ -63,7 +64,7 @@ class Ensemble(NamedTuple):
 
         def fit(job: tuple[tuple[Member, tuple[int, ...]], np.random.Generator]) -> Packed:
             ((scaling, clusters, *_), block), rng = job
-            scaled = [ClassRows(scaling.scale(rows), counts) for rows, counts in encoded(block)]
+            scaled = [own._replace(rows=scaling.scale(own.rows)) for own in encoded(block)]
             return kind.fit(scaled, scaling.stretch, encoding.one_hot, int(clusters), rng)
 
         packs = iter(in_threads(fit, zip(jobs, rng.spawn(len(jobs)), strict=True)))

@@ -13,7 +13,8 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from aezoo.training.inference import standard_settings
-from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
+from aezoo_plugins.mixture.class_models import Packed, nearest_in_ratio
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.completion import closeness, completed
 from aezoo_plugins.mixture.density import MANY_GAPS, Rows
 from aezoo_plugins.mixture.loops import fold

@@ -77,9 +77,9 @@ def principal_axes(centred: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarr
     return axes[0], variances[0], float(rest[0])
 
 
-def without_lone_values(x: np.ndarray) -> np.ndarray:
-    """`x` with zero for each column that is constant but for one row. See `_lone_values`."""
-    lone = _lone_values(x[None], np.ones((1, len(x)), bool), np.zeros(0, int))
+def without_lone_values(x: np.ndarray, distinct: np.ndarray) -> np.ndarray:
+    """`x` with zero for each column that is constant but for one of the `distinct` rows."""
+    lone = _lone_values(x[None, distinct], np.ones((1, len(distinct)), bool), np.zeros(0, int))
     return x if lone is None else x * ~lone[0].any(axis=0)
 
 

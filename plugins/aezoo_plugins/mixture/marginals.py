@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aezoo import Spec
-from aezoo_plugins.mixture.class_models import ClassRows
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.coordinates import FAR
 from aezoo_plugins.mixture.loops import map_over
 

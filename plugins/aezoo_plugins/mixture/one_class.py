@@ -10,7 +10,8 @@ from annotated_types import Ge, Le, MaxLen, MinLen
 
 from aezoo import Batch, Context, Count, NonNegative, Spec
 from aezoo.threads import one_thread
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
+from aezoo_plugins.mixture.class_models import ClassModel
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
     MarginalisingClassifier,
@@ -72,13 +73,16 @@ class _OneClass(DensityRecipe):
         marginals = Marginals(a, a, a, ColumnModel(a, a, a, a))
         return super()._placeholders()._replace(marginals=marginals)
 
-    def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
-        return [trimmed(own.read(), self.trim, self.fence) for own in super()._classes(data, rng)]
+    def _classes(
+        self, data: Batch, subjects: np.ndarray, rng: np.random.Generator
+    ) -> list[ClassRows]:
+        classes = super()._classes(data, subjects, rng)
+        return [trimmed(own.read(), self.trim, self.fence) for own in classes]
 
     def fit(self, data: Batch, ctx: Context) -> MarginalisingClassifier:
         spec, rng = ctx.spec, generator(ctx)
         with one_thread("blas"):
-            classes = self._classes(data, rng)
+            classes = self._classes(data, ctx.subjects(data), rng)
             samples = [own.sample() for own in classes]
             x, y = np.vstack(samples), np.repeat(range(len(samples)), list(map(len, samples)))
             encoding = label_free_encoding(x, spec)
@@ -116,7 +120,7 @@ class OneClassMixture(_OneClass):
     Nothing is tuned, since normal rows cannot say which model would catch the most anomalies. It is
     a classifier of one class, to which others can be added. A subspace summarises six distinct rows
     or more. In a table of only categories and other columns of few values, it may instead stand for
-    a row that six samples or more have in common.
+    a row that six subjects or more have in common, and `fit` and `info` then say so.
 
     Attributes:
         scalings: A table's ways of measuring distance. "standard" is in standard deviations,
@@ -161,8 +165,10 @@ class OneClassMixture(_OneClass):
     def _parameters(self) -> tuple[float, float]:
         return self.tail, self.floor
 
-    def _classes(self, data: Batch, rng: np.random.Generator) -> list[ClassRows]:
-        return [own.with_patterns() for own in super()._classes(data, rng)]
+    def _classes(
+        self, data: Batch, subjects: np.ndarray, rng: np.random.Generator
+    ) -> list[ClassRows]:
+        return [own.with_patterns() for own in super()._classes(data, subjects, rng)]
 
     def _cluster_counts(self, rows: int, size: int, scalings: int) -> list[int]:
         affordable = min(_MOST_COST, _MOST_WORK / rows) / (size + _OVERHEAD)

@@ -8,7 +8,8 @@ from annotated_types import Ge, Le, MaxLen, MinLen
 
 from aezoo import Batch, Context, Spec
 from aezoo.threads import one_thread
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows
+from aezoo_plugins.mixture.class_models import ClassModel
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
     DensityClassifier,
@@ -34,6 +35,7 @@ from aezoo_plugins.mixture.format_1 import migrated
 from aezoo_plugins.mixture.local_hull import LocalHull
 from aezoo_plugins.mixture.local_pca import Components
 from aezoo_plugins.mixture.scaling import Name, ScalingLearner
+from aezoo_plugins.mixture.search import LabelledRows
 from aezoo_plugins.mixture.subspaces import Subspaces
 from aezoo_plugins.mixture.tuning import Tuned, tune, tuning_sample
 
@@ -53,18 +55,19 @@ class _SelfTuning(DensityRecipe):
     def fit(self, data: Batch, ctx: Context) -> DensityClassifier:
         x, y, spec, kind, rng = flat(data), data.y, ctx.spec, self.kind, generator(ctx)
         with one_thread("blas"):
-            halves = ctx.folds(data, HALF_FOLDS)
-            tuned = tune(kind, spec, self.scalings, self.members, x, y, halves, rng)
-            rows, classes = tuning_sample(y, x.shape[1], rng), self._classes(data, rng)
-            sample = np.asarray(x[rows])
-            untuned = self._untuned(sample, y[rows], spec, rng)
+            halves, subjects = ctx.folds(data, HALF_FOLDS), ctx.subjects(data)
+            labelled = LabelledRows(x, y, subjects)
+            tuned = tune(kind, spec, self.scalings, self.members, labelled, halves, rng)
+            sample = labelled.take(tuning_sample(y, x.shape[1], rng))
+            classes = self._classes(data, subjects, rng)
+            untuned = self._untuned(sample.x, sample.y, spec, rng)
             blend = Ensemble.fit(kind, *(tuned or untuned)[:2], classes, rng)
             # A blend of codes in their own units reads them all, and labels have not shaped it.
             apart = tuned and (spec.units or set(self.scalings) != {"raw"})
             density = Ensemble.fit(kind, *untuned[:2], classes, rng) if apart else blend.emptied()
         if tuned and tuned.held_out:
             ctx.report_held_out(*tuned.held_out)
-        summaries = Summaries.of(classes, np.bincount(y), margin := box_margin(sample))
+        summaries = Summaries.of(classes, np.bincount(y), margin := box_margin(sample.x))
         return self.model(kind, spec, Arrays(blend, density, summaries, margin))
 
     def _untuned(self, x: np.ndarray, y: np.ndarray, spec: Spec, rng: np.random.Generator) -> Tuned:
@@ -160,7 +163,7 @@ class Mixture(_SelfTuning):
 
         Two fits of such a class differ more by the luck of k-means than by the rows that they saw.
         """
-        x, counts = seen
+        x, counts = seen.rows, seen.counts
         if len(x) < _LARGE_CLASS * max(x.shape[1], 10):
             return values
         shares = counts.astype(float) / counts.sum(dtype=float)

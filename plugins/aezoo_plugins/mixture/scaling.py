@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from aezoo import Spec
+from aezoo import Spec, row_identities
 from aezoo_plugins.mixture.additive import Additive
 from aezoo_plugins.mixture.coordinates import FAR, Encoding
 from aezoo_plugins.mixture.imputation import mean_of_present
@@ -130,7 +130,8 @@ class ScalingLearner:
                 scaling = self._whitened(self._standard)
             case "principal":
                 # With as many axes as the rows span, their subspace would pass through every one.
-                stretch = self._whitening(self._standard, min(_AXES, len(self.y) // 2), _SHRINKAGE)
+                most_axes = min(_AXES, len(self._distinct) // 2)
+                stretch = self._whitening(self._standard, most_axes, _SHRINKAGE)
                 scaling = self._standard._replace(stretch=stretch.inverse)
             case "relevant":
                 weights = relevance(self.encoded[:, : self.size], self.y)
@@ -150,6 +151,11 @@ class ScalingLearner:
         variance = np.mean(self._within(z) ** 2) + 0.05 * z.var(axis=0).mean()
         unit = np.sqrt(variance) if variance > 1e-12 else 1
         return scaling._replace(weights=(scaling.weights / unit).astype(np.float32))
+
+    @cached_property
+    def _distinct(self) -> np.ndarray:
+        """One position for each row, however often it is repeated."""
+        return np.unique(row_identities(self.encoded)[0], return_index=True)[1]
 
     def _centred(self, sources: np.ndarray, weights: np.ndarray) -> Scaling:
         ones, none = np.ones(self.size, np.float32), np.zeros((0, self.size), np.float32)
@@ -208,7 +214,7 @@ class ScalingLearner:
 
     def _whitening(self, scaling: Scaling, most_axes: int, shrinkage: float) -> Stretch:
         """Evens out the pooled covariance within classes, shrunk towards a sphere."""
-        within = self._within(without_lone_values(scaling.scale(self.encoded)))
+        within = self._within(without_lone_values(scaling.scale(self.encoded), self._distinct))
         axes, variances, rest = principal_axes(within, min(max(most_axes, 1), self.size))
         ridge = shrinkage * np.mean(within**2) + 1e-12
         gains = np.sqrt((rest + ridge) / (variances + ridge)).astype(np.float32)

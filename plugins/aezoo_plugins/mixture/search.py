@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aezoo import Spec
 from aezoo_plugins.mixture.additive import fit_additive
-from aezoo_plugins.mixture.class_models import ClassModel, ClassRows, Packed, rows_by_class
+from aezoo_plugins.mixture.class_models import ClassModel, Packed, rows_by_class
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.ensemble import Member, in_threads
 from aezoo_plugins.mixture.scaling import ON_CURVES, Name, Scaling, ScalingLearner
 from aezoo_plugins.mixture.stacking import Candidate, Pruning
@@ -21,6 +23,16 @@ _MOST_MEMBER_FEATURES, _LEAST_MEMBERS = 2**17, 3
 """Each member stores dozens of numbers a feature, so a very wide table gets fewer members."""
 _PRUNED_ROWS, _TOLERANCES = (20_000, 100_000), (0.005, 0.02)
 """A larger table is taken to have more rows to predict, so its stack is pruned harder."""
+
+
+class LabelledRows(NamedTuple):
+    x: Any
+    y: np.ndarray
+    subjects: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "LabelledRows":
+        """It reads any codes that lie in a file."""
+        return LabelledRows(*(np.asarray(each[rows]) for each in self))
 
 
 @dataclass(frozen=True)
@@ -66,8 +78,9 @@ class SearchSpace:
 class Candidates:
     """Every fit of the search space to some labelled rows, each made when it is first needed."""
 
-    def __init__(self, space: SearchSpace, x: np.ndarray, y: np.ndarray, seed: int) -> None:
-        self.space, self.x, self.y, self.seed = space, x, y, seed
+    def __init__(self, space: SearchSpace, rows: LabelledRows, seed: int) -> None:
+        self.space, self.rows, self.seed = space, rows, seed
+        x, y, _ = rows
         curves = any(name in ON_CURVES for name, _ in space.fits)
         additive = fit_additive(x, y, space.spec, curves=curves)
         self.encoding = additive.encoding
@@ -108,8 +121,8 @@ class Candidates:
 
     @cached_property
     def _classes(self) -> list[ClassRows]:
-        rng = np.random.default_rng(self.seed)
-        classes = (ClassRows.of(self.x, rows, rng) for rows in rows_by_class(self.y))
+        (x, y, subjects), rng = self.rows, np.random.default_rng(self.seed)
+        classes = (ClassRows.of(x, subjects, rows, rng) for rows in rows_by_class(y))
         return [own._replace(rows=self.encoding(own.rows)) for own in classes]
 
     def _learn(self, fits: Iterable[int]) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 import aezoo
-from aezoo_plugins.mixture.class_models import ClassRows, Packed, nearest_in_ratio
+from aezoo_plugins.mixture.class_models import Packed, nearest_in_ratio
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import FEW_GAPS, MANY_GAPS, PLAIN, Likelihood, Rows, likelihood
 from aezoo_plugins.mixture.kmeans import kmeans
 from aezoo_plugins.mixture.local_pca import Components, local_pca
@@ -69,18 +70,19 @@ class Subspaces:
         rng: np.random.Generator,
     ) -> Packed:
         found, sizes, first = [], [], 0
-        for u, counts in classes:
-            own = [(np.arange(first, first + len(u)), counts)]
-            if (count := min(clusters, len(u) // self.cell_rows)) > 1:
+        for own in classes:
+            every = np.arange(len(own.rows))
+            weighted = [(first + every, own.weights_in(every))]
+            if (count := min(clusters, len(every) // self.cell_rows)) > 1:
                 # Clusters overlap. If a row weighed the same in each, then the difference of two
                 # that share all rows but one would be that row.
-                own = [
-                    (first + rows, counts[rows] * (0.5 + rng.random(len(rows), np.float32)))
-                    for rows in kmeans(stretch(u), count, self.restarts, rng)
+                weighted = [
+                    (first + rows, own.weights_in(rows) * (0.5 + rng.random(len(rows), np.float32)))
+                    for rows in kmeans(stretch(own.rows), count, self.restarts, rng)
                 ]
-            found += own
-            sizes.append(len(own))
-            first += len(u)
+            found += weighted
+            sizes.append(len(weighted))
+            first += len(every)
         u = np.concatenate([each.rows for each in classes])
         components = local_pca(u, found, min(self.rank, u.shape[1]), stretch.__call__, one_hot)
         # One row says nothing of its class's spread, so it gets the usual one, which is 1.

@@ -1,7 +1,7 @@
 """Choosing an ensemble's members on a bounded sample of the training rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from aezoo_plugins.mixture.coordinates import Encoding
 from aezoo_plugins.mixture.cross_validation import FOLDS, CrossValidation
 from aezoo_plugins.mixture.ensemble import Member
 from aezoo_plugins.mixture.scaling import Name
-from aezoo_plugins.mixture.search import Candidates, SearchSpace
+from aezoo_plugins.mixture.search import Candidates, LabelledRows, SearchSpace
 from aezoo_plugins.mixture.stacking import Labels
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_VALUES, _MOST_CLASSES = 1000, 12_000, 2**23, 40
@@ -40,12 +40,12 @@ def tune(
     spec: Spec,
     scalings: Sequence[Name],
     most_members: int,
-    x: Any,
-    y: np.ndarray,
+    labelled: LabelledRows,
     halves: np.ndarray,
     rng: np.random.Generator,
 ) -> Tuned | None:
     """None if fewer than two classes can spare rows. `halves` is each row's, of `HALF_FOLDS`."""
+    x, y, _ = labelled
     counts, seed = np.bincount(y), int(rng.integers(2**31))
     spread = np.bincount(np.unique((y * FOLDS + halves % FOLDS)[halves >= 0]) // FOLDS)
     tried = np.sort(rng.permutation(np.flatnonzero(spread > 1))[:_MOST_CLASSES])
@@ -55,7 +55,7 @@ def tune(
     rows = rows[tuning_sample(np.searchsorted(tried, y[rows]), x.shape[1], rng)]
     labels = Labels(np.searchsorted(tried, y[rows]), counts[tried])
     space = SearchSpace.of(kind, spec, scalings, most_members, np.bincount(labels.y).max())
-    sample = np.asarray(x[rows])
+    sample = labelled.take(rows)._replace(y=labels.y)
     search = CrossValidation(space.pruned_for(counts), sample, labels, halves[rows], seed)
     weights = search.choose()
 
@@ -69,6 +69,6 @@ def tune(
         held_out = rows[measured], scores
 
     everything = tuning_sample(y, x.shape[1], rng)
-    final = Candidates(space, np.asarray(x[everything]), y[everything], seed)
+    final = Candidates(space, labelled.take(everything), seed)
     members = final.members({each: factor * weight for each, weight in weights.items()})
     return Tuned(final.encoding, members, held_out)

@@ -68,7 +68,8 @@ class NeighbourEmbedding:
         blur: Pictures are compared after a Gaussian blur, of this share of their shorter side.
         levelling: Pictures are then divided by this power of their norm, so that shape counts for
             more than brightness. At 0 they are left as they are.
-        landmarks: More give finer detail. There is at most one for every four rows.
+        landmarks: More give finer detail. There is at most one for every four rows, not counting
+            those that a subject repeats.
         noise: On the rows in training, as a share of the usual distance between neighbours.
         early_attraction: Strong attraction at the start lets each cluster gather in one piece.
         attraction: Its final strength. 1 is t-SNE; about 4 gives tight clusters, as UMAP does.
@@ -110,6 +111,9 @@ class NeighbourEmbedding:
     def fit(self, data: Batch, ctx: Context) -> LandmarkMap:
         model, x = self.build(ctx.spec, ctx.rngs), data.x
         rng = np.random.default_rng(np.asarray(jax.random.key_data(ctx.rngs.rows())))
+        # Among one subject's repeats, a landmark would be that very row.
+        if len(once := aezoo.without_repeats(x, ctx.subjects(data))) < len(x):
+            x = x[once]
         if len(x) > self.most_rows:
             aezoo.log.info("The map is learned from %d of the %d rows.", self.most_rows, len(x))
             x = x[rng.choice(len(x), self.most_rows, replace=False)]

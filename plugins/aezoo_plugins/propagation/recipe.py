@@ -47,6 +47,7 @@ class Propagated:
     model: ClassVar = PropagatedClassifier
     uses_unlabelled: ClassVar = True
     reads_in_batches: ClassVar = True
+    refits_by_subject: ClassVar = True
     search_space: ClassVar = {"neighbours": "4..30"}
 
     neighbours: Annotated[int, Ge(2), Le(100)] = 10
@@ -111,10 +112,17 @@ class Propagated:
         return model.with_classifier(recipe.refit(model.classifier, codes, of_codes))
 
     def refitted_novelty(
-        self, model: PropagatedClassifier, data: Batch, rows: Batch, *, seed: int
+        self,
+        model: PropagatedClassifier,
+        data: Batch,
+        rows: Batch,
+        *,
+        seed: int,
+        subjects: np.ndarray,
     ) -> np.ndarray:
         codes = (_codes(model.encoder, each) for each in (data, rows))
-        return self._classifier(model.encoder).refitted_novelty(model.classifier, *codes, seed=seed)
+        recipe = self._classifier(model.encoder)
+        return recipe.refitted_novelty(model.classifier, *codes, seed=seed, subjects=subjects)
 
     def _classifier(self, encoder: Any) -> Any:
         return self.table_classifier if encoder is None else self.picture_classifier

@@ -71,6 +71,12 @@ def _axes_and_shares(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, 
     return mean, axes, variances / max(x.var(axis=0).sum(), _TINY**2)
 
 
+def _without_repeats(data: Batch, ctx: Context) -> Batch:
+    """A row that one subject repeats under one label counts once, or a mean could be that row."""
+    holders = ctx.subjects(data) * (data.y.max() + 1) + data.y
+    return data.take(aezoo.without_repeats(data.x, holders))
+
+
 class RidgeClassifier(nnx.Module):
     def __init__(self, scaling: Scaling, classes: Subspaces, allowance: float) -> None:
         self.scaling, self.classes = (
@@ -171,11 +177,13 @@ class RidgeSubspaces:
         return RidgeClassifier(Scaling(0, 0, 0, 0), Subspaces(0, 0, 0), self.allowance)
 
     def fit(self, data: Batch, ctx: Context) -> RidgeClassifier:
+        data = _without_repeats(data, ctx)
         x = data.x.reshape(len(data.x), -1)
         return self._fitted(Scaling.fit(x, data.y, self.rank, self.whitening), data)
 
     def refit(self, model: RidgeClassifier, data: Batch, ctx: Context) -> RidgeClassifier:
-        return self._fitted(Scaling(*map(np.asarray, model.parts()[0])), data)
+        scaling = Scaling(*map(np.asarray, model.parts()[0]))
+        return self._fitted(scaling, _without_repeats(data, ctx))
 
     def _fitted(self, scaling: Scaling, data: Batch) -> RidgeClassifier:
         z, classes = scaling.scaled(data.x.reshape(len(data.x), -1))[0], []

@@ -94,7 +94,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
         class_counts=fitted.class_counts and fitted.class_counts + counts,
         held_out=None,
     )
-    return with_added_mixtures(fitted, data, new)
+    return with_added_mixtures(fitted, data, subject_of, new)
 
 
 def drop_class(fitted: Fitted, name: str) -> Fitted:
@@ -114,4 +114,5 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
         label_values=fitted.label_values[:dropped] + fitted.label_values[dropped + 1 :],
         calibration=fitted.calibration and fitted.calibration.without(dropped),
         code_mixtures=mixtures and {key: each for key, each in mixtures.items() if key != name},
+        undrawn=tuple(each for each in fitted.undrawn if each != name),
     )

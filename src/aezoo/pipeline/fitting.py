@@ -65,6 +65,8 @@ class Fitted:
     """Whether it answers as if all classes were equally common."""
     code_mixtures: dict[str, CodeMixture] | None = None
     """What samples are drawn from; see `aezoo.pipeline.sampling`. None if none were fitted."""
+    undrawn: tuple[str, ...] = ()
+    """The names, as of those mixtures, of the `Sampler`s that had too few rows to draw from."""
     plugin_code: dict[str, str] | None = None
     """What its file recorded of `Plugins.code_of`. None if it did not come from a file."""
 

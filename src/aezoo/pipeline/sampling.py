@@ -23,8 +23,9 @@ from aezoo.pipeline.fitting import Fitted
 from aezoo.pipeline.prepared import Prepared
 from aezoo.progress import log
 from aezoo.protocols import AutoencoderBank, Batch, Sampler
-from aezoo.splits import stratified_subset
+from aezoo.splits import row_identities, stratified_subset, taken, without_repeats
 from aezoo.training.inference import apply, batched, graph_of, standard_settings
+from aezoo.training.pixels import stored
 from aezoo.xla import compiler_options
 
 ALL_ROWS = ""
@@ -45,38 +46,57 @@ def with_code_mixtures(fitted: Fitted, train: Prepared) -> Fitted:
     """`fitted`, with the mixtures that it needs to draw samples, if it needs any."""
     chain = fitted.chain
     if _bank(chain):
-        return with_added_mixtures(replace(fitted, code_mixtures={}), train.data, fitted.classes)
-    if _sampler(chain) or not chain.decoder:
-        return fitted
+        empty = replace(fitted, code_mixtures={})
+        return with_added_mixtures(empty, train.data, train.subjects, fitted.classes)
     # A detector was not fitted on unlabelled rows, which may be anomalies.
-    data = (train if chain.head and chain.detects else train.without_labels()).data
-    mixture = _fit_mixture(fitted, data, chain.encode, chain.decode, shares=1)
+    rows = train if chain.head and chain.detects else train.without_labels()
+    if _sampler(chain):
+        return replace(fitted, undrawn=(ALL_ROWS,) if _are_too_few(rows.data) else ())
+    if not chain.decoder:
+        return fitted
+    mixture = _fit_mixture(fitted, rows.data, rows.subjects, chain.encode, chain.decode, shares=1)
     return replace(fitted, code_mixtures={ALL_ROWS: mixture} if mixture else {})
 
 
-def with_added_mixtures(fitted: Fitted, data: Batch, classes: Sequence[str]) -> Fitted:
+def with_added_mixtures(
+    fitted: Fitted, data: Batch, subjects: np.ndarray | None, classes: Sequence[str]
+) -> Fitted:
     """A bank that has mixtures, with those of `classes` too. `data`'s labels count along them."""
     if fitted.code_mixtures is None or not _bank(fitted.chain):
         return fitted
-    mixtures = dict(fitted.code_mixtures)
+    mixtures, undrawn = dict(fitted.code_mixtures), list(fitted.undrawn)
     labels = np.zeros(len(data.x), int) if data.y is None else data.y
     for label, name in enumerate(classes):
-        member = decoder_of(fitted, name)
+        member, own = decoder_of(fitted, name), data.take(labels == label)
         if not isinstance(member, Sampler):
             coders = partial(apply, member.encode), partial(apply, member.decode)
-            own = data.take(labels == label)
-            if mixture := _fit_mixture(fitted, own, *coders, shares=len(fitted.classes)):
+            theirs = taken(subjects, labels == label)
+            if mixture := _fit_mixture(fitted, own, theirs, *coders, shares=len(fitted.classes)):
                 mixtures[name] = mixture
-    return replace(fitted, code_mixtures=mixtures)
+        elif _are_too_few(own):
+            undrawn.append(name)
+    return replace(fitted, code_mixtures=mixtures, undrawn=tuple(undrawn))
+
+
+def _are_too_few(data: Batch) -> bool:
+    return len(np.unique(row_identities(stored(data.x))[0])) < LEAST_ROWS
 
 
 def _fit_mixture(
-    fitted: Fitted, data: Batch, encode: Callable, decode: Callable, shares: int
+    fitted: Fitted,
+    data: Batch,
+    subjects: np.ndarray | None,
+    encode: Callable,
+    decode: Callable,
+    shares: int,
 ) -> CodeMixture | None:
     """Within one of this many shares of the budget of rows and of stored values."""
     most = min(_MOST_FITTED_ROWS, _MOST_FITTED_VALUES // math.prod(fitted.preparation.shape))
     size = max(most // shares, _LEAST_FITTED_ROWS)
-    x = np.asarray(data.x[stratified_subset(data.y, len(data.x), size, fitted.seed)])
+    rows = stratified_subset(data.y, len(data.x), size, fitted.seed)
+    x = np.asarray(data.x[rows])
+    if subjects is not None:  # or the draws would crowd round a row that one subject repeats
+        x = x[without_repeats(x, subjects[rows])]
     codes, residuals = encode(x), np.zeros((len(x), 0), np.float32)
     # As from `vae`, a picture is its pixels' means, and a table's row has noise added.
     if not fitted.preparation.bounded:
@@ -96,7 +116,7 @@ def decoder_of(fitted: Fitted, name: str) -> Any:
 
 def can_sample(fitted: Fitted) -> bool:
     try:
-        return bool(_sampler(fitted.chain) or _sources(fitted))
+        return not fitted.undrawn if _sampler(fitted.chain) else bool(_sources(fitted))
     except Unsuitable:
         return False
 
@@ -111,6 +131,8 @@ def generated(
     if class_name is not None:
         sources = _only_class(fitted, class_name)
     elif sampler := _sampler(fitted.chain):
+        if fitted.undrawn:
+            raise Unsuitable(_too_few(fitted, ()))
         starts = range(0, count, SAMPLER_BATCH)
         return (_own_samples(sampler, min(SAMPLER_BATCH, count - i), seed, i) for i in starts)
     else:
@@ -159,7 +181,7 @@ def _sources(fitted: Fitted) -> dict[str, _Draw]:
     for each in fitted.classes if _bank(chain) else [ALL_ROWS]:
         model = decoder_of(fitted, each)
         if each != ALL_ROWS and isinstance(model, Sampler):
-            if sizes.get(each, LEAST_ROWS) >= LEAST_ROWS:
+            if sizes.get(each, LEAST_ROWS) >= LEAST_ROWS and each not in fitted.undrawn:
                 sources[each] = partial(_member_samples, model)
         elif mixtures is None:
             raise Unsuitable(

@@ -144,10 +144,11 @@ def test_calibration_sees_the_novelty_that_prediction_gives(rings):
     members = arrays.density.members._replace(clusters=np.ones(1, np.int32))
     model = model._with(arrays._replace(density=arrays.density._replace(members=members)))
     train, rows = Batch(x, y, x).take(slice(200)), Batch(x, y, x).take(slice(200, None))
-    context = SimpleNamespace(seed=0, spec=Spec((FEATURES,), (FEATURES,)))
+    subjects, spec = np.arange(200), Spec((FEATURES,), (FEATURES,))
+    context = SimpleNamespace(seed=0, spec=spec, subjects=lambda _: subjects)
     refitted = recipe.refit(model, train, context).for_gaps(np.isnan(rows.x))
     expected = ask(refitted.class_novelty, rows.x)[np.arange(200), rows.y]
-    found = recipe.refitted_novelty(model, train, rows, seed=0)
+    found = recipe.refitted_novelty(model, train, rows, seed=0, subjects=subjects)
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 

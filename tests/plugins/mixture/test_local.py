@@ -8,7 +8,7 @@ import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.mixture.class_models import ClassRows
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import Rows
 from aezoo_plugins.mixture.local_hull import LEAST_RESIDUAL
 from aezoo_plugins.mixture.recipes import Local
@@ -32,7 +32,7 @@ def test_residuals_and_drawings_match_ridge_regression_on_the_nearest_rows(size)
     z, asked = (rng.normal(size=(n, 5)).astype(np.float32) for n in (1200, 6))
     kind = Local(neighbours=(3, 8), ridges=(0.1, 1.0)).kind
     unstretched = Stretch(np.zeros((0, 5), "f"), np.zeros(0, "f"))
-    classes = [ClassRows(rows, None) for rows in np.split(z, [1200 - size])]
+    classes = [ClassRows(rows, None, None) for rows in np.split(z, [1200 - size])]
     models = kind.fit(classes, unstretched, None, 1, rng)
     scores = kind.score_grid(models, asked, unstretched, kind.grid, False)[:, 1]
     last, rows = jax.device_put(models.take(1)), Rows.of(asked, unstretched)

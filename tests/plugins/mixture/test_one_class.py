@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import aezoo
 from aezoo import Spec
 from aezoo.training import inference
-from aezoo_plugins.mixture.class_models import ClassRows
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import MixtureClassifier
 from aezoo_plugins.mixture.completion import completed
 from aezoo_plugins.mixture.density import MANY_GAPS, Rows
@@ -128,14 +128,15 @@ def test_one_vast_training_value_does_not_blind_its_column(rng):
 
 def test_trimming_spares_a_long_tail_and_a_row_that_is_repeated_often(rng):
     skewed = rng.exponential(size=(1000, 3)).astype(np.float32)
-    own = ClassRows(np.vstack([skewed, np.float32([[50, 0, 0]])]), np.append(np.ones(1000), 100))
+    counts = np.append(np.ones(1000), 100)
+    own = ClassRows(np.vstack([skewed, np.float32([[50, 0, 0]])]), counts, counts)
     kept = trimmed(own, 0.1, 2.3)
     assert len(kept.rows) > 980 and kept.counts[-1] == 100
 
 
 def test_a_cell_scores_minus_the_log_of_its_pareto_tail():
     x = np.arange(101, dtype=np.float32)[:, None]
-    marginals = Marginals.of(Spec((1,), (1,)), 1, [ClassRows(x, np.ones(101, np.float32))])
+    marginals = Marginals.of(Spec((1,), (1,)), 1, [ClassRows(x, *np.ones((2, 101), np.float32))])
     scale = 55 / 101 / 0.1  # the rows lie 1 + 2 + ... + 10 beyond each decile
     expected = -genpareto(0.3, scale=scale).logsf([0, 30, 15])
     np.testing.assert_allclose(marginals(np.float32([[50], [120], [-5]]))[:, 0], expected, 1e-5)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import aezoo
 from aezoo_plugins.mixture import local_pca
-from aezoo_plugins.mixture.class_models import ClassRows
+from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.kmeans import kmeans
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import Stretch
@@ -16,7 +16,7 @@ from aezoo_plugins.mixture.scaling import Stretch
 
 def components(x, clusters, rng, one_hot=()):
     unstretched = Stretch(np.zeros((0, x.shape[1]), "f"), np.zeros(0, "f"))
-    own = ClassRows.of(x, np.arange(len(x)), rng)
+    own = ClassRows.of(x, np.arange(len(x)), np.arange(len(x)), rng)
     return Mixture().kind.fit([own], unstretched, np.array(one_hot), clusters, rng).components
 
 

@@ -10,7 +10,7 @@ from aezoo_plugins.mixture.additive import _ridged_inverse, fit_additive
 from aezoo_plugins.mixture.cross_validation import CrossValidation, recurring
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import ScalingLearner
-from aezoo_plugins.mixture.search import SearchSpace
+from aezoo_plugins.mixture.search import LabelledRows, SearchSpace
 from aezoo_plugins.mixture.stacking import Labels, Pruning, stack
 
 
@@ -116,7 +116,9 @@ def test_a_folds_held_out_scores_owe_nothing_to_its_own_labels(rng, gaps):
 
     def scores(y):
         space = SearchSpace.of(recipe.kind, table([1] * 6), recipe.scalings, 8, 40)
-        search = CrossValidation(space, x, Labels(y, np.bincount(y)), halves, 0)
+        search = CrossValidation(
+            space, LabelledRows(x, y, np.arange(len(y))), Labels(y, np.bincount(y)), halves, 0
+        )
         rows, logits = search.nested_scores(np.random.default_rng(0))
         return logits[:, np.isin(rows, own)], logits[:, ~np.isin(rows, own)]
 

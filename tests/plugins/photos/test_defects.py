@@ -71,6 +71,15 @@ def test_the_model_keeps_no_patch_and_no_subspace_through_one(count, rank):
         assert np.linalg.norm(centred - centred @ axes.T @ axes, axis=1).min() > 0.5
 
 
+def test_nor_through_a_patch_of_a_picture_that_is_repeated():
+    tokens = np.random.default_rng(0).normal(size=(1, 6, 6, 32)).astype(np.float32)
+    data = aezoo.Batch(tokens.repeat(40, axis=0), np.zeros(40, int), None)
+    model = recipe.PatchSubspaces(context=0)._fitted(data, 0)
+    for mean, axes in zip(model.means[0], model.axes[0], strict=True):
+        centred = tokens.reshape(36, 32) - np.asarray(mean)[None]
+        assert np.linalg.norm(centred - centred @ axes.T @ axes, axis=1).min() > 0.5
+
+
 def test_a_few_far_patches_get_no_cluster_of_their_own():
     rng = np.random.default_rng(0)
     patches = rng.normal(size=(1024, 16)).astype(np.float32)

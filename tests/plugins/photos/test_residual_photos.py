@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -97,8 +98,17 @@ def test_every_command_works_on_a_file_whose_weights_have_gone(
     assert redness[:6, :6].mean() > 50 > redness[-6:, -6:].mean()
 
 
-def fitted(x, y, **settings):
-    return RidgeSubspaces(**settings).fit(aezoo.Batch(np.float32(x), y, None), None)
+def fitted(x, y, subjects=None, **settings):
+    ctx = SimpleNamespace(subjects=lambda _: np.arange(len(x)) if subjects is None else subjects)
+    x = np.float32(x)
+    return RidgeSubspaces(**settings).fit(aezoo.Batch(x, y, x), ctx)
+
+
+def test_a_code_that_one_subject_repeats_counts_once():
+    x, y = np.random.default_rng(0).normal(size=(20, 8)), np.arange(20) % 2
+    rows = np.arange(20).repeat([100] + [1] * 19)
+    once, repeated = fitted(x, y), fitted(x[rows], y[rows], subjects=rows)
+    np.testing.assert_array_equal(repeated.parts()[1].means, once.parts()[1].means)
 
 
 def test_the_score_is_the_logarithm_of_a_ridge_regressions_loss():
