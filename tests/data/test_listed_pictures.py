@@ -251,3 +251,9 @@ def test_a_row_with_several_classes_is_named_with_a_way_out_that_works(named, la
     with pytest.raises(AezooError, match=r'row 2 has a 1 in each of "x", "y".*--label-column'):
         read(source / named)
     assert read(source / named, label_column="y").train.labels.tolist() == [*"0110"]
+
+
+def test_a_stray_cell_in_a_column_of_0_and_1_is_named(lay):
+    text = flags() + "e.png,0,1\nf.png,?,0\n"
+    with pytest.raises(AezooError, match=r'row 6, column "x": "\?" is neither 0 nor 1'):
+        read(lay(FOUR + " images/e.png images/f.png", {"labels.csv": text}))

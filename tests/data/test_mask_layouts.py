@@ -78,6 +78,18 @@ def test_the_only_class_without_masks_has_no_defects_whatever_it_is_called():
     np.testing.assert_array_equal(masks_of(read_dataset("data").train), [0 * defect(0), defect(0)])
 
 
+@pytest.mark.parametrize("tested", [False, True])
+def test_each_part_has_only_its_own_masks(tested):
+    for part in "train", "test":
+        put(f"{part}_images/crack/0.png")
+    put("train_masks/crack/0.png", defect(0) * 255)
+    if tested:
+        put("test_masks/crack/0.png", defect(5) * 255)
+    dataset = read_dataset("data")
+    np.testing.assert_array_equal(masks_of(dataset.train), [defect(0)])
+    np.testing.assert_array_equal(masks_of(dataset.test), [defect(5)] if tested else None)
+
+
 def test_pictures_that_a_table_labels_have_their_masks():
     for n in range(2):
         put(f"images/p{n}.jpg")

@@ -219,7 +219,9 @@ def _named_parts(
     if train and test:
         parts = replace(parts, test=located(test).train)
     # A table may list those pictures, and those tables may label pictures. They say so when read.
-    masks = mask_folders(test) if test and test.is_dir() else []
+    masks = [
+        each for path in (train, test) if path and path.is_dir() for each in mask_folders(path)
+    ]
     unread = [path for path in data_files + folders if path in others and path not in masks]
     if first_table:
         unread = [path for path in unread if path not in pictured]
@@ -303,8 +305,9 @@ def _train_and_test(
     of_folders = any(map(Path.is_dir, plain)) if plain else own or any(map(holds_pictures, rivals))
     longer = own if of_folders else files
 
-    def named(role: Role, among: dict[Path, Role]) -> list[Path]:
-        return [path for path in among if among[path] == role]
+    def named(role: Role, among: Mapping[Path, Role]) -> list[Path]:
+        found = [path for path in among if among[path] == role]
+        return [path for path in found if not is_marked(path.name)] or found
 
     train, test = named("train", plain), named("test", plain)
     if len({*plain.values(), *longer.values()}) > 1:

@@ -19,7 +19,7 @@ def words(name: str) -> str:
     return " ".join(re.findall(r"[^\W\d_]+|\d+", spaced))
 
 
-def _split(name: str) -> tuple[Role | None, str]:
+def part_and_rest(name: str) -> tuple[Role | None, str]:
     """The part that a name speaks of, and what else it says."""
     if not (found := _PART.search(text := words(name))):
         return None, text
@@ -40,7 +40,7 @@ def roles(names: Iterable[str]) -> dict[str, Role]:
     >>> roles(["Train Data", "test tube", "seg_val", "seg_test"])
     {'Train Data': 'train', 'seg_val': 'other', 'seg_test': 'test'}
     """
-    said = {name: (role, rest) for name in names for role, rest in [_split(name)] if role}
+    said = {name: (role, rest) for name in names for role, rest in [part_and_rest(name)] if role}
     distinct = set(said.values())
     return {
         name: role

@@ -9,15 +9,18 @@ from aezoo.data.samples import listed, quoted
 from aezoo.data.tables.samples import TableSamples
 from aezoo.errors import AezooError
 
-_FLAG = re.compile(r"(?P<one>1([.,]0*)?|true)|0([.,]0*)?|false|nan|", re.I)
+_FLAG = re.compile(r"((?P<one>1)|0)([.,]0*)?(e[-+]?0+)?|(?P<true>true)|false|nan|", re.I)
+_JUDGED_CELLS = 20
 
 
 class NotOneClass(AezooError):
     """A row of such a table does not say which one class its picture has."""
 
 
-def is_flag(cell: str) -> bool:
-    return bool(_FLAG.fullmatch(cell))
+def are_flags(cells: Sequence[str]) -> bool:
+    """Whether nearly all of the first filled cells are 0 or 1. Reading them names any other."""
+    filled = list(filter(None, cells))[:_JUDGED_CELLS]
+    return sum(bool(_FLAG.fullmatch(cell)) for cell in filled) > 0.8 * len(filled)
 
 
 def labels_in(table: TableSamples, columns: Sequence[str]) -> np.ndarray:
@@ -43,5 +46,5 @@ def _ones(table: TableSamples, column: str) -> np.ndarray:
                 f"{table.place(int(np.argmax(positions == position)), column)}: {quoted(text)} is "
                 "neither 0 nor 1. Correct it, or leave the column out with --ignore-column."
             )
-        ones.append(bool(flag["one"]))
+        ones.append(bool(flag["one"] or flag["true"]))
     return np.array(ones)[positions]

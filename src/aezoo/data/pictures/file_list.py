@@ -10,7 +10,7 @@ import numpy as np
 
 from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pictures.class_columns import is_flag, labels_in
+from aezoo.data.pictures.class_columns import are_flags, labels_in
 from aezoo.data.pictures.folders import is_picture
 from aezoo.data.pictures.names import PictureNames
 from aezoo.data.pictures.samples import PictureSamples
@@ -95,7 +95,7 @@ class Head:
         """The columns of 0 and 1, if there are several, and neither labels nor other numbers."""
         flags: list[str] = []
         for name in () if self.label_column else filter(self._informs, self._every):
-            if any(cells := self.cells(name)) and all(map(is_flag, cells[:20])):
+            if are_flags(self.cells(name)):
                 flags.append(name)
             elif name != file_column and self._is_numbers(name):
                 return []

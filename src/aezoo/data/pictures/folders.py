@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.part_names import roles
+from aezoo.data.part_names import part_and_rest, roles
 from aezoo.data.parts import HeldPart, ReadRequest
 from aezoo.data.pictures import decoding
 from aezoo.data.pictures.mask_files import find_masks, is_marked
@@ -87,10 +87,10 @@ def mask_folders(part: Path) -> list[Path]:
     folder = part if part.name not in ("", "..") else part.resolve()
     with suppress(AezooError):  # the folder above may be someone else's
         names = listing(folder.parent).folders
-        role_of = roles(names)
-        if role_of.get(folder.name) == "test" or IMAGES.fullmatch(folder.name):
-            others = [name for name in names if name != folder.name and is_marked(name)]
-            own = [name for name in others if role_of.get(name) in (None, role_of.get(folder.name))]
+        if roles(names).get(folder.name) == "test" or IMAGES.fullmatch(folder.name):
+            parts = (None, part_and_rest(folder.name)[0])  # train_masks are not a test part's
+            marked = [name for name in names if name != folder.name and is_marked(name)]
+            own = [name for name in marked if part_and_rest(name)[0] in parts]
             return [folder.parent / name for name in own] + mask_folders(folder.parent)
     return []
 

@@ -87,8 +87,10 @@ def distances(own: np.ndarray, others: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=1)
 def _tangents(side: int) -> np.ndarray:
     """The matrix from a square's pixels to their change under two moves, a zoom and a rotation."""
-    dy, dx = np.gradient(np.eye(side**2).reshape(-1, side, side), axis=(1, 2))
-    y, x = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+    pixels = np.eye(side**2).reshape(-1, side, side)
+    dy, dx = np.gradient(pixels, axis=1), np.gradient(pixels, axis=2)
+    x = np.linspace(-1, 1, side)
+    y = x[:, None]
     changes = np.stack([dy, dx, y * dy + x * dx, x * dy - y * dx], axis=1)
     changes -= changes.mean(axis=(2, 3), keepdims=True)
     return changes.reshape(side**2, -1).astype(np.float32)

@@ -114,7 +114,7 @@ def find_masks(
     if not (suspects := [*outside, *_suspects(files, top)]):
         return MaskFiles(paths)
     classes = {name for file in files for name in file.folders[top : top + 1]}
-    classes -= set(filter(is_marked, classes))
+    classes = {name for name in classes if not is_marked(name)}
     by_name: _ByName = defaultdict(list)
     for file in files:
         name = _ADDED.sub("", file.stem)
@@ -127,7 +127,7 @@ def find_masks(
         named = _namesakes(_Suspects(own, depth), by_name, masks)
         drawn = [mask.path for mask in named]
         pictures = [each[0].path for each in named.values()]
-        if not named and depth and own and _ONLY_MASKS.fullmatch(own[0].folders[depth - 1]):
+        if not named and depth == top + 1 and own and _ONLY_MASKS.fullmatch(own[0].folders[top]):
             drawn = [file.path for file in own]
             pictures = sorted(set(paths) - set(drawn))
         by_class = any(classes & {*file.folders[depth : depth + 1]} for file in own if depth)
@@ -141,11 +141,12 @@ def find_masks(
 
 
 def _suspects(files: list[_File], top: int) -> list[_Suspects]:
-    """Each marked folder's files; each folder's marked files; each file with a JPEG's name."""
+    """Each marked folder's files; each folder's marked files; each non-JPEG with a twin."""
     by_folder = defaultdict(list)
     for file in files:
         by_folder[file.folders].append(file)
-    below, named, twins = defaultdict(list), [], []
+    below: dict[tuple[str, ...], list[_File]] = defaultdict(list)
+    named, twins = [], []
     for folders, own in by_folder.items():
         for depth in range(top + 1, len(folders) + 1):
             if is_marked(own[0].path.parts[depth - 1]):
