@@ -117,7 +117,7 @@ def _in_memory(x: Any, y: Any, origin: str = "the array") -> Part:
         if values.dtype.kind in "OU" and values.ndim == 2:
             import pandas as pd
 
-            return _in_memory(pd.DataFrame(values), y)
+            return _in_memory(pd.DataFrame(np.asarray(x, object)), y)
         if not values.ndim:
             raise AezooError(
                 f"cannot use a {type(x).__name__} as data. Give a path, an array or a DataFrame."

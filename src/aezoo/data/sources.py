@@ -64,7 +64,8 @@ def read_dataset(
         check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
     test = None
     if parts.test:
-        known = ReadRequest(replace(options, label_column=None), (options.label_column or "label",))
+        label = "label" if options.label_column is None else options.label_column
+        known = ReadRequest(replace(options, label_column=None), (label,))
         test = settle_unlabelled(_for_a_model(parts.test.read(known, notes), options), notes)
         if train.labels is not None and test.labels is None:
             notes.append(f"{test.origin} has no labels, so it is not used as the test part.")

@@ -120,7 +120,7 @@ def _search(sketches: np.ndarray) -> Callable[[np.ndarray], tuple[np.ndarray, np
 
     def neighbours(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # An exact search would visit most of the tree. This one still finds what is far nearest.
-        near = tree.query(tree.data[rows], min(len(sketches), _NEIGHBOURS + 1), eps=3)[1]
+        near = tree.query(tree.data[rows], min(len(sketches), _NEIGHBOURS + 1), eps=2)[1]
         distances = likeness.distances(sketches[rows], sketches[near]).clip(_ROUNDING)
         order = np.argsort(np.where(near == rows[:, None], np.inf, distances))[:, :-1]
         return np.take_along_axis(near, order, 1), np.take_along_axis(distances, order, 1)
