@@ -1,7 +1,7 @@
 """What cannot be exported is refused by name, and leaves no file."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jax
@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 
 import aezoo
-from aezoo.model.exporting.verification import disagreements
+from aezoo.model.exporting import writing
 from aezoo.registry import plugins
 
 
@@ -97,13 +97,18 @@ def test_the_command_refuses_a_wrong_name_rate_or_install(blobs, cli, monkeypatc
     assert [path.name for path in Path().iterdir()] == ["m.aezoo"]
 
 
-@pytest.mark.parametrize(
-    ("rows", "by", "refused"),
-    [(100, 0.0009, False), (100, 0.0012, True), (5, 1, False), (6, 1, True), (6, np.nan, True)],
-)
-def test_an_output_may_be_off_by_a_thousandth_of_its_range_or_on_one_row_in_twenty(
-    rows, by, refused
-):
-    expected = np.linspace(0, 1, 100)
-    found = expected + np.where(np.arange(100) < rows, by, 0)
-    assert bool(list(disagreements({"scores": found}, {"scores": expected}))) == refused
+def test_a_model_past_2_gb_is_refused_before_it_is_converted(blobs, monkeypatch):
+    fitted = aezoo.fit(blobs, "logistic").fitted
+    stage = fitted.chain.stages["logistic"]
+    large = replace(stage, weights=stage.weights | {"large": np.broadcast_to(np.float32(0), 2**29)})
+    monkeypatch.setattr(writing, "converted", lambda *_: pytest.fail("it was converted"))
+    with pytest.raises(aezoo.AezooError, match=r"take 2\.00 GB, and an ONNX file holds less than"):
+        aezoo.Model(replace(fitted, chain=fitted.chain.with_classifier(large))).export("m.onnx")
+
+
+def test_a_graph_that_outgrows_the_limit_is_refused_too(blobs, monkeypatch):
+    model = aezoo.fit(blobs, "logistic")
+    own = sum(array.nbytes for array in model.fitted.chain.stages["logistic"].weights.values())
+    monkeypatch.setattr(writing, "_MOST_BYTES", own)
+    with pytest.raises(aezoo.AezooError, match="an ONNX file holds less than 2 GB"):
+        model.export("m.onnx")

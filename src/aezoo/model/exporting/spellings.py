@@ -1,18 +1,21 @@
 """The texts that mean one category, as regular expressions in RE2's syntax.
 
-ONNX can match those, but can neither tidy a text nor fold its case the way `cells` does.
+ONNX can match those, but can neither tidy a text nor fold its case the way `cells` does. RE2's
+own folding is not Python's, as with "İ" and "ß", so each letter's spellings are written out.
 """
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
 
 from aezoo.data.tables import cells
+from aezoo.data.tables.features import CategoryColumn
 from aezoo.model.exporting.building import Builder
 
 NEW, EMPTY, FIRST = 0, 1, 2
@@ -20,55 +23,107 @@ NEW, EMPTY, FIRST = 0, 1, 2
 
 _BLANK = r"[\t-\r\x1c-\x1f\x85\pZ]"
 _BITS = 7
-"""RE2 refuses a very long pattern, so the categories go in groups of under 2**_BITS."""
+"""RE2 refuses a very long pattern, so the categories go in groups of 2**_BITS."""
 _MOST_ZEROS = 8
+_LAST_FOLDED = 0x2FFFF
+"""No later character has a case or a second form."""
 
 
-def category_codes(op: Builder, categories: Sequence[str], texts: ir.Value) -> ir.Value:
+def category_codes(op: Builder, column: CategoryColumn, texts: ir.Value) -> ir.Value:
     """(rows, 1) the code of each of the (rows, 1) `texts`, as a float64."""
-    patterns, weights = zip(*_weighted_patterns(categories), strict=True)
-    digits = op("Concat", *(op("RegexFullMatch", texts, pattern=p) for p in patterns), axis=1)
-    return op(
-        "MatMul", op("Cast", digits, to=ir.DataType.DOUBLE), np.array(weights, float)[:, None]
-    )
+
+    def matches(*patterns: str) -> ir.Value:
+        found = op("Concat", *(op("RegexFullMatch", texts, pattern=p) for p in patterns), axis=1)
+        return op("Cast", found, to=ir.DataType.DOUBLE)
+
+    patterns, weights = zip(*_weighted_patterns(column.categories), strict=True)
+    known = op("MatMul", matches(*patterns), np.array(weights, float)[:, None])
+    # A word for an empty cell that is also a category keeps that code, which is the larger.
+    return op("Max", known, matches(_any_of(map(_any_case, sorted(column.missing())))))
 
 
 def _weighted_patterns(categories: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """A text's code is the sum of the weights of the patterns that it matches.
+    """A category's code is the sum of the weights of the patterns that it matches.
 
     Each pattern stands for one binary digit, so a few of them tell many categories apart.
     """
     meanings = Counter(map(cells.meaning, categories))
-    empty = "|".join(_literal(text) for text in sorted(cells.MISSING) if text not in meanings)
     # Where two categories have one meaning, each must be spelled as it was.
-    by_code = [f"(?i:{empty})"] + [
+    by_position = [
         _any_spelling(text) if meanings[cells.meaning(text)] == 1 else _literal(text)
         for text in categories
     ]
-    for offset in range(0, len(by_code), 2**_BITS - 1):
-        group = by_code[offset : offset + 2**_BITS - 1]
-        for bit in range(len(group).bit_length()):
-            yield _any_of([each for i, each in enumerate(group, 1) if i >> bit & 1]), 2**bit
-        if offset:
-            yield _any_of(group), offset
+    for offset in range(0, len(by_position), 2**_BITS):
+        group = by_position[offset : offset + 2**_BITS]
+        yield _any_of(group), FIRST + offset
+        for bit in range((len(group) - 1).bit_length()):
+            yield _any_of(each for i, each in enumerate(group) if i >> bit & 1), 2**bit
 
 
-def _any_of(patterns: list[str]) -> str:
+def _any_of(patterns: Iterable[str]) -> str:
     return f"{_BLANK}*(?:{'|'.join(patterns)}){_BLANK}*"
 
 
 def _any_spelling(text: str) -> str:
     meaning = cells.meaning(text)
-    forms = [_number(meaning) if isinstance(meaning, Decimal) else _literal(meaning)]
-    if text.lower() != meaning:  # as with "1e3", or with "ß", which is folded to "ss"
-        forms.append(_literal(text))
-    return f"(?i:{'|'.join(forms)})"
+    if isinstance(meaning, Decimal):
+        return f"{_number(meaning)}|{_any_case(cells.folded(text))}"  # for one such as "1e3"
+    return _any_case(meaning)
 
 
 def _literal(text: str) -> str:
     """With any spacing between its words, and its accents stored in either way."""
     forms = dict.fromkeys([text, unicodedata.normalize("NFD", text)])
     return "|".join(f"{_BLANK}+".join(map(_escaped, form.split(" "))) for form in forms)
+
+
+def _any_case(folded: str) -> str:
+    """The texts that fold to this one."""
+    return f"{_BLANK}+".join(map(_word_in_any_case, folded.split(" ")))
+
+
+def _word_in_any_case(word: str) -> str:
+    """One character may fold to two or three, as "ß" does to "ss", and such runs may overlap.
+
+    Halving the word where the fewest runs cross keeps the pattern short.
+    """
+    if len(word) < 2:
+        return _one_character(word)
+    crossing: dict[int, list[slice]] = {cut: [] for cut in range(1, len(word))}
+    for size in (2, 3):
+        for start in range(len(word) - size + 1):
+            if word[run := slice(start, start + size)] in _unfolded():
+                for cut in range(start + 1, start + size):
+                    crossing[cut].append(run)
+    cut = min(crossing, key=lambda cut: (len(crossing[cut]), abs(2 * cut - len(word))))
+    spell = _word_in_any_case
+    ways = [spell(word[:cut]) + spell(word[cut:])] + [
+        spell(word[: run.start]) + _one_character(word[run]) + spell(word[run.stop :])
+        for run in crossing[cut]
+    ]
+    return _either(ways)
+
+
+@cache
+def _one_character(folded: str) -> str:
+    """Any character that folds to this, with its accents stored in either way."""
+    characters = [folded] * (len(folded) < 2) + _unfolded().get(folded, [])
+    apart = [unicodedata.normalize("NFD", each) for each in characters]
+    return _either(list(map(_escaped, dict.fromkeys(characters + apart))))
+
+
+@cache
+def _unfolded() -> dict[str, list[str]]:
+    """For each text that other characters fold to, those characters."""
+    found = defaultdict(list, {"-": ["\u2212"]})
+    for character in map(chr, range(_LAST_FOLDED + 1)):
+        if (folded := cells.folded(character)) not in ("", character):
+            found[folded].append(character)
+    return dict(found)
+
+
+def _either(patterns: list[str]) -> str:
+    return patterns[0] if len(patterns) == 1 else f"(?:{'|'.join(patterns)})"
 
 
 def _escaped(word: str) -> str:

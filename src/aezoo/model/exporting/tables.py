@@ -1,5 +1,6 @@
 """The inputs of a file for a table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,15 +12,16 @@ import pandas as pd
 
 from aezoo.data import Samples
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
+from aezoo.data.tables.cells import MISSING
 from aezoo.data.tables.features import CategoryColumn, Column, NumberColumn
 from aezoo.data.tables.preparation import TablePreparation
-from aezoo.data.tables.scaling import standardised
+from aezoo.data.tables.samples import TableSamples
+from aezoo.data.tables.scaling import FARTHEST, standardised
 from aezoo.model.exporting import spellings
 from aezoo.model.exporting.building import Builder
 from aezoo.model.exporting.outputs import OUTPUTS
 
-_MADE_UP_A_KIND = 8
-_KINDS = ("usual", "usual", "wide", "respelled", "one gap", "many gaps", "new", "empty")
+_USUAL_ROWS, _WIDE_ROWS, _GAPPY_ROWS, _MOST_TURNS = 32, 8, 8, 64
 _UNITS = {"time": "seconds", "date": "days since 1970"}
 
 
@@ -53,9 +55,7 @@ class TableInterface:
 
     def joined(self, op: Builder, inputs: list[ir.Value]) -> ir.Value:
         cells = (
-            values
-            if column.kind == "number"
-            else spellings.category_codes(op, column.categories, values)
+            values if column.kind == "number" else spellings.category_codes(op, column, values)
             for column, values in zip(self._columns, inputs, strict=True)
         )
         return op("Concat", *cells, axis=1)
@@ -78,24 +78,22 @@ class TableInterface:
         return x, empty * EMPTY_CELL + new * NEW_CATEGORY
 
     def restored(self, x: Any) -> Any:
-        mean, scale, _ = self._scaling
+        mean, scale, *_ = self._scaling
         return x * scale + mean
 
     def made_up(self, rng: np.random.Generator) -> Any:
-        kinds = np.repeat(_KINDS, _MADE_UP_A_KIND)
-        draws = rng.random((len(kinds), len(self._columns)))
-        empty = (kinds == "one gap")[:, None] & (draws == draws.min(axis=1, keepdims=True))
-        empty |= ((kinds == "many gaps")[:, None] & (draws < 0.5)) | (kinds == "empty")[:, None]
+        kinds = _kinds_of_cell(self._columns, rng)
         if not self.preparation.named:
-            numbers = self.restored(rng.normal(size=draws.shape) * _spreads(kinds)[:, None])
-            return np.where(empty, np.nan, numbers)
-        table = {column.name: _made_up_cells(column, kinds, rng) for column in self._columns}
-        return pd.DataFrame(table).mask(empty, "")
+            return np.where(kinds == "empty", np.nan, self.restored(_made_up_features(kinds, rng)))
+        pairs = zip(self._columns, kinds.T, strict=True)
+        return pd.DataFrame({each.name: _made_up_cells(each, own, rng) for each, own in pairs})
 
     def feeds(self, samples: Samples) -> list[np.ndarray]:
-        texts, numbers = self.preparation.cells(samples)
+        numbers = self.preparation.cells(samples)[1]
         return [
-            (numbers if column.kind == "number" else texts)[:, [position]]
+            samples.cells(column.name)[:, None]
+            if column.kind == "category" and isinstance(samples, TableSamples)
+            else numbers[:, [position]]
             for position, column in enumerate(self._columns)
         ]
 
@@ -105,9 +103,9 @@ class TableInterface:
 
     @cached_property
     def _scaling(self) -> np.ndarray:
-        """(3, 1, features) means, scales and limits, which leave a category's features alone."""
+        """(4, 1, features) the arguments of `standardised`. They leave a category as it is."""
         by_column = [
-            (each.mean, each.scale, each.limit) if isinstance(each, NumberColumn) else (0.0, 1, 1)
+            each.scaling if isinstance(each, NumberColumn) else (0.0, 1, 1, 1)
             for each in self._columns
         ]
         return np.repeat(by_column, self.preparation.column_widths, axis=0).T[:, None]
@@ -120,15 +118,49 @@ def _described(column: Column) -> dict[str, Any]:
     return {"column": column.name, "unit": _UNITS.get(column.notation, column.unit or sign or "")}
 
 
-def _spreads(kinds: np.ndarray) -> np.ndarray:
-    return np.where(kinds == "wide", 2, 0.5)
+def _kinds_of_cell(columns: Sequence[Column], rng: np.random.Generator) -> np.ndarray:
+    """(rows, columns) what to make up for each cell."""
+    is_number = np.array([column.kind == "number" for column in columns])
+    categories = max(column.width for column in columns)
+
+    def rows(kind: str, count: int) -> np.ndarray:
+        return np.full((count, len(columns)), kind, object)
+
+    def in_turn(kind: str, chosen: np.ndarray) -> np.ndarray:
+        """Each chosen column gets `kind` in a row of its own, unless they are very many."""
+        block, places = rows("usual", min(chosen.sum(), _MOST_TURNS)), np.flatnonzero(chosen)
+        block[np.arange(len(places)) % _MOST_TURNS, places] = kind
+        return block
+
+    gappy = rows("usual", _GAPPY_ROWS)
+    gappy[rng.random(gappy.shape) < 0.25] = "new"
+    gappy[rng.random(gappy.shape) < 0.5] = "empty"
+    blocks = [
+        *(rows("usual", max(_USUAL_ROWS, categories)), rows("wide", _WIDE_ROWS)),
+        *(in_turn("empty", np.ones_like(is_number)), gappy, rows("empty", 1)),
+        *(in_turn("huge", is_number), in_turn("new", ~is_number)),
+    ]
+    if not is_number.all():
+        blocks += [rows("upper", categories), rows("lower", categories)]
+        blocks += [rows("word for empty", len(MISSING)), rows("new", 1)]
+    return np.concatenate(blocks)
 
 
-def _made_up_cells(column: Column, kinds: np.ndarray, rng: np.random.Generator) -> list[str]:
+def _made_up_features(kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    spreads = np.select([kinds == "wide", kinds == "huge"], [2, FARTHEST], 0.5)
+    return rng.normal(size=kinds.shape) * spreads
+
+
+def _made_up_cells(column: Column, kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if isinstance(column, NumberColumn):
-        features = rng.normal(size=len(kinds)) * _spreads(kinds)
-        return list(map(column.written, (features * column.scale + column.mean).tolist()))
-    texts = rng.choice(np.array(column.categories, object), len(kinds))
-    texts[kinds == "respelled"] = [f" {text.lower()} " for text in texts[kinds == "respelled"]]
-    texts[(kinds == "new") & (rng.random(len(kinds)) < 0.5)] += " (new)"
-    return texts.tolist()
+        values = _made_up_features(kinds, rng) * column.scale + column.mean
+        texts = np.array(list(map(column.written, values.tolist())), object)
+    else:
+        # Any run of as many rows as there are categories holds them all.
+        texts = np.resize(rng.permutation(np.array(column.categories, object)), len(kinds))
+        texts[kinds == "upper"] = [text.upper() for text in texts[kinds == "upper"]]
+        texts[kinds == "lower"] = [f" {text.lower()} " for text in texts[kinds == "lower"]]
+        texts[kinds == "word for empty"] = [word.upper() for word in sorted(MISSING)]
+        texts[kinds == "new"] += " (new)"
+    texts[kinds == "empty"] = ""
+    return texts

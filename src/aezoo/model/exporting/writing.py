@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,6 @@ import jax
 import numpy as np
 import onnx_ir as ir
 
-from aezoo.data import stream
 from aezoo.data.pictures.preparation import PicturePreparation
 from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
@@ -25,9 +24,8 @@ from aezoo.model.exporting.interface import Interface
 from aezoo.model.exporting.outputs import outputs
 from aezoo.model.exporting.pictures import PictureInterface
 from aezoo.model.exporting.tables import TableInterface
-from aezoo.model.exporting.verification import answers_of, disagreements
+from aezoo.model.exporting.verification import Check, session_of
 from aezoo.model.predictions import predicted_classes, rejection_of
-from aezoo.model.rows import prepared
 from aezoo.pipeline import Chain, Fitted
 from aezoo.pipeline.calibration import Rejection
 from aezoo.pipeline.chain import TracedStage
@@ -36,6 +34,8 @@ from aezoo.settings import is_outside
 
 _BLOCK, _BLOCK_WITH_GAPS, _BLOCK_VALUES = 16, 1, 2**16
 """The rows that the file answers at once. One row takes as long as a block, so they are few."""
+_MOST_BYTES = 2**31 - 2**25
+"""Protobuf's limit on a whole file, less room for the graph."""
 
 
 def export(fitted: Fitted, path: Path, false_reject_rate: float | None) -> None:
@@ -46,25 +46,30 @@ def export(fitted: Fitted, path: Path, false_reject_rate: float | None) -> None:
                 f'cannot export {fitted.combination}: "{name}" is a model of another library, '
                 "and only those written in JAX can be converted."
             )
+    stages = fitted.chain.stages.values()
+    _refuse_past_the_limit(fitted, (array for each in stages for array in each.weights.values()))
     rejection = None if false_reject_rate is None else rejection_of(fitted, false_reject_rate)
     interface = _interface(fitted)
     whole = _graph(fitted, rejection, interface, gaps=False)
     with_gaps = (
         _graph(fitted, rejection, interface, gaps=True) if fitted.chain.marginalises else None
     )
-    feeds, expected = _made_up_case(fitted, rejection, interface)
     with _refusing(fitted, "its ONNX graph does not run"):
         model = assembled(interface, fitted.classes, whole, with_gaps)
         model.producer_version = version("aezoo")
         facts = _metadata(fitted, false_reject_rate) | interface.metadata
         model.metadata_props.update({key: json.dumps(value) for key, value in facts.items()})
+        # A graph may hold more than the model's arrays, such as a product of two of them.
+        constants = (value for graph in model.graphs() for value in graph.initializers.values())
+        _refuse_past_the_limit(fitted, (value.const_value for value in constants))
         file = ir.to_proto(model).SerializeToString()
-        found = answers_of(file, feeds)
-    if faults := list(disagreements(found, expected)):
-        raise AezooError(f"cannot export {fitted.combination}: in onnxruntime, {faults[0]}.")
+        fault = Check(fitted, rejection, interface).disagreement(session_of(file))
+    if fault:
+        raise AezooError(f"cannot export {fitted.combination}: in onnxruntime, {fault}.")
     with replacing(path) as scratch:
         scratch.write_bytes(file)
-    log.info("The file gives %s, and agrees with the model.", ", ".join(found))
+    names = ", ".join(output.name for output in model.graph.outputs)
+    log.info("The file gives %s, and agrees with the model.", names)
 
 
 def _interface(fitted: Fitted) -> Interface:
@@ -109,16 +114,12 @@ def _refuse_the_stage_at_fault(fitted: Fitted, traced: Chain, gaps: bool) -> Non
                 converted(alone, jax.ShapeDtypeStruct(x.shape, x.dtype))
 
 
-def _made_up_case(
-    fitted: Fitted, rejection: Rejection | None, interface: Interface
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Inputs for the file, and the model's own outputs for them. A model keeps no real rows."""
-    samples = next(stream(interface.made_up(np.random.default_rng(0)), fitted.preparation))
-    (chunk,) = prepared(fitted, [samples], name_gaps=False)
-    expected = outputs(fitted, rejection, interface.restored, chunk.x, chunk.gaps)
-    if "prediction" in expected:
-        expected["prediction"] = np.array(fitted.classes, object)[expected["prediction"]]
-    return dict(zip(interface.inputs, interface.feeds(samples), strict=True)), expected
+def _refuse_past_the_limit(fitted: Fitted, arrays: Iterable[Any]) -> None:
+    if (size := sum(array.nbytes for array in arrays)) > _MOST_BYTES:
+        raise AezooError(
+            f"cannot export {fitted.combination}: its arrays take {size / 2**30:.2f} GB, and an "
+            "ONNX file holds less than 2 GB. Fit a smaller model, or use this one through aezoo."
+        )
 
 
 def _metadata(fitted: Fitted, false_reject_rate: float | None) -> dict[str, Any]:
