@@ -196,6 +196,8 @@ def test_options_name_a_numbered_column_by_its_number():
     )
     assert answers["prediction"].tolist() == rows[0].tolist()
     assert answers[1].tolist() == rows[1].tolist()
+    parts = {"train": rows[:20], "test": rows[20:]}
+    assert aezoo.fit(parts, "logistic", label_column=2).classes == ("blue", "red")
 
 
 def test_records_keep_their_labels_type_and_may_lack_a_key():

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from aezoo.data.locating import given_parts
+from aezoo.data.tables.records import as_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,5 +33,5 @@ def _frame(data: Any) -> Any:
     """The DataFrame that holds `data`'s samples, or None."""
     if parts := given_parts(data):
         return _frame(parts[0] if parts[1] is None else parts[1])
-    x = data[0] if isinstance(data, tuple) else data
+    x = as_frame(data[0] if isinstance(data, tuple) else data)
     return x if hasattr(x, "iloc") else None

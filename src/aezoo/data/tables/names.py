@@ -43,7 +43,7 @@ def match_columns(wanted: Sequence[str], present: Sequence[str]) -> dict[str, st
 
 def find_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str | None:
     """The one of `names` that is `wanted`, or else is another spelling of it."""
-    if (wanted := wanted.strip()) in names:
+    if (wanted := frame_name(wanted).strip()) in names:
         return wanted
     key = meaning(wanted)
     alike = [name for name in names if meaning(name) == key]

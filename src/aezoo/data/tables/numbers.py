@@ -175,7 +175,9 @@ def _note_habits(samples: TableSamples, name: str, values: np.ndarray, ways: np.
 
 
 def _note_plain_habits(samples: TableSamples, name: str, values: np.ndarray) -> None:
-    if samples.stored_numbers is None and pa.types.is_string(samples.table[name].type):
+    """Plain numbers all have one mark, so only another run of the file's rows can differ."""
+    is_text = samples.stored_numbers is None and pa.types.is_string(samples.table[name].type)
+    if samples.as_read and is_text:
         habits, mark = samples.habits.setdefault(name, Habits()), samples.decimal or "."
         if mark not in habits.fractions:
             fractional = np.floor(values) < values
