@@ -305,8 +305,7 @@ def test_the_default_space_reaches_inner_models_and_fine_tuning():
     assert "sae-classifier.fine_tune.learning_rate" in space_of("sae-classifier").space
 
 
-def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings(monkeypatch):
-    monkeypatch.setattr("aezoo_plugins.dinov2.checkpoints.Release._reached", lambda _, at: at)
+def test_every_built_in_space_is_allowed_and_holds_the_untuned_settings():
     registry = Registry.load()
     for name in registry.entries["combinations"].keys() - {"knn", "pca-knn"}:
         if search := search_for(registry, registry.combination(name), 5, {}):
@@ -352,9 +351,9 @@ def test_fit_scores_the_winner_on_rows_that_the_search_never_saw(monkeypatch, ca
     monkeypatch.setattr(
         tuning, "_cuts", lambda rows, seed: searched.append(rows) or cuts(rows, seed)
     )
-    monkeypatch.setattr(held_out, "_say_test_score", lambda _, rows, __: scored.append(rows))
+    monkeypatch.setattr(held_out, "_say_cross_fitted", lambda _, held, __: scored.append(held))
     aezoo.fit(PARTS["train"], "residual-svd", tune=2, search={"subspace.rank": [1, 9]}, score=True)
 
-    assert (len(searched[0]), len(scored[0])) == (192, 48)
-    assert not set(searched[0].rows) & set(scored[0].rows)
+    assert (len(searched[0]), len(scored[0].rows)) == (192, 48)
+    assert not set(searched[0].rows) & set(scored[0].rows + 1)  # samples count from 1
     assert "capped" not in caplog.text  # only the losing trial had anything to remark on
