@@ -123,3 +123,9 @@ def test_each_of_a_thousand_categories_has_a_code_of_its_own():
     categories = [f"Town number {index}" for index in range(1000)]
     texts = ["town number 1000", "", *map(str.upper, categories)]
     assert codes_in_file(categories, texts) == [NEW, EMPTY, *range(FIRST, FIRST + 1000)]
+
+
+def test_long_categories_are_told_apart_without_a_complaint_from_re2(capfd):
+    categories = [f"Ward {index} of the first business district " * 20 + "x" for index in range(70)]
+    assert codes_in_file(categories, categories) == list(range(FIRST, FIRST + 70))
+    assert not capfd.readouterr().err

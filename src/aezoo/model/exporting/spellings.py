@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import onnx_ir as ir
@@ -22,8 +23,8 @@ NEW, EMPTY, FIRST = 0, 1, 2
 """The codes of a new category, of an empty cell, and of the first category."""
 
 _BLANK = r"[\t-\r\x1c-\x1f\x85\pZ]"
-_BITS = 7
-"""RE2 refuses a very long pattern, so the categories go in groups of 2**_BITS."""
+_GROUP_LENGTH = 10_000
+"""RE2 complains of a long pattern and refuses a longer, so the categories go in groups."""
 _MOST_ZEROS = 8
 _LAST_FOLDED = 0x2FFFF
 """No later character has a case or a second form."""
@@ -53,9 +54,10 @@ def _weighted_patterns(categories: Sequence[str]) -> Iterator[tuple[str, int]]:
         _any_spelling(text) if meanings[cells.meaning(text)] == 1 else _literal(text)
         for text in categories
     ]
-    for offset in range(0, len(by_position), 2**_BITS):
-        group = by_position[offset : offset + 2**_BITS]
-        yield _any_of(group), FIRST + offset
+    groups = np.cumsum(list(map(len, by_position))) // _GROUP_LENGTH
+    for start, stop in pairwise([*np.unique(groups, return_index=True)[1].tolist(), len(groups)]):
+        group = by_position[start:stop]
+        yield _any_of(group), FIRST + start
         for bit in range((len(group) - 1).bit_length()):
             yield _any_of(each for i, each in enumerate(group) if i >> bit & 1), 2**bit
 
