@@ -108,6 +108,13 @@ def test_a_model_warns_for_as_long_as_its_plugin_is_edited(saved, alarms, cli):
     assert not alarms()
 
 
+def test_an_edit_after_which_the_model_cannot_load_is_named_too(saved, caplog):
+    install(PLUGIN.replace("z * 0.5", "z[:, :1]"))
+    with pytest.raises(aezoo.AezooError, match="its decoder draws"):
+        aezoo.load("m.aezoo")
+    assert CHANGED in caplog.text
+
+
 def test_saving_under_edited_code_records_the_code_that_fitted_the_model(saved, alarms):
     install(EDITED)
     aezoo.load("m.aezoo").save("copy.aezoo")

@@ -152,6 +152,8 @@ def load(path: Path, plugins: Plugins) -> Fitted:
             weights = load_weights(Path(temporary) / _WEIGHTS) | _shared(manifest, path)
         sizes = weights.pop(_SIZES, None)  # format 1 has none
         fitted = _assembled(manifest, recipes, weights)
+        for change in code_changes(fitted, plugins):  # first, since it may be why a check fails
+            log.warning("%s: %s", path, change)
         check_consistency(fitted)
         if sizes is not None and not np.array_equal(sizes, _sizes(fitted.chain)):
             raise ValueError("its arrays were fitted to other numbers of classes or features")
@@ -159,8 +161,6 @@ def load(path: Path, plugins: Plugins) -> Fitted:
         raise
     except _DAMAGE as error:
         raise AezooError(f"{path} is damaged or is not a model file: {_cause(error)}.") from None
-    for change in code_changes(fitted, plugins):
-        log.warning("%s: %s", path, change)
     return fitted
 
 
