@@ -13,7 +13,7 @@ from aezoo.records import Store
 
 pytestmark = pytest.mark.optimised
 
-FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{each}" for each in (1, 2, 3))
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,9 @@ FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (
         (FORMAT_2, "mixture", "codes_turn_float/new.csv"),
         (FORMAT_2, "bank", "save_load/predict.csv"),
         (FORMAT_2, "pictures", "mixed_sizes/train"),
+        (FORMAT_3, "mixture", "impute_region_na/new.csv"),
+        (FORMAT_3, "detector", "outliers_plateau/pump.csv"),
+        (FORMAT_3, "pictures", "mixed_sizes/train"),
     ],
 )
 def test_a_model_file_gives_the_answers_that_it_gave(cases, folder, name, data):
@@ -37,7 +40,16 @@ def test_a_model_file_gives_the_answers_that_it_gave(cases, folder, name, data):
     np.testing.assert_allclose(found.iloc[:, 3:], expected.iloc[:, 3:], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])
+def test_a_plugins_model_still_knows_its_code_and_gives_the_answers_that_it_gave(cases, caplog):
+    shutil.copy(FORMAT_3 / "plugin.txt", "naive_bayes.py")
+    Path("registry.toml").write_text('plugins = ["naive_bayes.py"]')
+    found = aezoo.load(FORMAT_3 / "plugin.aezoo").predict_proba(cases / "save_load/predict.csv")
+    expected = pd.read_csv(FORMAT_3 / "plugin.csv").filter(like="probability:")
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert "has changed" not in caplog.text
+
+
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2, FORMAT_3])
 def test_a_run_store_opens_whole(cli, cases, folder):
     shutil.copytree(folder / "store", "aezoo-runs")
     finished = cli("leaderboard", "--format", "json")
