@@ -17,8 +17,8 @@ _HASHED_VALUES = 2**20
 _LEAST_GROUPS = 10
 _CHANCE_MATCHES = 0.1
 """Equal rows are no copies if this many other rows are expected to match them by chance."""
-_COMMON_SHARE, _COMMON_COPIES = 0.1, 10
-"""A row with more copies than both is a usual state, such as an idle machine's, and will recur."""
+_COMMON_SHARE, _CLASS_SHARE, _COMMON_COPIES = 0.1, 0.01, 10
+"""A row with more copies than these is a usual state, such as an idle machine's, and will recur."""
 
 
 def row_identities(*arrays: Any) -> list[np.ndarray]:
@@ -53,21 +53,30 @@ def renumbered(values: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(first))[which]
 
 
-def row_groups(x: Any, subjects: np.ndarray | None = None) -> np.ndarray | None:
+def row_groups(
+    x: Any, subjects: np.ndarray | None = None, labels: np.ndarray | None = None
+) -> np.ndarray | None:
     """The groups that the copies among the rows of `x` and their `subjects` make together."""
-    return subjects_and_groups(x, subjects)[1]
+    return subjects_and_groups(x, subjects, labels)[1]
 
 
 def subjects_and_groups(
-    x: Any, subjects: np.ndarray | None
+    x: Any, subjects: np.ndarray | None, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The `subjects`, or without them the copies, which may each be one person's; and the groups.
 
     A very common row's copies are no group: held out together, they would be the strangest of all.
+    Where `labels` vouch for the rows, it is enough to be far commoner than the rest of a class.
+    Without them, a small group of copies may be outliers, which must not vouch for each other.
     """
     if (copies := _copies(x)) is None:
         return subjects, subjects
-    common = np.bincount(copies)[copies] > max(_COMMON_SHARE * len(x), _COMMON_COPIES)
+    sizes = np.bincount(copies)
+    common = sizes[copies] > max(_COMMON_SHARE * len(x), _COMMON_COPIES)
+    for label in () if labels is None else np.unique(labels[sizes[copies] > _COMMON_COPIES]):
+        own = labels == label
+        usual = np.median(sizes[np.unique(copies[own])])
+        common[own] |= sizes[copies[own]] > max(_CLASS_SHARE * own.sum(), _COMMON_COPIES * usual)
     rare = renumbered(np.where(common, len(x) + np.arange(len(x)), copies))
     groups = _joined(rare, subjects) if rare.max() + 1 < len(x) else subjects
     return copies if subjects is None else subjects, groups
@@ -140,7 +149,8 @@ def time_blocks(
 
     blocks = cut(sizes, count)
     spanned = np.bincount(np.unique(classes * count + blocks) // count)
-    for label in np.flatnonzero((spanned > 0) & (spanned < _BLOCKS_OF_A_CLASS)):
+    can_be_cut = np.bincount(classes) >= _BLOCKS_OF_A_CLASS
+    for label in np.flatnonzero(can_be_cut & (spanned < _BLOCKS_OF_A_CLASS)):
         own = classes == label
         blocks[own] = count + label * _BLOCKS_OF_A_CLASS + cut(sizes[own], _BLOCKS_OF_A_CLASS)
     return renumbered(blocks)[group_of][np.argsort(by_time)]

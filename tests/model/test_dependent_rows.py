@@ -157,3 +157,12 @@ def test_no_row_that_chose_the_settings_calibrates(monkeypatch, parts):
     others = sorted(set(range(300)) - set(searched))
     assert sorted(fitted.held_out.rows) == others
     assert len(fitted.calibration.novelty) == len(others) == 60
+
+
+@pytest.mark.parametrize("idle", [12, 28, 100])
+def test_an_idle_row_of_any_share_does_not_set_the_threshold(idle):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(10, 1, size=(400, 4))
+    rows[rng.permutation(400)[:idle]] = 0
+    model, faults = aezoo.fit(rows, "anomaly"), 10 + 5 * np.vstack([np.eye(4), -np.eye(4)])
+    assert model.predict(faults, false_reject_rate=0.05)["rejected"].all()

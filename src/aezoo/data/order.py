@@ -157,7 +157,9 @@ def _features(samples: Any) -> np.ndarray:
     if isinstance(samples, ArraySamples):
         return np.nan_to_num(samples.values.reshape(len(samples), -1).astype(float))
     if isinstance(samples, PictureSamples):
-        return np.stack([_few_pixels(each.values) / each.white for each in samples.pictures()])
+        return np.stack(
+            [_few_pixels(each.values) / (each.white or 1) for each in samples.pictures()]
+        )
     table = replace(samples, whole=None)
     return learn_preparation(table).transform(table)
 

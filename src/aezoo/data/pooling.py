@@ -45,12 +45,13 @@ def _values(train: Any, test: Any) -> dict[str, Any]:
 
 
 def _masks(train: PictureSamples, test: PictureSamples) -> list[Mask] | None:
-    """Only a test part has masks, so a training picture is either good or not known."""
+    """A training picture without masks is either good or not known."""
     if test.masks is None:
         return None
     labels = [""] * len(train) if train.labels is None else train.labels.tolist()
     classes = set(labels)
-    return [*(Mask(good=is_good(label, classes)) for label in labels), *test.masks]
+    own = train.masks or [Mask(good=is_good(label, classes)) for label in labels]
+    return [*own, *test.masks]
 
 
 def _array(train: ArraySamples, test: ArraySamples) -> np.ndarray:

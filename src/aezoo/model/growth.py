@@ -58,7 +58,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fi
         raise AezooError(f"that makes {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
     x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
     data, earlier = Batch(x, y, x), len(fitted.classes)
-    subject_of, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None)
+    subject_of, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None, y)
     groups = time_blocks(np.concatenate(times) if times else None, y, groups)
     fitter = Fitter(StageCache(), fitted.seed, new, groups, subject_of=subject_of)
 

@@ -52,10 +52,19 @@ class Prepared:
         return self.pool.unlabelled if self.pool else None
 
     @classmethod
-    def of(cls, train: Samples, size: PictureSize | None = None) -> "Prepared":
+    def of(
+        cls, train: Samples, size: PictureSize | None = None, *, suspect: bool = False
+    ) -> "Prepared":
+        """The rows are taken to be good ones, unless they are `suspect`."""
         preparation = learn_preparation(train, size)
         x, gaps = prepared_rows(preparation, train)
-        rows, (subjects, groups) = Batch(x, None, x), subjects_and_groups(stored(x), train.groups)
+        rows, vouched = (
+            Batch(x, None, x),
+            np.zeros(len(x)) if train.labels is None else train.labels,
+        )
+        subjects, groups = subjects_and_groups(
+            stored(x), train.groups, None if suspect else vouched
+        )
         groups = time_blocks(train.times, train.labels, groups)
         if train.labels is None or not (known := train.labels != "").any():
             return cls(preparation, (), rows, gaps, groups, subjects=subjects)
@@ -119,7 +128,7 @@ def groups_of(samples: Samples) -> np.ndarray | None:
         x = samples.values
     else:
         x = learn_preparation(samples).transform(samples)
-    return row_groups(x, samples.groups)
+    return row_groups(x, samples.groups, samples.labels)
 
 
 def _picture_digest(file: PictureFile) -> bytes:
