@@ -16,6 +16,7 @@ import pytest
 
 import aezoo
 from aezoo.registry import plugins
+from aezoo.registry.sources import core_digest
 
 ROOT = Path(__file__).parents[1]
 WITH_EXAMPLES = sorted(
@@ -85,3 +86,8 @@ def test_every_method_of_a_model_documents_its_arguments_or_points_to_one_that_d
         shared = re.search(r"(?s)Args:.*?\n\n", aezoo.Model.__doc__)[0]
         others = [METHODS[each].__doc__ for each in METHODS if f"`{each}`" in text]
         assert not unnamed(METHODS[name], " ".join([text, shared, *others]))
+
+
+def test_a_key_cannot_name_source_files_that_are_not_there():
+    with pytest.raises(FileNotFoundError, match="moved"):
+        core_digest("splits.py", "moved/*.py")

@@ -48,7 +48,10 @@ def _fingerprint(value: Any) -> str:
 @cache
 def core_digest(*patterns: str) -> str:
     """A digest of the core's files that match these globs."""
-    files = sorted(path for pattern in patterns for path in _CORE.glob(pattern))
+    found = {pattern: sorted(_CORE.glob(pattern)) for pattern in patterns}
+    if unmatched := [pattern for pattern, paths in found.items() if not paths]:
+        raise FileNotFoundError(f"no source file matches {unmatched}, so a key would go stale.")
+    files = (path for paths in found.values() for path in paths)
     return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in files])
 
 
