@@ -1,4 +1,3 @@
-from aezoo.benchmarking import run as run
 from aezoo.errors import AezooError as AezooError
 from aezoo.errors import Diverged as Diverged
 from aezoo.errors import Unavailable as Unavailable
@@ -19,8 +18,7 @@ from aezoo.networks import Autoencoder as Autoencoder
 from aezoo.networks import Normal as Normal
 from aezoo.networks import Variational as Variational
 from aezoo.networks import VariationalAutoencoder as VariationalAutoencoder
-from aezoo.observers.events import Event as Event
-from aezoo.picture_size import PictureSize as PictureSize
+from aezoo.observers import Event as Event
 from aezoo.progress import log as log
 from aezoo.protocols import AutoencoderBank as AutoencoderBank
 from aezoo.protocols import Batch as Batch
@@ -49,6 +47,7 @@ from aezoo.ranking import compare as compare
 from aezoo.ranking import leaderboard as leaderboard
 from aezoo.recipes import Context as Context
 from aezoo.recipes import NoveltyRefitter as NoveltyRefitter
+from aezoo.recipes import PictureSize as PictureSize
 from aezoo.recipes import Recipe as Recipe
 from aezoo.recipes import RecipeOptions as RecipeOptions
 from aezoo.recipes import Refitter as Refitter
@@ -60,6 +59,7 @@ from aezoo.registry import hookimpl as hookimpl
 from aezoo.registry import register as register
 from aezoo.report import figures as figures
 from aezoo.report import write_report as write_report
+from aezoo.runner.api import run as run
 from aezoo.settings import Count as Count
 from aezoo.settings import Fraction as Fraction
 from aezoo.settings import NonNegative as NonNegative

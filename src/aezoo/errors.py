@@ -71,3 +71,9 @@ def _place(error: BaseException) -> str:
         elif module.partition(".")[0] not in _LIBRARIES:
             place = f" ({Path(frame.f_code.co_filename).name}, line {line})"
     return place
+
+
+# JOINED: Phrases that messages and tables share.
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "2,000 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

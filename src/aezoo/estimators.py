@@ -26,15 +26,14 @@ from sklearn.utils.validation import (
 )
 
 from aezoo.data import limits, read_dataset
-from aezoo.data.labels import label_texts
-from aezoo.data.tables.records import as_frame
-from aezoo.data.unlabelled import check_minus_one, marked
+from aezoo.data.labels import check_minus_one, label_texts, marked
 from aezoo.errors import AezooError
+from aezoo.kinds.tables.records import as_frame
 from aezoo.model import Model
 from aezoo.model.creation import fit_dataset
 from aezoo.model.defaults import resolve
 from aezoo.model.label_values import value_of
-from aezoo.model.predictions import Predictor, without_values
+from aezoo.pipeline.answers import Predictor, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed

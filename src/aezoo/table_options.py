@@ -28,6 +28,8 @@ class TableOptions:
     """This label means none; "none" says that every label is a class. It is for any data."""
     order: str | None = None
     """Whether neighbouring rows are held out together: "time" or "none". It is for any data."""
+    kind: str | None = None
+    """The name of the kind of data, where the user overrules what the data seems to be."""
 
     def __post_init__(self) -> None:
         if self.order not in (None, "time", "none"):

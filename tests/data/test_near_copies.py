@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.data.pictures import likeness
+from aezoo.kinds.pictures import likeness
 from aezoo.records import Store
 from aezoo.table_options import TableOptions
 

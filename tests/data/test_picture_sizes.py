@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from aezoo import AezooError, PictureSize, Unsuitable
+from aezoo import files as mapped
 from aezoo.data import (
     are_photographs,
     learn_preparation,
@@ -13,10 +14,9 @@ from aezoo.data import (
     read_dataset,
     stream,
 )
-from aezoo.files import mapped
+from aezoo.data.preparing import groups_of
+from aezoo.lazy_rows import LazyRows
 from aezoo.pipeline import Prepared
-from aezoo.pipeline.prepared import groups_of
-from aezoo.training.pixels import LazyRows
 
 SMALL = PictureSize(28, 14)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from aezoo.data.parts import ReadRequest
-from aezoo.data.tables import cells, delimited
 from aezoo.errors import AezooError
+from aezoo.kinds.tables import cells, delimited
 from aezoo.table_options import TableOptions
 
 ODD_LINES = ["", " , ,", '1,"a, b",2', '1,"a\nb",2', "1,a,2,", "1,a", "Total,,", "# checked,,"]

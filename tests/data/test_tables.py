@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aezoo.data import limits, read_dataset, stream
-from aezoo.data.tables.cells import readings
 from aezoo.errors import AezooError
+from aezoo.kinds.tables.cells import readings
 from aezoo.table_options import TableOptions
 
 CLEAN = "size,site,mass,label\n1.5,north,3750,ash\n2.25,south,950,oak\n-4,north,12000,ash\n"

@@ -9,12 +9,12 @@ import pytest
 
 import aezoo
 from aezoo.data import stream
-from aezoo.data.tables.features import CategoryColumn, NumberColumn
-from aezoo.data.tables.preparation import TablePreparation
-from aezoo.model.exporting.tables import TableInterface
-from aezoo.model.exporting.verification import Check, excess
-from aezoo.model.predictions import rejection_of, rejections
-from aezoo.model.rows import prepared
+from aezoo.export.writing import Check, excess
+from aezoo.kinds.tables.exporting import TableInterface
+from aezoo.kinds.tables.features import CategoryColumn, NumberColumn
+from aezoo.kinds.tables.preparation import TablePreparation
+from aezoo.pipeline.answers import rejection_of, rejections
+from aezoo.pipeline.streaming import prepared
 
 TOWNS = ["İstanbul", "İzmir", "Straße", "Bonn"]
 

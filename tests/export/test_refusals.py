@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 
 import aezoo
-from aezoo.model.exporting import writing
+from aezoo.export import writing
 from aezoo.registry import plugins
 
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from aezoo.data import stream
-from aezoo.data.tables.features import CategoryColumn
-from aezoo.data.tables.preparation import TablePreparation
-from aezoo.model.exporting.building import IR_VERSION, Builder
-from aezoo.model.exporting.building import typed as graph_input
-from aezoo.model.exporting.spellings import EMPTY, FIRST, NEW, category_codes
-from aezoo.model.exporting.verification import session_of
+from aezoo.export.graph import IR_VERSION, Builder
+from aezoo.export.graph import typed as graph_input
+from aezoo.export.writing import session_of
+from aezoo.kinds.tables.exporting import EMPTY, FIRST, NEW, category_codes
+from aezoo.kinds.tables.features import CategoryColumn
+from aezoo.kinds.tables.preparation import TablePreparation
 
 
 def column_of(categories, typed):

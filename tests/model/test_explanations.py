@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import aezoo
-from aezoo.model.shapley import coalitions
+from aezoo.kinds.tables.contributions import coalitions
 
 # Each number column has mean 0 and deviation 1, so that prepared units are the table's own.
 TREES = pd.DataFrame(

@@ -1,9 +1,9 @@
 import numpy as np
 
 from aezoo.data import read_dataset
+from aezoo.data.preparing import spec_of
 from aezoo.pipeline import Prepared
 from aezoo.pipeline.allotment import Allotment
-from aezoo.pipeline.prepared import spec_of
 from aezoo.registry import Registry
 
 

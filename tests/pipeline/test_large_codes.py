@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo.files import mapped
+from aezoo import files as mapped
+from aezoo import lazy_rows as pixels
+from aezoo.lazy_rows import LazyRows
 from aezoo.pipeline import fitting
-from aezoo.training import pixels
-from aezoo.training.pixels import LazyRows
 
 ROWS = 256
 

@@ -14,15 +14,15 @@ import pytest
 from flax import nnx
 
 import aezoo
+from aezoo import files as mapped
 from aezoo import records
 from aezoo.data import read_dataset
-from aezoo.files import mapped
+from aezoo.lazy_rows import LazyRows
 from aezoo.pipeline import Prepared, StageCache, fit_combination, timing
 from aezoo.pipeline.codes import CodeCache
 from aezoo.records import Store
 from aezoo.registry import Registry, plugins
 from aezoo.training.inference import batched
-from aezoo.training.pixels import LazyRows
 
 X = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), dtype=np.uint8)
 X[:, 0, 0, 0] = np.arange(24)

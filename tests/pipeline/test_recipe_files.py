@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo.files import hashes
+from aezoo import files as hashes
 from aezoo.pipeline import recipe_files
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.registry import Registry

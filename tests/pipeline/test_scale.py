@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import aezoo
+from aezoo import files as mapped
+from aezoo.data import preparing as prepared
 from aezoo.data import read_dataset
-from aezoo.files import mapped
-from aezoo.pipeline import Prepared, cross_fitting, prepared
+from aezoo.lazy_rows import Pixels
+from aezoo.pipeline import Prepared, cross_fitting
 from aezoo.training import steps
-from aezoo.training.pixels import Pixels
 
 SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
 

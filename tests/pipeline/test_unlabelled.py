@@ -8,10 +8,10 @@ from flax import nnx
 
 import aezoo
 from aezoo.data import read_dataset
+from aezoo.data.preparing import groups_of
+from aezoo.lazy_rows import Pixels
 from aezoo.pipeline import Prepared, StageCache, fit_combination
-from aezoo.pipeline.prepared import groups_of
 from aezoo.registry import Combination
-from aezoo.training.pixels import Pixels
 
 ROWS = 300
 SEEN = []

@@ -14,7 +14,7 @@ import pytest
 
 import aezoo
 from aezoo.registry import Registry, imports, plugins
-from aezoo.tasks.measures import Measures
+from aezoo.tasks.evaluate import Measures
 
 ROWS = np.random.default_rng(0).normal(size=(40, 3))
 MODEL = """

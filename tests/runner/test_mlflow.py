@@ -12,8 +12,8 @@ import pytest
 import urllib3
 
 import aezoo
-from aezoo.observers import trackers
-from aezoo.observers.trackers import MLflow
+from aezoo import observers as trackers
+from aezoo.observers import MLflow
 
 pytestmark = pytest.mark.usefixtures("small")
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import aezoo
+from aezoo.lazy_rows import Pixels
 from aezoo.records import Store
 from aezoo.registry import plugins
 from aezoo.runner.split import Split
-from aezoo.training.pixels import Pixels
 
 
 class Blur:

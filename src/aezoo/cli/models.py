@@ -14,6 +14,7 @@ from aezoo.cli.options import (
     GroupColumnOption,
     IgnoreColumnOption,
     KeepColumnOption,
+    KindOption,
     LabelColumnOption,
     OrderOption,
     RegistryOption,
@@ -100,6 +101,7 @@ def fit(
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
     order: OrderOption = None,
+    kind: KindOption = None,
     unlabelled: UnlabelledOption = None,
     normal: Annotated[
         str | None,
@@ -135,6 +137,7 @@ def fit(
         category_column=category_column,
         group_column=group_column,
         order=order,
+        kind=kind,
         unlabelled=unlabelled,
         normal=normal,
         tune=tune,
@@ -171,10 +174,9 @@ def predict(
 ) -> None:
     """Classify each sample or score its strangeness, as CSV in the order of the input."""
     from aezoo.datasets import locate
-    from aezoo.model.predictions import Predictor
-    from aezoo.model.priors import with_equal_priors
     from aezoo.model.tally import Tally
     from aezoo.model.writers import CSV_SUFFIXES, write_csv
+    from aezoo.pipeline.answers import Predictor, with_equal_priors
 
     loaded = _open(model, registry)
     located = locate(
@@ -210,7 +212,7 @@ def explain(
 ) -> None:
     """Show why samples got their classes: which columns decided, or where pictures differ."""
     from aezoo.datasets import locate
-    from aezoo.model.explanation import SUFFIXES
+    from aezoo.explain.explanation import SUFFIXES
     from aezoo.model.writers import text_output
 
     loaded, as_json = _open(model, registry), format is ExplanationFormat.json
@@ -258,7 +260,7 @@ def reconstruct(
     """Redraw each sample, without its noise, in its original units and form."""
     from aezoo.data import write_samples
     from aezoo.datasets import locate
-    from aezoo.model.reconstruction import reconstructor
+    from aezoo.pipeline.reconstruction import reconstructor
 
     loaded = _open(model, registry)
     located = locate(data, loaded.registry, TableOptions(encoding=encoding))
@@ -279,9 +281,9 @@ def impute(
     registry: RegistryOption = None,
 ) -> None:
     """Write the same table with only its empty cells filled."""
-    from aezoo.data.filling import write_filled
     from aezoo.datasets import locate
-    from aezoo.model.imputation import Imputer
+    from aezoo.kinds.tables.filled_files import write_filled
+    from aezoo.kinds.tables.imputation import Imputer
 
     loaded = _open(model, registry)
     imputer = Imputer(loaded.fitted)

@@ -35,6 +35,10 @@ OrderOption = Annotated[
     str | None,
     typer.Option(metavar="time|none", help="Whether to hold out neighbouring rows in blocks."),
 ]
+KindOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Read the data as this kind: table, pictures or a plugin's."),
+]
 UnlabelledOption = Annotated[
     str | None,
     typer.Option(metavar="VALUE", help='The label that means none, such as -1; or "none".'),

@@ -12,6 +12,7 @@ from aezoo.cli.options import (
     GroupColumnOption,
     IgnoreColumnOption,
     KeepColumnOption,
+    KindOption,
     LabelColumnOption,
     OrderOption,
     RegistryOption,
@@ -39,6 +40,7 @@ def outliers(
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
     order: OrderOption = None,
+    kind: KindOption = None,
     seed: SeedOption = 0,
     assignments: SetOption = None,
     registry: RegistryOption = None,
@@ -63,6 +65,7 @@ def outliers(
         category_column=category_column,
         group_column=group_column,
         order=order,
+        kind=kind,
     )
     located = locate(data, names, options)
     if output:

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
-from aezoo.files import writing
-from aezoo.files.atomic import WriteError
+from aezoo.files import WriteError, writing
 from aezoo.xla import take_over_process
 
 _ENDED_BY_SIGPIPE = 141

@@ -14,6 +14,7 @@ from aezoo.cli.options import (
     GroupColumnOption,
     IgnoreColumnOption,
     KeepColumnOption,
+    KindOption,
     LabelColumnOption,
     NormalOption,
     OrderOption,
@@ -53,6 +54,7 @@ def run(
     category_column: CategoryColumnOption = None,
     group_column: GroupColumnOption = None,
     order: OrderOption = None,
+    kind: KindOption = None,
     unlabelled: UnlabelledOption = None,
     seed: SeedOption = 0,
     repeats: Annotated[
@@ -120,6 +122,7 @@ def run(
             category_column=category_column,
             group_column=group_column,
             order=order,
+            kind=kind,
             unlabelled=unlabelled,
         ),
         seed=seed,

@@ -2,11 +2,11 @@
 
 from aezoo.data.labels import check_classes, sorted_classes, spelling_among
 from aezoo.data.learning import learn_preparation, preparation_from_json
-from aezoo.data.pictures.learning import are_photographs
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Dataset, Samples
 from aezoo.data.sources import read_dataset, stream
 from aezoo.data.writers import check_output, write_samples
+from aezoo.kinds.pictures.learning import are_photographs
 
 __all__ = [
     "Dataset",

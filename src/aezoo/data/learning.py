@@ -4,15 +4,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from aezoo.data.pictures.learning import learn_picture_array, learn_picture_files
-from aezoo.data.pictures.preparation import PicturePreparation
-from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
-from aezoo.data.tables.preparation import TablePreparation, learn_array
 from aezoo.errors import AezooError
-from aezoo.picture_size import PictureSize
+from aezoo.kinds.pictures.learning import learn_picture_array, learn_picture_files
+from aezoo.kinds.pictures.preparation import PicturePreparation
+from aezoo.kinds.pictures.samples import PictureSamples
+from aezoo.kinds.tables.preparation import TablePreparation, learn_array
 from aezoo.progress import printable
+from aezoo.recipes import PictureSize
 
 
 def learn_preparation(train: Samples, size: PictureSize | None = None) -> Preparation:
@@ -28,8 +28,8 @@ def _learned(train: Samples, size: PictureSize | None) -> Preparation:
         return learn_picture_files(train, size)
     if isinstance(train, ArraySamples):
         return learn_array(train) if train.values.ndim == 2 else learn_picture_array(train, size)
-    from aezoo.data.tables.learning import learn_table
-    from aezoo.data.tables.samples import TableSamples
+    from aezoo.kinds.tables.learning import learn_table
+    from aezoo.kinds.tables.samples import TableSamples
 
     assert isinstance(train, TableSamples)
     return learn_table(train)

@@ -13,7 +13,9 @@ from aezoo.data import arrays
 from aezoo.data.labels import label_texts
 from aezoo.data.part_names import Role, is_plain, roles
 from aezoo.data.parts import HeldPart, Part, Parts, ReadRequest
-from aezoo.data.pictures.folders import (
+from aezoo.data.samples import ArraySamples, Dataset, Samples, listed, reading
+from aezoo.errors import AezooError, suggestion
+from aezoo.kinds.pictures.folders import (
     IMAGES,
     Listing,
     PicturePart,
@@ -22,10 +24,8 @@ from aezoo.data.pictures.folders import (
     listing,
     mask_folders,
 )
-from aezoo.data.pictures.mask_files import is_marked
-from aezoo.data.samples import ArraySamples, Dataset, Samples, listed, reading
-from aezoo.data.tables.records import as_frame
-from aezoo.errors import AezooError, suggestion
+from aezoo.kinds.pictures.mask_files import is_marked
+from aezoo.kinds.tables.records import as_frame
 from aezoo.progress import printable
 
 _TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".xlsx", ".xlsm")
@@ -44,7 +44,7 @@ def find_parts(source: Any, notes: list[str]) -> Parts:
     if isinstance(source, str) and source.startswith("builtin:"):
         return _builtin(source.removeprefix("builtin:"))
     if isinstance(source, str) and source.startswith("tfds:"):
-        from aezoo.data.catalogues.tfds import tfds_parts
+        from aezoo.data.tfds import tfds_parts
 
         return tfds_parts(source.removeprefix("tfds:"))
     if isinstance(source, str | os.PathLike):
@@ -104,7 +104,7 @@ def _in_memory(x: Any, y: Any, origin: str = "the array") -> Part:
     if isinstance(x, Samples):
         samples = x
     elif hasattr(x, "iloc") and x.ndim == 2:
-        from aezoo.data.tables.reading import frame_part
+        from aezoo.kinds.tables.reading import frame_part
 
         if y is None:
             return frame_part(x)
@@ -233,7 +233,7 @@ def _named_parts(
 
 
 def _table(path: Path, pictured: Sequence[Path] = (), training: Path | None = None) -> Parts:
-    from aezoo.data.pictures.listed_parts import TableOrPictures
+    from aezoo.kinds.pictures.listed_parts import TableOrPictures
 
     return Parts(_stem(path), TableOrPictures(path, pictured, training))
 
@@ -250,7 +250,7 @@ def _with_tables(parts: Parts, root: Path, entries: list[Path]) -> Parts:
             files += [folder / name for name in listing(folder).files]
     if not (tables := list(filter(_may_hold_labels, files))):
         return parts
-    from aezoo.data.pictures.listed_parts import FolderWithTables
+    from aezoo.kinds.pictures.listed_parts import FolderWithTables
 
     train, test = parts.train, parts.test
     if isinstance(train, PicturePart):

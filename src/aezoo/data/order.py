@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from aezoo.data.learning import learn_preparation
-from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import ArraySamples, Dataset, Samples, quoted
 from aezoo.errors import AezooError
+from aezoo.kinds.pictures.samples import PictureSamples
 from aezoo.splits import renumbered, subjects_and_groups, taken
 
 _STRETCHES, _STRETCH_ROWS, _STRETCH_PICTURES = 5, 500, 200
@@ -173,8 +173,8 @@ def _dates(samples: Any) -> Iterator[tuple[str, np.ndarray]]:
     """Each date column as values that sort by time. Text is read both month and day first."""
     if isinstance(samples, ArraySamples | PictureSamples):
         return
-    from aezoo.data.tables.columns import DATES, examine
-    from aezoo.data.tables.numbers import read_numbers
+    from aezoo.kinds.tables.columns import DATES, examine
+    from aezoo.kinds.tables.numbers import read_numbers
 
     head = replace(samples.take(np.arange(min(len(samples), 100))), whole=None)
     for name in samples.table.column_names:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.pictures.masks import Mask, is_good
-from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.samples import ArraySamples, Samples, cannot_pool
+from aezoo.kinds.pictures.masks import Mask, is_good
+from aezoo.kinds.pictures.samples import PictureSamples
 
 
 def pooled_samples(train: Samples, test: Samples) -> Samples:
@@ -39,7 +39,7 @@ def _values(train: Any, test: Any) -> dict[str, Any]:
             "held_files": [*train.files, *test.files],
             "masks": _masks(train, test),
         }
-    from aezoo.data.tables.pooling import pooled_values
+    from aezoo.kinds.tables.pooling import pooled_values
 
     return pooled_values(train, test)
 

@@ -8,18 +8,25 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.labels import check_classes, lookalikes, spelling_among
+from aezoo.data.labels import (
+    check_classes,
+    check_minus_one,
+    lookalikes,
+    note_absent_mark,
+    settle_unlabelled,
+    spelling_among,
+    without_mark,
+)
 from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pictures.near_copies import with_near_copies
-from aezoo.data.pictures.samples import PictureSamples
 from aezoo.data.pooling import pooled_samples
 from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Dataset, Samples, listed
-from aezoo.data.tables.cells import folded
-from aezoo.data.tables.preparation import TablePreparation
-from aezoo.data.unlabelled import check_minus_one, note_absent_mark, settle_unlabelled, without_mark
 from aezoo.errors import AezooError
+from aezoo.kinds.pictures.near_copies import with_near_copies
+from aezoo.kinds.pictures.samples import PictureSamples
+from aezoo.kinds.tables.cells import folded
+from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.progress import log, printable
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -114,8 +121,8 @@ def _for_a_model(samples: Samples, options: TableOptions) -> Samples:
 def _grouped(samples: Samples, notes: list[str]) -> Samples:
     if isinstance(samples, ArraySamples | PictureSamples):
         return with_near_copies(samples, notes)
-    from aezoo.data.tables.groups import with_groups
-    from aezoo.data.tables.samples import TableSamples
+    from aezoo.kinds.tables.groups import with_groups
+    from aezoo.kinds.tables.samples import TableSamples
 
     assert isinstance(samples, TableSamples)
     return with_groups(samples, notes)
@@ -145,7 +152,7 @@ def _no_labels(samples: Samples) -> str:
             f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX. "
             f"{_IF_ALL_NORMAL}"
         )
-    from aezoo.data.tables.samples import TableSamples
+    from aezoo.kinds.tables.samples import TableSamples
 
     assert isinstance(samples, TableSamples)
     fault = 'has no column named "label"'

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from aezoo.data.preparation import Preparation
-from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError
 from aezoo.files import PARTIAL, check_destination, replacing, writing
+from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.progress import log
 
 Chunks = Iterable[tuple[Sequence[str], np.ndarray]]
@@ -74,7 +74,7 @@ def _writer(path: Path, preparation: Preparation) -> Callable[[Path, Any, Chunks
 def _table(path: Path, preparation: TablePreparation, chunks: Chunks) -> None:
     import pyarrow as pa
 
-    from aezoo.data.tables.writing import write_table
+    from aezoo.kinds.tables.writing import write_table
 
     types = {"number": pa.float64(), "category": pa.string()}
     schema = pa.schema([(column.name, types[column.kind]) for column in preparation.columns])

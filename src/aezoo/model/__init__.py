@@ -1,7 +1,7 @@
 """A fitted model as its user holds it: data in, answers out."""
 
+from aezoo.explain.explanation import Explanation
 from aezoo.model.creation import fit
-from aezoo.model.explanation import Explanation
 from aezoo.model.model import Model, load
 
 __all__ = ["Explanation", "Model", "fit", "load"]

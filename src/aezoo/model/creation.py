@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Dataset, read_dataset, sorted_classes
-from aezoo.data.normal import normal_class, normal_rows
+from aezoo.data.labels import normal_class, normal_rows
 from aezoo.data.order import with_order
 from aezoo.datasets import locate
-from aezoo.errors import AezooError, explain
-from aezoo.model.defaults import CLASSIFIERS, DETECTORS, resolve, with_default
+from aezoo.errors import AezooError, counted, explain
+from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import disclosures, say_what_was_read
 from aezoo.model.held_out import say_score, trial_rows
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
-from aezoo.model.predictions import warn_of_rare_classes
-from aezoo.model.priors import with_equal_priors
 from aezoo.model.tuning import tuned_combination
-from aezoo.observers.events import Event, Observer, Watch, flat_settings, open_observers
+from aezoo.observers import Event, Observer, Watch, flat_settings, open_observers
 from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
+from aezoo.pipeline.answers import warn_of_rare_classes, with_equal_priors
 from aezoo.pipeline.calibration import USUAL_RATE
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.rows import Rows
@@ -32,7 +31,6 @@ from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Registry
 from aezoo.registry.search import check_tuning
 from aezoo.table_options import ColumnNames, TableOptions
-from aezoo.wording import counted
 
 FOR_FEW_LABELS = "residual-propagated"
 
@@ -48,6 +46,7 @@ def fit(
     category_column: ColumnNames = None,
     group_column: str | None = None,
     order: str | None = None,
+    kind: str | None = None,
     unlabelled: object = None,
     normal: object = None,
     tune: int | None = None,
@@ -75,6 +74,7 @@ def fit(
         group_column: Rows that share a value in this column are held out together.
         order: "time" holds out neighbouring rows in blocks, and "none" never does. By default they
             are if neighbours are alike.
+        kind: Which kind of data it is, such as "table" or "pictures", in place of what it seems.
         unlabelled: The label that means none, such as -1. "none" makes every label a class.
         normal: Fit on this class alone, and take samples without a label to be of it.
         tune: Choose the settings by this many trials on validation rows, and fit the winner.
@@ -102,6 +102,7 @@ def fit(
         category_column=category_column,
         group_column=group_column,
         order=order,
+        kind=kind,
         unlabelled=unlabelled,
     )
     located = locate(data, names, options)
@@ -188,10 +189,11 @@ def fit_dataset(
             say_score(fitted, tuned or chosen, rows, data.test, cache)
         return replace(fitted, chain=replace(fitted.chain, codes=None))
 
-    if chosen:
-        return fit(chosen)
-    return with_default(
-        fit, DETECTORS if one_class else CLASSIFIERS, dataset.train, names, settings
+    return fit(
+        chosen
+        or default_combination(
+            "detector" if one_class else "classifier", dataset.train, names, settings
+        )
     )
 
 

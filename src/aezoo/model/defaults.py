@@ -1,18 +1,16 @@
 """The combination that is fitted where the user names none."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from aezoo.data import Samples, are_photographs
-from aezoo.data.pictures.folders import PictureSamples
 from aezoo.data.samples import ArraySamples
+from aezoo.kinds.pictures.folders import PictureSamples
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination, Registry
 from aezoo.settings import has_loss, nested
 from aezoo.xla import spare_gpu
-
-_Result = TypeVar("_Result")
 
 CLASSIFIERS = {
     "table": "residual-mixture",
@@ -27,17 +25,17 @@ def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> C
     return names.variants([name], settings or {})[0][0]
 
 
-def with_default(
-    fit: Callable[[Combination], _Result],
-    defaults: Mapping[str, str],
+def default_combination(
+    job: Literal["classifier", "detector", "outliers"],
     samples: Samples,
     names: Registry,
     settings: Mapping[str, Any] | None,
-) -> _Result:
-    """Call `fit` with the default for these samples.
+) -> Combination:
+    """The default for this job on these samples.
 
     Settings that only a plainer default has, such as `gradients.grid`, choose that one.
     """
+    defaults = {"classifier": CLASSIFIERS, "detector": DETECTORS}.get(job, OUTLIER_DETECTORS)
     is_array = isinstance(samples, ArraySamples) and samples.values.ndim > 2
     kind = "pictures" if is_array or isinstance(samples, PictureSamples) else "table"
     reason = are_photographs(samples)
@@ -49,7 +47,7 @@ def with_default(
     recipes = [part for recipe in combination.recipes.values() for part in nested(recipe)]
     if not any(has_loss(each) or RecipeOptions.of(each).pretrained for each in recipes):
         spare_gpu()  # such a fit is nearly all NumPy's work
-    return fit(combination)
+    return combination
 
 
 def _takes(name: str, names: Registry, settings: Mapping[str, Any]) -> bool:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from aezoo.data import Dataset
-from aezoo.model.explaining import explains_pictures
-from aezoo.model.reconstruction import draws_classes
+from aezoo.explain.explaining import explains_pictures
 from aezoo.modelfile import code_changes
 from aezoo.pipeline import Fitted, Prepared
 from aezoo.pipeline.classwise import grows
+from aezoo.pipeline.reconstruction import draws_classes
 from aezoo.pipeline.sampling import can_sample
 from aezoo.progress import log, printable
 from aezoo.protocols import Discloser

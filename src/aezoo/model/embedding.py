@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
-from aezoo.model.rows import Chunk
 from aezoo.model.writers import FIGURES, write_csv, write_figure
 from aezoo.pipeline import Chain
 from aezoo.progress import log
@@ -15,13 +15,13 @@ from aezoo.progress import log
 _MOST_POINTS = 200_000
 
 
-def codes(chain: Chain, chunk: Chunk) -> np.ndarray:
+def codes(chain: Chain, chunk: Rows) -> np.ndarray:
     """(samples, width) the last encoder's codes."""
     return chunk.finite(chain.encode(chunk.x)).reshape(len(chunk.x), -1)
 
 
-def write_embedding(path: Path | None, chain: Chain, chunks: Iterable[Chunk]) -> None:
-    def columns(chunk: Chunk) -> dict[str, Any]:
+def write_embedding(path: Path | None, chain: Chain, chunks: Iterable[Rows]) -> None:
+    def columns(chunk: Rows) -> dict[str, Any]:
         axes = codes(chain, chunk).T
         names = ["x", "y"] if len(axes) == 2 else [f"code:{i + 1}" for i in range(len(axes))]
         return {"sample": chunk.samples.names} | dict(zip(names, axes, strict=True))
@@ -29,7 +29,7 @@ def write_embedding(path: Path | None, chain: Chain, chunks: Iterable[Chunk]) ->
     if path is None or path.suffix.lower() not in FIGURES:
         write_csv(path, map(columns, chunks))
         return
-    from aezoo.model.drawing import scatter
+    from aezoo.explain.drawing import scatter
 
     positions, labels, count = [], [], 0
     for chunk in chunks:

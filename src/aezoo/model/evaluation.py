@@ -9,24 +9,20 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.normal import normal_class
+from aezoo.data.labels import normal_class
+from aezoo.data.rows import Rows
 from aezoo.data.samples import listed
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, counted
 from aezoo.model.alarms import AlarmReport, warn_if_none_is_normal
 from aezoo.model.class_report import ClassReport
-from aezoo.model.predictions import rejection_of, rejections, usual_rate
-from aezoo.model.priors import own_scores
-from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted
+from aezoo.pipeline.answers import own_scores, rejection_of, rejections, usual_rate
 from aezoo.progress import log
 from aezoo.ranking import tables
 from aezoo.ranking.statistics import Estimate
 from aezoo.registry import Metric, Plugins
+from aezoo.tasks.evaluate import Findings, Grouping, Measures
 from aezoo.tasks.experiment import Experiment, NotFinite, Outputs, Task
-from aezoo.tasks.findings import Findings
-from aezoo.tasks.grouping import Grouping
-from aezoo.tasks.measures import Measures
-from aezoo.wording import counted
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +101,7 @@ def with_normal(fitted: Fitted, normal: object) -> Fitted:
 
 def evaluate(
     fitted: Fitted,
-    chunks: Iterable[Chunk],
+    chunks: Iterable[Rows],
     plugins: Plugins,
     rate: float | None = None,
     tasks: str | Iterable[str] = (),
@@ -150,7 +146,7 @@ def experiment_of(fitted: Fitted) -> Experiment:
 
 def measure(
     fitted: Fitted,
-    chunks: Iterable[Chunk],
+    chunks: Iterable[Rows],
     tasks: Mapping[str, Task],
     metrics: Mapping[str, Metric],
     rate: float | None = None,
@@ -193,7 +189,7 @@ class _Rows:
         self.rejection = None if self.rate is None else rejection_of(fitted, self.rate)
         self.positions = {name: index for index, name in enumerate(fitted.classes)}
 
-    def add(self, chunk: Chunk, labelled: np.ndarray | None) -> None:
+    def add(self, chunk: Rows, labelled: np.ndarray | None) -> None:
         samples, x, gaps, labels = chunk.samples, chunk.filled, chunk.gaps, None
         if labelled is not None and not labelled.all():
             samples, x = samples.take(labelled), x[labelled]

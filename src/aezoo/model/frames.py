@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from aezoo.data.locating import given_parts
-from aezoo.data.tables.records import as_frame
+from aezoo.kinds.tables.records import as_frame
 
 if TYPE_CHECKING:
     import pandas as pd

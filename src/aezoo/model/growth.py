@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from aezoo.data import limits, sorted_classes
+from aezoo.data.preparing import class_indices
+from aezoo.data.rows import Rows
 from aezoo.errors import AezooError, suggestion
-from aezoo.model.rows import Chunk
 from aezoo.pipeline import Fitted, Stage, StageCache
 from aezoo.pipeline.classwise import grows, refit, supervised
 from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
 from aezoo.pipeline.fitter import Fitter
-from aezoo.pipeline.prepared import class_indices
 from aezoo.pipeline.sampling import with_added_mixtures
 from aezoo.progress import log
 from aezoo.protocols import Batch
@@ -30,7 +30,7 @@ def _classifier(fitted: Fitted) -> Stage:
     return fitted.chain.stages[name]
 
 
-def add_classes(fitted: Fitted, chunks: Iterable[Chunk], name: str | None) -> Fitted:
+def add_classes(fitted: Fitted, chunks: Iterable[Rows], name: str | None) -> Fitted:
     stage, chain = _classifier(fitted), fitted.chain
     inputs, seen, labels, subjects, times = [], [], [], [], []
     for chunk in chunks:

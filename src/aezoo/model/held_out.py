@@ -6,25 +6,24 @@ import numpy as np
 from scipy.special import softmax
 
 from aezoo.data import Samples
+from aezoo.data.preparing import class_indices
+from aezoo.errors import counted
 from aezoo.metrics import classification
 from aezoo.model.class_report import ClassReport
 from aezoo.model.evaluation import experiment_of, measure
-from aezoo.model.priors import with_equal_priors
-from aezoo.model.rows import in_chunks
 from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
+from aezoo.pipeline.answers import temperature, with_equal_priors
 from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, HeldOutScores
-from aezoo.pipeline.prepared import class_indices
-from aezoo.pipeline.probabilities import temperature
 from aezoo.pipeline.rows import Rows
+from aezoo.pipeline.streaming import in_chunks
 from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
 from aezoo.splits import taken
 from aezoo.tasks import Anomaly, Embed, Reconstruct
+from aezoo.tasks.evaluate import Grouping
 from aezoo.tasks.experiment import Outputs
-from aezoo.tasks.grouping import Grouping
-from aezoo.wording import counted
 
 _MOST_TRIAL_ROWS, _MOST_HELD_OUT = 10_000, 2_000
 _MOST_NAMED = 10

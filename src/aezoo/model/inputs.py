@@ -8,10 +8,10 @@ from pathlib import Path
 from aezoo.data.arrays import is_idx
 from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pictures.folders import PictureSamples, is_picture
 from aezoo.data.samples import ArraySamples
 from aezoo.datasets import Located
 from aezoo.errors import AezooError
+from aezoo.kinds.pictures.folders import PictureSamples, is_picture
 
 _NEVER_DATA = (".html", ".htm", ".svg", ".pdf")
 _ANSWERS = re.compile(

@@ -10,9 +10,9 @@ import numpy as np
 from aezoo.data import Samples
 from aezoo.data.labels import label_texts, spelling_among
 from aezoo.data.locating import given_parts
-from aezoo.data.pictures.folders import PictureSamples
-from aezoo.data.tables.names import frame_name
-from aezoo.data.tables.records import as_frame
+from aezoo.kinds.pictures.folders import PictureSamples
+from aezoo.kinds.tables.names import frame_name
+from aezoo.kinds.tables.records import as_frame
 
 Label = bool | int | float | str
 

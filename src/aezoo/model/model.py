@@ -11,23 +11,23 @@ from numpy.typing import ArrayLike
 from aezoo import modelfile
 from aezoo.data import Samples, check_classes, read_dataset, stream
 from aezoo.data.order import with_order
-from aezoo.data.tables.preparation import TablePreparation
+from aezoo.data.rows import Rows
 from aezoo.datasets import locate
 from aezoo.errors import require_extra
+from aezoo.explain.explaining import explain
+from aezoo.explain.explanation import Explanation
 from aezoo.files import MODEL_SUFFIXES, check_destination
+from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.model.description import describe
 from aezoo.model.embedding import codes
-from aezoo.model.explaining import explain
-from aezoo.model.explanation import Explanation
 from aezoo.model.frames import answers_for, indexed_as
 from aezoo.model.generation import decoded, drawn
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
-from aezoo.model.predictions import Predictor
-from aezoo.model.priors import class_scores, with_equal_priors
-from aezoo.model.reconstruction import reconstructor
-from aezoo.model.rows import Chunk, prepared
 from aezoo.pipeline import Fitted
+from aezoo.pipeline.answers import Predictor, class_scores, with_equal_priors
+from aezoo.pipeline.reconstruction import reconstructor
+from aezoo.pipeline.streaming import prepared
 from aezoo.progress import log
 from aezoo.registry import Registry
 from aezoo.table_options import NO_OPTIONS, TableOptions
@@ -100,7 +100,7 @@ class Model:
         """
         check_destination(Path(path), ONNX_SUFFIXES)
         require_extra("onnx", "jax2onnx", "onnxscript", needed_by="exporting")
-        from aezoo.model.exporting.writing import export
+        from aezoo.export.writing import export
 
         export(self._with_priors(balanced), Path(path), false_reject_rate)
 
@@ -214,8 +214,8 @@ class Model:
         A DataFrame keeps its index and types, and an array stays an array. A text file gives a
         DataFrame of text, but for the model's columns of bare numbers.
         """
-        from aezoo.data.filling import filled_in_memory
-        from aezoo.model.imputation import Imputer
+        from aezoo.kinds.tables.filled_files import filled_in_memory
+        from aezoo.kinds.tables.imputation import Imputer
 
         imputer = Imputer(self.fitted)
         located = locate(data, self.registry, TableOptions(encoding=encoding))
@@ -322,7 +322,7 @@ class Model:
             data, options = located.source, located.options
         return stream(data, self.fitted.preparation, options, classes=self.classes)
 
-    def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Chunk]:
+    def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Rows]:
         """What `read` gives, in prepared units."""
         return prepared(self.fitted, self.read(data, options))
 

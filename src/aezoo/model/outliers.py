@@ -10,21 +10,20 @@ import numpy as np
 
 from aezoo.data import Samples, read_dataset
 from aezoo.data.order import with_order
+from aezoo.data.rows import finite
 from aezoo.datasets import Located, locate
-from aezoo.errors import AezooError
-from aezoo.model.defaults import OUTLIER_DETECTORS, resolve, with_default
+from aezoo.errors import AezooError, counted
+from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import say_what_was_read
 from aezoo.model.frames import answers_for
-from aezoo.model.predictions import named_columns, without_values
-from aezoo.model.rows import finite
 from aezoo.pipeline import Prepared, StageCache, fit_combination
+from aezoo.pipeline.answers import named_columns, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import bar, log
 from aezoo.registry import Combination, Registry
 from aezoo.splits import partition
 from aezoo.table_options import ColumnNames, TableOptions
-from aezoo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,6 +55,7 @@ def outliers(
     category_column: ColumnNames = None,
     group_column: str | None = None,
     order: str | None = None,
+    kind: str | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     registry: str | Path | None = None,
@@ -72,7 +72,8 @@ def outliers(
             scores at the cut are all rejected, unless that makes more than twice this share.
         id_column: A column of `data` to carry into the answer, after `sample`.
         label_column: A table's column of classes, if it has one that is not "label".
-        encoding, ignore_column, keep_column, category_column, group_column, order: See `aezoo.fit`.
+        encoding, ignore_column, keep_column, category_column, group_column: See `aezoo.fit`.
+        order, kind: See `aezoo.fit`.
         seed, settings, registry: See `aezoo.fit`.
 
     >>> rows = np.random.default_rng(0).normal(size=(100, 3))
@@ -90,6 +91,7 @@ def outliers(
         category_column=category_column,
         group_column=group_column,
         order=order,
+        kind=kind,
     )
     located = locate(data, names, options)
     found = find_outliers(located, combination, names, settings, false_reject_rate, seed)
@@ -124,11 +126,7 @@ def find_outliers(
         scores = finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
         return scores, rows.gaps is not None and without_values(rows.gaps)
 
-    scores, blank = (
-        score(chosen)
-        if chosen
-        else with_default(score, OUTLIER_DETECTORS, samples, names, settings)
-    )
+    scores, blank = score(chosen or default_combination("outliers", samples, names, settings))
     rejected = _highest(scores, rate)
     log.info("rejected the strangest %s of %s", f"{rejected.sum():,}", f"{len(scores):,}")
     if more := int(np.sum(blank & ~rejected)):

@@ -11,14 +11,13 @@ from flax import nnx
 
 from aezoo import modelfile
 from aezoo.data import Preparation
-from aezoo.data.pictures.preparation import PicturePreparation
-from aezoo.data.tables.preparation import TablePreparation
 from aezoo.errors import AezooError, Unsuitable
-from aezoo.picture_size import PictureSize
+from aezoo.kinds.pictures.preparation import PicturePreparation
+from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.pipeline import Fitted
 from aezoo.progress import log
 from aezoo.protocols import Batch
-from aezoo.recipes import Recipe, RecipeOptions, Spec
+from aezoo.recipes import PictureSize, Recipe, RecipeOptions, Spec
 from aezoo.registry import Plugins
 from aezoo.settings import uses_labels
 

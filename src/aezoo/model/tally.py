@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from aezoo.model.alarms import alarm_sentence, warn_if_none_is_normal
-from aezoo.model.predictions import Predictions, rejection_of, rejections, usual_rate
 from aezoo.pipeline import Fitted
+from aezoo.pipeline.answers import Predictions, rejection_of, rejections, usual_rate
 from aezoo.progress import log
 
 _LISTED_CLASSES = 12

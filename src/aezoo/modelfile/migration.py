@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from aezoo.data import Preparation
-from aezoo.data.tables.preparation import TablePreparation
+from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.pipeline import Stage
 from aezoo.pipeline.calibration import Calibration, fit_temperature
 from aezoo.recipes import RecipeOptions

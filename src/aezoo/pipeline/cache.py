@@ -170,6 +170,6 @@ def library_versions() -> dict[str, str]:
 
 def stage_key(*inputs: Any) -> str:
     """The key of a fit that depends on `inputs`, and on the core's numerical code."""
-    vocabulary = "protocols.py", "recipes.py", "settings.py", "splits.py", "xla.py"
+    vocabulary = "protocols.py", "recipes.py", "settings.py", "splits.py", "lazy_rows.py", "xla.py"
     core = core_digest(*vocabulary, "training/*.py", "networks/*.py", "pipeline/*.py")
     return digest(inputs, core, library_versions(), jax.default_backend())

@@ -10,8 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from aezoo.files import writing
-from aezoo.files.mapped import allocate, release
+from aezoo.files import allocate, release, writing
 from aezoo.pipeline.timing import Stopwatch, count_as_spent
 from aezoo.progress import bar
 from aezoo.records import Store

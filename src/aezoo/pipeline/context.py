@@ -13,6 +13,7 @@ from flax import nnx
 
 from aezoo.data import Preparation, limits
 from aezoo.errors import AezooError, Diverged, Unsuitable
+from aezoo.lazy_rows import Pixels, as_floats, stored
 from aezoo.pipeline.blueprint import Blueprint
 from aezoo.pipeline.cache import StageCache, StageResult
 from aezoo.pipeline.pool import Pool
@@ -26,7 +27,6 @@ from aezoo.splits import row_groups, stratified_folds, subjects_and_groups, take
 from aezoo.training.devices import placed
 from aezoo.training.execution import Execution
 from aezoo.training.loop import Loop
-from aezoo.training.pixels import Pixels, as_floats, stored
 from aezoo.training.together import Trainer, train_alone
 from aezoo.training.weights import Weights
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from flax import nnx
 
 from aezoo.errors import AezooError, Diverged
+from aezoo.lazy_rows import LazyRows, stored
 from aezoo.pipeline.blueprint import Blueprint, saved_weights
 from aezoo.pipeline.cache import StageResult, holds_pretrained, stage_key
 from aezoo.pipeline.context import BaseFitter, FitContext, named_curves
@@ -25,7 +26,6 @@ from aezoo.settings import has_loss, is_outside, nested, uses_labels
 from aezoo.splits import renumbered
 from aezoo.training.devices import SMALL_VALUES, placed
 from aezoo.training.inference import standard_settings
-from aezoo.training.pixels import LazyRows, stored
 from aezoo.training.schedule import (
     Training,
     fit_recipe,

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Preparation, limits
+from aezoo.data.preparing import spec_of
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError, Diverged, Unsuitable
-from aezoo.files.mapped import allocate, mapping, release
+from aezoo.files import allocate, mapping, release
+from aezoo.lazy_rows import LazyRows, stored
 from aezoo.pipeline.allotment import Allotment
 from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
@@ -21,7 +23,7 @@ from aezoo.pipeline.cross_fitting import calibrated
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.pool import Pool, uses_unlabelled
-from aezoo.pipeline.prepared import Prepared, spec_of
+from aezoo.pipeline.prepared import Prepared
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener
 from aezoo.protocols import Batch
@@ -30,7 +32,6 @@ from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
 from aezoo.training.linear import row_blocks
-from aezoo.training.pixels import LazyRows, stored
 
 MOST_SEED = 2**31 - 1
 _LAZY_CODE_VALUES, _ENCODED_ROWS = 2**16, 2**13
@@ -97,7 +98,7 @@ def combination_digest(combination: Combination) -> str:
 
 def combination_key(combination: Combination) -> str:
     """A digest of all but the data and the seed that decides how a combination is fitted."""
-    return stage_key(combination_digest(combination), core_digest("data/**/*.py"))
+    return stage_key(combination_digest(combination), core_digest("data/*.py", "kinds/**/*.py"))
 
 
 def fit_combination(

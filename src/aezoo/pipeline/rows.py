@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from aezoo.data import Samples
-from aezoo.pipeline.prepared import groups_of
+from aezoo.data.preparing import groups_of
 from aezoo.splits import BLOCKS, partition, stratified_split, stratified_subset, taken, time_blocks
 
 

@@ -17,6 +17,7 @@ from flax import nnx
 from aezoo.data import limits
 from aezoo.data.samples import listed
 from aezoo.errors import AezooError, Diverged, Unsuitable, suggestion
+from aezoo.lazy_rows import stored
 from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.code_mixture import LEAST_ROWS, CodeMixture
 from aezoo.pipeline.fitting import Fitted
@@ -25,7 +26,6 @@ from aezoo.progress import log
 from aezoo.protocols import AutoencoderBank, Batch, Sampler
 from aezoo.splits import row_identities, stratified_subset, taken, without_repeats
 from aezoo.training.inference import apply, batched, graph_of, standard_settings
-from aezoo.training.pixels import stored
 from aezoo.xla import compiler_options
 
 ALL_ROWS = ""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, counted
 from aezoo.metrics.score import PREFIXES
 from aezoo.ranking import tables
 from aezoo.ranking.boards import default_metric, tasks_of
@@ -20,7 +20,6 @@ from aezoo.ranking.runs import Run, Samples, grouped, require, select, stored_ru
 from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
 from aezoo.ranking.tables import NOTHING, Notes, Table
 from aezoo.records import COSTS, Store, overlap_note
-from aezoo.wording import counted
 
 FORMATS = ("table", "json", "markdown")
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from aezoo.errors import counted
 from aezoo.metrics.score import PREFIXES
 from aezoo.progress import log
 from aezoo.ranking.folds import Fold, cross_validated
@@ -15,7 +16,6 @@ from aezoo.ranking.runs import Run, Samples, grouped
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tuning import TunedFits
 from aezoo.records import Curve, DamagedRun, Record
-from aezoo.wording import counted
 
 OUTDATED, INCOMPLETE = "outdated", "incomplete"
 _WHY_OUTDATED = (

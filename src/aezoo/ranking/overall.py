@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from aezoo.metrics.merit import merit
+from aezoo.metrics.score import merit
 from aezoo.ranking.boards import Board, Standing
 from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import ALPHA

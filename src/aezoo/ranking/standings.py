@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from aezoo.errors import counted
 from aezoo.progress import log
 from aezoo.ranking import tables
 from aezoo.ranking.boards import FLAG, Board, Standing, make_boards
@@ -15,7 +16,6 @@ from aezoo.ranking.runs import FORMAT_1_ORIGIN, require, runs_of, select, stored
 from aezoo.ranking.summary import as_latex, for_markdown, for_terminal, summary_objects
 from aezoo.ranking.tables import NOTHING, Notes, Table
 from aezoo.records import Record, Store
-from aezoo.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from aezoo.errors import counted
 from aezoo.ranking.tables import duration
 from aezoo.records.record import Record, Tuning
-from aezoo.wording import counted
 
 
 @dataclass(frozen=True)

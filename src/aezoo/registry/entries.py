@@ -10,8 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from aezoo.errors import AezooError, Unavailable, suggestion
-from aezoo.picture_size import PictureSize
-from aezoo.recipes import Recipe, RecipeOptions
+from aezoo.recipes import PictureSize, Recipe, RecipeOptions
 from aezoo.settings import roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -74,6 +73,7 @@ class DatasetEntry(_Entry):
     category_column: _OneOrMore[str] = []
     group_column: str | None = None
     order: Literal["time", "none"] | None = None
+    kind: str | None = None
     unlabelled: Annotated[str, BeforeValidator(str)] | None = None
     normal: Annotated[str, BeforeValidator(str)] | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25

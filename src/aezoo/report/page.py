@@ -8,6 +8,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from aezoo.errors import counted
 from aezoo.progress import bar, printable
 from aezoo.ranking import tables
 from aezoo.ranking.boards import Board
@@ -20,7 +21,6 @@ from aezoo.ranking.summary import summary_table
 from aezoo.report import canvas
 from aezoo.report.canvas import FigureSpec, inline_svg
 from aezoo.report.gallery import Home
-from aezoo.wording import counted
 
 _EN_DASH = "\N{EN DASH}"
 

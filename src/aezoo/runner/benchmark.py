@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
-from aezoo.data.normal import normal_class, normal_rows, trainable
+from aezoo.data.labels import check_minus_one, normal_class, normal_rows, trainable
 from aezoo.data.order import with_order
 from aezoo.data.sources import pooled
-from aezoo.data.unlabelled import check_minus_one
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
-from aezoo.picture_size import PictureSize
 from aezoo.pipeline.rows import Rows, labelled, with_few_labels
 from aezoo.progress import log
+from aezoo.recipes import PictureSize
 from aezoo.registry.sources import digest
 from aezoo.runner.normal import check_normal, implied_normal
 from aezoo.runner.split import Split

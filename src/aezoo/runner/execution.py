@@ -10,7 +10,7 @@ from typing import Any
 
 from aezoo.errors import AezooError
 from aezoo.files import WriteError
-from aezoo.observers.events import open_observers
+from aezoo.observers import open_observers
 from aezoo.pipeline import StageCache
 from aezoo.progress import bar, log
 from aezoo.records import Record, Store, overlap_note
@@ -21,7 +21,7 @@ from aezoo.runner.measuring import Evaluation, Pending
 from aezoo.runner.planning import Job, Request, plan
 from aezoo.runner.steps import Step, Workflow, do_here, side_by_side, stacks
 from aezoo.runner.trials import TrialCache
-from aezoo.tasks.measures import Measures
+from aezoo.tasks.evaluate import Measures
 
 _MOST_SIDE_BY_SIDE, _VALUES_SIDE_BY_SIDE = 32, 2**30
 """Each of a group's jobs may hold its own copy of the training rows."""

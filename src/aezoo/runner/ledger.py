@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from aezoo import modelfile
-from aezoo.observers.events import Event, Observer, Watch, flat_settings
+from aezoo.observers import Event, Observer, Watch, flat_settings
 from aezoo.pipeline import combination_key
 from aezoo.pipeline.fitting import combination_digest
 from aezoo.pipeline.recipe_files import path_hashes, recipe_files
@@ -22,7 +22,7 @@ from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.measuring import Pending, Result
 from aezoo.runner.planning import Job
 from aezoo.settings import nested
-from aezoo.tasks.measures import Measures
+from aezoo.tasks.evaluate import Measures
 
 _OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients")
 """The fields of a record that can differ between two requests for the same run."""

@@ -26,9 +26,8 @@ from aezoo.records.record import curves_before
 from aezoo.registry import Combination
 from aezoo.runner.one_class import require_a_test, require_classes
 from aezoo.runner.split import Split
+from aezoo.tasks.evaluate import Findings, Measures
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
-from aezoo.tasks.findings import Findings
-from aezoo.tasks.measures import Measures
 from aezoo.tasks.thumbnails import thumbnails
 from aezoo.training.inference import usable_cores
 

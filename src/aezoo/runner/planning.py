@@ -8,7 +8,7 @@ from typing import Any
 
 from aezoo.datasets import locate
 from aezoo.errors import AezooError
-from aezoo.observers.events import Observer
+from aezoo.observers import Observer
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.recipe_files import require_files
 from aezoo.registry import Combination, Registry, Suite

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Samples
-from aezoo.picture_size import PictureSize
+from aezoo.data.preparing import class_indices, prepared_rows
+from aezoo.lazy_rows import Pixels, stored
 from aezoo.pipeline import Prepared
-from aezoo.pipeline.prepared import class_indices, prepared_rows
 from aezoo.protocols import Batch
+from aezoo.recipes import PictureSize
 from aezoo.splits import row_identities
-from aezoo.tasks.grouping import Grouping
-from aezoo.training.pixels import Pixels, stored
+from aezoo.tasks.evaluate import Grouping
 
 
 @dataclass(frozen=True)

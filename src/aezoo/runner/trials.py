@@ -21,10 +21,9 @@ from aezoo.records import Store
 from aezoo.registry import Combination
 from aezoo.runner.measuring import ranking_metrics
 from aezoo.runner.split import Split
+from aezoo.tasks.evaluate import Findings, Measures
 from aezoo.tasks.experiment import Experiment, Outputs
-from aezoo.tasks.findings import Findings
 from aezoo.tasks.likelihood import binarised, log_likelihoods
-from aezoo.tasks.measures import Measures
 
 _FILE = "trial.json"
 _ELBO_DRAWS = 10

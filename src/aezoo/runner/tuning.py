@@ -13,11 +13,11 @@ import numpy as np
 
 from aezoo.data import Samples
 from aezoo.errors import AezooError, Unsuitable, explain
-from aezoo.metrics.merit import merit
-from aezoo.picture_size import PictureSize
+from aezoo.metrics.score import merit
 from aezoo.pipeline import combination_key
 from aezoo.pipeline.rows import Rows
 from aezoo.progress import bar, log
+from aezoo.recipes import PictureSize
 from aezoo.records import Tuning
 from aezoo.registry import Combination, Registry
 from aezoo.registry.overrides import spell
@@ -27,7 +27,7 @@ from aezoo.runner.proposals import Proposal, Proposer
 from aezoo.runner.split import Split
 from aezoo.runner.steps import Step, Workflow
 from aezoo.runner.trials import TrialCache, TrialFault, TrialScore, Validation
-from aezoo.tasks.measures import Measures
+from aezoo.tasks.evaluate import Measures
 
 _FOLDS = 3
 _LARGE = 5_000

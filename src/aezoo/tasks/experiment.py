@@ -10,7 +10,7 @@ import numpy as np
 from aezoo.errors import Diverged
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain, Fitted
-from aezoo.pipeline.probabilities import class_probabilities
+from aezoo.pipeline.answers import class_probabilities
 from aezoo.protocols import Batch, Probabilistic
 
 Arrays = dict[str, Any]

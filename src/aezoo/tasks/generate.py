@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from aezoo.data.preparing import spec_of
 from aezoo.errors import Unsuitable
 from aezoo.metrics import Score, generation
 from aezoo.metrics.feature_space import outline, picture_features, table_features
 from aezoo.metrics.score import RATE
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.prepared import spec_of
 from aezoo.pipeline.sampling import SAMPLER_BATCH, generated
 from aezoo.tasks.experiment import EXAMPLES, Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import thumbnails

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.picture_size import PictureSize
+from aezoo.lazy_rows import Pixels
 from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
-from aezoo.recipes import Spec
-from aezoo.training.pixels import Pixels
+from aezoo.recipes import PictureSize, Spec
 
 CLASSES = 3
 FEW_ROWS, MANY_ROWS, TEST_ROWS = 60, 1500, 32

@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError
-from aezoo.files.mapped import allocate, release
+from aezoo.files import allocate, release
 from aezoo.protocols import Batch, Encoder, Trainable
 from aezoo.threads import threaded_map
 from aezoo.threads import usable_cores as usable_cores

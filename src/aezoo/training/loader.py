@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Sharding
 
+from aezoo.lazy_rows import Pixels, stored
 from aezoo.protocols import Batch
 from aezoo.training.execution import Execution
 from aezoo.training.inference import power_of_two
-from aezoo.training.pixels import Pixels, stored
 from aezoo.training.steps import RowFormat, Steps
 
 _MOST_PADDED_BYTES, _MOST_PADDED_BATCH = 2**26, 1024

@@ -21,7 +21,7 @@ from aezoo.runner.cluster.worker import BUSY, CLAIM, FIT, do_job
 from aezoo.runner.planning import Request
 from aezoo.runner.split import Split
 from aezoo.runner.steps import Step, Workflow
-from aezoo.tasks.measures import Measures
+from aezoo.tasks.evaluate import Measures
 
 _MOST_RESUBMISSIONS = 5
 

@@ -1,1 +1,0 @@
-"""Public catalogues of datasets, which are downloaded once."""

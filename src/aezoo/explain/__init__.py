@@ -1,0 +1,1 @@
+"""Why samples got their answers: what the explanations of all kinds of data share."""

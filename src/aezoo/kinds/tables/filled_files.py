@@ -1,0 +1,252 @@
+"""The form that a filled table takes: that of its source, or another that the user names."""
+
+import re
+import shutil
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from aezoo.data.arrays import ArrayPart, StoredArray
+from aezoo.data.locating import find_parts
+from aezoo.data.samples import ArraySamples, quoted, reading
+from aezoo.errors import AezooError
+from aezoo.files import check_destination, replacing
+from aezoo.kinds.tables.delimited import raw_records
+from aezoo.kinds.tables.filling import (
+    Fill,
+    FilledRun,
+    as_read,
+    empty_cells,
+    filled_array,
+    filled_frame,
+    filled_table,
+    fills_of,
+)
+from aezoo.kinds.tables.preparation import TablePreparation
+from aezoo.kinds.tables.records import as_frame
+from aezoo.kinds.tables.samples import TableSamples
+from aezoo.kinds.tables.writing import SUFFIXES, text_cell, write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+# JOINED: Copies of a file in its own format, which differ from it only in the filled cells.
+def copy_text(
+    path: Path, source: Path, runs: Iterable[FilledRun], separator: str, encoding: str
+) -> None:
+    """Titles, blank lines, quotation marks, line ends and the encoding all stay."""
+    records = raw_records(source, encoding, separator)
+    with replacing(path) as scratch, scratch.open("a", encoding=encoding, newline="") as copy:
+        try:
+            for line, texts in _by_line(runs):
+                for number, record in records:
+                    copy.write(_with_cells(record, texts, separator) if number == line else record)
+                    if number == line:
+                        break
+        except UnicodeEncodeError as error:
+            raise AezooError(
+                f"cannot write {path}: {encoding} has no {quoted(error.object[error.start])}, "
+                f'which a filled cell needs. Save {source} as "CSV UTF-8" first.'
+            ) from error
+        copy.writelines(record for _, record in records)
+
+
+def _by_line(runs: Iterable[FilledRun]) -> Iterator[tuple[int, dict[int, str]]]:
+    """In order, each line that has fills, and their texts by their places in it."""
+    for run in runs:
+        source = as_read(run.samples)
+        lines: dict[int, dict[int, str]] = {}
+        for fill in run.fills:
+            for position, text in zip(fill.positions, fill.safe_texts, strict=True):
+                lines.setdefault(source.lines[position], {})[source.places[fill.name]] = text
+        yield from sorted(lines.items())
+
+
+def _with_cells(record: str, texts: dict[int, str], separator: str) -> str:
+    """Python's csv would write the other cells in its own manner, so they are cut out by hand."""
+    mark = re.escape(separator)
+    body = record.rstrip("\r\n")
+    cells = re.findall(rf'( *(?:"(?:[^"]|"")*+")?[^{mark}]*){mark}', body + separator)
+    for place, text in texts.items():
+        if re.search(rf'[{mark}"]', text) or cells[place].lstrip().startswith('"'):
+            text = '"' + text.replace('"', '""') + '"'
+        indent = len(cells[place]) - len(cells[place].lstrip(" "))
+        cells[place] = " " * indent + text
+    return separator.join(cells) + record[len(body) :]
+
+
+def copy_workbook(path: Path, source: Path, runs: Iterable[FilledRun], sheet: str) -> None:
+    """The other sheets and the styles stay. Formulas become their saved results.
+
+    openpyxl can keep one or the other, and no program but a spreadsheet can read a bare formula.
+    """
+    import openpyxl
+
+    with reading(source, "an xlsx workbook"), warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(source, data_only=True)
+    merged = {place: each for each in book[sheet].merged_cells.ranges for place in each.cells}
+    for run in runs:
+        read = as_read(run.samples)
+        for fill in run.fills:
+            rows, column = [read.lines[i] for i in fill.positions], read.places[fill.name] + 1
+            for row in rows:
+                if (row, column) in merged:
+                    _unmerge(book[sheet], merged[row, column], merged)
+            _fill_sheet_cells([book[sheet].cell(row, column) for row in rows], fill)
+    with replacing(path) as scratch:
+        book.save(scratch)
+
+
+def _unmerge(sheet: Any, span: Any, merged: dict[tuple[int, int], Any]) -> None:
+    """So that each of its cells can have a value of its own. Its rows keep the one they had."""
+    sheet.unmerge_cells(span.coord)
+    for place in span.cells:
+        merged.pop(place, None)
+    for place in span.left:
+        sheet.cell(*place).value = sheet.cell(span.min_row, span.min_col).value
+
+
+def _fill_sheet_cells(cells: list[Any], fill: Fill) -> None:
+    assert isinstance(fill.samples, TableSamples) and fill.samples.stored_numbers is not None
+    column = fill.column
+    if column.kind == "number":
+        as_numbers = column.notation == "number" and not column.unit
+    else:
+        as_numbers = not np.isnan(fill.samples.stored_numbers[fill.name].to_numpy()).all()
+    for cell, number, text in zip(cells, fill.numbers.tolist(), fill.texts, strict=True):
+        if as_numbers and not np.isnan(number):
+            cell.value = number
+            if text.endswith("%") and "%" not in cell.number_format:
+                cell.number_format = "0.00%"
+        else:
+            text_cell(cell, text)
+
+
+def copy_parquet(path: Path, source: Path, runs: Iterator[FilledRun]) -> None:
+    """The columns' types stay, and so do pandas's notes on the index."""
+    import pyarrow.parquet as pq
+
+    schema = pq.read_schema(source)
+    tables = (filled_table(run).rename_columns(schema.names) for run in runs)
+    write_table(path, (table.replace_schema_metadata(schema.metadata) for table in tables))
+
+
+def copy_arrays(path: Path, source: StoredArray, runs: Iterable[FilledRun]) -> None:
+    """An npy file; or an npz file, whose other arrays stay."""
+    with replacing(path) as scratch:
+        if source.member is None:
+            with scratch.open("wb") as handle:
+                _write_array(handle, source, runs)
+            return
+        with zipfile.ZipFile(source.path) as archive, zipfile.ZipFile(scratch, "w") as copy:
+            for name in archive.namelist():
+                with archive.open(name) as old, copy.open(name, "w", force_zip64=True) as new:
+                    if name == source.member:
+                        _write_array(new, source, runs)
+                    else:
+                        shutil.copyfileobj(old, new)
+
+
+def _write_array(handle: IO[bytes], source: StoredArray, runs: Iterable[FilledRun]) -> None:
+    header = source.header()
+    fields = {"descr": header.dtype.str, "fortran_order": False, "shape": header.shape}
+    np.lib.format.write_array_header_1_0(handle, fields)
+    for run in runs:
+        handle.write(filled_array(run).astype(header.dtype).tobytes())
+
+
+_TABBED = (".tsv", ".tab")
+
+
+def write_filled(
+    path: Path,
+    source: Any,
+    preparation: TablePreparation,
+    runs: Iterator[FilledRun],
+    *,
+    encoding: str | None,
+    inputs: Iterable[Path],
+) -> None:
+    """Write `runs` as a copy of their file, unless `path` names another format.
+
+    Args:
+        path: The file to write. Nothing appears unless all of it does.
+        source: The data that `runs` were read from.
+        preparation: That of the model which filled them.
+        runs: At least one.
+        encoding: That of a source which is text.
+        inputs: The files that `path` must not replace.
+    """
+    first, suffix = next(runs), path.suffix.lower()
+    runs, origin, read = chain([first], runs), Path(first.samples.origin), as_read(first.samples)
+    parts = find_parts(source, []) if isinstance(first.samples, ArraySamples) else None
+    part = parts and (parts.test or parts.train)
+    array = part.x if isinstance(part, ArrayPart) else None
+    own = [".npz" if array.member else ".npy"] if array else [".txt", ""] * bool(read.separator)
+    check_destination(path, [*SUFFIXES, *own], inputs)
+    if array and suffix in own:
+        copy_arrays(path, array, runs)
+    elif read.separator and _keeps_separator(suffix, origin, read.separator):
+        copy_text(path, origin, runs, read.separator, encoding or "UTF-8")
+    elif read.sheet is not None and suffix == ".xlsx":
+        copy_workbook(path, origin, runs, read.sheet)
+    elif suffix in (".parquet", ".pq") and origin.suffix.lower() in (".parquet", ".pq"):
+        copy_parquet(path, origin, runs)
+    elif suffix in (".csv", *_TABBED):
+        write_table(path, map(filled_table, runs))
+    else:
+        write_table(path, (_with_numbers(preparation, run) for run in runs))
+
+
+def _keeps_separator(suffix: str, source: Path, separator: str) -> bool:
+    if suffix not in SUFFIXES or suffix == source.suffix.lower():
+        return True
+    return suffix in (_TABBED if separator == "\t" else [".csv"] * (separator != " "))
+
+
+def filled_in_memory(
+    source: Any, preparation: TablePreparation, runs: Iterator[FilledRun]
+) -> "pd.DataFrame | np.ndarray":
+    """An array for an array, and otherwise a DataFrame."""
+    import pandas as pd
+
+    x, first = as_frame(source[0] if isinstance(source, tuple) else source), next(runs)
+    runs = chain([first], runs)
+    if isinstance(first.samples, ArraySamples):
+        return np.concatenate([filled_array(run) for run in runs])
+    if isinstance(x, pd.DataFrame):
+        return filled_frame(x, runs)
+    if isinstance(x, np.ndarray | list):  # of objects or text
+        return filled_frame(pd.DataFrame(np.asarray(x)), runs).to_numpy()
+    return pd.concat(
+        (_with_numbers(preparation, run).to_pandas() for run in runs), ignore_index=True
+    )
+
+
+def _with_numbers(preparation: TablePreparation, run: FilledRun) -> pa.Table:
+    """The filled table, in which the model's columns of bare numbers are no longer text."""
+    table, samples = filled_table(run), run.samples
+    if not isinstance(samples, TableSamples):
+        return table
+    columns, places = table.columns, as_read(samples).places
+    fills = {fill.name: fill for fill in run.fills}
+    for column, name in zip(preparation.columns, preparation.source_names(samples), strict=True):
+        if column.kind != "number" or not pa.types.is_string(columns[places[name]].type):
+            continue
+        if column.notation == "number" and not (column.unit or column.symbol):
+            values = column.read(samples, name).copy()
+            if name in fills:
+                values[fills[name].positions] = fills[name].numbers
+            columns[places[name]] = pa.array(values)
+    return pa.table(columns, table.column_names)
+
+
+# JOINED: A table written again with its empty cells filled, and nothing else changed.
+__all__ = ["FilledRun", "empty_cells", "filled_in_memory", "fills_of", "write_filled"]

@@ -1,0 +1,288 @@
+"""Tables as model input: numbers standardised, categories one-hot, columns found by name."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, Literal, Self, TypeGuard
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from aezoo.data import limits
+from aezoo.data.labels import lookalikes
+from aezoo.data.preparation import EMPTY_CELL, Preparation
+from aezoo.data.samples import ArraySamples, Samples, listed, quoted
+from aezoo.errors import AezooError, counted
+from aezoo.kinds.tables.bounds import bounds_of
+from aezoo.kinds.tables.cells import MISSING, folded
+from aezoo.kinds.tables.features import CategoryColumn, Column, NumberColumn
+from aezoo.kinds.tables.names import is_unnamed, match_columns
+from aezoo.kinds.tables.reasons import ways_in
+from aezoo.kinds.tables.scaling import are_whole, learn_scaling, standardised
+from aezoo.progress import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from aezoo.kinds.tables.samples import TableSamples
+
+
+class TablePreparation(Preparation):
+    kind: Literal["table"] = "table"
+    columns: tuple[Column, ...] = Field(min_length=1)
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """The reason for each column that the training data had and the model does not use."""
+    label_column: str | None = None
+    named: bool = True
+    """False for an array, whose columns x0, x1, ... are known by position alone."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len({column.name for column in self.columns}) < len(self.columns):
+            raise ValueError("two columns have one name")
+        if not self.named and any(column.kind != "number" for column in self.columns):
+            raise ValueError("an array has only numbers")
+        if self.shape[0] > limits.FEATURES:
+            raise ValueError(f"there are more than {limits.FEATURES} features")
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self._starts[-1],)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return np.cumsum([0, *(column.width for column in self.columns)]).tolist()
+
+    @cached_property
+    def column_starts(self) -> list[int]:
+        """Each column's first feature."""
+        return self._starts[:-1]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for column in self.columns for name in column.features]
+
+    @property
+    def feature_units(self) -> list[float | None]:
+        return [
+            column.scale if isinstance(column, NumberColumn) else None
+            for column in self.columns
+            for _ in column.features
+        ]
+
+    @property
+    def column_widths(self) -> list[int]:
+        return np.diff(self._starts).tolist()
+
+    def transform(self, samples: Samples) -> np.ndarray:
+        return self._features(samples, self._read(samples))
+
+    def gaps(self, samples: Samples) -> np.ndarray | None:
+        return self._gaps(samples, self._read(samples))
+
+    def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
+        if self._is_plain_array(samples):
+            return super().transform_with_gaps(samples)
+        read = list(self._read(samples))
+        return self._features(samples, read), self._gaps(samples, read)
+
+    def source_names(self, samples: Samples) -> list[str]:
+        """What `samples` calls each column that the model uses."""
+        if self._is_plain_array(samples):
+            return [column.name for column in self.columns]
+        return self._present_names(self._as_table(samples))
+
+    def cells(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+        """The used columns' cells as written, and their numbers, both (n, columns).
+
+        An empty cell is "". Its number is NaN, and so is a category's.
+        """
+        if self._is_plain_array(samples):
+            values = self._array(samples)
+            texts = np.where(np.isnan(values), "", values.astype(str)).astype(object)
+            return texts, values.astype(float)
+        table = self._as_table(samples)
+        texts = np.empty((len(samples), len(self.columns)), object)
+        numbers = np.full(texts.shape, np.nan)
+        read = zip(self._read(table), self._present_names(table), strict=True)
+        for position, ((column, values), name) in enumerate(read):
+            texts[:, position] = np.where(column.gaps(values) == EMPTY_CELL, "", table.cells(name))
+            if isinstance(column, NumberColumn):
+                numbers[:, position] = values
+        return texts, numbers
+
+    def widened(self, samples: Samples) -> Self:
+        """With bounds that also cover `samples`, which are further training rows."""
+        columns = []
+        for column, values in self._read(samples):
+            if column.kind == "number" and column.bounds:
+                both = *column.bounds, *(bounds_of(values, samples.groups) or ())
+                column = column.model_copy(update={"bounds": (min(both), max(both))})
+            columns.append(column)
+        return self.model_copy(update={"columns": tuple(columns)})
+
+    def empty_row(self) -> np.ndarray:
+        """(features,) what a row of empty cells is filled with."""
+        fillings = (c.shares if isinstance(c, CategoryColumn) else (0,) for c in self.columns)
+        return np.fromiter(chain.from_iterable(fillings), np.float32)
+
+    def _is_plain_array(self, samples: Samples) -> TypeGuard[ArraySamples]:
+        return isinstance(samples, ArraySamples) and not self.named
+
+    def _features(self, samples: Samples, read: Iterable[tuple[Column, np.ndarray]]) -> np.ndarray:
+        limits.check_size(samples.origin, len(samples), self.shape[0])
+        x = np.zeros((len(samples), *self.shape), np.float32)
+        if self._is_plain_array(samples):
+            values, step = self._array(samples), limits.chunk_rows(limits.ROWS, x.shape[1])
+            scaling = self._scaling()
+            for start in range(0, len(x), step):
+                x[start : start + step] = standardised(values[start : start + step], *scaling)
+            return x
+        for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
+            column.encode(values, x[:, start:end])
+        return x
+
+    def _gaps(
+        self, samples: Samples, read: Iterable[tuple[Column, np.ndarray]]
+    ) -> np.ndarray | None:
+        if self._is_plain_array(samples):
+            gaps = np.isnan(self._array(samples)).astype(np.int8) * EMPTY_CELL
+        else:
+            gaps = np.zeros((len(samples), *self.shape), np.int8)
+            for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
+                if (found := column.gaps(values)).any():
+                    gaps[:, start:end] = found[:, None]
+        return gaps if gaps.any() else None
+
+    def _scaling(self) -> np.ndarray:
+        numbers = (column for column in self.columns if isinstance(column, NumberColumn))
+        return np.array([column.scaling for column in numbers]).T
+
+    def _array(self, samples: ArraySamples) -> np.ndarray:
+        if samples.values.shape[1:] != self.shape:
+            raise AezooError(
+                f"{samples.origin} has samples of shape {samples.values.shape[1:]}, but the model "
+                f"was fitted on rows of {counted(self.shape[0], 'number')}."
+            )
+        _refuse_infinite(samples)
+        return samples.values
+
+    def _read(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
+        """Each column with its numbers, or with the codes of its categories."""
+        table = self._as_table(samples)
+        for column, name in zip(self.columns, self._present_names(table), strict=True):
+            yield column, column.read(table, name)
+
+    def _as_table(self, samples: Samples) -> "TableSamples":
+        from aezoo.kinds.tables.samples import TableSamples, array_table
+
+        names = [column.name for column in self.columns]
+        if isinstance(samples, TableSamples):
+            return samples
+        if not isinstance(samples, ArraySamples) or samples.values.ndim != 2:
+            raise AezooError(
+                f"{samples.origin} holds pictures, but the model was fitted on a table."
+            )
+        table = array_table(samples)
+        if {*names, *self.left_out} != set(table.table.column_names):
+            raise AezooError(
+                f"{samples.origin} has no column names, but the model finds its columns by name. "
+                f"Give a table with the columns {listed(names)}."
+            )
+        return table
+
+    def _present_names(self, samples: "TableSamples") -> list[str]:
+        wanted, present = [column.name for column in self.columns], samples.table.column_names
+        found = match_columns([*wanted, *self.left_out], present)
+        spare = {name for name, role in samples.roles.items() if role == "index"}
+        spare.update(filter(None, [samples.id_column]))
+        if missing := [name for name in wanted if name not in found]:
+            in_order = [name for name in present if name not in spare]
+            in_order = in_order if len(in_order) == len(wanted) else present
+            if not self.named and len(in_order) == len(wanted):
+                self._warn_once(
+                    f"{samples.origin}: the model was fitted on an array, so the columns are "
+                    "taken in the order they have."
+                )
+                return in_order
+            raise AezooError(
+                f"{samples.origin} has no column{'s' * (len(missing) > 1)} {listed(missing)}, "
+                "which the model was fitted on."
+            )
+        known = {*found.values(), *spare}
+        if extra := [name for name in present if name not in known and not is_unnamed(name)]:
+            self._warn_once(
+                f"{samples.origin}: {counted(len(extra), 'extra column')} left unused: "
+                f"{listed(extra)}."
+            )
+        return [found[name] for name in wanted]
+
+    def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":
+        x = np.asarray(x, np.float64)
+        if not self.named:
+            mean, scale, *_ = self._scaling()
+            return x * scale + mean
+        import pandas as pd
+
+        restored = {}
+        for start, column in zip(self._starts, self.columns, strict=False):
+            if isinstance(column, NumberColumn):
+                restored[column.name] = x[:, start] * column.scale + column.mean
+            else:
+                best = x[:, start : start + len(column.categories)].argmax(axis=1)
+                restored[column.name] = np.array(column.categories, object)[best]
+        return pd.DataFrame(restored)
+
+    def describe(self) -> list[str]:
+        if not self.named:
+            return [f"rows of {counted(self.shape[0], 'number')}, without column names"]
+        lines = []
+        if numbers := [column.name for column in self.columns if column.kind == "number"]:
+            lines.append(f"{counted(len(numbers), 'number column')}: {listed(numbers, 100)}")
+        for column in self.columns:
+            name = quoted(column.name)
+            if isinstance(column, CategoryColumn):
+                lines.append(f"category column {name}: {listed(column.categories, 10)}")
+                if words := [c for c in column.categories if folded(c) in MISSING]:
+                    lines.append(f"in {name}, {listed(words)} is a category, not an empty cell")
+                if alike := lookalikes(set(column.categories)):
+                    lines.append(f"in {name}, {listed(alike, 6)} differ only in letter case")
+            elif column.notation != "number":
+                unit = "seconds" if column.notation == "time" else "days since 1970"
+                lines.append(f"{name} is read as {unit}")
+        lines += [
+            f"left out {quoted(name)}: {printable(why)}" for name, why in self.left_out.items()
+        ]
+        lines += ways_in(self.left_out.values())
+        if self.label_column is not None:
+            lines.append(f"label column: {quoted(self.label_column)}")
+        return lines
+
+
+def _refuse_infinite(samples: ArraySamples) -> None:
+    if samples.values.dtype.kind == "f" and (infinite := np.isinf(samples.values)).any():
+        row, column = np.unravel_index(infinite.argmax(), infinite.shape)
+        raise AezooError(
+            f"{samples.origin}, row {samples.rows[row]}, column {column + 1}: "
+            f"{samples.values[row, column]} is not a finite number. Correct it, or make it NaN."
+        )
+
+
+def learn_array(train: ArraySamples) -> TablePreparation:
+    _refuse_infinite(train)
+    whole, bounds = [], []
+
+    def number_values() -> Iterator[np.ndarray]:
+        for column in train.values.T:
+            whole.append(are_whole(values := np.ascontiguousarray(column)))
+            bounds.append(bounds_of(values, train.groups))
+            yield values
+
+    columns = (
+        NumberColumn(
+            name=f"x{i}", mean=mean, scale=scale, knee=knee, whole=whole[i], bounds=bounds[i]
+        )
+        for i, (mean, scale, knee) in enumerate(learn_scaling(number_values()))
+    )
+    return TablePreparation(columns=tuple(columns), named=False)

@@ -1,0 +1,62 @@
+"""Drawing samples again: by a decoder, or as each class's model would."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from aezoo.errors import AezooError
+from aezoo.pipeline import Chain, Fitted
+from aezoo.pipeline.answers import class_scores
+from aezoo.protocols import ClassReconstructor, Decoder
+
+_VALUES = 2**23
+
+
+def draws_classes(chain: Chain) -> bool:
+    """Whether each class can draw a sample, all the way back through any encoders."""
+    if not chain.classifier:
+        return False
+    decodes = (isinstance(chain.stages[name].model, Decoder) for name, _ in _way_back(chain))
+    return isinstance(chain.stages[chain.classifier].model, ClassReconstructor) and all(decodes)
+
+
+def _way_back(chain: Chain) -> list[tuple[str, str]]:
+    return [] if chain.decoder else [(name, "decode") for name, _ in chain.to_head[::-1]]
+
+
+def by_class(chain: Chain) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """A function from (n, *sample) samples and (n, k) classes to (n, k, *sample) drawings."""
+    stage = chain.stages[chain.classifier] if chain.classifier else None
+    if not (stage and isinstance(stage.model, ClassReconstructor)):
+        raise AezooError(
+            "this model has no reconstruction for each class. A residual classifier has."
+        )
+    back = _way_back(chain)
+    for name, _ in back:
+        if not isinstance(chain.stages[name].model, Decoder):
+            raise AezooError(f'the classes reconstruct the codes of "{name}", which cannot decode.')
+    fitting = max(1, _VALUES // (stage.spec.classes * stage.spec.features))
+    step = 1 << (fitting.bit_length() - 1)
+
+    def draw(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        own, chosen = chain.through(chain.to_head, x), []
+        for start in range(0, len(x), step):
+            every = stage.apply("reconstruct_by_class", own[start : start + step])
+            chosen.append(every[np.arange(len(every))[:, None], classes[start : start + step]])
+        drawn = chain.through(back, np.concatenate(chosen).reshape(-1, *own.shape[1:]))
+        return drawn.reshape(*classes.shape, *x.shape[1:])
+
+    return draw
+
+
+def reconstructor(fitted: Fitted) -> Callable[[np.ndarray], np.ndarray]:
+    """The decoder's reconstruction; or, for a residual classifier, the winning class's."""
+    chain = fitted.chain
+    if chain.decoder:
+        return chain.reconstruct
+    if not (
+        chain.classifier and isinstance(chain.stages[chain.classifier].model, ClassReconstructor)
+    ):
+        raise AezooError("this model has no decoder. Fit one with --combination autoencoder.")
+    draw = by_class(chain)
+    return lambda x: draw(x, class_scores(fitted, x).argmax(axis=1)[:, None])[:, 0]

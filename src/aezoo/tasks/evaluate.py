@@ -1,0 +1,214 @@
+"""Putting test rows through every task. `run`, `evaluate` and `fit`'s own score all come here."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from aezoo.data import Preparation, Samples
+from aezoo.errors import Diverged, Unsuitable, explain
+from aezoo.metrics import Score
+from aezoo.progress import log
+from aezoo.records import COSTS, Plot
+from aezoo.registry import Metric, Plugins
+from aezoo.registry.first_names import is_first_name
+from aezoo.registry.sources import core_digest, digest, source_digest
+from aezoo.splits import row_groups, time_blocks
+from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
+
+
+@dataclass
+class Findings:
+    """Give it each batch of test rows with `add`, and then call `score`."""
+
+    experiment: Experiment
+    tasks: Mapping[str, Task]
+    count: int = 0
+    """The test rows so far."""
+    rows: dict[str, Arrays] = field(default_factory=dict)
+    """What was kept of them, by each task that applies."""
+    scores: dict[str, Score] = field(default_factory=dict)
+    task_of: dict[str, str] = field(default_factory=dict)
+    boards: dict[str, str] = field(default_factory=dict)
+    """Which of its boards the scores belong on, for each task that has several."""
+    not_measured: dict[str, str] = field(default_factory=dict)
+    """The reason for each task and metric that does not apply."""
+    _batches: dict[str, dict[str, list]] = field(default_factory=dict)
+
+    def add(self, outputs: Outputs) -> None:
+        self.count += outputs.count
+        for name in [name for name in self.tasks if name not in self.not_measured]:
+            with self._attempt("task", name):
+                for key, values in self.tasks[name].per_row(outputs).items():
+                    self._batches.setdefault(name, defaultdict(list))[key].append(values)
+
+    def score(self) -> None:
+        for name in [name for name in self.tasks if name not in self.not_measured]:
+            with self._attempt("task", name):
+                batches = self._batches.pop(name, {})
+                rows = {key: np.concatenate(parts) for key, parts in batches.items()}
+                found = self.tasks[name].scores(self.experiment, rows)
+                for metric, score in found.items():
+                    self._check(metric, score)
+                if board := getattr(self.tasks[name], "board", None):
+                    self.boards[name] = str(board(self.experiment))
+                self.rows[name] = rows
+                for metric, score in found.items():
+                    if isinstance(score, str):
+                        self.not_measured[metric] = score
+                        self.scores.pop(metric, None)
+                    else:
+                        self.scores[metric], self.task_of[metric] = score, name
+                        self.not_measured.pop(metric, None)
+
+    def score_metrics(self, metrics: Mapping[str, Metric], whole: Outputs) -> None:
+        """Add plugins' further metrics, which read all the test rows at once."""
+        for name, metric in metrics.items():
+            if self.scores.pop(name, None) or self.not_measured.pop(name, None):
+                log.info("A plugin's metric \"%s\" takes the place of the task's own.", name)
+            with self._attempt("metric", name):
+                if why := self.not_measured.get(metric.task):
+                    raise Unsuitable(f"it is a metric of {metric.task}, and {why}")
+                values = np.asarray(metric.compute(whole), float)
+                if values.shape not in ((), (self.count,)) or not np.isfinite(values).all():
+                    raise ValueError("it must give one finite number, or one for each test row")
+                higher = metric.higher_is_better
+                score = Score.mean(values, higher) if values.ndim else Score(float(values), higher)
+                self.scores[name], self.task_of[name] = score, metric.task
+
+    def figures(self, whole: Outputs) -> tuple[dict[str, Plot], Arrays]:
+        """The tasks' plots, and the arrays from which the report draws its own figures."""
+        plots, arrays = {}, {}
+        for name, rows in self.rows.items():
+            with self._attempt("figures", f"{name}.figures"):
+                draw: Any = getattr(self.tasks[name], "figures", lambda *_: {})
+                for key, figure in draw(whole, rows).items():
+                    if isinstance(figure, Plot):
+                        plots[key] = figure
+                    elif isinstance(figure, np.ndarray) and figure.dtype != object:
+                        arrays[key] = figure
+                    else:
+                        raise ValueError(f'"{key}" must be an aezoo.Plot or an array')
+        return plots, arrays
+
+    def _check(self, name: str, score: Score | str) -> None:
+        holders = [self.task_of[name]] if name in self.scores else []
+        holders += [name] if name in self.tasks else []
+        if name in COSTS or not all(map(self._gives_way, holders)):
+            raise ValueError(f'the name "{name}" is taken, so give the metric another')
+        if isinstance(score, str):
+            return
+        if not isinstance(score, Score) or not np.isfinite(score.value):
+            raise ValueError(f'"{name}" must be a finite aezoo.Score, not {score!r:.60}')
+        most = self.count + (len(self.experiment.novel[0]) if self.experiment.novel else 0)
+        rows = score.influence
+        if rows is not None and (np.ndim(rows) != 1 or not 0 < len(rows) <= most):
+            raise ValueError(f'"{name}" must have one value for each test row')
+
+    def _gives_way(self, task: str) -> bool:
+        """Whether it is a built-in task, whose names a plugin may have had before aezoo did."""
+        built_in = type(self.tasks[task]).__module__.startswith("aezoo.")
+        return built_in and not is_first_name("tasks", task)
+
+    @contextmanager
+    def _attempt(self, kind: str, name: str) -> Iterator[None]:
+        """A fault in one task or metric costs no other. One in the model's output costs all."""
+        try:
+            yield
+        except Unsuitable as reason:
+            self.not_measured[name] = str(reason).rstrip(".") or "it does not apply"
+        except (Diverged, MemoryError):
+            raise
+        except Exception as error:
+            self.not_measured[name] = explain(error)
+            log.warning('%s "%s" is left out: %s', kind, name, self.not_measured[name])
+
+
+# JOINED: Which test rows are not independent: those of one subject, copies, and neighbours in time.
+_MOST_VALUES = 2**24
+"""Copies are looked for only while earlier batches hold fewer values, which bounds the memory."""
+
+
+@dataclass
+class Grouping:
+    """Give it each batch of test rows with `add`, and then call `groups`."""
+
+    preparation: Preparation
+    _x: list[np.ndarray] | None = field(default_factory=list)
+    _known: list[np.ndarray] = field(default_factory=list)
+    _times: list[np.ndarray] = field(default_factory=list)
+    _ids: list[Any] = field(default_factory=list)
+
+    def add(self, samples: Samples, x: np.ndarray) -> None:
+        """`x` is the samples in prepared units."""
+        fits = self._x is not None and sum(each.size for each in self._x) < _MOST_VALUES
+        self._x = [*(self._x or ()), x] if fits else None
+        self._times += [] if samples.times is None else [samples.times]
+        if samples.groups is not None:
+            self._known.append(samples.groups)
+        elif getattr(self.preparation, "left_out", None):
+            from aezoo.kinds.tables.subjects import id_columns
+
+            self._ids += filter(None, [id_columns(samples, self.preparation)])
+
+    def groups(self) -> np.ndarray | None:
+        """(n,) integers, or None if every row stands alone."""
+        known = np.concatenate(self._known) if self._known else None
+        if self._ids:
+            from aezoo.kinds.tables.subjects import subjects
+
+            known = subjects(self._ids)
+        if self._x:
+            known = row_groups(np.concatenate(self._x) if self._x[1:] else self._x[0], known)
+        return time_blocks(np.concatenate(self._times) if self._times else None, None, known)
+
+
+# JOINED: Which tasks and metrics are measured: the usual ones, and those that wait to be asked for.
+_CUTTING = ("benchmark", "normal", "split")
+_MEASURING = (*_CUTTING, "one_class", "measuring", "trials", "tuning", "proposals")
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Tasks and their further metrics, by name. Unlike `Plugins`, it can be sent to a worker."""
+
+    tasks: dict[str, Task]
+    metrics: dict[str, Metric]
+
+    @classmethod
+    def usual(cls, plugins: Plugins, also: Collection[str] = ()) -> "Measures":
+        """What is measured without being asked for, and what the names in `also` ask for."""
+        on_request = plugins.on_request()
+        tasks = {
+            name: on_request[name] if name in also else task
+            for name, task in plugins.offered("tasks").items()
+            if name in also or task is not on_request.get(name)
+        }
+        return cls._of(tasks, plugins)
+
+    @classmethod
+    def on_request(cls, plugins: Plugins) -> dict[str, "Measures"]:
+        """What each name asks for."""
+        return {name: cls._of({name: task}, plugins) for name, task in plugins.on_request().items()}
+
+    @classmethod
+    def _of(cls, tasks: dict[str, Task], plugins: Plugins) -> "Measures":
+        return cls(
+            tasks, {k: one for k, one in plugins.offered("metrics").items() if one.task in tasks}
+        )
+
+    def digest(self) -> str:
+        """Of all the code that cuts rows and measures a fit."""
+        return digest(
+            core_digest(
+                "metrics/*.py", "tasks/*.py", *(f"runner/{name}.py" for name in _MEASURING)
+            ),
+            {name: source_digest(task) for name, task in self.tasks.items()},
+            {
+                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
+                for name, metric in self.metrics.items()
+            },
+        )
