@@ -17,7 +17,6 @@ from aezoo_plugins.mixture.classifier import Arrays, DensityClassifier, Summarie
 from aezoo_plugins.mixture.coordinates import Encoding, Ramps
 from aezoo_plugins.mixture.ensemble import Ensemble, Member
 from aezoo_plugins.mixture.scaling import Scaling, Stretch
-from aezoo_plugins.mixture.seeding import first_key
 
 Novelty = Callable[[np.ndarray], np.ndarray]
 Size = Annotated[int, Ge(1), Le(256)]
@@ -101,4 +100,4 @@ def flat(data: Batch) -> Any:
 
 
 def generator(ctx: Context) -> np.random.Generator:
-    return np.random.default_rng(first_key(ctx.seed))
+    return np.random.default_rng(ctx.seed)

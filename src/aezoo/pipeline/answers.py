@@ -12,8 +12,8 @@ from aezoo.data import Samples
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
-from aezoo.pipeline import Fitted, Stage
 from aezoo.pipeline.calibration import USUAL_RATE, Rejection, rows_needed
+from aezoo.pipeline.chain import Stage
 from aezoo.pipeline.fitting import Fitted
 from aezoo.progress import log
 from aezoo.protocols import NoveltyScorer, PriorWeighted, Probabilistic

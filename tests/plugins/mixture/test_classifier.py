@@ -13,7 +13,6 @@ from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.mixture.recipes import Mixture
-from aezoo_plugins.mixture.seeding import first_key
 
 FEATURES = 13
 """That of the wine data. Tests that share a width share their compilations."""
@@ -107,11 +106,6 @@ def test_rows_with_the_same_gaps_score_as_each_does_alone(rings, gaps):
     x[:20, :gaps] = x[20:40, -gaps:] = x[40:45, 3] = np.nan
     for method in (model.class_scores, model.class_novelty):
         np.testing.assert_allclose(method(x), np.vstack([method(row[None]) for row in x]), 1e-6)
-
-
-@pytest.mark.parametrize("seed", [0, 1, 12345, np.int32(2**31 - 1)])
-def test_the_first_key_of_a_seed_is_the_one_that_flax_draws(seed):
-    assert first_key(seed) == tuple(jax.random.key_data(nnx.Rngs(int(seed))()).tolist())
 
 
 def test_a_single_class_detects_a_row_far_along_its_own_axis(rng):
