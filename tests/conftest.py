@@ -119,6 +119,17 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def shrink(monkeypatch):
+    """shrink(module, _MOST_ROWS=10) sets private limits, so that small data takes a large path."""
+
+    def patch(module, **limits):
+        for name, value in limits.items():
+            monkeypatch.setattr(module, name, value)
+
+    return patch
+
+
+@pytest.fixture
 def as_on_a_cpu(monkeypatch):
     """For what is promised only where nothing is stacked, and batches are not padded."""
     monkeypatch.setenv("AEZOO_BATCH_CLASSES", "0")
