@@ -14,7 +14,6 @@ from aezoo.metrics import Score
 from aezoo.progress import log
 from aezoo.records import COSTS, Plot
 from aezoo.registry import Metric, Plugins
-from aezoo.registry.first_names import is_first_name
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.splits import row_groups, time_blocks
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
@@ -109,9 +108,8 @@ class Findings:
             raise ValueError(f'"{name}" must have one value for each test row')
 
     def _gives_way(self, task: str) -> bool:
-        """Whether it is a built-in task, whose names a plugin may have had before aezoo did."""
-        built_in = type(self.tasks[task]).__module__.startswith("aezoo.")
-        return built_in and not is_first_name("tasks", task)
+        """Whether it is a built-in task, whose names a plugin may take."""
+        return type(self.tasks[task]).__module__.startswith("aezoo.")
 
     @contextmanager
     def _attempt(self, kind: str, name: str) -> Iterator[None]:
