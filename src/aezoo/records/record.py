@@ -197,7 +197,8 @@ class Record(_Stored):
     """With folds, the rows of this one."""
     test_rows_in_train: int | None = None
     """How many test rows have the features of a training row. Format 1 does not say."""
-    sample_kind: Literal["pictures", "table"] = "table"
+    sample_kind: str = "table"
+    """The name of the kind of data."""
     feature_names: list[str] = []
     classes: list[str] = []
     unseen_classes: list[str] = []

@@ -67,6 +67,10 @@ def catalogue(registry: Registry) -> dict[str, list[Entry]]:
             | {"fields": {"on_request": True} if getattr(task, "on_request", False) else {}}
             for name, task in plugins.offered("tasks").items()
         ],
+        "kinds": [
+            {"name": name, **_origin(plugins.owner("kinds", name)), "description": _summary(kind)}
+            for name, kind in plugins.offered("kinds").items()
+        ],
         "metrics": [{"name": name, **_BUILT_IN} for name in BUILT_IN_METRICS],
     }
     for name, read in plugins.offered("datasets").items():

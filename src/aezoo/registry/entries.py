@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from aezoo.errors import AezooError, Unavailable, suggestion
 from aezoo.recipes import PictureSize, Recipe, RecipeOptions
-from aezoo.settings import roles, uses_labels
+from aezoo.settings import has_loss, nested, roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 SECTIONS = ("models", "combinations", "datasets", "suites")
@@ -140,6 +140,11 @@ class Combination:
     @property
     def uses_labels(self) -> bool:
         return not self.one_class and any(map(uses_labels, self.recipes.values()))
+
+    @property
+    def trains(self) -> bool:
+        """Whether any of its recipes, or any recipe within one, has a loss."""
+        return any(has_loss(part) for recipe in self.recipes.values() for part in nested(recipe))
 
     @property
     def picture_size(self) -> PictureSize | None:

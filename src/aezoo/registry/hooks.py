@@ -55,5 +55,9 @@ class Hooks(Protocol):
         """Kinds of experiment, each an `aezoo.Task` with its own metrics and board."""
 
     @hookspec
+    def aezoo_kinds(self) -> dict[str, Any]:
+        """Kinds of data, as tables and pictures are. Each reads and prepares its own samples."""
+
+    @hookspec
     def aezoo_observers(self) -> dict[str, Callable[[str], Callable[[Any], object]]]:
         """For `--observe`: each takes a place to write, and returns a function of `aezoo.Event`."""

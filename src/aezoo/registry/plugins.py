@@ -22,9 +22,12 @@ from aezoo.registry.imports import remember_source
 from aezoo.registry.sources import LOCAL_MODULE, digest, own_code_digest, source_digest
 from aezoo.settings import is_recipe, nested, setting_types, settings_of
 
-KINDS = ("recipes", "models", "combinations", "datasets", "metrics", "tasks", "observers")
+KINDS = (
+    *("recipes", "models", "combinations", "datasets"),
+    *("metrics", "tasks", "kinds", "observers"),
+)
 
-_OWN_MODULES = ("aezoo.tasks", "aezoo.observers")
+_OWN_MODULES = ("aezoo.kinds", "aezoo.tasks", "aezoo.observers")
 _REGISTERED = "aezoo.register"
 _from_python: dict[str, object] = {}
 
@@ -59,6 +62,8 @@ class Plugins:
         plugins = cls()
         own = f"aezoo {version('aezoo')}"
         for module in _OWN_MODULES:
+            if module == "aezoo.kinds" and not hasattr(import_module(module), "aezoo_kinds"):
+                continue
             plugins._add(module, own, partial(import_module, module), {})
         points = entry_points(group="aezoo")
         # Once for each distribution, whose metadata is parsed again whenever it is asked for.
@@ -244,7 +249,7 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
 
 
 def _check_offer(kind: str, name: str, offer: Any) -> None:
-    types = {"metrics": Metric, "recipes": type, "tasks": object}
+    types = {"metrics": Metric, "recipes": type, "tasks": object, "kinds": object}
     expected: Any = Callable if kind in ("datasets", "observers") else types.get(kind, dict)
     if not isinstance(offer, expected):
         raise AezooError(f'{kind[:-1]} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
@@ -256,9 +261,9 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
         if not (hasattr(offer, "build") or hasattr(offer, "fit")):
             raise AezooError(f'recipe "{name}" has no `build`, and no `fit`.')
         setting_types(offer)
+    if kind in ("tasks", "kinds") and isinstance(offer, type):
+        raise AezooError(f'{kind[:-1]} "{name}" must be an object, as in {offer.__name__}().')
     if kind == "tasks":
-        if isinstance(offer, type):
-            raise AezooError(f'task "{name}" must be an object, as in {offer.__name__}().')
         for part in ("ranked_by", "per_row", "scores"):
             if not hasattr(offer, part):
                 raise AezooError(f'task "{name}" has no `{part}`.')

@@ -14,7 +14,7 @@ def register(plugin: object = None, **offers: dict[str, Any]) -> None:
     Args:
         plugin: A module or an object with hooks.
         **offers: What its hooks would return: `recipes`, `models`, `combinations`, `datasets`,
-            `metrics`, `tasks` and `observers`.
+            `metrics`, `tasks`, `kinds` and `observers`.
 
     >>> register(combinations={"one-subspace": {"encoder": "subspace", "decoder": "subspace"}})
     """
