@@ -141,7 +141,7 @@ def test_a_metric_of_the_leading_rows_is_as_uncertain_as_those_rows_make_it():
 
 @pytest.mark.parametrize("name", ["nearest mean, noise labels", "1-NN"])
 def test_refitted_learners_are_covered_and_equal_ones_rarely_split(monkeypatch, name):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "tools" / "figures")
     tool = import_module("fold_simulation")
     (scenario,) = (one for one in tool.SCENARIOS if one.name == name)
     for covered, split, _ in tool.simulate(scenario, 5, 250, np.random.default_rng(0), (1, 2)):

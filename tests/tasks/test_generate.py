@@ -21,7 +21,7 @@ def store(tmp_path_factory, digits):
     train, test = order[:1400], order[1400:]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plugins, "_from_python", {})
-        patch.syspath_prepend(Path(__file__).parents[2] / "tools")
+        patch.syspath_prepend(Path(__file__).parents[2] / "tools" / "figures")
         import planted_samplers
 
         planted_samplers.run(x[train], y[train], (x[test], y[test]), "pca", store=folder)
