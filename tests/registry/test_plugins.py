@@ -92,14 +92,6 @@ BROKEN = {
     "the model": (hook("aezoo_recipes", "return {'a': Flat}"), "must be a dataclass"),
     "a bare metric": (hook("aezoo_metrics", "return {'a': len}"), "must be a Metric"),
     "no such task": (hook("aezoo_metrics", "return {'a': aezoo.Metric('x', len)}"), "classify"),
-    "taken recipe": (hook("aezoo_recipes", "return {'mlp': Idea}"), 'by plugin "baselines"'),
-    "taken model": (hook("aezoo_recipes", "return {'sae': Idea}"), "by aezoo itself"),
-    "taken suite": (hook("aezoo_combinations", "return {'quick': {}}"), '"quick" is taken'),
-    "taken dataset": (hook("aezoo_datasets", "return {'digits': len}"), '"digits" is taken'),
-    "taken metric": (
-        hook("aezoo_metrics", "return {'psnr': aezoo.Metric('embed', len)}"),
-        '"psnr" is taken',
-    ),
 }
 
 
@@ -118,10 +110,9 @@ def test_a_broken_plugin_is_reported_by_name_and_the_rest_keep_working(source, r
     ("name", "source", "reason"),
     [
         ("rival", *BROKEN["missing import"]),
-        ("rival", *BROKEN["taken recipe"]),
         ("baselines", hook("aezoo_recipes", "return {'a': Idea}"), "has the same name"),
     ],
-    ids=["import", "recipe's name", "plugin's name"],
+    ids=["import", "plugin's name"],
 )
 def test_a_broken_installed_plugin_never_displaces_a_built_in(monkeypatch, name, source, reason):
     record = Path("site/aaa-1.0.dist-info")
@@ -247,12 +238,13 @@ def test_an_imported_file_counts_unless_it_is_a_library(monkeypatch, folder, cou
 
 def test_registering_a_taken_name_raises_and_loses_nothing(cell):
     idea = cell(MODEL).Idea
-    aezoo.register(recipes={"idea": idea})
-    with pytest.raises(aezoo.AezooError, match='"mlp" is taken by plugin "baselines"'):
-        aezoo.register(recipes={"mlp": idea})
+    Path("registry.toml").write_text('plugins = ["idea.py"]')
+    aezoo.register(recipes={"mine": idea})
+    with pytest.raises(aezoo.AezooError, match='"idea2" is taken by plugin "idea"'):
+        aezoo.register(recipes={"idea2": idea})
     with pytest.raises(aezoo.AezooError, match="must return a dict"):
         aezoo.register(recipes=[idea])
-    assert isinstance(Registry.load().model("idea"), idea)
+    assert isinstance(Registry.load().model("mine"), idea)
 
 
 def test_a_module_with_hooks_can_be_registered_again(cell):
@@ -261,19 +253,53 @@ def test_a_module_with_hooks_can_be_registered_again(cell):
     assert Registry.load().model("idea").unused == 5
 
 
-def test_a_users_plugin_wins_a_name_that_a_built_in_took_after_the_first_release(cell, caplog):
+def test_a_users_plugin_wins_any_built_in_name_with_a_note(cell, caplog):
     idea = cell(MODEL).Idea
-    aezoo.register(recipes={"newer": idea}, observers={"mlflow": print})
-    later = {"models": ["newer"], "combinations": ["newest"]}
-    aezoo.register(combinations={"newest": {"encoder": "newer"}})
     with caplog.at_level("INFO", "aezoo"):
-        found = plugins.Plugins.discover([], later)
-    assert not found.broken
-    assert found.offered("models")["newer"] == {"recipe": "newer"}
-    assert found.offered("observers")["mlflow"] is print
-    assert found.owner("observers", "mlflow").name == "python"
-    for name in ('recipe "newer"', 'combination "newest"', 'observer "mlflow"'):
+        aezoo.register(
+            recipes={"mlp": idea, "sae": idea},
+            combinations={"quick": {"encoder": "sae"}},
+            datasets={"digits": list},
+            observers={"mlflow": print},
+            metrics={"psnr": aezoo.Metric("embed", len)},
+        )
+    names = Registry.load()
+    assert not names.plugins.broken
+    assert isinstance(names.model("mlp"), idea)
+    assert isinstance(names.combination("quick").recipes["sae"], idea)
+    assert "digits" not in names.entries["datasets"] and "digits" in names.dataset_names()
+    assert names.plugins.offered("observers")["mlflow"] is print
+    taken = 'recipe "mlp"', 'recipe "sae"', 'combination "quick"', 'dataset "digits"'
+    for name in (*taken, 'observer "mlflow"'):
         assert f'{name} of plugin "python" takes the place' in caplog.text
+
+
+def test_a_built_in_combination_never_gets_a_users_model_in_silence(cell, caplog):
+    # The first is named in the bank's entry, and the second only in its recipe's defaults.
+    idea = cell(MODEL).Idea
+    with caplog.at_level("INFO", "aezoo"):
+        aezoo.register(recipes={"subspace": idea, "gradients": idea})
+    (note,) = [line for line in caplog.messages if "now use your model" in line]
+    assert "residual-svd" in note and "residual-propagated" in note
+    assert "residual-svd" not in Registry.load().suite("classic").combinations
+
+
+def test_what_needs_a_replaced_recipe_is_left_out_and_every_suite_still_resolves(cell):
+    aezoo.register(recipes={"greedy-sae": cell(MODEL).Idea})
+    names = Registry.load()
+    assert not {"sae-layer1", "embed-stacked", "denoise-mlp"} & {*names.entries["combinations"]}
+    assert names.suite("quick").combinations == ["residual-svd", "residual-ae", "mlp"]
+    assert all(names.suite(name) for name in names.entries["suites"])
+
+
+def test_a_saved_model_keeps_its_built_in_recipe_when_a_user_takes_the_name(cell, caplog):
+    x = np.random.default_rng(0).normal(size=(60, 5))
+    model = aezoo.fit((x, np.arange(60) % 2), "residual-svd")
+    model.save("m.aezoo")
+    aezoo.register(recipes={"subspace": cell(MODEL).Idea})
+    aezoo.load("m.aezoo").save("copy.aezoo")
+    np.testing.assert_array_equal(aezoo.load("copy.aezoo").predict(x), model.predict(x))
+    assert "has changed" not in caplog.text
 
 
 @pytest.mark.parametrize(

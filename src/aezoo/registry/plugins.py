@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial
@@ -16,7 +16,6 @@ import pluggy
 
 from aezoo.errors import AezooError, explain, suggestion
 from aezoo.progress import log
-from aezoo.registry.first_names import is_first_name
 from aezoo.registry.hooks import Hooks, Metric, hookimpl
 from aezoo.registry.imports import remember_source
 from aezoo.registry.sources import LOCAL_MODULE, digest, own_code_digest, source_digest
@@ -45,6 +44,11 @@ class Plugin:
     def built_in(self) -> bool:
         return self.origin.startswith("aezoo ")
 
+    @property
+    def names(self) -> list[tuple[str, str]]:
+        """The section and the name of everything that it offers."""
+        return [(section, name) for section, offers in self.offers.items() for name in offers]
+
 
 @dataclass
 class Plugins:
@@ -54,28 +58,25 @@ class Plugins:
     broken_origins: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def discover(cls, files: Iterable[Path], reserved: Mapping[str, Iterable[str]]) -> "Plugins":
-        """Load the core's modules, installed plugins, `files`, and those given to `register`.
-
-        `reserved` holds, by kind, the names that the packaged registry takes.
-        """
+    def discover(cls, files: Iterable[Path]) -> "Plugins":
+        """Load the core's modules, installed plugins, `files`, and those given to `register`."""
         plugins = cls()
         own = f"aezoo {version('aezoo')}"
         for module in _OWN_MODULES:
             if module == "aezoo.kinds" and not hasattr(import_module(module), "aezoo_kinds"):
                 continue
-            plugins._add(module, own, partial(import_module, module), {})
+            plugins._add(module, own, partial(import_module, module))
         points = entry_points(group="aezoo")
         # Once for each distribution, whose metadata is parsed again whenever it is asked for.
         about = {dist: dist.metadata for dist in {point.dist for point in points} if dist}
         installed = [(about[point.dist]["Name"] if point.dist else "", point) for point in points]
         for owner, point in sorted(installed, key=lambda pair: (pair[0] != "aezoo", pair[0])):
             origin = f"{owner} {about[point.dist]['Version']}" if point.dist else point.value
-            plugins._add(point.name, origin, point.load, {} if owner == "aezoo" else reserved)
+            plugins._add(point.name, origin, point.load)
         for path in files:
-            plugins._add(path.stem, str(path), partial(_run_file, path), reserved)
+            plugins._add(path.stem, str(path), partial(_run_file, path))
         for name, plugin in _from_python.items():
-            plugins._add(name, _REGISTERED, partial(lambda it: it, plugin), reserved)
+            plugins._add(name, _REGISTERED, partial(lambda it: it, plugin))
         return plugins
 
     def offered(self, kind: str) -> dict[str, Any]:
@@ -110,36 +111,49 @@ class Plugins:
             message += f" It may belong to a plugin that was left out: {', '.join(self.broken)}."
         return message
 
+    def recipe(self, name: str, plugin: str | None) -> Any:
+        """The recipe class that a stored model names, or None.
+
+        The plugin that it was saved from comes first, though another may have taken the name since.
+        """
+        own = self.loaded[plugin].offers["recipes"] if plugin in self.loaded else {}
+        return own.get(name) or self.offered("recipes").get(name)
+
     def describe(self, recipe: Any) -> dict[str, Any]:
         """A recipe as plain data, with the recipes among its settings spelled out in turn."""
-        names = {kind: name for name, kind in self.offered("recipes").items()}
-        name = names.get(type(recipe))
+        name, plugin = self._recipe_names().get(type(recipe), (type(recipe).__qualname__, None))
         settings = settings_of(recipe).items()
         return {
-            "recipe": name or type(recipe).__qualname__,
-            "plugin": self.owner("recipes", name).name if name else None,
+            "recipe": name,
+            "plugin": plugin and plugin.name,
             "settings": {k: self.describe(v) if is_recipe(v) else v for k, v in settings},
         }
 
     def code_of(self, recipes: Iterable[Any]) -> dict[str, str]:
         """By name, a digest of the code of these recipes and those within them, or "built in"."""
-        kinds = {type(part) for recipe in recipes for part in nested(recipe)}
-        names = (name for name, kind in self.offered("recipes").items() if kind in kinds)
-        return {name: self.owner("recipes", name).code.get(name, "built in") for name in names}
+        classes = {type(part) for recipe in recipes for part in nested(recipe)}
+        return {
+            name: plugin.code.get(name, "built in")
+            for plugin in self.loaded.values()
+            for name, offered in plugin.offers["recipes"].items()
+            if offered in classes
+        }
 
-    def _add(
-        self,
-        name: str,
-        origin: str,
-        load: Callable[[], object],
-        reserved: Mapping[str, Iterable[str]],
-    ) -> None:
+    def _recipe_names(self) -> dict[type, tuple[str, Plugin]]:
+        """Each recipe class's name and plugin, even where the name now stands for another."""
+        return {
+            offered: (name, plugin)
+            for plugin in self.loaded.values()
+            for name, offered in plugin.offers["recipes"].items()
+        }
+
+    def _add(self, name: str, origin: str, load: Callable[[], object]) -> None:
         try:
             if name in self.loaded:
                 raise AezooError(f"a plugin from {self.loaded[name].origin} has the same name.")
             plugin = Plugin(name, origin, _offers(loaded := load()))
             _read_source(plugin, loaded)
-            self._claim_names(plugin, reserved)
+            self._refuse_taken_names(plugin)
             tasks = [*self.offered("tasks"), *plugin.offers["tasks"]]
             for key, metric in plugin.offers["metrics"].items():
                 if metric.task not in tasks or not callable(metric.compute):
@@ -154,23 +168,16 @@ class Plugins:
         else:
             self.loaded[name] = plugin
 
-    def _claim_names(self, plugin: Plugin, reserved: Mapping[str, Iterable[str]]) -> None:
-        """Refuse a name that is taken, unless by a built-in that is newer than 0.1.0."""
-        for kind, name in [(each, key) for each in KINDS for key in plugin.offers[each]]:
+    def _refuse_taken_names(self, plugin: Plugin) -> None:
+        """Only a built-in name may be taken again, and only by a user: see `precedence`."""
+        rivals = [each for each in self.loaded.values() if plugin.built_in or not each.built_in]
+        for section, name in plugin.names:
             # A recipe's name is also a model's.
-            for rival in ("recipes", "models") if kind in ("recipes", "models") else (kind,):
-                owner = self.owner(rival, name) if name in self.offered(rival) else None
-                fixed = is_first_name(kind, name)
-                # A built-in metric is not offered, but comes from its task.
-                if not (owner or name in reserved.get(rival, ()) or (fixed and kind == "metrics")):
-                    continue
-                if fixed or plugin.built_in or (owner and not owner.built_in):
-                    holder = f'plugin "{owner.name}"' if owner else "aezoo itself"
-                    raise AezooError(f'the {kind[:-1]} name "{name}" is taken by {holder}.')
-                note = 'The %s "%s" of plugin "%s" takes the place of the built-in one.'
-                log.info(note, kind[:-1], name, plugin.name)
-                if (kind, rival) == ("recipes", "models"):
-                    plugin.offers["models"] = {name: {"recipe": name}} | plugin.offers["models"]
+            shared = ("recipes", "models") if section in ("recipes", "models") else (section,)
+            for rival in rivals:
+                if any(name in rival.offers[each] for each in shared):
+                    holder = f'plugin "{rival.name}"'
+                    raise AezooError(f'the {section[:-1]} name "{name}" is taken by {holder}.')
 
 
 def add_from_python(

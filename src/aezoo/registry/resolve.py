@@ -23,7 +23,7 @@ from aezoo.registry.entries import (
 )
 from aezoo.registry.overrides import Overrides, dotted, grid, spell
 from aezoo.registry.plugins import Plugins
-from aezoo.registry.precedence import give_way
+from aezoo.registry.precedence import merged
 from aezoo.settings import (
     checked,
     has_loss,
@@ -57,23 +57,8 @@ class Registry:
         if path is None and (local := Path("registry.toml")).exists():
             path = None if filecmp.cmp(local, _packaged(), shallow=False) else local
         own = RegistryFile.read(Path(path), str(path)) if path is not None else None
-        taken = {section: list(names) for section, names in packaged.sections.items()}
-        taken["combinations"] += taken["suites"]
-        plugins = Plugins.discover(own.plugins if own else [], taken)
-        entries = packaged.sections
-        give_way(entries, plugins, own)
-        for plugin in plugins.loaded.values():
-            for section in ("models", "combinations"):
-                for name, fields in plugin.offers[section].items():
-                    entries[section][name] = Written(fields, f'plugin "{plugin.name}"')
-        for section in SECTIONS if own else ():
-            for name, written in own.sections[section].items() if own else ():
-                if section == "models" and "recipe" not in written.fields:
-                    earlier = entries[section].get(name)
-                    inherited = earlier.fields if earlier else {}
-                    written = replace(written, fields=inherited | written.fields)
-                entries[section][name] = written
-        registry = cls(plugins, entries)
+        plugins = Plugins.discover(own.plugins if own else [])
+        registry = cls(plugins, merged(packaged, plugins, own))
         if own and validate:
             registry._validate(own)
         return registry
