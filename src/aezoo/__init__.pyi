@@ -1,3 +1,8 @@
+from aezoo.data.kinds import Kind as Kind
+from aezoo.data.preparation import Preparation as Preparation
+from aezoo.data.samples import ArraySamples as ArraySamples
+from aezoo.data.samples import Dataset as Dataset
+from aezoo.data.samples import Samples as Samples
 from aezoo.errors import AezooError as AezooError
 from aezoo.errors import Diverged as Diverged
 from aezoo.errors import Unavailable as Unavailable

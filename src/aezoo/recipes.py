@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
     from aezoo.protocols import Batch
 
-# JOINED: The size at which a recipe asks for its pictures.
+CODES = "codes"
+"""The `Spec.kind` of a stage that reads what an encoder gave."""
+
 _MOST_ASPECT = 4.0
 """A longer strip is squeezed to this, so that its short side keeps some detail."""
 
@@ -82,6 +84,15 @@ class Spec:
     """For a table's features: the original size of one prepared unit, or 0 for a category."""
     column_widths: tuple[int, ...] = ()
     """For a table: how many features each column has. A number has one, a category its one-hot."""
+    kind: str = ""
+    """What the input is: "table", "pictures", the name of a plugin's kind of data, or "codes".
+
+    Left out, it is "pictures" for an input of three axes, and otherwise "table".
+    """
+
+    def __post_init__(self) -> None:
+        if not self.kind:
+            object.__setattr__(self, "kind", "pictures" if len(self.input_shape) == 3 else "table")
 
     @property
     def features(self) -> int:
@@ -106,11 +117,11 @@ class Spec:
 
     def of_codes(self, shape: Sequence[int]) -> Spec:
         """The spec of a model that reads codes of this shape."""
-        return Spec(tuple(shape), tuple(shape), self.classes)
+        return Spec(tuple(shape), tuple(shape), self.classes, kind=CODES)
 
     def of_decoder(self, shape: Sequence[int]) -> Spec:
         """The spec of a model that maps codes of this shape to this spec's target."""
-        return Spec(tuple(shape), self.target_shape, self.classes, self.bounded)
+        return Spec(tuple(shape), self.target_shape, self.classes, self.bounded, kind=CODES)
 
 
 class Recipe(Protocol):

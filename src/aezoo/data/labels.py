@@ -1,6 +1,7 @@
 """Labels as text, and the classes among them."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -14,9 +15,10 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.samples import Samples, listed, quoted
 from aezoo.errors import AezooError, counted, suggestion
-from aezoo.kinds.tables.cells import meaning
 
 _LONGEST_LABEL = 500
+# A leading zero makes a code, and the comma of 1,500 may not be a decimal mark.
+_BARE_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[+-]?\d{1,3})?")
 
 
 def label_texts(values: Any, origin: str) -> np.ndarray:
@@ -53,6 +55,22 @@ def _text(label: Any) -> str:
         # Whole numbers become floats as soon as one of them is missing.
         return "" if math.isnan(label) else str(int(label) if label.is_integer() else label)
     return "" if label is None or str(label) in ("<NA>", "NaT") else str(label)
+
+
+def tidy(text: str) -> str:
+    """`text` without the differences that people can't see: spacing, and how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """`text` without the differences that people don't mean: letter case and spacing."""
+    return tidy(text).casefold()
+
+
+def meaning(text: str) -> str | Decimal:
+    """What the spellings of one name share: "True" and "TRUE", or "1" and "1.0", but not "01"."""
+    text = folded(text).replace("\u2212", "-")
+    return Decimal(text.replace(",", ".")) if _BARE_NUMBER.fullmatch(text) else text
 
 
 def spelling_among(known: Iterable[str]) -> Callable[[str], str]:

@@ -45,6 +45,11 @@ def check_size(origin: str, rows: int, features: int, *, pictures: bool = False)
         )
 
 
+def check_array(origin: str, shape: tuple[int, ...]) -> None:
+    """`check_size` for an array. Samples with several axes may yet be brought to a smaller size."""
+    check_size(origin, shape[0], math.prod(shape[1:]), pictures=len(shape) > 2)
+
+
 def check_pictures(origin: str, rows: int, shape: tuple[int, ...], *, sized: bool) -> None:
     """For prepared pictures, which are `sized` if the model asked for this shape."""
     features, size = math.prod(shape), f"{shape[1]:,}x{shape[0]:,} pixels"

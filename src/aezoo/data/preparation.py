@@ -1,13 +1,15 @@
 """What turns samples into model input and back. Its JSON form is part of every model file."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from aezoo.data.samples import Samples
+from aezoo.errors import AezooError
 from aezoo.progress import log
 
 if TYPE_CHECKING:
@@ -24,7 +26,18 @@ class Stored(BaseModel):
 
 
 class Preparation(Stored, ABC):
-    kind: Literal["pictures", "table"]
+    """How samples become a model's input. A subclass's fields are what its kind has learned.
+
+    They are stored as JSON in the model file. A subclass needs `shape` and `transform`.
+    """
+
+    noun: ClassVar[str] = "samples"
+    """What messages call the samples."""
+
+    kind: str = ""
+    """The name of the kind that learned it. aezoo fills it in."""
+    kind_was_named: bool = False
+    """Whether the user chose the kind. Later data is then read as that kind too."""
     unlabelled: str | None = None
     """The label that meant none in the training data, and so does in later data."""
 
@@ -36,7 +49,7 @@ class Preparation(Stored, ABC):
     @property
     def bounded(self) -> bool:
         """Whether prepared values lie in [0, 1]."""
-        return self.kind == "pictures"
+        return False
 
     @property
     def feature_names(self) -> list[str]:
@@ -81,16 +94,35 @@ class Preparation(Stored, ABC):
         gaps = self.gaps(samples)
         return np.zeros(len(samples), bool) if gaps is None else gaps.max(axis=1) > 0
 
-    @abstractmethod
+    def training_rows(self, samples: Samples) -> tuple[Any, np.ndarray | None]:
+        """`transform_with_gaps`, whose array may be one of the stand-ins in `aezoo.lazy_rows`."""
+        return self.transform_with_gaps(samples)
+
+    def usual_labels(self) -> tuple[str, ...]:
+        """The names under which later data may hold its labels, the likeliest first."""
+        return ("label",)
+
+    def subject_ids(self, samples: Samples) -> Samples | None:
+        """The little of a chunk of later data that says whose its samples are, if anything does."""
+        return None
+
+    def subjects(self, ids: Sequence[Any]) -> np.ndarray | None:
+        """(n,) the groups that the `subject_ids` of consecutive chunks make."""
+        return None
+
     def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":
         """Prepared values in the units and form of the training data."""
+        raise AezooError(
+            f'data of the kind "{self.kind}" cannot be restored from a model\'s output.'
+        )
 
-    @abstractmethod
     def describe(self) -> list[str]:
         """What data this expects, a line for each fact."""
+        return [f'data of the kind "{self.kind}", prepared to the shape {self.shape}']
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=None if self.unlabelled else {"unlabelled"})
+        unset = {name for name in ("unlabelled", "kind_was_named") if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unset)
 
     @cached_property
     def _warned(self) -> set[str]:

@@ -47,7 +47,7 @@ def spec_of(preparation: Preparation, classes: int) -> Spec:
     """The spec of a model that reads prepared samples."""
     units = tuple(float(unit or 0) for unit in preparation.feature_units)
     shape, widths = tuple(preparation.shape), tuple(preparation.column_widths)
-    return Spec(shape, shape, classes, preparation.bounded, units, widths)
+    return Spec(shape, shape, classes, preparation.bounded, units, widths, preparation.kind)
 
 
 def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:

@@ -1,24 +1,32 @@
 """Samples as they were read, before any preparation."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from aezoo.data import limits
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 from aezoo.table_options import TableOptions
 
+if TYPE_CHECKING:
+    from aezoo.data.kinds import Kind
+
+IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Samples(ABC):
-    """Rows of a table, rows of an array, or picture files."""
+    """The samples of one kind of data. A subclass holds their values, as `ArraySamples` does."""
 
     labelled_by_folder: ClassVar[bool] = False
     """Folders are classes on purpose, whatever their names look like."""
@@ -37,6 +45,10 @@ class Samples(ABC):
     """The cells of the id column that the user named, as written."""
     mark: str | None = None
     """The label that the user said means none. It is no longer among `labels`."""
+    kind: "Kind" = None  # type: ignore[assignment]
+    """The kind that they were read as. aezoo fills it in, so a reader need not."""
+    kind_was_named: bool = False
+    """Whether the user chose it, with `--kind`."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,6 +86,57 @@ class Samples(ABC):
             hasher.update(piece)
         return hasher.hexdigest()
 
+    def pooled_with(self, test: Self) -> Self:
+        """These samples and then those of a test part, numbered on, and not yet grouped."""
+        if type(self) is not type(test):
+            raise cannot_pool(self, test, "they are different kinds of data")
+        last = self.rows.max()
+        marks: dict[str, Any] = {
+            "origin": f"{self.origin} (and, after row {last}, {test.origin})",
+            "rows": np.append(self.rows, test.rows + last),
+            "labels": _both(self.labels, test.labels),
+            "ids": _both(self.ids, test.ids),
+            "groups": None,
+        }
+        return replace(self, **(marks | self._values_with(test)))
+
+    def why_no_labels(self) -> str:
+        """The error for samples that need labels and have none, with the way out."""
+        return f"{self.origin} has no labels. {IF_ALL_NORMAL}"
+
+    def labels_are_text(self) -> bool:
+        """Whether the source stores its labels as text, so that the label 7 is no number."""
+        return False
+
+    def given_labels(self, source: Any) -> Any:
+        """The labels as the caller's own object `source` holds them, if they came from there."""
+        return None
+
+    def sample_files(self) -> Sequence[Path]:
+        """The files that hold one sample each, or its annotations. No output may replace them."""
+        return ()
+
+    @property
+    def are_large(self) -> bool:
+        """Whether each sample is so costly to read that the test of time order reads fewer."""
+        return False
+
+    def sketch(self) -> np.ndarray:
+        """(n, features): enough of each sample to tell whether it is like its neighbours."""
+        return np.reshape(self.kind.learn(self).transform(self), (len(self), -1))
+
+    def fingerprints(self) -> np.ndarray:
+        """(n, ...): values that are equal for the copies of a sample."""
+        return self.kind.learn(self).transform(self)
+
+    def dates(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Other orders that might be the order in time: a name, and (n,) values to sort by."""
+        return iter(())
+
+    def _values_with(self, test: Self) -> dict[str, Any]:
+        """The subclass's own fields, for these samples and then those of `test`."""
+        raise cannot_pool(self, test, f'the kind "{self.kind.name}" cannot join two parts')
+
     @abstractmethod
     def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
         """The subclass's own fields, cut down to `indices`."""
@@ -84,9 +147,38 @@ class Samples(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArraySamples(Samples):
-    """(n, features) for a table without names; two or three further axes for pictures."""
+    """Samples that are the rows of one array.
+
+    >>> samples = ArraySamples.of("sounds", np.zeros((2, 8000)), labels=["bell", "horn"])
+    >>> samples.take([1]).labels.tolist(), samples.names
+    (['horn'], ['1', '2'])
+    """
 
     values: np.ndarray
+    paths: Sequence[Path] = ()
+    """The file that each sample came from, if each has its own."""
+
+    @classmethod
+    def of(
+        cls,
+        origin: object,
+        values: ArrayLike,
+        labels: Sequence[str] | None = None,
+        paths: Sequence[Path] = (),
+    ) -> Self:
+        """Samples numbered from 1. Output calls them by their `paths`, if they have any."""
+        values = np.asarray(values)
+        return cls(
+            origin=str(origin),
+            rows=np.arange(1, len(values) + 1),
+            labels=None if labels is None else np.array(labels, str),
+            values=values,
+            paths=paths,
+        )
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(map(path_text, self.paths)) or super().names
 
     def with_options(self, options: TableOptions) -> Self:
         if options.encoding is not None:
@@ -95,8 +187,43 @@ class ArraySamples(Samples):
             )
         return super().with_options(options)
 
+    def why_no_labels(self) -> str:
+        if self.paths:
+            return super().why_no_labels()
+        return (
+            f"{self.origin} has no labels. Give them as y, or in a labels file for IDX. "
+            f"{IF_ALL_NORMAL}"
+        )
+
+    def sample_files(self) -> Sequence[Path]:
+        return self.paths
+
+    @property
+    def are_large(self) -> bool:
+        return self.values[0].size > 500
+
+    def sketch(self) -> np.ndarray:
+        return np.nan_to_num(self.values.reshape(len(self), -1).astype(float))
+
+    def fingerprints(self) -> np.ndarray:
+        return self.values if self.values.ndim > 2 else super().fingerprints()
+
     def _values_at(self, indices: np.ndarray) -> dict[str, Any]:
-        return {"values": self.values[indices]}
+        paths = [self.paths[i] for i in indices] if self.paths else ()
+        return {"values": self.values[indices], "paths": paths}
+
+    def _values_with(self, test: Self) -> dict[str, Any]:
+        one, other = self.values, test.values
+        if one.shape[1:] != other.shape[1:]:
+            shapes = f"their samples have the shapes {one.shape[1:]} and {other.shape[1:]}"
+            raise cannot_pool(self, test, shapes)
+        # The type of a picture's whole numbers says what is white.
+        floats = one.dtype.kind == other.dtype.kind == "f"
+        if one.ndim > 2 and one.dtype != other.dtype and not floats:
+            raise cannot_pool(self, test, f"their pixels are {one.dtype} and {other.dtype}")
+        limits.check_array(self.origin, (len(one) + len(other), *one.shape[1:]))
+        paths = [*self.paths, *test.paths] if self.paths and test.paths else ()
+        return {"values": np.concatenate([one, other]), "paths": paths}
 
     def _content(self) -> Iterator[bytes | memoryview]:
         return array_content(self.values)
@@ -109,6 +236,15 @@ class Dataset:
     test: Samples | None = None
     notes: tuple[str, ...] = ()
     """What was skipped or assumed, a line each."""
+
+
+def _both(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    return None if one is None or other is None else np.concatenate([one, other])
+
+
+def path_text(path: Path) -> str:
+    """A file's name need not be valid text, but output must be."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def array_content(values: np.ndarray) -> Iterator[bytes | memoryview]:
@@ -146,3 +282,25 @@ def reading(origin: object, form: str) -> Iterator[None]:
         raise AezooError(
             printable(f"cannot read {origin} as {form}: {cause.rstrip('.')}.")
         ) from error
+
+
+def as_frame(data: Any) -> Any:
+    """A DataFrame for a list of dicts or named tuples, a structured array or an Arrow table.
+
+    Any other `data` comes back as it is.
+
+    >>> as_frame([{"site": "NA", "depth": 2}, {"site": "EU"}]).columns.tolist()
+    ['site', 'depth']
+    """
+    if hasattr(data, "to_pandas") and hasattr(data, "schema"):
+        return data.to_pandas()
+    are_records = isinstance(data, list) and len(data) > 0 and all(map(_is_record, data))
+    if are_records or (isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1):
+        import pandas as pd
+
+        return pd.DataFrame(data)
+    return data
+
+
+def _is_record(row: object) -> bool:
+    return isinstance(row, Mapping) or hasattr(row, "_fields")

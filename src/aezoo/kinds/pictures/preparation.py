@@ -27,6 +27,8 @@ _FAR = 4
 
 
 class PicturePreparation(Preparation):
+    noun = "pictures"
+
     kind: Literal["pictures"] = "pictures"
     height: int = Field(gt=0)
     width: int = Field(gt=0)
@@ -70,6 +72,10 @@ class PicturePreparation(Preparation):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.height, self.width, self.channels
+
+    @property
+    def bounded(self) -> bool:
+        return True
 
     @property
     def rounds(self) -> bool:

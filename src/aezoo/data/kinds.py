@@ -1,0 +1,98 @@
+"""What a kind of data is: tables, pictures, or whatever a plugin's `aezoo_kinds` offers.
+
+A kind reads `Samples` and learns a `Preparation`. Those two classes hold the rest of what differs
+from one kind to another, and each of their methods has a default that suits a plain array.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from aezoo.errors import AezooError, suggestion
+
+if TYPE_CHECKING:
+    from aezoo.data.parts import Parts
+    from aezoo.data.preparation import Preparation
+    from aezoo.data.samples import Dataset, Samples
+    from aezoo.recipes import PictureSize
+    from aezoo.table_options import TableOptions
+
+
+class Kind(Protocol):
+    """A kind of data. It inherits nothing, and `docs/kinds.md` has a whole example."""
+
+    @property
+    def name(self) -> str:
+        """For `--kind`, `Spec.kind` and model files. The hook offers the kind under this name."""
+
+    @property
+    def preparation(self) -> "type[Preparation]":
+        """The class of what `learn` returns. It reads a model file's JSON."""
+
+    @property
+    def defaults(self) -> Mapping[str, str]:
+        """The combination for "classifier" and for "detector"; and for "outliers", if another."""
+
+    def read(
+        self, source: Any, options: "TableOptions", notes: list[str]
+    ) -> "Samples | Dataset | Parts | None":
+        """The samples in `source`, or None if it is not data of this kind.
+
+        Args:
+            source: A `Path` that exists, or an object that the caller gave, without its labels.
+            options: What the user said. `options.kind` is this kind's name if they asked for it.
+            notes: Takes a line for each thing that was skipped or assumed.
+
+        Returns:
+            `Samples`; a `Dataset`, where there is a test part; or `Parts`, to be read in chunks.
+        """
+
+    def learn(self, train: "Samples") -> "Preparation":
+        """How these samples, and later ones, become a model's input."""
+
+
+@runtime_checkable
+class Adopter(Protocol):
+    """A kind whose samples another reader may have read, as both tables and pictures are arrays."""
+
+    def adopt(self, samples: "Samples", options: "TableOptions") -> "Samples | None":
+        """`samples` as this kind's own, or None. It may convert them if `options.kind` names it."""
+
+
+@runtime_checkable
+class Grouper(Protocol):
+    """A kind that can tell which samples must stay on one side of every split."""
+
+    def group(self, samples: "Samples", notes: list[str]) -> "Samples":
+        """`samples` with their `groups`, such as subjects or near copies."""
+
+
+@runtime_checkable
+class Resizer(Protocol):
+    """A kind whose samples can be brought to the `picture_size` that a recipe asks for."""
+
+    def learn_at(self, train: "Samples", size: "PictureSize") -> "Preparation":
+        """As `Kind.learn`, for samples of that size."""
+
+
+@runtime_checkable
+class Specialist(Protocol):
+    """A kind with better defaults for some of its data, as pictures have for photographs."""
+
+    def special_defaults(self, samples: "Samples") -> tuple[Mapping[str, str], str] | None:
+        """The defaults that go before `Kind.defaults`, and the reason, to begin a sentence with."""
+
+
+Kinds = Mapping[str, Kind]
+"""By name, in the order in which they were offered. The last is asked first."""
+
+
+def built_in_kinds() -> Kinds:
+    """For a caller that has no registry. They come through the hook, as a plugin's kinds do."""
+    return import_module("aezoo.kinds").aezoo_kinds()
+
+
+def kind_named(name: str, kinds: Kinds) -> Kind:
+    if name not in kinds:
+        raise AezooError(f'no kind of data named "{name}". {suggestion(name, kinds)}')
+    return kinds[name]
