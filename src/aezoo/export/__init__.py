@@ -2,12 +2,8 @@
 
     inputs -> one array of samples -> a loop over blocks of rows -> outputs
 
-- `writing` does the steps in turn. `verification` runs the file before it is saved.
-- `tables` and `pictures` are the two kinds of `interface`: what the file takes, and how that is
-  prepared. `spellings` finds a text's category.
-- `outputs` is the function that is exported, which is made of `predict`'s own code. `conversion`
-  turns it into a graph for a block of rows, and `assembly` builds the file around that, which
-  `simplifying` makes quicker to load.
+`writing` does the steps in turn, and checks the result. `assembly` converts and builds the file,
+which `simplifying` makes quicker to load. A kind of data brings the inputs, as a `graph.Interface`.
 """
 
 import logging

@@ -1,4 +1,4 @@
-"""Adding operators to an ONNX graph."""
+"""Adding operators to an ONNX graph, and what a kind of data adds: the file's inputs."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -10,6 +10,18 @@ from aezoo.data import Samples
 
 OPSET, IR_VERSION = 21, 10
 """Those of onnxruntime 1.18."""
+
+OUTPUTS = (
+    "prediction",
+    "scores",
+    "probabilities",
+    "anomaly_score",
+    "anomaly_map",
+    "code",
+    "reconstruction",
+    "rejected",
+)
+"""The names of all that a file may give, in order."""
 
 
 class Builder:
@@ -52,9 +64,12 @@ def typed(dtype: Any, shape: Sequence[int | str], name: str | None = None) -> ir
     return ir.val(name, ir.DataType.from_numpy(np.dtype(dtype)), ir.Shape(shape))
 
 
-# JOINED: What the file of one kind of data takes, and how that reaches the model.
 class Interface(Protocol):
-    """The inputs are first joined as one array, the *samples*, which holds no text."""
+    """What the file of one kind of data takes, and how that reaches the model.
+
+    The inputs are first joined as one array, the *samples*, which holds no text. Where samples can
+    have gaps, a further method, `incomplete(op, samples)`, gives (rows,) whether each has any.
+    """
 
     @property
     def inputs(self) -> dict[str, tuple[Any, tuple[int, ...]]]:

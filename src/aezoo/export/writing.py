@@ -1,4 +1,8 @@
-"""Converting a model, checking the result, and saving it."""
+"""Exporting a model: what its file computes, the check of that file, and the steps in turn.
+
+One function, `outputs`, is made of `predict`'s own code. Traced by JAX, it becomes the graph. Run
+on NumPy's arrays, it gives the answers that the file must match in onnxruntime before it is saved.
+"""
 
 import json
 import math
@@ -19,7 +23,7 @@ from aezoo.data import stream
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
 from aezoo.export.assembly import assembled, converted
-from aezoo.export.graph import Interface
+from aezoo.export.graph import OUTPUTS, Interface
 from aezoo.files import replacing
 from aezoo.kinds.pictures.exporting import PictureInterface
 from aezoo.kinds.pictures.preparation import PicturePreparation
@@ -32,18 +36,6 @@ from aezoo.pipeline.chain import TracedStage
 from aezoo.pipeline.streaming import prepared
 from aezoo.progress import log
 from aezoo.settings import is_outside
-
-# JOINED: What the file computes. The same code runs on NumPy's arrays, to check the file against.
-OUTPUTS = (
-    "prediction",
-    "scores",
-    "probabilities",
-    "anomaly_score",
-    "anomaly_map",
-    "code",
-    "reconstruction",
-    "rejected",
-)
 
 
 def outputs(
@@ -74,7 +66,6 @@ def outputs(
     return {name: found[name] for name in OUTPUTS if found.get(name) is not None}
 
 
-# JOINED: Running a file in onnxruntime, to see that it gives the model's answers on every made-up row.
 Answers = dict[str, np.ndarray]
 
 _TOLERANCE = 1e-3

@@ -1,4 +1,9 @@
-"""The inputs of a file for a table."""
+"""The inputs of a table's ONNX file: one a column, with categories given as text.
+
+The file finds a text's category by regular expressions in RE2's syntax. ONNX can match those, but
+can neither tidy a text nor fold its case the way `cells` does. RE2's own folding is not Python's,
+as with "İ" and "ß", so each letter's spellings are written out.
+"""
 
 import re
 import unicodedata
@@ -17,8 +22,7 @@ import pandas as pd
 
 from aezoo.data import Samples
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
-from aezoo.export.graph import Builder
-from aezoo.export.writing import OUTPUTS
+from aezoo.export.graph import OUTPUTS, Builder
 from aezoo.kinds.tables import cells
 from aezoo.kinds.tables.cells import MISSING
 from aezoo.kinds.tables.features import CategoryColumn, Column, NumberColumn
@@ -26,10 +30,6 @@ from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.kinds.tables.samples import TableSamples
 from aezoo.kinds.tables.scaling import FARTHEST, standardised
 
-# JOINED: The texts that mean one category, as regular expressions in RE2's syntax.
-# JOINED:
-# JOINED: ONNX can match those, but can neither tidy a text nor fold its case the way `cells` does. RE2's
-# JOINED: own folding is not Python's, as with "İ" and "ß", so each letter's spellings are written out.
 NEW, EMPTY, FIRST = 0, 1, 2
 """The codes of a new category, of an empty cell, and of the first category."""
 
