@@ -71,7 +71,7 @@ class Fixed:
         ({"mine": 0.5}, "must be a finite aezoo.Score"),
         ({"mine": aezoo.Score(np.nan)}, "must be a finite aezoo.Score"),
         ({"mine": aezoo.Score.mean(np.ones(999))}, "one value for each test row"),
-        ({"accuracy": aezoo.Score(0.5)}, '"accuracy" is taken'),
+        ({"parameters": aezoo.Score(0.5)}, '"parameters" is taken'),
         (None, "AttributeError"),
     ],
 )
@@ -86,7 +86,6 @@ def test_a_faulty_task_is_named_and_costs_no_other(blobs, caplog, found, said):
     [
         ({"a": Fixed}, r"as in Fixed\(\)"),
         ({"a": 1}, "no `ranked_by`"),
-        ({"embed": Fixed({})}, "taken"),
     ],
 )
 def test_what_is_no_task_is_refused(tasks, said):
@@ -107,8 +106,8 @@ def test_a_metric_or_option_that_does_not_apply_is_said_so(blobs, caplog):
     assert "--unknown only leaves those classes out" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["roc_auc", "compile_seconds"])
-def test_a_plugins_metric_wins_over_one_that_aezoo_added_later(blobs, name):
+@pytest.mark.parametrize("name", ["macro_f1", "roc_auc", "compile_seconds"])
+def test_a_plugins_metric_wins_over_a_built_in_one(blobs, name):
     aezoo.register(metrics={name: aezoo.Metric("classify", lambda outputs: 7)})
     assert aezoo.run("nearest-neighbour", data=blobs)[name].tolist() == [7]
     assert aezoo.leaderboard(metric=name)["ranked_by"].tolist() == [name]

@@ -112,9 +112,7 @@ def _give_way(entries: Sections, plugins: Plugins, replaced: set[tuple[str, str]
     for name in [name for name in combinations if needs[name] & orphans]:
         del combinations[name]
     if altered := [name for name in combinations if needs[name] & theirs]:
-        note = (
-            "The built-in combinations %s now use your model, and are left out of built-in suites."
-        )
+        note = "The built-in combinations %s now use your model, so built-in suites omit them."
         log.info(note, ", ".join(altered))
     intact = {name: needs[name] for name in combinations if name not in altered}
     for name, suite in list(suites.items()):
