@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from aezoo.cli.compiled_code import compilation_cache
+from aezoo.cli.process import compilation_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and XDG folders")
 

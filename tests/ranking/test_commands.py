@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from aezoo.cli import boards
+from aezoo.cli.runs import COMMANDS
 from aezoo.ranking import leaderboard
 
 
@@ -14,7 +14,7 @@ def aezoo(runs):
     for name, wrong in [("a", 0), ("b", 50), ("c", 99)]:
         runs.add(name, {"accuracy": [0] * wrong + [1] * (100 - wrong)})
     app = typer.Typer()
-    for command in (boards.leaderboard, boards.compare, boards.report):
+    for command in COMMANDS:
         app.command()(command)
 
     def run(*words):

@@ -269,10 +269,10 @@ def test_the_leaderboard_and_compare_import_nothing_heavy(runs):
     runs.classifier("b", [1])
     script = f"""
 import pathlib, sys
-from aezoo.cli import boards
+from aezoo.cli import runs
 assert "numpy" not in sys.modules
 store = pathlib.Path({str(runs.store.root)!r})
-boards.leaderboard(store), boards.compare("a", "b", store)
+runs.leaderboard(store), runs.compare("a", "b", store)
 assert not {{"jax", "matplotlib", "pandas", "scipy.stats", "sklearn"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

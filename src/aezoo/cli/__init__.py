@@ -3,13 +3,11 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
 
 import typer
 
-from aezoo.cli import authoring, boards, catalogue, evaluating, exporting, models, outliers, running
-from aezoo.cli.compiled_code import keep_compiled_code
-from aezoo.cli.process import checked_stdout, host_process, own_process
+from aezoo.cli import models, plugins, runs
+from aezoo.cli.process import checked_stdout, host_process, keep_compiled_code, own_process
 from aezoo.errors import AezooError
 from aezoo.progress import log, printable
 
@@ -20,25 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_MODEL_COMMANDS: list[Callable[..., None]] = [
-    *models.COMMANDS,
-    evaluating.evaluate,
-    outliers.outliers,
-    exporting.export,
-]
-_COMMANDS: list[Callable[..., None]] = [
-    running.run,
-    boards.leaderboard,
-    boards.compare,
-    boards.report,
-    running.clean,
-    *_MODEL_COMMANDS,
-]
-for command in _COMMANDS:
+for command in (*runs.COMMANDS, *models.COMMANDS):
     app.command()(command)
-app.command("list")(catalogue.list_names)
-app.command()(authoring.new_plugin)
-app.command()(authoring.check)
+app.command("list")(plugins.list_names)
+app.command()(plugins.new_plugin)
+app.command()(plugins.check)
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,7 +41,7 @@ def _options(
     ),
 ) -> None:
     # `run` does without the cache, to time its fits fairly.
-    uses_models = {command.__name__.replace("_", "-") for command in _MODEL_COMMANDS}
+    uses_models = {command.__name__.replace("_", "-") for command in models.COMMANDS}
     if context.obj is own_process and context.invoked_subcommand in uses_models:
         keep_compiled_code()
 

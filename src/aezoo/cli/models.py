@@ -1,62 +1,64 @@
 """The commands that make and use model files."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from aezoo.cli.options import (
-    BalancedOption,
-    CategoryColumnOption,
-    EncodingOption,
-    GroupColumnOption,
-    IgnoreColumnOption,
-    KeepColumnOption,
-    KindOption,
-    LabelColumnOption,
-    OrderOption,
-    RegistryOption,
-    SearchOption,
-    SeedOption,
-    SetOption,
-    TuneOption,
-    UnlabelledOption,
-)
+from aezoo.cli import options
+from aezoo.cli.options import TableOrJson, Text, Texts, choice, flag, option, reads_data
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.progress import log
 from aezoo.table_options import TableOptions
 
 if TYPE_CHECKING:
-    from aezoo.datasets import Located
+    from aezoo.data.rows import Rows
     from aezoo.model import Model
     from aezoo.registry import Registry
 
+TextOrJson = StrEnum("TextOrJson", "text json")
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 DataArgument = Annotated[
     str,
     typer.Argument(metavar="DATA", help="A table, an array file, pictures, or a dataset's name."),
 ]
-ModelOutput = Annotated[
-    Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+ModelOutput = Annotated[Path, options.output("The model file to write.", "MODEL")]
+CsvOutput = Annotated[Path | None, options.output("A CSV file. By default, standard output.")]
+SamplesOutput = Annotated[
+    Path, options.output("A table for a table; a folder, .png or .npz for pictures.")
 ]
-IdColumnOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Carry this column into the output.")
-]
+IdColumn = Annotated[Text, option("NAME", "Carry this column into the output.")]
 
 
-class ExplanationFormat(StrEnum):
-    text = "text"
-    json = "json"
+class _Inputs:
+    """What a command reads: a model file, and any data. No output may replace one of its files."""
 
+    def __init__(
+        self, path: Path, registry: Path | None, data: Text = None, **reading: Any
+    ) -> None:
+        from aezoo.datasets import locate
 
-def _output(help: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option("--output", "-o", metavar="FILE", help=help)
-    return option
+        self.model = _open(path, registry)
+        self._own = [path, *_registry_files(registry, self.model.registry)]
+        self.data: Any = None
+        if data is not None:
+            self.data = locate(data, self.model.registry, TableOptions(**reading))
 
+    def chunks(self) -> Iterator["Rows"]:
+        return self.model.chunks(self.data.source, self.data.options)
 
-csv_output = _output("A CSV file. By default, standard output.")
+    def files(self, output: Path) -> Iterator[Path]:
+        from aezoo.model.inputs import data_files
+
+        yield from self._own
+        yield from data_files(self.data, output) if self.data else ()
+
+    def check(self, output: Path | None, suffixes: Collection[str]) -> None:
+        if output:
+            check_destination(output, suffixes, self.files(output))
 
 
 def _open(model: Path, registry: Path | None) -> "Model":
@@ -65,17 +67,7 @@ def _open(model: Path, registry: Path | None) -> "Model":
     return load(model, registry=registry)
 
 
-def _inputs(
-    model: Path, registry: Path | None, loaded: "Model", output: Path, data: "Located | None" = None
-) -> Iterator[Path]:
-    """Every file that a command reads."""
-    from aezoo.model.inputs import data_files
-
-    yield from (model, *registry_files(registry, loaded.registry))
-    yield from data_files(data, output) if data else ()
-
-
-def registry_files(path: Path | None, names: "Registry") -> Iterator[Path]:
+def _registry_files(path: Path | None, names: "Registry") -> Iterator[Path]:
     """The registry's own file, and those of its plugins."""
     yield path or Path("registry.toml")
     yield from (Path(plugin.origin) for plugin in names.plugins.loaded.values())
@@ -87,32 +79,22 @@ def _save(model: "Model", output: Path) -> None:
     log.info("saved %s", output)
 
 
+@reads_data()
 def fit(
     data: DataArgument,
+    *,
     output: ModelOutput,
-    combination: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="By default, the one that suits the data."),
-    ] = None,
-    label_column: LabelColumnOption = None,
-    encoding: EncodingOption = None,
-    ignore_column: IgnoreColumnOption = None,
-    keep_column: KeepColumnOption = None,
-    category_column: CategoryColumnOption = None,
-    group_column: GroupColumnOption = None,
-    order: OrderOption = None,
-    kind: KindOption = None,
-    unlabelled: UnlabelledOption = None,
+    combination: Annotated[Text, option("NAME", "By default, the one that suits the data.")] = None,
+    reading: TableOptions,
     normal: Annotated[
-        str | None,
-        typer.Option(metavar="CLASS", help="Fit a detector on this class, or on unlabelled rows."),
+        Text, option("CLASS", "Fit a detector on this class, or on unlabelled rows.")
     ] = None,
-    tune: TuneOption = None,
-    search: SearchOption = None,
-    balanced: BalancedOption = False,
-    seed: SeedOption = 0,
-    assignments: SetOption = None,
-    registry: RegistryOption = None,
+    tune: options.Tune = None,
+    search: options.Search = None,
+    balanced: options.Balanced = False,
+    seed: options.Seed = 0,
+    assignments: options.Settings = None,
+    registry: options.Registry = None,
 ) -> None:
     """Fit one model and save it, with all that is needed to use it, as one file."""
     check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
@@ -130,15 +112,7 @@ def fit(
     model = aezoo.fit(
         data,
         combination,
-        label_column=label_column,
-        encoding=encoding,
-        ignore_column=ignore_column,
-        keep_column=keep_column,
-        category_column=category_column,
-        group_column=group_column,
-        order=order,
-        kind=kind,
-        unlabelled=unlabelled,
+        **{name: value for name, value in vars(reading).items() if value not in (None, ())},
         normal=normal,
         tune=tune,
         search=parse_assignments(search or ()),
@@ -154,39 +128,34 @@ def fit(
 def predict(
     model: ModelArgument,
     data: DataArgument,
-    output: Annotated[Path | None, csv_output] = None,
+    output: CsvOutput = None,
     false_reject_rate: Annotated[
-        float | None,
-        typer.Option(metavar="R", help="Reject what fits no class, and this share of good rows."),
+        float | None, option("R", "Reject what fits no class, and this share of good rows.")
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a probability for each class.")
+        bool, flag("--probabilities", "Add a probability for each class.")
     ] = False,
-    balanced: BalancedOption = False,
+    balanced: options.Balanced = False,
     mark_imputed: Annotated[
-        bool,
-        typer.Option("--mark-imputed", help="Add a column: was a cell empty, or a category new?"),
+        bool, flag("--mark-imputed", "Add a column: was a cell empty, or a category new?")
     ] = False,
-    id_column: IdColumnOption = None,
-    label_column: LabelColumnOption = None,
-    encoding: EncodingOption = None,
-    registry: RegistryOption = None,
+    id_column: IdColumn = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
 ) -> None:
     """Classify each sample or score its strangeness, as CSV in the order of the input."""
-    from aezoo.datasets import locate
     from aezoo.model.tally import Tally
     from aezoo.model.writers import CSV_SUFFIXES, write_csv
     from aezoo.pipeline.answers import Predictor, with_equal_priors
 
-    loaded = _open(model, registry)
-    located = locate(
-        data, loaded.registry, TableOptions(label_column, encoding, id_column=id_column)
+    inputs = _Inputs(
+        model, registry, data, label_column=label_column, encoding=encoding, id_column=id_column
     )
-    if output:
-        check_destination(output, CSV_SUFFIXES, _inputs(model, registry, loaded, output, located))
-    fitted = with_equal_priors(loaded.fitted) if balanced else loaded.fitted
+    inputs.check(output, CSV_SUFFIXES)
+    fitted = with_equal_priors(inputs.model.fitted) if balanced else inputs.model.fitted
     predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
-    tally, chunks = Tally(fitted, false_reject_rate), loaded.chunks(located.source, located.options)
+    tally, chunks = Tally(fitted, false_reject_rate), inputs.chunks()
     write_csv(output, (tally.count(predictor(chunk)).columns(id_column) for chunk in chunks))
     tally.report()
 
@@ -196,31 +165,25 @@ def explain(
     data: DataArgument,
     output: Annotated[
         Path | None,
-        _output("A .png, .svg, .pdf or .html file; for tables, also .csv, .json or none."),
+        options.output("A .png, .svg, .pdf or .html file; for tables, also .csv, .json or none."),
     ] = None,
     sample: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A row number from 1, or a file's path. Repeatable."),
+        Texts, option("NAME", "A row number from 1, or a file's path. Repeatable.")
     ] = None,
     format: Annotated[
-        ExplanationFormat,
-        typer.Option(case_sensitive=False, help="For a table. JSON lists every contribution."),
-    ] = ExplanationFormat.text,
-    balanced: BalancedOption = False,
-    encoding: EncodingOption = None,
-    registry: RegistryOption = None,
+        TextOrJson, choice("For a table. JSON lists every contribution.")
+    ] = TextOrJson.text,
+    balanced: options.Balanced = False,
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
 ) -> None:
     """Show why samples got their classes: which columns decided, or where pictures differ."""
-    from aezoo.datasets import locate
     from aezoo.explain.explanation import SUFFIXES
     from aezoo.model.writers import text_output
 
-    loaded, as_json = _open(model, registry), format is ExplanationFormat.json
-    if output:
-        located = locate(data, loaded.registry, TableOptions(encoding=encoding))
-        inputs = _inputs(model, registry, loaded, output, located)
-        check_destination(output, (".json", ".txt", "") if as_json else SUFFIXES, inputs)
-    explained = loaded.explain(data, sample or (), balanced=balanced, encoding=encoding)
+    inputs, as_json = _Inputs(model, registry, data, encoding=encoding), format == "json"
+    inputs.check(output, (".json", ".txt", "") if as_json else SUFFIXES)
+    explained = inputs.model.explain(data, sample or (), balanced=balanced, encoding=encoding)
     if output and not as_json:
         explained.save(output)
         return
@@ -232,96 +195,84 @@ def explain(
 def embed(
     model: ModelArgument,
     data: DataArgument,
-    output: Annotated[Path | None, _output("A CSV file; or a .png, .svg or .pdf picture.")] = None,
-    label_column: LabelColumnOption = None,
-    encoding: EncodingOption = None,
-    registry: RegistryOption = None,
+    output: Annotated[
+        Path | None, options.output("A CSV file; or a .png, .svg or .pdf picture.")
+    ] = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
 ) -> None:
     """Give each sample its position, or its code."""
-    from aezoo.datasets import locate
     from aezoo.model.embedding import write_embedding
     from aezoo.model.writers import CSV_SUFFIXES, FIGURES
 
-    loaded = _open(model, registry)
-    located = locate(data, loaded.registry, TableOptions(label_column, encoding))
-    if output:
-        inputs = _inputs(model, registry, loaded, output, located)
-        check_destination(output, CSV_SUFFIXES + FIGURES, inputs)
-    write_embedding(output, loaded.fitted.chain, loaded.chunks(located.source, located.options))
+    inputs = _Inputs(model, registry, data, label_column=label_column, encoding=encoding)
+    inputs.check(output, CSV_SUFFIXES + FIGURES)
+    write_embedding(output, inputs.model.fitted.chain, inputs.chunks())
 
 
 def reconstruct(
     model: ModelArgument,
     data: DataArgument,
-    output: Annotated[Path, _output("A table for a table; a folder, .png or .npz for pictures.")],
-    encoding: EncodingOption = None,
-    registry: RegistryOption = None,
+    output: SamplesOutput,
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
 ) -> None:
     """Redraw each sample, without its noise, in its original units and form."""
     from aezoo.data import write_samples
-    from aezoo.datasets import locate
     from aezoo.pipeline.reconstruction import reconstructor
 
-    loaded = _open(model, registry)
-    located = locate(data, loaded.registry, TableOptions(encoding=encoding))
-    draw, chunks = (
-        reconstructor(loaded.fitted),
-        loaded.chunks(located.source, located.options),
-    )
-    drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in chunks)
-    inputs = _inputs(model, registry, loaded, output, located)
-    write_samples(output, loaded.fitted.preparation, drawn, inputs)
+    inputs = _Inputs(model, registry, data, encoding=encoding)
+    draw = reconstructor(inputs.model.fitted)
+    drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in inputs.chunks())
+    write_samples(output, inputs.model.fitted.preparation, drawn, inputs.files(output))
 
 
 def impute(
     model: ModelArgument,
     data: DataArgument,
-    output: Annotated[Path, _output("A table. In DATA's own format, its layout stays too.")],
-    encoding: EncodingOption = None,
-    registry: RegistryOption = None,
+    output: Annotated[Path, options.output("A table. In DATA's own format, its layout stays too.")],
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
 ) -> None:
     """Write the same table with only its empty cells filled."""
-    from aezoo.datasets import locate
     from aezoo.kinds.tables.filled_files import write_filled
     from aezoo.kinds.tables.imputation import Imputer
 
-    loaded = _open(model, registry)
-    imputer = Imputer(loaded.fitted)
-    located = locate(data, loaded.registry, TableOptions(encoding=encoding))
+    inputs = _Inputs(model, registry, data, encoding=encoding)
+    imputer, source, reading = Imputer(inputs.model.fitted), inputs.data.source, inputs.data.options
+    runs = imputer(inputs.model.read(source, reading))
     write_filled(
         output,
-        located.source,
+        source,
         imputer.preparation,
-        imputer(loaded.read(located.source, located.options)),
-        encoding=located.options.encoding,
-        inputs=_inputs(model, registry, loaded, output, located),
+        runs,
+        encoding=reading.encoding,
+        inputs=inputs.files(output),
     )
 
 
 def sample(
     model: ModelArgument,
-    output: Annotated[Path, _output("A table for a table; a folder, .png or .npz for pictures.")],
-    count: Annotated[int, typer.Option("--count", "-n", metavar="N", help="How many.")] = 64,
+    output: SamplesOutput,
+    count: Annotated[int, option("N", "How many.", "--count", "-n")] = 64,
     class_: Annotated[
-        str | None,
-        typer.Option("--class", metavar="CLASS", help="Draw from this class of a bank alone."),
+        Text, option("CLASS", "Draw from this class of a bank alone.", "--class")
     ] = None,
-    seed: SeedOption = 0,
-    registry: RegistryOption = None,
+    seed: options.Seed = 0,
+    registry: options.Registry = None,
 ) -> None:
     """Generate new samples from an autoencoder, or from a bank of them."""
     from aezoo.data import write_samples
     from aezoo.model.generation import drawn
 
-    loaded = _open(model, registry)
-    numbers, batches = iter(range(1, count + 1)), drawn(loaded.fitted, count, seed, class_)
+    inputs = _Inputs(model, registry)
+    numbers, batches = iter(range(1, count + 1)), drawn(inputs.model.fitted, count, seed, class_)
     named = (([str(next(numbers)) for _ in x], x) for x in batches)
-    write_samples(
-        output, loaded.fitted.preparation, named, _inputs(model, registry, loaded, output)
-    )
+    write_samples(output, inputs.model.fitted.preparation, named, inputs.files(output))
 
 
-def info(model: ModelArgument, registry: RegistryOption = None) -> None:
+def info(model: ModelArgument, registry: options.Registry = None) -> None:
     """Say what a model is, what data it expects, and what it can do."""
     typer.echo(_open(model, registry).info())
 
@@ -330,12 +281,10 @@ def add_class(
     model: ModelArgument,
     data: DataArgument,
     output: ModelOutput,
-    name: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="Take all of DATA as this one class.")
-    ] = None,
-    label_column: LabelColumnOption = None,
-    encoding: EncodingOption = None,
-    registry: RegistryOption = None,
+    name: Annotated[Text, option("CLASS", "Take all of DATA as this one class.")] = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
 ) -> None:
     """Teach a model the classes in DATA. It needs no old data, and no other class's score moves."""
     check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
@@ -349,11 +298,93 @@ def drop_class(
     model: ModelArgument,
     name: Annotated[str, typer.Argument(metavar="CLASS", help="The label, as written.")],
     output: ModelOutput,
-    registry: RegistryOption = None,
+    registry: options.Registry = None,
 ) -> None:
     """Remove a class from a model. No other class's score moves."""
     check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
     _save(_open(model, registry).drop_class(name), output)
 
 
-COMMANDS = (fit, predict, explain, embed, reconstruct, impute, sample, info, add_class, drop_class)
+def evaluate(
+    model: ModelArgument,
+    data: DataArgument,
+    format: Annotated[TableOrJson, choice("JSON holds every class.")] = TableOrJson.table,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    balanced: Annotated[bool, flag("--balanced", "Give every class the same prior.")] = False,
+    false_reject_rate: Annotated[
+        float | None, option("R", "Count a detector's rejections at this rate, not at 0.05.")
+    ] = None,
+    normal: Annotated[
+        Text, option("CLASS", "For a detector: the label of normal samples in DATA.")
+    ] = None,
+    task: options.Tasks = None,
+    registry: options.Registry = None,
+) -> None:
+    """Measure a saved model: each metric with its 95% interval; recalls, or what was caught."""
+    from aezoo.ranking.tables import terminal_width
+
+    found = _open(model, registry).evaluate(
+        data,
+        balanced=balanced,
+        false_reject_rate=false_reject_rate,
+        normal=normal,
+        tasks=task or (),
+        label_column=label_column,
+        encoding=encoding,
+    )
+    typer.echo(found.render(format, terminal_width()), nl=False)
+
+
+@reads_data(without="unlabelled")
+def outliers(
+    data: DataArgument,
+    *,
+    output: CsvOutput = None,
+    false_reject_rate: Annotated[
+        float, option("R", "Reject this share of the samples: the strangest.")
+    ] = 0.05,
+    combination: Annotated[Text, option("NAME", "By default, the detector for the data.")] = None,
+    id_column: IdColumn = None,
+    reading: TableOptions,
+    seed: options.Seed = 0,
+    assignments: options.Settings = None,
+    registry: options.Registry = None,
+) -> None:
+    """Find the odd samples of data without labels, each by a model that has not seen it."""
+    from itertools import chain
+
+    from aezoo.datasets import locate
+    from aezoo.model.inputs import data_files
+    from aezoo.model.outliers import find_outliers
+    from aezoo.model.writers import CSV_SUFFIXES, write_csv
+    from aezoo.registry import Registry
+    from aezoo.registry.overrides import parse_assignments
+
+    names, settings = Registry.load(registry), parse_assignments(assignments or ())
+    located = locate(data, names, replace(reading, id_column=id_column))
+    if output:
+        inputs = chain(_registry_files(registry, names), data_files(located, output))
+        check_destination(output, CSV_SUFFIXES, inputs)
+    found = find_outliers(located, combination, names, settings, false_reject_rate, seed)
+    write_csv(output, [found.columns(id_column)])
+
+
+def export(
+    model: ModelArgument,
+    output: Annotated[Path, options.output("The .onnx file to write.")],
+    false_reject_rate: Annotated[
+        float | None, option("R", 'Add the output "rejected", as `predict` gives it.')
+    ] = None,
+    balanced: options.Balanced = False,
+    registry: options.Registry = None,
+) -> None:
+    """Write a model as one ONNX file, which needs only onnxruntime to give the same answers."""
+    _open(model, registry).export(output, false_reject_rate=false_reject_rate, balanced=balanced)
+    log.info("saved %s", output)
+
+
+COMMANDS: tuple[options.Command, ...] = (
+    *(fit, predict, explain, embed, reconstruct, impute, sample, info, add_class, drop_class),
+    *(evaluate, outliers, export),
+)
