@@ -7,7 +7,8 @@ seen part of a group knows the rest too well, so no group is cut between trainin
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -223,6 +224,64 @@ def partition(
     while (members := np.bincount(folds, minlength=count)).min() == 0 and members.max() > 1:
         folds[np.argmax(folds == members.argmax())] = members.argmin()
     return folds[group_of]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """The cuts of n rows of which only some may have labels, each as sorted positions.
+
+    Only labelled rows are counted, sampled and held out. The others stay in the training part,
+    unless they are in a held-out row's group. Blocks of time are made anew for each cut.
+    """
+
+    n: int
+    labels: np.ndarray | None = None
+    """Text, with "" for none."""
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """The rows that have labels, or all the rows if none has."""
+        return np.arange(self.n) if self.labels is None else np.flatnonzero(self.labels != "")
+
+    def take(self, rows: np.ndarray) -> Self:
+        labels, groups, times = (taken(v, rows) for v in (self.labels, self.groups, self.times))
+        return replace(self, n=len(rows), labels=labels, groups=groups, times=times)
+
+    def blocks(self, folds: int = 0) -> np.ndarray | None:
+        """What a cut keeps whole: the groups, or the blocks of time that hold them."""
+        return time_blocks(self.times, self.labels, self.groups, max(folds, BLOCKS))
+
+    def held_out(self, share: int | float, seed: int) -> np.ndarray:
+        """A stratified number or fraction of the rows."""
+        rows = self.labelled
+        labels, blocks = taken(self.labels, rows), taken(self.blocks(), rows)
+        return rows[stratified_split(labels, len(rows), share, seed, blocks)[1]]
+
+    def folds(self, count: int, seed: int) -> list[np.ndarray]:
+        """Each fold's rows. There are fewer than `count` if there are fewer groups."""
+        rows = self.labelled
+        labels, blocks = taken(self.labels, rows), taken(self.blocks(count), rows)
+        fold_of = partition(labels, len(rows), count, seed, blocks)
+        return [rows[fold_of == fold] for fold in np.unique(fold_of)]
+
+    def rest(self, held: np.ndarray) -> np.ndarray:
+        """What may be trained on while the rows `held` are held out."""
+        groups = np.arange(self.n) if self.groups is None else self.groups
+        out = np.isin(groups, groups[held])
+        if self.times is not None and (blocks := self.blocks()) is not None:
+            # An unlabelled row goes with its block, if that has labels and all are held out.
+            others = np.setdiff1d(self.labelled, held)
+            out |= np.isin(blocks, np.setdiff1d(blocks[held], blocks[others]))
+        return np.flatnonzero(~out)
+
+    def subset(self, among: np.ndarray, size: int, seed: int) -> np.ndarray:
+        """Of the rows `among`, a stratified `size` of the labelled ones, and all the others."""
+        rows = np.intersect1d(among, self.labelled)
+        labels, groups = taken(self.labels, rows), taken(self.groups, rows)
+        dropped = np.delete(rows, stratified_subset(labels, len(rows), size, seed, groups))
+        return np.setdiff1d(among, dropped)
 
 
 def taken(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

@@ -1,27 +1,159 @@
-"""The prepared row set: samples as the arrays that models read, and what is known of each row."""
+"""The prepared row set: samples as the arrays that models read, and what is known of each row.
 
-from dataclasses import dataclass
-from typing import Any
+Data has two forms. `Samples` are what was read, and `Rows` what is fitted and predicted. Every cut
+is an array of positions in one or the other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from aezoo.data.labels import sorted_classes
+from aezoo.data.learning import learn_preparation
+from aezoo.data.preparing import class_indices, groups_of, prepared_rows
 from aezoo.data.samples import Samples
 from aezoo.errors import AezooError
+from aezoo.lazy_rows import stored
+from aezoo.protocols import Batch
+from aezoo.recipes import PictureSize
+from aezoo.splits import Splitter, subjects_and_groups, taken, time_blocks
+
+UNLABELLED = -1
+NORMAL = "normal"
+"""The class of a detector that was fitted on rows without labels."""
+
+_PER_ROW = ("y", "gaps", "groups", "subjects", "positions")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
-    samples: Samples
-    filled: Any
-    """The prepared rows, with something in every gap."""
-    gaps: np.ndarray | None
-    """See `Preparation.gaps`."""
+    """n rows in the order read, so that hiding some labels changes no label-free fit.
+
+    Attributes:
+        x: (n, *sample) what the next model reads: prepared samples, or their codes.
+        filled: The prepared samples with something in every gap, for as long as a decoder or a
+            metric needs them. Otherwise it is `x`.
+        y: (n,) positions in `classes`, or `UNLABELLED`. None if no row has a label.
+        gaps: Which of a table's cells were filled in. See `Preparation.gaps`.
+        groups: (n,) what no cut may part. See `aezoo.splits`. None if that is not known.
+        subjects: (n,) whose each row is. See `Context.subjects`. None if that is not known.
+        ordered: Whether the groups are blocks of time.
+        classes: The labels, as text.
+        preparation: What made the samples into arrays.
+        source: The samples that new rows came from, to name them by.
+        positions: (n,) in `source`, if these are not all of them.
+    """
+
     x: Any
-    """The rows as the model takes them: `filled`, or with NaN in the gaps if it marginalises."""
+    filled: Any
+    y: Any = None
+    gaps: np.ndarray | None = None
+    groups: Any = None
+    subjects: Any = None
+    ordered: bool = False
+    classes: tuple[str, ...] = ()
+    preparation: Any = None
+    source: Samples | None = None
+    positions: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, train: Samples, size: PictureSize | None = None, *, suspect: bool = False) -> Self:
+        """Training rows, under a preparation that is learned from them.
+
+        Pictures get the `size` that a model asks for. The rows are taken to be good ones, whose
+        common values will come again, unless they are `suspect`.
+        """
+        preparation, labels = learn_preparation(train, size), train.labels
+        x, gaps = prepared_rows(preparation, train)
+        vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
+        subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)
+        groups = time_blocks(train.times, labels, groups)
+        groups, subjects = (np.arange(len(x)) if v is None else v for v in (groups, subjects))
+        ordered = train.times is not None
+        rows = cls(x, x, None, gaps, groups, subjects, ordered, preparation=preparation)
+        return rows if labels is None else rows.with_labels(labels, sorted_classes(labels))
+
+    @classmethod
+    def given(cls, data: "Batch | Self") -> Self:
+        """The rows that a recipe hands over, of which nothing more is known."""
+        return cls(data.x, data.target, data.y) if isinstance(data, Batch) else data
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __bool__(self) -> bool:
+        return True  # so that `rows and ...` only asks whether there is a row set
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows at these positions, or where this mask is true."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        if np.array_equal(rows, np.arange(len(self))):  # which saves a copy of everything
+            return self
+        x, kept = self.x[rows], {name: taken(getattr(self, name), rows) for name in _PER_ROW}
+        if self.source is not None and self.positions is None:
+            kept["positions"] = rows
+        if kept["gaps"] is not None and not kept["gaps"].any():
+            kept["gaps"] = None
+        filled = x if self.filled is self.x else self.filled[rows]
+        return replace(self, x=x, filled=filled, **kept)  # type: ignore[arg-type]
+
+    def with_values(self, x: Any, filled: Any = None) -> Self:
+        """The same rows in another form, such as their codes."""
+        return replace(self, x=x, filled=x if filled is None else filled)
+
+    def with_labels(self, labels: np.ndarray, classes: Sequence[str]) -> Self:
+        """With these (n,) labels, of which "" is none. Any that `classes` lacks come after them."""
+        if not (known := labels != "").any():
+            return self
+        classes = tuple(dict.fromkeys([*classes, *labels[known].tolist()]))
+        y = np.full(len(self), UNLABELLED, np.int32)
+        y[known] = class_indices(labels[known], classes)
+        return replace(self, y=y, classes=classes)
+
+    def without_labels(self) -> Self:
+        """As a combination that uses no labels is fitted: if some have none, then all alike."""
+        return self if self.labelled.all() else replace(self, y=None)
+
+    def apart_from(self, held: np.ndarray) -> np.ndarray:
+        """The positions of the rows that share no group with those at the positions `held`."""
+        return np.flatnonzero(~np.isin(self.groups, self.groups[held]))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """(n,) a mask of the rows that have a label, or of all the rows if none has."""
+        return np.ones(len(self), bool) if self.y is None else self.y != UNLABELLED
+
+    @property
+    def known(self) -> Self:
+        """Only the `labelled` rows."""
+        return self if self.labelled.all() else self._known
+
+    @cached_property
+    def _known(self) -> Self:
+        return self.take(self.labelled)
+
+    @cached_property
+    def data(self) -> Batch:
+        """The `labelled` rows as a recipe gets them."""
+        return Batch(self.known.x, self.known.y, self.known.filled)
+
+    @cached_property
+    def unlabelled(self) -> Batch | None:
+        """The rows that have no label, where others have."""
+        return None if self.labelled.all() else self.take(~self.labelled).data._replace(y=None)
+
+    @cached_property
+    def samples(self) -> Samples:
+        assert self.source is not None
+        return self.source if self.positions is None else self.source.take(self.positions)
 
     @property
     def incomplete(self) -> np.ndarray:
-        return np.zeros(len(self.x), bool) if self.gaps is None else self.gaps.max(axis=1) > 0
+        """(n,) whether a cell was empty or a category new."""
+        return np.zeros(len(self), bool) if self.gaps is None else self.gaps.max(axis=1) > 0
 
     def finite(self, answers: np.ndarray) -> np.ndarray:
         return finite(self.samples, answers)
@@ -36,3 +168,8 @@ def finite(samples: Samples, answers: np.ndarray) -> np.ndarray:
             "is not finite. Its values may be far outside those that the model was fitted on."
         )
     return answers
+
+
+def splitter_of(samples: Samples) -> Splitter:
+    """What cuts `samples` before they are prepared. It takes a pass over them, to find copies."""
+    return Splitter(len(samples), samples.labels, groups_of(samples), samples.times)

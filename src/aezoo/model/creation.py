@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from aezoo.data import Dataset, read_dataset, sorted_classes
 from aezoo.data.labels import normal_class, normal_rows
 from aezoo.data.order import with_order
+from aezoo.data.rows import Rows, splitter_of
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, counted, explain
 from aezoo.model.defaults import default_combination, resolve
@@ -19,17 +18,17 @@ from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.model.tuning import tuned_combination
 from aezoo.observers import Event, Observer, Watch, flat_settings, open_observers
-from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
+from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.answers import warn_of_rare_classes, with_equal_priors
 from aezoo.pipeline.calibration import USUAL_RATE
 from aezoo.pipeline.fitting import check_seed
-from aezoo.pipeline.rows import Rows
 from aezoo.pipeline.sampling import with_code_mixtures
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Registry
 from aezoo.registry.search import check_tuning
+from aezoo.splits import Splitter
 from aezoo.table_options import ColumnNames, TableOptions
 
 FOR_FEW_LABELS = "residual-propagated"
@@ -86,6 +85,7 @@ def fit(
         balanced: Give every class the same prior, in place of its share of the training rows.
         callback: Called with an `aezoo.Event` at the start, for each epoch, and at the end.
 
+    >>> import numpy as np
     >>> rows = np.array([[0.0], [0.1], [5.0], [5.1]])
     >>> fit((rows, ["a", "a", "b", "b"]), "nearest-neighbour").classes
     ('a', 'b')
@@ -153,74 +153,58 @@ def fit_dataset(
 ) -> Fitted:
     """Fit `chosen`, or else the default for this kind of data with these `settings`."""
     dataset = with_order(dataset, order)
-    labels = dataset.train.labels
-    one_class = labels is None or len(sorted_classes(labels)) == 1
+    samples = dataset.train
+    one_class = samples.labels is None or len(sorted_classes(samples.labels)) == 1
+    job: Any = "detector" if one_class else "classifier"
+    chosen = chosen or default_combination(job, samples, names, settings)
+    if balanced and not chosen.classifier:
+        raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
+    # A detector keeps the name of the class that it knows as normal.
+    if not (chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)):
+        samples = replace(samples, labels=None)
+    train = Rows.of(samples, chosen.picture_size)
+    say_what_was_read(replace(dataset, train=samples), train)
+    _suggest_propagation(train, chosen)
+    # Blocks of time are too large to sample by, so their copies are looked for again.
+    copies = train.groups if train.groups.max() + 1 < len(train) else None
+    known = Splitter(len(train), samples.labels, copies)
+    splitter = splitter_of(samples) if train.ordered else known
     cache = StageCache()  # which also remembers each picture's code, for the score
 
-    def fit(chosen: Combination) -> Fitted:
-        if balanced and not chosen.classifier:
-            raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
-        # A detector keeps the name of the class that it knows as normal.
-        keeps_labels = chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)
-        data = replace(
-            dataset, train=replace(dataset.train, labels=labels if keeps_labels else None)
-        )
-        train = Prepared.of(data.train, chosen.picture_size)
-        say_what_was_read(data, train)
-        _suggest_propagation(train, chosen, data)
-        rows, tuned = Rows(data.train, train.without_labels().groups), None
-        if data.train.times is not None:  # those groups are blocks, too large to sample by
-            rows = Rows.of(data.train)
-        if tune:
-            # The search leaves out the rows that the score and the calibration will come from.
-            held = trial_rows(rows, seed)
-            tried = rows.without(held).samples
-            tuned = tuned_combination(chosen, tried, names, tune, search or {}, seed, cache)
-            if tuned:
-                train = replace(train, untouched=np.isin(rows.labelled, held))
-        fitted = _watched_fit(tuned or chosen, train, seed, cache, data.name, names, callback)
-        fitted = with_code_mixtures(fitted, train)
-        fitted = with_equal_priors(fitted) if balanced else fitted
-        if fitted.calibration:
-            warn_of_rare_classes(fitted, USUAL_RATE)
-        for sentence in disclosures(fitted):
-            log.warning("%s", sentence)
-        if score:
-            say_score(fitted, tuned or chosen, rows, data.test, cache)
-        return replace(fitted, chain=replace(fitted.chain, codes=None))
+    untouched = None
+    if tune:
+        # The search leaves out the rows that the score and the calibration will come from.
+        held = trial_rows(splitter, seed)
+        tried = samples.take(splitter.rest(held))
+        if tuned := tuned_combination(chosen, tried, names, tune, search or {}, seed, cache):
+            chosen, untouched = tuned, held
 
-    return fit(
-        chosen
-        or default_combination(
-            "detector" if one_class else "classifier", dataset.train, names, settings
-        )
-    )
-
-
-def _watched_fit(
-    chosen: Combination,
-    train: Prepared,
-    seed: int,
-    cache: StageCache,
-    data_name: str,
-    names: Registry,
-    callback: Observer | None,
-) -> Fitted:
     log.info("fitting %s", chosen.name)
-    start = Event("start", "", chosen.name, data_name, flat_settings(chosen) | {"seed": seed})
+    start = Event("start", "", chosen.name, dataset.name, flat_settings(chosen) | {"seed": seed})
     watch = Watch(open_observers(names, callback), start)
     try:
-        fitted = fit_combination(chosen, train, seed, cache, calibrate=True, on_epoch=watch.epoch)
+        fitted = fit_combination(
+            chosen, train, seed, cache, calibrate=True, untouched=untouched, on_epoch=watch.epoch
+        )
     except Exception as error:
         watch.end("failed", curves_before(error), reason=explain(error))
         raise
     watch.end("finished", fitted.curves, values={"fit_seconds": fitted.duration.seconds})
-    return fitted
+
+    fitted = with_code_mixtures(fitted, train)
+    fitted = with_equal_priors(fitted) if balanced else fitted
+    if fitted.calibration:
+        warn_of_rare_classes(fitted, USUAL_RATE)
+    for sentence in disclosures(fitted):
+        log.warning("%s", sentence)
+    if score:
+        say_score(fitted, chosen, replace(dataset, train=samples), splitter, cache)
+    return replace(fitted, chain=replace(fitted.chain, codes=None))
 
 
-def _suggest_propagation(train: Prepared, chosen: Combination, dataset: Dataset) -> None:
+def _suggest_propagation(train: Rows, chosen: Combination) -> None:
     """Where most labels are empty, and the last stage learns nothing from those rows."""
-    labelled, rows = len(train.data.x), len(dataset.train)
+    labelled, rows = int(train.labelled.sum()), len(train)
     asks = (RecipeOptions.of(recipe).uses_unlabelled for recipe in chosen.recipes.values())
     if 2 * labelled < rows and len(train.classes) > 1 and not any(asks):
         log.warning(

@@ -16,7 +16,6 @@ from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, he
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.sampling import with_added_mixtures
 from aezoo.progress import log
-from aezoo.protocols import Batch
 from aezoo.splits import subjects_and_groups, time_blocks
 
 
@@ -57,21 +56,22 @@ def add_classes(fitted: Fitted, chunks: Iterable[Rows], name: str | None) -> Fit
     if len(classes) > limits.CLASSES:
         raise AezooError(f"that makes {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
     x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
-    data, earlier = Batch(x, y, x), len(fitted.classes)
-    subject_of, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None, y)
+    whose, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None, y)
     groups = time_blocks(np.concatenate(times) if times else None, y, groups)
-    fitter = Fitter(StageCache(), fitted.seed, new, groups, subject_of=subject_of)
+    groups, whose = (np.arange(len(x)) if each is None else each for each in (groups, whose))
+    data, earlier = Rows(x, x, y, groups=groups, subjects=whose), len(fitted.classes)
+    fitter = Fitter(StageCache(), fitted.seed, new)
 
     def joined(added: Stage) -> Stage:
         return stage.with_model(stage.model.extend(added.model), len(classes))
 
     def grown(kept: np.ndarray) -> Stage:
-        return joined(refit(stage, data.take(kept), new, fitter.of_rows(kept)))
+        return joined(refit(stage, data.take(kept), new, fitter))
 
     added = refit(stage, data, new, fitter)
     counts, calibration = tuple(np.bincount(y).tolist()), fitted.calibration
     if calibration:
-        asked, folds = np.concatenate(seen), calibration_folds(data, fitter)
+        asked, folds = np.concatenate(seen), calibration_folds(data, fitted.seed)
         scored, novelty = held_out_novelty(added, data, asked, folds, fitter)
         calibration = calibration.with_rows(scored + earlier, novelty)
         if math.isnan(calibration.temperature):  # one class alone could not set it
@@ -94,7 +94,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Rows], name: str | None) -> Fit
         class_counts=fitted.class_counts and fitted.class_counts + counts,
         held_out=None,
     )
-    return with_added_mixtures(fitted, data, subject_of, new)
+    return with_added_mixtures(fitted, data.data, whose, new)
 
 
 def drop_class(fitted: Fitted, name: str) -> Fitted:

@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from aezoo.data import Samples
+from aezoo.data import Dataset, Samples
 from aezoo.data.preparing import class_indices
+from aezoo.data.rows import Rows
 from aezoo.errors import counted
 from aezoo.metrics import classification
 from aezoo.model.class_report import ClassReport
 from aezoo.model.evaluation import experiment_of, measure
-from aezoo.pipeline import Fitted, Prepared, StageCache, fit_combination
+from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.answers import temperature, with_equal_priors
 from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, HeldOutScores
-from aezoo.pipeline.rows import Rows
 from aezoo.pipeline.streaming import in_chunks
 from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
-from aezoo.splits import taken
+from aezoo.splits import Splitter, taken
 from aezoo.tasks import Anomaly, Embed, Reconstruct
 from aezoo.tasks.evaluate import Grouping
 from aezoo.tasks.experiment import Outputs
@@ -33,34 +33,36 @@ _TOO_FEW = "There are too few rows for a held-out score."
 def say_score(
     fitted: Fitted,
     combination: Combination,
-    train: Rows,
-    test: Samples | None,
+    data: Dataset,
+    splitter: Splitter,
     cache: StageCache,
 ) -> None:
-    """Log the score of a model that was fitted on `train`, through `cache`.
+    """Log the score of a model that was fitted on `data`'s training part, through `cache`.
 
     A search for its settings has left out the `trial_rows`, which can therefore score it fairly.
     """
-    if test is not None:
-        _say_test_score(fitted, test, "the test part")
+    if data.test is not None:
+        _say_test_score(fitted, data.test, "the test part")
     elif fitted.held_out and len(fitted.classes) > 1:
-        _say_cross_fitted(fitted, fitted.held_out, taken(train.blocks(), train.labelled))
+        _say_cross_fitted(fitted, fitted.held_out, splitter.blocks())
     elif len(fitted.classes) == 1 and combination.head:
         log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
     else:
         # The saved model has seen every row, so the score comes from a smaller twin.
-        if not len(held := trial_rows(train, fitted.seed)):
+        if not len(held := trial_rows(splitter, fitted.seed)):
             log.info(_TOO_FEW)
             return
-        rows = train.without(held).subset(_MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0).samples
+        rows = data.train.take(
+            splitter.subset(splitter.rest(held), _MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0)
+        )
         twin = fit_combination(
-            combination, Prepared.of(rows, combination.picture_size), fitted.seed, cache
+            combination, Rows.of(rows, combination.picture_size), fitted.seed, cache
         )
         twin = with_equal_priors(twin) if fitted.balanced else twin
-        _say_test_score(twin, train.samples.take(held), f"a trial fit to {len(rows):,} others")
+        _say_test_score(twin, data.train.take(held), f"a trial fit to {len(rows):,} others")
 
 
-def trial_rows(rows: Rows, seed: int) -> np.ndarray:
+def trial_rows(rows: Splitter, seed: int) -> np.ndarray:
     """The positions of the fifth that is held out from a trial; or of enough for a threshold."""
     count = len(rows.labelled)
     return rows.held_out(

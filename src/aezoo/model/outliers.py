@@ -10,13 +10,13 @@ import numpy as np
 
 from aezoo.data import Samples, read_dataset
 from aezoo.data.order import with_order
-from aezoo.data.rows import finite
+from aezoo.data.rows import Rows, finite
 from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError, counted
 from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import say_what_was_read
 from aezoo.model.frames import answers_for
-from aezoo.pipeline import Prepared, StageCache, fit_combination
+from aezoo.pipeline import StageCache, fit_combination
 from aezoo.pipeline.answers import named_columns, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.fitting import check_seed
@@ -121,7 +121,7 @@ def find_outliers(
         dataset = replace(dataset, notes=(*dataset.notes, "the labels are not used."))
 
     def score(detector: Combination) -> tuple[np.ndarray, np.ndarray | bool]:
-        rows = Prepared.of(samples, detector.picture_size, suspect=True)
+        rows = Rows.of(samples, detector.picture_size, suspect=True)
         say_what_was_read(dataset, rows)
         scores = finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
         return scores, rows.gaps is not None and without_values(rows.gaps)
@@ -141,7 +141,7 @@ def find_outliers(
 
 
 def _cross_fitted_scores(
-    combination: Combination, rows: Prepared, origin: str, seed: int
+    combination: Combination, rows: Rows, origin: str, seed: int
 ) -> np.ndarray:
     count = len(rows.data.x)
     fold_of = partition(None, count, _FOLDS, seed, rows.groups)

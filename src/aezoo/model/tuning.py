@@ -7,7 +7,7 @@ from aezoo.data import Samples
 from aezoo.pipeline import StageCache
 from aezoo.progress import log
 from aezoo.registry import Combination, Registry
-from aezoo.registry.overrides import spell
+from aezoo.registry.entries import spell
 from aezoo.registry.search import check_reach, search_for
 
 

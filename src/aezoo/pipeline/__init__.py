@@ -1,9 +1,10 @@
 """Fitting a combination, and the fitted combination."""
 
+from aezoo.data.rows import Rows as Prepared
 from aezoo.pipeline.cache import StageCache
-from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.fitting import Fitted, combination_key, fit_combination
-from aezoo.pipeline.prepared import Prepared
+from aezoo.pipeline.stage import Stage
 
 __all__ = [
     "Chain",

@@ -23,8 +23,7 @@ from aezoo.records import Store
 from aezoo.records.pretrained import SharedArrays
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.settings import is_recipe, map_paths, nested, settings_of
-from aezoo.training.snapshots import Snapshots
-from aezoo.training.weights import Weights, under_prefix, with_prefix
+from aezoo.training.weights import Snapshots, Weights, under_prefix, with_prefix
 
 _OWN, _SHARED = "arrays.msgpack", "shared.json"
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from aezoo.data.rows import Rows
 from aezoo.pipeline.cache import recipe_digest
-from aezoo.pipeline.chain import Stage
-from aezoo.pipeline.context import FitContext
-from aezoo.pipeline.fitter import Fitter
+from aezoo.pipeline.fitter import FitContext, Fitter
+from aezoo.pipeline.stage import Stage
 from aezoo.protocols import Batch, Growable, NoveltyScorer
 from aezoo.recipes import Recipe, RecipeOptions, Refitter
 from aezoo.registry import Combination
@@ -40,18 +40,17 @@ def can_cross_fit(combination: Combination) -> bool:
     return refits and not (trained or combination.fine_tune or combination.decoder)
 
 
-def refit(stage: Stage, data: Batch, classes: tuple[str, ...], fitter: Fitter) -> Stage:
+def refit(stage: Stage, data: Rows | Batch, classes: tuple[str, ...], fitter: Fitter) -> Stage:
     """A stage of just `data`'s classes, sharing `stage`'s scaling and settings."""
     recipe: Any = stage.recipe
-    spec = replace(stage.spec, classes=len(classes))
+    spec, rows = replace(stage.spec, classes=len(classes)), Rows.given(data)
 
     def fit(ctx: FitContext) -> Weights:
-        return weights_of(recipe.refit(stage.model, ctx.rows_for(recipe, data), ctx))
+        return weights_of(recipe.refit(stage.model, ctx.data_for(recipe), ctx))
 
     inputs = ("refit", recipe_digest(recipe), asdict(spec), stage.weights)
     # Members that stop early need something to watch, and every row here is needed for fitting.
-    watched = data if needs_validation(recipe) else None
-    result = replace(fitter, classes=classes, groups=None, pool=None).cached(
-        "refit", inputs, spec, data, watched, fit
-    )
+    watched = rows.data if needs_validation(recipe) else None
+    key = fitter.key(inputs, rows, watched)
+    result = replace(fitter, classes=classes).cached("refit", key, spec, rows, watched, fit)
     return Stage(recipe, spec, result.weights)

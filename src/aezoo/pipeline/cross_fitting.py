@@ -1,90 +1,180 @@
-"""Novelty and class scores of training rows, each from a model that was fitted without the row."""
+"""Calibrating a fit, on training rows that are each scored by a model that was fitted without them.
+
+Where the classifier is cheap to refit and nothing before it was trained, every row is fitted, and
+is then scored by cross-fitting. Otherwise some rows are kept back from every stage.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from aezoo.data.rows import Rows
 from aezoo.errors import Unsuitable
-from aezoo.pipeline.allotment import Allotment
-from aezoo.pipeline.calibration import Calibration, HeldOutScores, as_if_new
-from aezoo.pipeline.chain import Chain, Stage
-from aezoo.pipeline.classwise import refit
-from aezoo.pipeline.fitter import Fitter
-from aezoo.pipeline.pool import uses_unlabelled
+from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, Calibration, HeldOutScores, as_if_new
+from aezoo.pipeline.chain import Chain
+from aezoo.pipeline.classwise import can_cross_fit, refit
+from aezoo.pipeline.fitter import Fitter, folds_of, uses_unlabelled
+from aezoo.pipeline.stage import Stage
 from aezoo.progress import bar
 from aezoo.protocols import Batch
 from aezoo.recipes import NoveltyRefitter, RecipeOptions
+from aezoo.registry import Combination
 from aezoo.settings import is_outside, needs_validation
-from aezoo.training.inference import standard_settings
+from aezoo.splits import stratified_split, taken
+from aezoo.training.devices import standard_settings
+from aezoo.training.weights import Weights
 
+_LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
 _CLASSES_AT_ONCE = 16
 _PROBED_ROWS = 500
 
 
+class Roles(NamedTuple):
+    """What each of a fit's training rows is for, as positions among them."""
+
+    fitted: np.ndarray
+    watched: np.ndarray | None
+    """For early stopping, if any is asked for."""
+    calibrating: np.ndarray | None
+    """None where calibration, if there is any, cross-fits."""
+    spare: np.ndarray
+    """Unlabelled rows on which novelty is calibrated."""
+    untouched: np.ndarray | None
+    """Where the others chose the settings, and so would flatter them: the rows that did not."""
+
+
+def assign_roles(
+    combination: Combination, rows: Rows, seed: int, calibrate: bool, untouched: np.ndarray | None
+) -> Roles:
+    """Keep back the rows that early stopping and calibration need, in whole groups."""
+    free, none = np.flatnonzero(rows.labelled), np.zeros(0, int)
+    watched, calibrating, spare = None, None, none
+    if calibrate and (combination.calibration or not can_cross_fit(combination)):
+        share = max(combination.calibration or 0.1, min(_LEAST_CALIBRATION_ROWS / len(free), 0.2))
+        if not combination.classifier:  # which is of little use without a threshold
+            share = max(share, min(ROWS_FOR_A_THRESHOLD / len(free), 0.5))
+        calibrating = _held_out(rows, free, share, seed) if untouched is None else untouched
+        free = np.setdiff1d(free, calibrating)
+    elif calibrate and uses_unlabelled(combination.recipes[str(combination.classifier)]):
+        spare = _spare_rows(rows, seed)
+    if combination.validation:
+        watched = _held_out(rows, free, combination.validation, seed)
+    # Whole blocks of time would leave holes among the unlabelled rows, so a twin goes without them.
+    kept_back = (watched, calibrating, none if rows.ordered else spare)
+    fitted = rows.apart_from(np.concatenate([each for each in kept_back if each is not None]))
+    return Roles(fitted, watched, calibrating, spare, untouched)
+
+
+def _held_out(rows: Rows, free: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """A share of the rows at the positions `free`.
+
+    A group larger than that share, such as thousands of copies of one row, is kept where the other
+    rows can spare the share. The model would otherwise never learn what is most common.
+    """
+    wanted = max(round(share * len(free)), int(share > 0))
+    _, group_of, sizes = np.unique(rows.groups[free], return_inverse=True, return_counts=True)
+    if len(others := free[sizes[group_of] <= wanted]) >= 2 * wanted:
+        free = others
+    return free[
+        stratified_split(taken(rows.y, free), len(free), wanted, seed, rows.groups[free])[1]
+    ]
+
+
+def _spare_rows(rows: Rows, seed: int) -> np.ndarray:
+    """Unlabelled rows to calibrate novelty on, where the classifier is fitted mostly to those.
+
+    Refitted on the few labelled rows alone, it would be a far looser model than it is.
+    """
+    labelled = np.flatnonzero(rows.labelled)
+    unlabelled, free = len(rows) - len(labelled), rows.apart_from(labelled)
+    wanted = min(max(unlabelled // 10, _LEAST_CALIBRATION_ROWS), unlabelled // 5, _MOST_SPARE_ROWS)
+    if unlabelled > len(labelled) and 0 < wanted < len(free):
+        spare = free[stratified_split(None, len(free), wanted, seed, rows.groups[free])[1]]
+        if len(spare) >= min(len(labelled), _LEAST_CALIBRATION_ROWS // 2):
+            return spare
+    return free[:0]
+
+
 def calibrated(
-    chain: Chain,
-    plan: Allotment,
-    codes: Batch,
-    categories: list[slice],
-    reported: HeldOutScores | None,
-    fitter: Fitter,
+    chain: Chain, rows: Rows, roles: Roles, codes: Rows, offered: Weights, fitter: Fitter
 ) -> tuple[Calibration, HeldOutScores | None]:
     """Thresholds and a temperature, and the held-out scores that they came from.
 
     Args:
         chain: The fitted combination.
-        plan: Which rows it was fitted on, and which were kept back.
-        codes: The fitted rows as its classifier read them.
-        categories: The features of each category column, if the classifier marginalises them.
-        reported: Held-out scores that the classifier's recipe offered.
+        rows: All its training rows.
+        roles: Which of those it was fitted on, and which were kept back.
+        codes: The fitted rows as its last stage read them.
+        offered: The held-out `rows` and `scores` that the classifier's recipe reported, if any.
         fitter: For refitting the classifier.
     """
-    if every := plan.every:
-        new, rates = as_if_new(every.rows.x, categories, every.groups, chain.new_category)
+    name = str(chain.head or chain.decoder)
+    columns = chain.stages[name].spec.category_columns if chain.marginalises else []
+    asked, rates = as_if_new(rows.x, columns, rows.groups, chain.new_category)
+    places, known = roles.fitted[rows.labelled[roles.fitted]], codes.known
+    is_calibrated = False
+
+    def without(held: np.ndarray) -> Stage:
+        """Not by `refit`, which keeps what the classes share, and that came from every label."""
+        stage, rest = chain.stages[name], codes.take(codes.apart_from(held))
+        watched = rest.data if needs_validation(stage.recipe) else None
+        _, found = fitter.fit(name, stage.recipe, stage.spec, rest, watched)
+        return replace(stage, weights=found.weights)
+
+    if roles.calibrating is not None:
+        labels, novelty, held_out = _scored(chain, asked, rows.y, roles.calibrating)
     else:
-        new, rates = as_if_new(
-            plan.labelled.x, categories, plan.labelled_groups, chain.new_category
-        )
-    asked = new[every.labelled] if every else new
-    if plan.calibrating is not None:
-        labels, novelty, held_out = scored(chain, plan.labelled._replace(x=asked), plan.calibrating)
-    else:
-        asked = asked[plan.fitted] if categories else codes.x
-        # Rows that chose the settings would flatter them, so the others are the only fold.
-        only = None if plan.untouched is None else np.where(plan.untouched, 0, -1)
-        if len(plan.spare):
-            labels, novelty = predicted_novelty(chain, new[plan.spare])
+        stage, own = chain.stages[name], asked[places] if columns else known.x
+        if roles.untouched is None:
+            folds = calibration_folds(known, fitter.seed)
         else:
-            last = chain.stages[str(chain.classifier)]
-            folds = calibration_folds(codes, fitter) if only is None else only
-            labels, novelty = held_out_novelty(last, codes, asked, folds, fitter)
-        reported = reported if only is None else None
-        held_out = reported or cross_fitted_scores(chain, codes, asked, plan.fitted, fitter, only)
+            folds = np.where(np.isin(places, roles.untouched), 0, -1)
+        if len(roles.spare):
+            twin = without(np.searchsorted(roles.fitted, roles.spare)) if rows.ordered else stage
+            x = chain.through(chain.to_head, asked[roles.spare])
+            labels, novelty = _predicted_novelty(twin, x)
+        else:
+            labels, novelty = held_out_novelty(stage, known, own, folds, fitter)
+        held_out = None
+        if is_calibrated := bool(offered) and roles.untouched is None:
+            held_out = HeldOutScores(offered["rows"], known.y[offered["rows"]], offered["scores"])
+        elif stage.spec.classes > 1:
+            # With unlabelled rows, a fit costs as much however few the labels are.
+            if (
+                roles.untouched is None
+                and len(known) < len(codes)
+                and uses_unlabelled(stage.recipe)
+            ):
+                folds = folds_of(known, 5, fitter.seed)
+            among = np.flatnonzero(codes.labelled)
+            held_out = held_out_scores(
+                lambda kept: without(among[~kept]), known.y, own, folds, fitter.seed
+            )
+        held_out = held_out and replace(held_out, rows=places[held_out.rows])
     temperature = math.nan
     if held_out:
-        temperature = (
-            1.0 if held_out is reported else held_out.temperature(np.bincount(plan.labelled.y))
-        )
-    starts = np.array([column.start for column in categories], int)
+        temperature = 1.0 if is_calibrated else held_out.temperature(np.bincount(rows.known.y))
+    starts = np.array([column.start for column in columns], int)
     return Calibration(labels, novelty, temperature, starts, rates), held_out
 
 
-def scored(
-    chain: Chain, data: Batch, rows: np.ndarray
+def _scored(
+    chain: Chain, x: Any, y: np.ndarray | None, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
     """The labels, novelty and scores of rows that were kept from every stage."""
-    labels = np.zeros(len(rows), np.int32) if data.y is None else data.y[rows]
+    labels = np.zeros(len(rows), np.int32) if y is None else y[rows]
     if not len(rows):
         return labels, np.zeros(0, np.float32), None
     if not chain.classifier:
-        _require_rows_scored_alone(chain, data.x[rows])
-        return labels, chain.anomaly_scores(data.x[rows]), None
-    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_head, data.x[rows])
-    novelty = stage.apply("class_novelty", x)[np.arange(len(x)), labels]
-    return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", x))
+        _require_rows_scored_alone(chain, x[rows])
+        return labels, chain.anomaly_scores(x[rows]), None
+    stage, codes = chain.stages[str(chain.classifier)], chain.through(chain.to_head, x[rows])
+    novelty = stage.apply("class_novelty", codes)[np.arange(len(rows)), labels]
+    return labels, novelty, HeldOutScores(rows, labels, stage.apply("class_scores", codes))
 
 
 def _require_rows_scored_alone(chain: Chain, x: np.ndarray) -> None:
@@ -103,52 +193,22 @@ def _require_rows_scored_alone(chain: Chain, x: np.ndarray) -> None:
         )
 
 
-def predicted_novelty(chain: Chain, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The best class of unlabelled rows that were kept from every stage, and their novelty in it.
+def _predicted_novelty(stage: Stage, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best class of unlabelled rows that the stage has not seen, and their novelty in it.
 
     That is the novelty which a new row is rejected by, so it needs no label.
     """
-    stage, x = chain.stages[str(chain.classifier)], chain.through(chain.to_head, x)
     best = stage.apply("class_scores", x).argmax(axis=1).astype(np.int32)
     return best, stage.apply("class_novelty", x)[np.arange(len(x)), best]
 
 
-def cross_fitted_scores(
-    chain: Chain,
-    data: Batch,
-    asked: np.ndarray,
-    rows: np.ndarray,
-    fitter: Fitter,
-    folds: np.ndarray | None,
-) -> HeldOutScores | None:
-    """Scores by cross-fitting on `data`, which is the training rows at the positions `rows`."""
-    name = str(chain.classifier)
-    if (stage := chain.stages[name]).spec.classes < 2:
-        return None
-
-    def fit(kept: np.ndarray) -> Stage:
-        # Not `refit`, which keeps what the classes share, and that was learned from every label.
-        pool = fitter.pool and fitter.pool.keeping(np.flatnonzero(kept))
-        rest, own = data.take(kept), replace(fitter.of_rows(kept), pool=pool)
-        watched = rest if needs_validation(stage.recipe) else None
-        _, found = own.fit(name, stage.recipe, stage.spec, rest, watched)
-        return replace(stage, weights=found.weights)
-
-    # With unlabelled rows, a fit costs as much however few the labels are.
-    costly = fitter.pool and uses_unlabelled(stage.recipe)
-    if folds is None:
-        folds = fitter.folds(data, 5) if costly else calibration_folds(data, fitter)
-    scores = held_out_scores(fit, data.y, asked, folds, fitter.seed)
-    return scores and replace(scores, rows=rows[scores.rows])
-
-
-def calibration_folds(data: Batch, fitter: Fitter) -> np.ndarray:
+def calibration_folds(rows: Rows, seed: int) -> np.ndarray:
     """Small classes can least spare rows, and are the cheapest to refit, so they get more folds."""
-    return fitter.folds(data, 10 if np.bincount(data.y).max() < _WANTED_OF_A_CLASS else 5)
+    return folds_of(rows, 10 if np.bincount(rows.y).max() < _WANTED_OF_A_CLASS else 5, seed)
 
 
 def held_out_novelty(
-    stage: Stage, data: Batch, asked: np.ndarray, fold_of: np.ndarray, fitter: Fitter
+    stage: Stage, data: Rows, asked: np.ndarray, fold_of: np.ndarray, fitter: Fitter
 ) -> tuple[np.ndarray, np.ndarray]:
     """The labels of some of the rows, and their novelty under their own class, refitted.
 
@@ -164,10 +224,9 @@ def held_out_novelty(
             here = (fold_of == fold) & (done < wanted)[data.y]
             if len(rows := _at_most_each(np.flatnonzero(here), data.y, _WANTED_IN_ALL, rng)):
                 present, own = np.unique(data.y[rows], return_inverse=True)
-                kept = np.isin(data.y, present) & (fold_of != fold)
-                rest, theirs = data.take(kept), fitter.of_rows(kept)
-                rest = rest._replace(y=np.searchsorted(present, rest.y).astype(np.int32))
-                novelty.append(_own_novelty(stage, rest, asked[rows], own, present, theirs))
+                rest = data.take(np.isin(data.y, present) & (fold_of != fold))
+                rest = replace(rest, y=np.searchsorted(present, rest.y).astype(np.int32))
+                novelty.append(_own_novelty(stage, rest, asked[rows], own, present, fitter))
                 labels.append(data.y[rows])
             advance()
     return np.concatenate(labels), np.concatenate(novelty)
@@ -207,7 +266,7 @@ def _at_most_each(
 
 def _own_novelty(
     stage: Stage,
-    rest: Batch,
+    rest: Rows,
     x: np.ndarray,
     labels: np.ndarray,
     present: np.ndarray,
@@ -224,8 +283,8 @@ def _own_novelty(
             whole = len(present) == stage.spec.classes
             model = stage.model if whole else stage.model.select(present.tolist())
             asks = RecipeOptions.of(stage.recipe).refits_by_subject
-            more = {"subjects": fitter.subjects(rest)} if asks else {}
-            return stage.recipe.refitted_novelty(model, rest, rows, seed=fitter.seed, **more)
+            more = {"subjects": rest.subjects} if asks else {}
+            return stage.recipe.refitted_novelty(model, rest.data, rows, seed=fitter.seed, **more)
     refitted, novelty = refit(stage, rest, classes, fitter), np.zeros(len(labels), np.float32)
     blocks = math.ceil(len(classes) / _CLASSES_AT_ONCE)
     for block in np.array_split(np.arange(len(classes)), blocks):

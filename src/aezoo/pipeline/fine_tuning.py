@@ -6,10 +6,10 @@ from typing import Any
 import jax
 from flax import nnx
 
+from aezoo.data.rows import Rows
 from aezoo.pipeline.cache import StageResult
 from aezoo.pipeline.chain import Chain, Step
-from aezoo.pipeline.context import FitContext
-from aezoo.pipeline.fitter import Fitter, Started
+from aezoo.pipeline.fitter import FitContext, Fitter, Started
 from aezoo.protocols import Batch, Loss
 from aezoo.settings import has_loss, uses_labels
 from aezoo.training import Training
@@ -35,7 +35,7 @@ class _Joined(nnx.Module):
 
 
 def fine_tune(
-    chain: Chain, settings: Training, fitter: Fitter, data: Batch, validation: Batch | None
+    chain: Chain, settings: Training, fitter: Fitter, rows: Rows, validation: Batch | None
 ) -> tuple[Chain, StageResult]:
     """A copy of `chain` whose trailing stages with a loss are trained by the last one's loss."""
     last, steps = _last_stage(chain)
@@ -49,16 +49,15 @@ def fine_tune(
     stages = [chain.stages[name] for name in names]
     tuned_steps = [(names.index(name), method) for name, method in steps[frozen:]]
     decodes = last == chain.decoder
-    if fitter.pool and not uses_labels(chain.stages[last].recipe):
-        data, validation = fitter.pool.rows, validation and validation._replace(y=None)
-        fitter = fitter.on_every_row()
-    fitter = replace(fitter, pool=None)
+    if rows.labelled.all() or uses_labels(chain.stages[last].recipe):
+        rows = rows.known
+    else:
+        rows, validation = rows.without_labels(), validation and validation._replace(y=None)
 
-    def arriving(batch: Batch) -> Batch:
-        x = chain.through(steps[:frozen], batch.x)
-        return Batch(x, batch.y, batch.x if decodes else x)
+    def arriving(rows: Rows) -> Rows:
+        return rows.with_values(chain.through(steps[:frozen], rows.x), rows.x if decodes else None)
 
-    data, validation = arriving(data), validation and arriving(validation)
+    rows, validation = arriving(rows), validation and arriving(Rows.given(validation)).data
 
     def start(ctx: FitContext) -> Started:
         models = [stage.blueprint.restore(stage.weights) for stage in stages]
@@ -68,11 +67,12 @@ def fine_tune(
             return {name: array for part in parts for name, array in part.items()}
 
         joined = _Joined(models, tuned_steps, names.index(last), decodes)
-        return Started(joined, data, settings, weights)
+        return Started(joined, rows.data, settings, weights)
 
     starts = [(stage.blueprint.identity, stage.weights) for stage in stages]
     inputs = (starts, tuned_steps, decodes, asdict(settings))
-    result = fitter.trained("fine-tune", inputs, stages[0].spec, data, validation, start)
+    key = fitter.key(inputs, rows, validation)
+    result = fitter.trained("fine-tune", key, stages[0].spec, rows, validation, start)
     tuned = {
         name: replace(stage, weights=under_prefix(position, result.weights))
         for position, (name, stage) in enumerate(zip(names, stages, strict=True))

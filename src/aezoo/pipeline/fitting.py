@@ -8,25 +8,22 @@ import numpy as np
 
 from aezoo.data import Preparation, limits
 from aezoo.data.preparing import spec_of
+from aezoo.data.rows import NORMAL, Rows
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.files import allocate, mapping, release
 from aezoo.lazy_rows import LazyRows, stored
-from aezoo.pipeline.allotment import Allotment
 from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
-from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.code_mixture import CodeMixture
-from aezoo.pipeline.context import named_curves
-from aezoo.pipeline.cross_fitting import calibrated
+from aezoo.pipeline.cross_fitting import assign_roles, calibrated
 from aezoo.pipeline.fine_tuning import fine_tune
-from aezoo.pipeline.fitter import Fitter
-from aezoo.pipeline.pool import Pool, uses_unlabelled
-from aezoo.pipeline.prepared import Prepared
+from aezoo.pipeline.fitter import Fitter, named_curves, uses_unlabelled
+from aezoo.pipeline.stage import Stage
 from aezoo.pipeline.timing import Duration, Stopwatch, total
 from aezoo.progress import EpochListener
-from aezoo.protocols import Batch
 from aezoo.recipes import RecipeOptions, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
@@ -103,144 +100,130 @@ def combination_key(combination: Combination) -> str:
 
 def fit_combination(
     combination: Combination,
-    train: Prepared,
+    train: Rows,
     seed: int,
     cache: StageCache | None = None,
     *,
     calibrate: bool = False,
+    untouched: np.ndarray | None = None,
     on_epoch: EpochListener | None = None,
 ) -> Fitted:
-    """With `calibrate`, a combination that can reject rows is always made ready to."""
+    """With `calibrate`, a combination that can reject rows is always made ready to.
+
+    If a search chose its settings, only the rows at the positions `untouched` by that calibrate it.
+    """
+    rows = _usable_rows(combination, train, calibrate)
+    classes, spec = rows.classes, spec_of(rows.preparation, len(rows.classes))
+    calibrate = (calibrate or combination.calibration > 0) and can_reject(combination, len(classes))
+    unfitted = {name: Stage(recipe, spec, {}) for name, recipe in combination.recipes.items()}
+    x = Chain.wired_as(combination, unfitted).model_input(rows.x, rows.gaps)
+    tried, rows = rows.data.x, replace(rows.with_values(x), gaps=None)
+    roles = assign_roles(combination, rows, seed, calibrate, untouched)
+    fitted_rows, watched = rows.take(roles.fitted), None
+    if roles.watched is not None:  # the fitted rows stand in if none could be spared
+        watched = rows.take(roles.watched) if len(roles.watched) else fitted_rows.known
+
+    fitter = Fitter(cache or StageCache(), seed, classes, preparation=rows.preparation)
     fits: _Fits = []
     try:
-        return _fit_and_calibrate(
-            combination, train, seed, cache or StageCache(), calibrate, on_epoch, fits
+        heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
+        chain, codes, encoding = _fit_stages(combination, heard, spec, fitted_rows, watched, fits)
+        # Encoders are compiled for a full batch, and a pretrained one's are slow to get through.
+        full = chain.encoders and not any(map(holds_pretrained, combination.recipes.values()))
+        _try_out(
+            chain, tried[: limits.chunk_rows(1024 if full else 64, spec.features)], len(classes)
         )
+        calibration, held_out = None, None
+        if calibrate:
+            last, fit = fits[-1]  # scores that a recipe reported hold only if nothing came later
+            offered = fit.held_out if last == chain.classifier else {}
+            calibration, held_out = calibrated(chain, rows, roles, codes, offered, fitter)
     except Diverged as error:
-        error.curves[:0] = _curves(fits, train.classes)
+        error.curves[:0] = _curves(fits, classes)
         raise
-
-
-def _fit_and_calibrate(
-    combination: Combination,
-    train: Prepared,
-    seed: int,
-    cache: StageCache,
-    calibrate: bool,
-    on_epoch: EpochListener | None,
-    fits: _Fits,
-) -> Fitted:
-    if combination.uses_labels and train.data.y is None:
-        raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
-    if combination.head or calibrate:
-        _require_a_clear_normal_class(combination, train)
-    if combination.one_class:
-        train = train.as_one_class(combination.name)
-    elif not combination.uses_labels:
-        train = train.without_labels()
-    asked = calibrate or combination.calibration > 0
-    calibrate = asked and can_reject(combination, len(train.classes))
-    samples = spec_of(train.preparation, len(train.classes))
-    plan = Allotment.of(combination, train, samples, seed, calibrate)
-    subjects = plan.fitted if train.subjects is None else train.subjects[plan.fitted]
-    shared: dict[str, Any] = {"preparation": train.preparation, "pool": plan.pool}
-    fitter = Fitter(cache, seed, train.classes, plan.groups, subject_of=subjects, **shared)
-    heard = replace(fitter, on_epoch=on_epoch)  # calibration's refits are no part of the model
-    chain, codes, pool, encoding = _fit_stages(combination, heard, samples, *plan.batches(), fits)
-    # Encoders have been compiled for a full batch, and a pretrained one's are slow to get through.
-    full = chain.encoders and not any(map(holds_pretrained, combination.recipes.values()))
-    tried = limits.chunk_rows(1024 if full else 64, samples.features)
-    _try_out(chain, train.data.x[:tried], len(train.classes))
-    counts = np.zeros(0, int) if train.data.y is None else np.bincount(train.data.y)
-    calibration, held_out = None, None
-    if calibrate:
-        reported = _reported(fits, chain, plan.fitted, train.data.y)
-        columns = samples.category_columns if chain.marginalises else []
-        refitter = replace(fitter, pool=pool)
-        calibration, held_out = calibrated(chain, plan, codes, columns, reported, refitter)
+    labels = np.zeros(0, int) if rows.y is None else rows.y[rows.labelled]
     return Fitted(
         combination.name,
         chain,
-        train.preparation,
-        train.classes,
+        rows.preparation,
+        classes,
         seed,
-        len(train.data.x),
+        int(rows.labelled.sum()),
         {key: taken for _, fit in fits for key, taken in fit.durations.items()},
-        tuple(map(Curve.model_validate, _curves(fits, train.classes))),
+        tuple(map(Curve.model_validate, _curves(fits, classes))),
         calibration,
         encoding,
-        class_counts=tuple(counts.tolist()),
+        class_counts=tuple(np.bincount(labels).tolist()),
         held_out=held_out,
     )
 
 
-def _require_a_clear_normal_class(combination: Combination, train: Prepared) -> None:
-    """One label on a minority of rows may mark the good ones, or else the only faults."""
-    if len(train.classes) != 1 or not train.pool or train.pool.labelled.mean() >= 0.5:
-        return
-    if not any(RecipeOptions.of(each).uses_unlabelled for each in combination.recipes.values()):
+def _usable_rows(combination: Combination, train: Rows, calibrate: bool) -> Rows:
+    """The training rows as this combination takes them, or the reason that it cannot."""
+    if combination.uses_labels and train.y is None:
+        raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
+    for_few_labels = (
+        RecipeOptions.of(each).uses_unlabelled for each in combination.recipes.values()
+    )
+    is_unclear = len(train.classes) == 1 and train.labelled.mean() < 0.5
+    if is_unclear and (combination.head or calibrate) and not any(for_few_labels):
         label = quoted(train.classes[0])
         raise Unsuitable(
-            f"only {len(train.data.x):,} of the {len(train.pool.labelled):,} samples have a label, "
-            f"and it is always {label}, which could mark the good ones or the faults. If they are "
-            f"good, say so with --normal {label}. If they are faults, label the others too."
+            f"only {train.labelled.sum():,} of the {len(train):,} samples have a label, and it is "
+            f"always {label}, which could mark the good ones or the faults. If they are good, say "
+            f"so with --normal {label}. If they are faults, label the others too."
         )
+    if not combination.one_class:
+        return train if combination.uses_labels else train.without_labels()
+    if len(train.classes) > 1:
+        raise Unsuitable(
+            f"{combination.name} learns from normal rows alone, and the training rows have "
+            f"{len(train.classes):,} classes. Name the normal one with --normal."
+        )
+    y = np.zeros(len(train.known), np.int32)
+    return replace(train.known, y=y, classes=train.classes or (NORMAL,))
 
 
 def _fit_stages(
     combination: Combination,
     fitter: Fitter,
     samples: Spec,
-    data: Batch,
-    validation: Batch | None,
+    rows: Rows,
+    watched: Rows | None,
     fits: _Fits,
-) -> tuple[Chain, Batch, Pool | None, Duration]:
-    """The chain, the rows and the pool as its last stage read them, and the time to encode them."""
+) -> tuple[Chain, Rows, Duration]:
+    """Fit each stage on the codes of the one before, adding it to `fits` as it finishes.
+
+    Returns the chain, the rows as its last stage read them, and the time spent encoding them.
+    """
     chain = replace(Chain.wired_as(combination, {}), codes=fitter.cache.codes)
-
-    def add(
-        name: str, spec: Spec, data: Batch, validation: Batch | None, pool: Pool | None
-    ) -> None:
-        if name not in chain.stages:
-            preparation = None if chain.stages else fitter.preparation
-            own = replace(fitter, preparation=preparation, pool=pool)
-            blueprint, fit = own.fit(name, combination.recipes[name], spec, data, validation)
-            chain.stages[name] = Stage.of(blueprint, fit)
-            fits.append((name, fit))
-
-    def encoded(name: str, batch: Batch) -> Batch:
-        codes = _codes(chain, name, batch.x)
-        return Batch(codes, batch.y, codes)
-
-    def wanted_later() -> bool:
-        later = combination.recipes.keys() - chain.stages.keys()
-        return any(uses_unlabelled(combination.recipes[name]) for name in later)
-
-    spec, codes, held_codes, pool, encoding = samples, data, validation, fitter.pool, Duration()
-    for name in combination.encoders:
-        add(name, spec, codes, held_codes, pool)
-        if len(chain.stages) < len(combination.recipes):
+    spec, codes, held, encoding = samples, rows, watched, Duration()
+    for name, recipe in combination.recipes.items():
+        if name == combination.decoder and name not in combination.encoders:
+            spec = samples.of_decoder(spec.input_shape)
+            codes = codes.with_values(codes.x, rows.x if len(codes) == len(rows) else rows.known.x)
+            held = held and watched and held.with_values(held.x, watched.x)
+        elif combination.decoder and name not in combination.encoders:
+            # Behind a decoder, the last stage is fitted on samples and applied to reconstructions.
+            spec, codes, held = samples, rows, watched
+        own = replace(fitter, preparation=None) if chain.stages else fitter
+        blueprint, fit = own.fit(name, recipe, spec, codes, held and held.data)
+        chain.stages[name] = Stage.of(blueprint, fit)
+        fits.append((name, fit))
+        later = [each for key, each in combination.recipes.items() if key not in chain.stages]
+        if later and name in combination.encoders:
             with Stopwatch() as watch:
-                codes, held_codes = encoded(name, codes), held_codes and encoded(name, held_codes)
-                pool = (
-                    pool.with_rows(encoded(name, pool.rows).x) if pool and wanted_later() else None
-                )
+                codes = codes if any(map(uses_unlabelled, later)) else codes.known
+                codes = codes.with_values(_codes(chain, name, codes.x))
+                held = held and held.with_values(_codes(chain, name, held.x))
             encoding += watch.elapsed()
             spec = samples.of_codes(codes.x.shape[1:])
-    if combination.decoder:
-        held_codes = validation and held_codes and held_codes._replace(target=validation.x)
-        decoding = samples.of_decoder(spec.input_shape)
-        pool = fitter.pool and pool and pool.with_rows(pool.rows.x, fitter.pool.rows.x)
-        add(combination.decoder, decoding, codes._replace(target=data.x), held_codes, pool)
-        spec, codes, held_codes, pool = samples, data, validation, fitter.pool
-    if combination.head:
-        add(combination.head, spec, codes, held_codes, pool)
     if combination.fine_tune:
         if not combination.uses_labels:
-            data, validation = data._replace(y=None), validation and validation._replace(y=None)
-        chain, fit = fine_tune(chain, combination.fine_tune, fitter, data, validation)
+            rows, watched = replace(rows, y=None), watched and replace(watched, y=None)
+        chain, fit = fine_tune(chain, combination.fine_tune, fitter, rows, watched and watched.data)
         fits.append(("fine-tune", fit))
-    return chain, codes, pool, encoding
+    return chain, codes, encoding
 
 
 def _codes(chain: Chain, name: str, x: Any) -> Any:
@@ -262,17 +245,6 @@ def _codes(chain: Chain, name: str, x: Any) -> Any:
             release(codes)
             release(stored(x))
     return LazyRows(codes) if mapping(codes) or codes[0].size >= _LAZY_CODE_VALUES else codes
-
-
-def _reported(
-    fits: _Fits, chain: Chain, rows: np.ndarray, labels: np.ndarray
-) -> HeldOutScores | None:
-    """The held-out scores that the classifier's recipe reported, if nothing was fitted later."""
-    name, fit = fits[-1]
-    if name != chain.classifier or not fit.held_out:
-        return None
-    own = rows[fit.held_out["rows"]]
-    return HeldOutScores(own, labels[own], fit.held_out["scores"])
 
 
 def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:

@@ -20,8 +20,7 @@ from aezoo.pipeline.cache import StageCache, StageResult
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import log
 from aezoo.threads import usable_cores
-from aezoo.training.devices import placed
-from aezoo.training.inference import standard_settings
+from aezoo.training.devices import placed, standard_settings
 from aezoo.training.together import Trainer, train_together
 
 Result = TypeVar("Result")

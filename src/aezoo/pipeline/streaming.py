@@ -28,7 +28,7 @@ def prepared(fitted: Fitted, parts: Iterable[Samples], *, name_gaps: bool = True
     with bar("samples", None) as advance:
         for samples in filter(len, parts):
             filled, gaps = fitted.preparation.transform_with_gaps(samples)
-            chunk = Rows(samples, filled, gaps, fitted.chain.model_input(filled, gaps))
+            chunk = Rows(fitted.chain.model_input(filled, gaps), filled, gaps=gaps, source=samples)
             count, total = count + int(chunk.incomplete.sum()), total + len(samples)
             if len(named) < _NAMED and chunk.incomplete.any():
                 named += samples.take(chunk.incomplete).names[: _NAMED - len(named)]

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aezoo.data import Samples, check_classes, read_dataset, sorted_classes
+from aezoo.data import Dataset, Samples, check_classes, read_dataset, sorted_classes
 from aezoo.data.labels import check_minus_one, normal_class, normal_rows, trainable
 from aezoo.data.order import with_order
+from aezoo.data.rows import splitter_of
+from aezoo.data.samples import quoted
 from aezoo.data.sources import pooled
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
-from aezoo.pipeline.rows import Rows, labelled, with_few_labels
 from aezoo.progress import log
 from aezoo.recipes import PictureSize
 from aezoo.registry.sources import digest
-from aezoo.runner.normal import check_normal, implied_normal
 from aezoo.runner.split import Split
-from aezoo.splits import BLOCKS
+from aezoo.splits import Splitter, stratified_subset
 from aezoo.table_options import TableOptions
 
 
@@ -152,25 +152,25 @@ class Benchmark:
 
     def training_rows(self, draw: Draw) -> Samples:
         """All that a fit, or a search for its settings, may see."""
-        # Finding the groups takes a pass over the data, which only a further cut needs.
-        rows = self._rows if self.folds or draw.train_limit else Rows(self.train, None)
-        if self.folds:
-            rows = rows.without(self._fold(draw))
-        if self.unknown:
-            rows = rows.take(np.flatnonzero(self._known(rows.samples)))
+        rows = self._splitter.rest(self._fold(draw)) if self.folds else np.arange(len(self.train))
+        rows = rows[self._known(self.train)[rows]]
         if self.folds and self.normal is not None:
-            rows = rows.take(trainable(rows.samples, self.normal))
-            rows = replace(rows, samples=normal_rows(rows.samples, self.normal))
+            rows = np.intersect1d(rows, trainable(self.train, self.normal))
+        samples = self.train if len(rows) == len(self.train) else self.train.take(rows)
+        if self.folds and self.normal is not None:
+            samples = normal_rows(samples, self.normal)
         if draw.train_limit:
-            rows = rows.subset(draw.train_limit, draw.seed)
-            if abs((size := len(rows.labelled)) - draw.train_limit) > draw.train_limit / 10:
+            splitter = replace(self._splitter.take(rows), labels=samples.labels)
+            samples = samples.take(
+                splitter.subset(np.arange(len(rows)), draw.train_limit, draw.seed)
+            )
+            if abs((size := len(labelled(samples))) - draw.train_limit) > draw.train_limit / 10:
                 log.warning(
                     "%s: train size %d takes %d rows, since subjects and copies stay whole.",
                     *(self.name, draw.train_limit, size),
                 )
-        samples = rows.samples
         return (
-            with_few_labels(samples, draw.label_limit, draw.seed) if draw.label_limit else samples
+            _with_few_labels(samples, draw.label_limit, draw.seed) if draw.label_limit else samples
         )
 
     def split(self, draw: Draw) -> Split:
@@ -194,7 +194,7 @@ class Benchmark:
             )
         if self.test is not None:
             return split
-        held, groups = self._fold(draw), self._rows.blocks(max(self.folds or 0, BLOCKS))
+        held, groups = self._fold(draw), self._splitter.blocks(self.folds or 0)
         held = np.concatenate([held[known], held[~known]])
         return replace(split, test_rows=held, groups=None if groups is None else groups[held])
 
@@ -202,7 +202,7 @@ class Benchmark:
         """The positions of a fold's test rows. Each seed cuts the data anew."""
         assert self.folds and draw.fold is not None
         if draw.seed not in self._partitions:
-            self._partitions[draw.seed] = self._rows.folds(self.folds, draw.seed)
+            self._partitions[draw.seed] = self._splitter.folds(self.folds, draw.seed)
         if (found := len(self._partitions[draw.seed])) < self.folds:
             raise AezooError(
                 f"{self.name} has rows or groups for only {found} folds, not {self.folds}. "
@@ -216,13 +216,51 @@ class Benchmark:
         return ~np.isin(samples.labels, self.unknown)
 
     @cached_property
-    def _rows(self) -> Rows:
+    def _splitter(self) -> Splitter:
         if self.normal is None or not self.folds:
             return _separable(self.train)
         # As one class, so that every fold gets anomalies however many kinds there are.
         labels = np.asarray(self.train.labels)
         kinds = np.where(np.isin(labels, [self.normal, ""]), labels, f"not {self.normal}")
         return _separable(replace(self.train, labels=kinds))
+
+
+def labelled(samples: Samples) -> np.ndarray:
+    return Splitter(len(samples), samples.labels).labelled
+
+
+def _with_few_labels(samples: Samples, count: int, seed: int) -> Samples:
+    """The same rows, of which a stratified `count` keep their labels."""
+    assert samples.labels is not None
+    rows = labelled(samples)
+    kept = rows[stratified_subset(samples.labels[rows], len(rows), count, seed)]
+    labels = np.full_like(samples.labels, "")
+    labels[kept] = samples.labels[kept]
+    return replace(samples, labels=labels)
+
+
+def implied_normal(dataset: Dataset) -> str | None:
+    """The class of every training row, if the test part has both it and others."""
+    train, test = dataset.train.labels, dataset.test and dataset.test.labels
+    if train is None or test is None or not len(train) or (train != train[0]).any():
+        return None
+    return str(train[0]) if len(np.unique(test == train[0])) == 2 else None
+
+
+def check_normal(name: str, normal: str, tested: Samples) -> None:
+    """`tested` are the samples that the test rows come from."""
+    if tested.labels is None:
+        raise AezooError(
+            f"{name} has no labels, so --normal has no test rows to count as anomalies. To find "
+            "the odd rows of data without labels, use `aezoo outliers`."
+        )
+    is_normal = tested.labels[labelled(tested)] == normal
+    if is_normal.all() or not is_normal.any():
+        raise AezooError(
+            f"{name} has no {'other' if is_normal.all() else 'such'} rows to test on, and "
+            f"--normal needs both rows of the class {quoted(normal)} and others."
+        )
+    log.info("%s: %s is normal, and any other class is an anomaly.", name, quoted(normal))
 
 
 def _held_out(
@@ -235,13 +273,15 @@ def _held_out(
     # Not the run's seed: repeats and rivals can only be paired on the same test rows.
     if not len(held := rows.held_out(share, 0)):
         raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")
-    return rows.without(held).samples, samples.take(np.union1d(cut[held], np.delete(every, cut)))
+    return samples.take(cut[rows.rest(held)]), samples.take(
+        np.union1d(cut[held], np.delete(every, cut))
+    )
 
 
-def _separable(samples: Samples) -> Rows:
+def _separable(samples: Samples) -> Splitter:
     """Copies stay together, unless each class is nothing but copies of one row."""
-    rows = Rows.of(samples)
-    return rows if len(rows.held_out(0.5, 0)) else Rows(samples, samples.groups)
+    rows = splitter_of(samples)
+    return rows if len(rows.held_out(0.5, 0)) else replace(rows, groups=samples.groups)
 
 
 def _spelled(options: TableOptions) -> str:

@@ -16,7 +16,7 @@ from aezoo.pipeline.recipe_files import path_hashes, recipe_files
 from aezoo.progress import log
 from aezoo.records import Record, Store
 from aezoo.registry import Combination, Plugins
-from aezoo.registry.overrides import spell
+from aezoo.registry.entries import spell
 from aezoo.registry.sources import digest, source_digest
 from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.measuring import Pending, Result

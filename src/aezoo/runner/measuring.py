@@ -21,15 +21,14 @@ from aezoo.pipeline.sampling import with_code_mixtures
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.records import COSTS, Measurement, Record
-from aezoo.records.additions import Addition
-from aezoo.records.record import curves_before
+from aezoo.records.record import Addition, curves_before
 from aezoo.registry import Combination
 from aezoo.runner.one_class import require_a_test, require_classes
 from aezoo.runner.split import Split
 from aezoo.tasks.evaluate import Findings, Measures
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
 from aezoo.tasks.thumbnails import thumbnails
-from aezoo.training.inference import usable_cores
+from aezoo.threads import usable_cores
 
 _WARM_UP_ROWS, _WARM_UP_VALUES = 1024, 2**20
 

@@ -12,8 +12,7 @@ from aezoo.observers import Observer
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.recipe_files import require_files
 from aezoo.registry import Combination, Registry, Suite
-from aezoo.registry.entries import MOST_FOLDS
-from aezoo.registry.overrides import grid
+from aezoo.registry.entries import MOST_FOLDS, grid
 from aezoo.registry.search import Search, check_reach, check_tuning, search_for
 from aezoo.runner.benchmark import Benchmark, Draw
 from aezoo.table_options import NO_OPTIONS, TableOptions

@@ -11,7 +11,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState
 
-from aezoo.registry.overrides import spell
+from aezoo.registry.entries import spell
 from aezoo.registry.search import Dimension, Range, Search
 
 BATCH = 5

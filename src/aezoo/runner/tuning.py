@@ -12,15 +12,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from aezoo.data import Samples
+from aezoo.data.rows import splitter_of
 from aezoo.errors import AezooError, Unsuitable, explain
-from aezoo.metrics.score import merit
+from aezoo.metrics import merit
 from aezoo.pipeline import combination_key
-from aezoo.pipeline.rows import Rows
 from aezoo.progress import bar, log
 from aezoo.recipes import PictureSize
 from aezoo.records import Tuning
 from aezoo.registry import Combination, Registry
-from aezoo.registry.overrides import spell
+from aezoo.registry.entries import spell
 from aezoo.registry.search import Search
 from aezoo.registry.sources import digest
 from aezoo.runner.proposals import Proposal, Proposer
@@ -88,15 +88,15 @@ class _Cut:
 
 def _cuts(samples: Samples, seed: int) -> tuple[list[_Cut], range]:
     """The cuts, of which the first gives the cheap score; and those that give the full one."""
-    rows = Rows.of(samples)
+    rows = splitter_of(samples)
     if (count := len(rows.labelled)) >= _LARGE:
         held = rows.held_out(min(round(_VALIDATION_SHARE * count), _MOST_VALIDATION_ROWS), seed)
         if len(held):
-            kept = rows.without(held)
-            parts = kept.subset(len(kept.labelled) // 4, seed), kept
-            return [_Cut(part.samples, samples.take(held)) for part in parts], range(1, 2)
+            kept = rows.rest(held)
+            parts = rows.subset(kept, (count - len(held)) // 4, seed), kept
+            return [_Cut(samples.take(part), samples.take(held)) for part in parts], range(1, 2)
     folds = rows.folds(_FOLDS, seed)
-    cuts = [_Cut(rows.without(held).samples, samples.take(held)) for held in folds]
+    cuts = [_Cut(samples.take(rows.rest(held)), samples.take(held)) for held in folds]
     return cuts if len(cuts) > 1 else [], range(len(cuts))
 
 

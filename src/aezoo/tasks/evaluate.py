@@ -165,7 +165,7 @@ class Grouping:
 
 
 # JOINED: Which tasks and metrics are measured: the usual ones, and those that wait to be asked for.
-_CUTTING = ("benchmark", "normal", "split")
+_CUTTING = ("benchmark", "split")
 _MEASURING = (*_CUTTING, "one_class", "measuring", "trials", "tuning", "proposals")
 
 

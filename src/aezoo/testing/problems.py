@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from aezoo.data.rows import UNLABELLED, Rows
 from aezoo.lazy_rows import Pixels
-from aezoo.pipeline.pool import Pool
 from aezoo.protocols import Batch
 from aezoo.recipes import PictureSize, Spec
 
@@ -51,15 +51,12 @@ class Problem:
         noise = np.random.default_rng(1).normal(size=self.test.x.shape)
         return (noise > 0 if self.spec.bounded else 3 * noise).astype(np.float32)
 
-    def pool(self) -> Pool | None:
-        """The training rows and the unlabelled ones, as a run holds them."""
-        if not len(self.unlabelled.x):
-            return None
+    def rows(self) -> Rows:
+        """The training rows and then the unlabelled ones, as a run holds them."""
         rows = Batch(*map(np.concatenate, zip(self.train, self.unlabelled, strict=True)))
         rows = rows._replace(target=rows.x) if self.train.x is self.train.target else rows
-        every = np.arange(len(rows.x))
-        held = as_handed_over(rows, self.spec)._replace(y=None)
-        return Pool(held, every < len(self.train.x), every, every)
+        rows.y[len(self.train.x) :] = UNLABELLED
+        return Rows.given(as_handed_over(rows, self.spec))
 
 
 def shapes_for(size: PictureSize) -> list[tuple[int, ...]]:
