@@ -12,9 +12,9 @@ from aezoo.pipeline import StageCache, timing
 from aezoo.pipeline.fitter import Fitter
 from aezoo.records import Store
 from aezoo.training import loader, together
-from aezoo.training.execution import Execution
-from aezoo_plugins.autoencoder.dense import Autoencoder, PlainAutoencoder
-from aezoo_plugins.residual.bank import ResidualBank
+from aezoo.training.devices import Execution, accelerated
+from aezoo_plugins.autoencoder import Autoencoder, PlainAutoencoder
+from aezoo_plugins.residual import ResidualBank
 
 MEMBER = Autoencoder(sizes=(2,), epochs=4, batch_size=16, centre=True)
 Y = np.repeat(np.arange(4), [40, 50, 60, 1])
@@ -22,9 +22,12 @@ X = np.random.default_rng(0).normal(size=(len(Y), 5)).astype(np.float32)
 
 
 def fit(member=MEMBER, *, vmap, store=None, on_epoch=None, x=X):
-    execution = Execution(vmap, checkpoint_seconds=0)
+    execution = Execution(checkpoint_seconds=0)
     fitter = Fitter(StageCache(store), 0, tuple("abcd"), execution=execution, on_epoch=on_epoch)
-    return fitter.fit("bank", ResidualBank(member), Spec((5,), (5,), 4), Batch(x, Y, x), None)[1]
+    spec = Spec((5,), (5,), 4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AEZOO_BATCH_CLASSES", str(int(vmap)))
+        return fitter.fit("bank", ResidualBank(member), spec, Batch(x, Y, x), None)[1]
 
 
 def assert_alike(one, other):
@@ -183,4 +186,5 @@ def test_the_documented_environment_variables_set_the_defaults(monkeypatch):
     variables = {"BATCH_CLASSES": 1, "DEVICE_BYTES": 40, "CHECKPOINT_SECONDS": 2, "DEVICES": 3}
     for name, value in variables.items():
         monkeypatch.setenv(f"AEZOO_{name}", str(value))
-    assert Execution.default() == Execution(True, 40, 2, 3)
+    assert accelerated()
+    assert Execution.default() == Execution(device_bytes=40, checkpoint_seconds=2, devices=3)

@@ -6,16 +6,14 @@ from scipy.signal import correlate
 from sklearn.linear_model import LinearRegression
 
 from aezoo import Batch, Spec, Unsuitable, apply
-from aezoo.networks import convolve, resolution, winograd
+from aezoo.networks import convolution, convolve, resolution
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.baselines.mirror import Mirror
-from aezoo_plugins.convolutional.autoencoder import ConvAutoencoder
-from aezoo_plugins.convolutional.encoder import ConvEncoder, within_class_whitening
-from aezoo_plugins.convolutional.warping import warp
-from aezoo_plugins.denoiser.denoiser import Denoiser
-from aezoo_plugins.residual.bank import ResidualBank
-from aezoo_plugins.residual.subspace import Subspace
+from aezoo_plugins.baselines import Mirror
+from aezoo_plugins.convolutional import ConvAutoencoder
+from aezoo_plugins.convolutional.encoder import ConvEncoder, warp, within_class_whitening
+from aezoo_plugins.denoiser import Denoiser
+from aezoo_plugins.residual import ResidualBank, Subspace
 
 SMALL_ENCODER = ConvEncoder(widths=(16, 24), code=24, epochs=30, batch_size=64)
 
@@ -84,7 +82,7 @@ def test_training_sees_the_value_and_gradients_of_xlas_convolution(shape, output
 
 @pytest.mark.parametrize("length", range(1, 30))
 def test_winograds_transforms_give_numpys_correlation_along_a_side_of_any_length(length):
-    x, kernel, into = normal(length), normal(3, seed=1), winograd.transforms(length)
+    x, kernel, into = normal(length), normal(3, seed=1), convolution.transforms(length)
     found = into.output @ ((into.input @ x) * (into.kernel @ kernel))
     np.testing.assert_allclose(found, np.correlate(np.pad(x, 1), kernel), atol=2e-5)
 

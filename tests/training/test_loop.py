@@ -13,7 +13,7 @@ import aezoo
 from aezoo import AezooError, Batch, Diverged
 from aezoo.errors import explain
 from aezoo.training import Objective, loader, loop, together
-from aezoo.training.execution import Execution
+from aezoo.training.devices import Execution
 from aezoo.training.steps import train_steps
 from aezoo.training.weights import weights_of
 
@@ -85,9 +85,9 @@ def test_uniform_shapes_change_nothing_and_take_only_the_steps_that_the_rows_nee
 ):
     data, steps = rows(*np.random.default_rng(0).normal(size=count)), []
 
-    def counted(program, state, arrays, inputs):
-        steps.append(inputs.steps.count)
-        return train_steps(program, state, arrays, inputs)
+    def counted(program, state, arrays, call):
+        steps.append(call.count)
+        return train_steps(program, state, arrays, call)
 
     plain, uniform = Mean(), Mean()
     Loop("m", (0,)).train(plain, data, ADAM, epochs=2, batch_size=16)
@@ -228,18 +228,21 @@ def test_training_in_chunks_is_training_on_the_device():
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("slots", [2, 7, 2048])
-def test_many_epochs_in_a_call_give_the_bits_and_curves_of_one_at_a_time(slots, monkeypatch):
-    monkeypatch.setattr(loader, "_LONG_CALL_STEPS", slots)
+def test_many_epochs_in_a_call_give_the_bits_and_curves_of_one_at_a_time(
+    slots, monkeypatch, shrink
+):
+    shrink(loader, _LONG_CALL_STEPS=slots)
     calls = []
     monkeypatch.setattr(together, "train_steps", lambda *a: calls.append(1) or train_steps(*a))
 
-    def trained(execution):
+    def trained(accelerated):
+        monkeypatch.setenv("AEZOO_BATCH_CLASSES", accelerated)
         calls.clear()
-        model, loop = Noisy(), Loop("m", (3,), execution=execution)
+        model, loop = Noisy(), Loop("m", (3,))
         history = loop.train(model, rows(*range(21)), ADAM, epochs=5, batch_size=8)
         return weights_of(model), history.loss
 
-    np.testing.assert_equal(trained(Execution()), trained(Execution(accelerated=True)))
+    np.testing.assert_equal(trained("0"), trained("1"))
     # An epoch has three steps, so it takes two calls, or two epochs or all five share one.
     assert len(calls) == {2: 10, 7: 3, 2048: 1}[slots]
 

@@ -3,14 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import scipy.stats
 from flax import nnx
 from scipy import stats
 from sklearn.decomposition import PCA
 
 import aezoo
 from aezoo.training import inference
-from aezoo.training.adadelta import scale_by_adadelta
 from aezoo.training.weights import load_weights, save_weights
 
 
@@ -91,15 +89,6 @@ def test_a_checkpoint_keeps_empty_scalar_and_integer_arrays(tmp_path):
         np.testing.assert_array_equal(loaded[name], array, strict=True)
 
 
-def test_adadelta_takes_the_steps_of_optax():
-    ours, theirs = scale_by_adadelta(0.95, 1e-7), optax.scale_by_adadelta(0.95, 1e-7)
-    own_state, their_state = ours.init(jnp.zeros(4)), theirs.init(jnp.zeros(4))
-    for gradient in np.random.default_rng(0).normal(size=(20, 4)) * [0, 1e-6, 1, 1e6]:
-        step, own_state = ours.update(jnp.asarray(gradient), own_state)
-        expected, their_state = theirs.update(jnp.asarray(gradient), their_state)
-        np.testing.assert_allclose(step, expected, rtol=1e-5)
-
-
 class Solver(nnx.Module):
     def doubled(self, x):
         return 2 * x
@@ -127,7 +116,7 @@ def test_gaussian_noise_is_normal_and_independent_between_neighbours_and_keys():
         np.asarray(aezoo.training.gaussian_noise((200_000,), key=jax.random.key(seed)))
         for seed in (0, 1)
     )
-    assert scipy.stats.kstest(first, "norm").pvalue > 0.01
+    assert stats.kstest(first, "norm").pvalue > 0.01
     assert np.mean(abs(first) > 3) == pytest.approx(0.0027, rel=0.15)
     related = np.corrcoef([first[1:], first[:-1], second[1:]])
     np.testing.assert_allclose(related, np.eye(3), atol=0.01)

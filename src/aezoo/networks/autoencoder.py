@@ -1,14 +1,90 @@
-"""An autoencoder to inherit from, so that a family need only write its loss."""
+"""An autoencoder and its settings to inherit from, so that a family need only write its loss."""
 
 import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
+import jax
 from flax import nnx
 from jax import Array
 
-from aezoo.networks.architecture import Architecture
+from aezoo.networks.conv_body import ConvDecoder, ConvEncoder, Levels
+from aezoo.progress import log
 from aezoo.protocols import Batch, Loss
-from aezoo.recipes import Spec
-from aezoo.training import reconstruction_loss, squash
+from aezoo.recipes import Context, Spec
+from aezoo.settings import Widths
+from aezoo.training import Dense, Training, reconstruction_loss, squash
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture(Training):
+    """An encoder and a decoder that mirrors it, with `Training`'s settings to fit them.
+
+    A recipe that inherits these settings needs only to name its `model`, which is then built as
+    `model(spec, recipe, rngs)`. See `aezoo.Autoencoder`.
+
+    Attributes:
+        body: Dense layers, or convolutions, which need pictures.
+        sizes: A dense encoder's hidden widths, and then the code's width for either body. A code
+            as wide as the data could simply copy it, and is narrowed to half the data's width.
+        channels: A convolutional body's channels at each level. Each level halves the resolution.
+        activation: Between layers.
+
+    Example:
+        >>> pictures = Spec((28, 28, 1), (28, 28, 1), bounded=True)
+        >>> decoder = Architecture(body="conv").decoder(pictures, 16, nnx.Rngs(0))
+        >>> jax.eval_shape(decoder, jax.numpy.zeros((5, 16))).shape
+        (5, 28, 28, 1)
+    """
+
+    reads_in_batches: ClassVar = True
+
+    body: Literal["dense", "conv"] = "dense"
+    sizes: Widths = (256, 128, 16)
+    channels: Widths = (32, 64)
+    activation: Literal["relu", "gelu", "silu", "tanh"] = "silu"
+
+    @property
+    def model(self) -> Any:
+        """The class of the model, which each recipe names."""
+        raise NotImplementedError(f"{type(self).__name__} must name its `model`.")
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        """A dense encoder's hidden widths."""
+        return self.sizes[:-1]
+
+    def code_width(self, spec: Spec) -> int:
+        """The width of the code, for samples of this `spec`."""
+        return self.sizes[-1] if self.sizes[-1] < spec.features else max(1, spec.features // 2)
+
+    def encoder(self, spec: Spec, outputs: int, rngs: nnx.Rngs) -> Any:
+        """A network from (n, *sample) to (n, outputs), whose last layer is linear."""
+        activation = getattr(jax.nn, self.activation)
+        if self.body == "conv":
+            return ConvEncoder(Levels(spec, self.channels, activation), outputs, rngs)
+        return Dense([spec.features, *self.hidden, outputs], activation=activation, rngs=rngs)
+
+    def decoder(self, spec: Spec, inputs: int, rngs: nnx.Rngs) -> Any:
+        """A network from (n, inputs) to a sample's values, whose last layer is linear."""
+        activation = getattr(jax.nn, self.activation)
+        if self.body == "conv":
+            return ConvDecoder(Levels(spec, self.channels, activation), inputs, rngs)
+        return Dense([inputs, *self.hidden[::-1], spec.features], activation=activation, rngs=rngs)
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> Any:
+        """The model's structure, unfitted."""
+        return self.model(spec, self, rngs)
+
+    def initial_model(self, data: Batch, ctx: Context) -> Any:
+        """The model that training starts from."""
+        sizes_end_in_code = self.hidden != self.sizes
+        if sizes_end_in_code and (width := self.code_width(ctx.spec)) < self.sizes[-1]:
+            log.warning(
+                "The autoencoder's code is capped at %d wide: %d could copy the %d features.",
+                *(width, self.sizes[-1], ctx.spec.features),
+            )
+        return self.build(ctx.spec, ctx.rngs)
 
 
 class Autoencoder(nnx.Module):

@@ -50,6 +50,7 @@ def shrink(x: Array, side: int) -> Array:
 
 
 def pooled_length(length: int) -> int:
+    """The length of a side after `max_pool`."""
     return max(length // 2, 1)
 
 
@@ -61,33 +62,20 @@ def _pairs(x: Array) -> Array:
     return x[:, : 2 * rows, : 2 * columns].reshape(shape)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def max_pool(x: Array) -> Array:
-    """The greatest of each 2 by 2 square. In a tie, each of the equals gets the whole gradient."""
+    """The greatest of each 2 by 2 square. In a tie, each of the equals gets the whole gradient.
+
+    On a CPU, `nnx.max_pool` and its gradient take over ten times as long.
+    """
     pairs = _pairs(x)
     rows = jnp.maximum(pairs[:, :, 0], pairs[:, :, -1])
     return jnp.maximum(rows[:, :, :, 0], rows[:, :, :, -1])
 
 
-def _pool_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
+@max_pool.defjvp
+def _pool_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (tangent,) = primals, tangents
     greatest = max_pool(x)
-    return greatest, (x, greatest)
-
-
-def _pool_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
-    """One pass over memory, where sharing the gradient among ties takes three.
-
-    On 128 maps of 14 by 14 by 64, pooling and its gradient take 0.8 ms of CPU time. With `max`
-    over the pairs they take 3.2 ms, and with `nnx.max_pool` 42 ms.
-    """
-    x, greatest = saved
-    spread = jnp.where(
-        _pairs(x) == greatest[:, :, None, :, None], cotangent[:, :, None, :, None], 0
-    )
-    n, rows, down, columns, across, channels = spread.shape
-    spread = spread.reshape(n, rows * down, columns * across, channels)
-    missing = [(0, whole - part) for whole, part in zip(x.shape, spread.shape, strict=True)]
-    return (jnp.pad(spread, missing),)
-
-
-max_pool.defvjp(_pool_forward, _pool_backward)
+    wins = _pairs(x) == greatest[:, :, None, :, None]
+    return greatest, jnp.where(wins, _pairs(tangent), 0).sum(axis=(2, 4))

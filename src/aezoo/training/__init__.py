@@ -3,17 +3,23 @@
 from aezoo.protocols import Loss, MultiObjective, Objective
 from aezoo.recipes import RecipeOptions
 from aezoo.training.inference import apply, encoded
-from aezoo.training.layers import Dense, glorot, unit_length
+from aezoo.training.layers import (
+    Dense,
+    dropout,
+    fast_key,
+    gaussian_noise,
+    glorot,
+    resample,
+    unit_length,
+)
 from aezoo.training.linear import Projection, mean_row, principal_axes, row_blocks
 from aezoo.training.losses import (
     one_versus_rest_loss,
     reconstruction_loss,
     sigmoid_cross_entropy,
     squash,
+    total_loss,
 )
-from aezoo.training.noise import dropout, fast_key, gaussian_noise
-from aezoo.training.objectives import total_loss
-from aezoo.training.resampling import resample
 from aezoo.training.schedule import Training, initial_model
 
 __all__ = [

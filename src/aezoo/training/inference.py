@@ -1,12 +1,10 @@
-"""Calling a model's method on any number of rows."""
+"""Calling a model's method on any number of rows: compiled once, and a batch at a time."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache, lru_cache, partial
-from itertools import chain, islice
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,14 +13,161 @@ from flax import nnx
 from aezoo.errors import AezooError
 from aezoo.files import allocate, release
 from aezoo.protocols import Batch, Encoder, Trainable
-from aezoo.threads import threaded_map
-from aezoo.threads import usable_cores as usable_cores
-from aezoo.training.devices import SMALL_VALUES, accelerated, placed
-from aezoo.xla import compiler_options, refuse_if_forked
+from aezoo.threads import threaded_map, usable_cores
+from aezoo.training.devices import SMALL_VALUES, accelerated, placed, standard_settings
+from aezoo.xla import compiler_options
 
 _VALUES_PER_CALL, _MOST_ROWS = 2**20, 1024
-_IN_FLIGHT, _IN_A_WAVE = 4, 32
 _HEAVY_VALUES = 2**17
+"""A row of this many values is heavy, whatever the model."""
+_AT_ONCE_ON_CPU, _AT_ONCE_ON_ACCELERATOR = 4, 32
+"""The most batches that are under way together."""
+
+
+def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
+    """`method(x)` for a model's bound method, jit-compiled and in batches of bounded size.
+
+    Args:
+        method: A bound method of an NNX module, which treats each row by itself.
+        x: (n, *any) rows.
+
+    >>> layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
+    >>> apply(layer.__call__, np.ones((5000, 3), np.float32)).shape
+    (5000, 2)
+    """
+    return batched(method)(x)
+
+
+def encoded(model: Encoder, data: Batch) -> Batch:
+    """`data` as the next model up sees it: codes in place of the samples and of the target.
+
+    Args:
+        model: A fitted encoder.
+        data: Its input rows.
+    """
+    codes = apply(model.encode, data.x)
+    return Batch(codes, data.y, codes)
+
+
+def batched(method: Any, *, heavy: bool = False) -> Callable[[Any], np.ndarray]:
+    """`apply`, with the model taken apart once: for many calls on a model that stays as it is.
+
+    Rows are `heavy` if each is much work. A large answer for such rows lies in a mapped file.
+    """
+    model = method.__self__
+    leaves, structure = jax.tree.flatten(nnx.state(model))
+    compiled = _compiled(graph_of(model), structure, method.__func__)
+    leaves_on = cache(partial(jax.device_put, leaves))
+    # Beside an accelerator, the host keeps small work with a closed-form model.
+    trained = (isinstance(module, Trainable) for _, module in nnx.iter_modules(model))
+    closed_form = accelerated() and not any(trained)
+    host_values = SMALL_VALUES - sum(map(np.size, leaves)) if closed_form else 0
+
+    def run(x: Any) -> np.ndarray:
+        plan = _plan(x.shape, heavy, host_values)
+        rows, starts = plan.batch_size, range(0, max(len(x), 1), plan.batch_size)
+        batches = (_padded(np.asarray(x[start : start + rows]), rows) for start in starts)
+        empty: Any = allocate if plan.heavy else np.empty
+        with standard_settings(), placed(small=plan.small) as device:
+            answers = compiled.answers(leaves_on(device), batches, plan)
+            for start, answer in zip(starts, answers, strict=True):
+                if start == 0:
+                    result = empty((len(x), *answer.shape[1:]), answer.dtype)
+                result[start : start + rows] = answer[: len(x) - start]
+                release(x)
+                release(result)
+        return result
+
+    return run
+
+
+class _Plan(NamedTuple):
+    batch_size: int
+    heavy: bool
+    small: bool
+    """Whether the work stays on the host, though there is an accelerator."""
+    on_cpu: bool
+
+
+def _plan(shape: tuple[int, ...], heavy: bool, host_values: int) -> _Plan:
+    """The device and the batch size for rows of `shape`. Fewer than `host_values` are small."""
+    count, values = shape[0], max(math.prod(shape[1:]), 1)  # a subspace of rank 0 has empty codes
+    heavy = heavy or values >= _HEAVY_VALUES
+    small = not heavy and count * values < host_values
+    on_cpu = small or not accelerated()
+    if heavy and on_cpu:  # one row in each thread is faster than batches, and compiles one shape
+        return _Plan(1, heavy, small, on_cpu)
+    fitting = max(1, min(_MOST_ROWS, _VALUES_PER_CALL // values))
+    rows = 2 ** int(math.log2(fitting))
+    # An accelerator gets full batches even for a few light rows, so that it compiles one shape too.
+    if on_cpu or heavy or not count:
+        rows = min(rows, power_of_two(count))
+    return _Plan(rows, heavy, small, on_cpu)
+
+
+class _Compiled:
+    """A method, compiled for all models of one structure. Their arrays are its `leaves`."""
+
+    def __init__(self, graph: Any, structure: Any, function: Any) -> None:
+        def call(leaves: list[Any], x: Any) -> Any:
+            return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
+
+        self._call = jax.jit(call, compiler_options=compiler_options())
+        self._overlaps: dict[Any, bool] = {}
+
+    def answers(self, leaves: list[Any], batches: Iterator[Any], plan: _Plan) -> Iterator[Any]:
+        """Each batch's answer, in order."""
+        if plan.heavy and plan.on_cpu:
+            return self._in_threads(leaves, batches)
+        return self._in_waves(leaves, batches, plan.on_cpu)
+
+    def _in_waves(self, leaves: list[Any], batches: Iterator[Any], on_cpu: bool) -> Iterator[Any]:
+        """Several batches start before the host waits for any, so that the device is kept busy."""
+        at_once = _AT_ONCE_ON_CPU if on_cpu else _AT_ONCE_ON_ACCELERATOR
+        on_gpu = not on_cpu and jax.default_backend() != "cpu"
+        wave: list[jax.Array] = []
+        for batch in batches:
+            if wave and (len(wave) == at_once or not (on_gpu or self._may_overlap(leaves, batch))):
+                yield from jax.device_get(wave)
+                wave = []
+            wave.append(self._call(leaves, batch))
+        yield from jax.device_get(wave)
+
+    def _in_threads(self, leaves: list[Any], batches: Iterator[Any]) -> Iterator[Any]:
+        @standard_settings()
+        def answer(batch: np.ndarray) -> np.ndarray:
+            return np.asarray(self._call(leaves, batch))
+
+        first = next(batches)
+        if _shapes(leaves, first) in self._overlaps:
+            batches = chain([first], batches)
+        else:  # alone, or else each thread would compile it
+            yield answer(first)
+        workers = min(usable_cores(), _AT_ONCE_ON_CPU) if self._may_overlap(leaves, first) else 1
+        yield from threaded_map(answer, batches, workers)
+
+    def _may_overlap(self, leaves: list[Any], batch: np.ndarray) -> bool:
+        """Not if it calls out of XLA on a CPU: two batched LAPACK routines at once can deadlock."""
+        if (shapes := _shapes(leaves, batch)) not in self._overlaps:
+            self._overlaps[shapes] = "custom_call" not in self._call.lower(leaves, batch).as_text()
+        return self._overlaps[shapes]
+
+
+_compiled = lru_cache(maxsize=256)(_Compiled)
+
+
+def _shapes(leaves: list[Any], batch: np.ndarray) -> tuple[Any, ...]:
+    return batch.shape, *map(np.shape, leaves)
+
+
+def _padded(x: np.ndarray, rows: int) -> np.ndarray:
+    """`x` with its rows repeated from the start until there are `rows` of them."""
+    return x if len(x) == rows else x[np.arange(rows) % len(x)]
+
+
+def power_of_two(at_least: int) -> int:
+    """Rounding sizes up to one of these lets many sizes share one compilation."""
+    return 1 << max(at_least - 1, 0).bit_length()
 
 
 class Unhashable(AezooError):
@@ -46,161 +191,3 @@ def graph_of(model: nnx.Module) -> Any:
             f"compiled code ({error}). Use a tuple, or a frozen dataclass."
         ) from error
     return graph
-
-
-def apply(method: Callable[[Any], Any], x: Any) -> np.ndarray:
-    """`method(x)` for a model's bound method, jit-compiled and in batches of bounded size.
-
-    Args:
-        method: A bound method of an NNX module, which treats each row by itself.
-        x: (n, *any) rows.
-
-    >>> layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
-    >>> apply(layer.__call__, np.ones((5000, 3), np.float32)).shape
-    (5000, 2)
-    """
-    return batched(method)(x)
-
-
-def batched(method: Any, *, heavy: bool = False) -> Callable[[Any], np.ndarray]:
-    """`apply`, with the model taken apart once: for many calls on a model that stays as it is.
-
-    Rows are `heavy` if each is much work, as large rows always are. A CPU then takes one a call,
-    in several threads, which is faster than batches and compiles one shape. A large answer for
-    such rows lies in a mapped file. An accelerator always gets full batches, so that it compiles
-    one shape too; and it leaves small work with a closed-form model to the host.
-    """
-    leaves, structure = jax.tree.flatten(nnx.state(method.__self__))
-    compiled = _compiled(graph_of(method.__self__), structure, method.__func__)
-    modules = (module for _, module in nnx.iter_modules(method.__self__))
-    beside_host = accelerated()
-    closed_form = beside_host and not any(isinstance(module, Trainable) for module in modules)
-    room = SMALL_VALUES - sum(map(np.size, leaves)) if closed_form else 0
-    leaves_on = cache(partial(jax.device_put, leaves))
-
-    def run(x: Any) -> np.ndarray:
-        values = max(math.prod(x.shape[1:]), 1)  # a subspace of rank 0 has empty codes
-        is_heavy = heavy or values >= _HEAVY_VALUES
-        small = not is_heavy and len(x) * values < room
-        on_cpu = small or not beside_host
-        singly = is_heavy and on_cpu
-        fitting = 1 if singly else max(1, min(_MOST_ROWS, _VALUES_PER_CALL // values))
-        rows = 2 ** int(math.log2(fitting))
-        rows = min(rows, power_of_two(len(x))) if on_cpu or is_heavy or not len(x) else rows
-        batches = (
-            pad_rows(np.asarray(x[start : start + rows]), rows)
-            for start in range(0, max(len(x), 1), rows)
-        )
-        answers = compiled.answers_in_threads if singly else compiled.answers
-        answers = answers if on_cpu else compiled.answers_in_waves
-        empty: Any = allocate if is_heavy else np.empty
-        with standard_settings(), placed(small=small) as device:
-            for index, answer in enumerate(answers(leaves_on(device), batches)):
-                if index == 0:
-                    result = empty((len(x), *answer.shape[1:]), answer.dtype)
-                result[index * rows : (index + 1) * rows] = answer[: len(x) - index * rows]
-                release(x)
-                release(result)
-        return result
-
-    return run
-
-
-class _Compiled:
-    def __init__(self, graph: Any, structure: Any, function: Any) -> None:
-        def call(leaves: list[Any], x: Any) -> Any:
-            return function(nnx.merge(graph, jax.tree.unflatten(structure, leaves), copy=True), x)
-
-        self._call = jax.jit(call, compiler_options=compiler_options())
-        self._overlaps: dict[Any, bool] = {}
-
-    def answers(self, leaves: list[Any], batches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        """A batch starts before the last has ended, so that no core waits between them."""
-        running: deque[jax.Array] = deque()
-        for batch in batches:
-            if running and (len(running) == _IN_FLIGHT or not self._may_overlap(leaves, batch)):
-                yield np.asarray(running.popleft())
-            running.append(self._call(leaves, batch))
-        yield from map(np.asarray, running)
-
-    def answers_in_waves(
-        self, leaves: list[Any], batches: Iterator[np.ndarray]
-    ) -> Iterator[np.ndarray]:
-        """The host waits for an accelerator once in many batches."""
-        first = next(batches)
-        batches = chain([first], batches)
-        safe = jax.default_backend() != "cpu" or self._may_overlap(leaves, first)
-        launched = (self._call(leaves, batch) for batch in batches)
-        while wave := list(islice(launched, _IN_A_WAVE if safe else 1)):
-            yield from jax.device_get(wave)
-
-    def answers_in_threads(
-        self, leaves: list[Any], batches: Iterator[np.ndarray]
-    ) -> Iterator[np.ndarray]:
-        @standard_settings()
-        def answer(batch: np.ndarray) -> np.ndarray:
-            return np.asarray(self._call(leaves, batch))
-
-        first = next(batches)
-        if _shapes(leaves, first) in self._overlaps:
-            batches = chain([first], batches)
-        else:  # alone, or else each thread would compile it
-            yield answer(first)
-        workers = min(usable_cores(), _IN_FLIGHT) if self._may_overlap(leaves, first) else 1
-        yield from threaded_map(answer, batches, workers)
-
-    def _may_overlap(self, leaves: list[Any], batch: np.ndarray) -> bool:
-        """Not if it calls out of XLA: two batched LAPACK routines at once can deadlock."""
-        if (shapes := _shapes(leaves, batch)) not in self._overlaps:
-            self._overlaps[shapes] = "custom_call" not in self._call.lower(leaves, batch).as_text()
-        return self._overlaps[shapes]
-
-
-def _shapes(leaves: list[Any], batch: np.ndarray) -> tuple[Any, ...]:
-    return batch.shape, *map(np.shape, leaves)
-
-
-_compiled = lru_cache(maxsize=256)(_Compiled)
-"""Models of one structure share a compilation."""
-
-
-def encoded(model: Encoder, data: Batch) -> Batch:
-    """`data` as the next model up sees it: codes in place of the samples and of the target.
-
-    Args:
-        model: A fitted encoder.
-        data: Its input rows.
-    """
-    codes = apply(model.encode, data.x)
-    return Batch(codes, data.y, codes)
-
-
-@contextmanager
-def standard_settings() -> Iterator[None]:
-    """The JAX settings that models are written for, in this block and this thread alone.
-
-    A seed then gives one model whatever the host program has set. Its checks for NaN and for rank
-    promotion stay in force, since they change no number and help a plugin's author.
-    """
-    refuse_if_forked()
-    # A GPU rounds the inputs of float32 products to ten bits unless it is told not to.
-    precision = None if jax.default_backend() == "cpu" else "highest"
-    with (
-        jax.enable_x64(False),
-        jax.default_matmul_precision(precision),
-        jax.numpy_dtype_promotion("standard"),
-        jax.default_prng_impl("threefry2x32"),
-        jax.threefry_partitionable(True),
-        jax.transfer_guard("allow"),
-    ):
-        yield
-
-
-def power_of_two(at_least: int) -> int:
-    """Rounding sizes up to one of these lets many sizes share one compilation."""
-    return 1 << max(at_least - 1, 0).bit_length()
-
-
-def pad_rows(x: np.ndarray, rows: int) -> np.ndarray:
-    """`x` with its rows repeated from the start until there are `rows` of them."""
-    return x if len(x) == rows else x[np.arange(rows) % len(x)]

@@ -3,22 +3,61 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import Sharding
 
 from aezoo.lazy_rows import Pixels, stored
 from aezoo.protocols import Batch
-from aezoo.training.execution import Execution
+from aezoo.training.devices import Execution, accelerated
 from aezoo.training.inference import power_of_two
-from aezoo.training.steps import RowFormat, Steps
 
 _MOST_PADDED_BYTES, _MOST_PADDED_BATCH = 2**26, 1024
 _WINDOW_BYTES, _WINDOW_STEPS = 2**23, 128
 _LONG_CALL_STEPS, _LONG_CALL_VALUES = 2048, 2**28
 """Nothing is shown, saved or interrupted during a call, so it must not be too long."""
+
+
+class RowFormat(NamedTuple):
+    """For each of x, y and target, which arrive flat: a row's shape, and whether it is in bytes.
+
+    A target of None stands for `x`, which is then neither stored nor gathered twice.
+    """
+
+    shapes: tuple[tuple[int, ...] | None, ...]
+    in_bytes: tuple[bool, ...]
+
+    def batch(self, arrays: Any, rows: Array) -> Batch:
+        def gathered(array: Array, shape: Any, in_bytes: bool) -> Array:
+            taken = array.at[rows].get(mode="promise_in_bounds")
+            return (taken / jnp.float32(255) if in_bytes else taken).reshape(len(rows), *shape)
+
+        fields = zip(arrays, self.shapes, self.in_bytes, strict=True)
+        x, y, target = (None if field[0] is None else gathered(*field) for field in fields)
+        return Batch(x, y, x if target is None else target)
+
+
+class Steps(NamedTuple):
+    """The steps of one call. All this is data and not shapes, and causes no recompiling."""
+
+    rows: Any
+    """(at least `count`, batch size) indices."""
+    sizes: Any
+    """How many of each batch's rows have any weight."""
+    count: Any
+    full: Any
+    """The rows in a full batch. A last batch of fewer counts for no more than its share."""
+    first: Any
+    """How many steps came before these."""
+    total: Any
+    seed: Any = 0
+    """Of the noise in the loss."""
+    rates: tuple[Any, ...] = ()
+    """The main optimiser's learning rate and the like."""
 
 
 def _filled(array: np.ndarray, rows: int) -> np.ndarray:
@@ -55,34 +94,36 @@ class BatchLoader:
     chunks. Only the batches that hold rows are ever computed.
     """
 
-    def __init__(
-        self, data: Batch, batch_size: int, execution: Execution, *, uniform: bool = False
-    ) -> None:
+    def __init__(self, data: Batch, *, size: int, execution: Execution, uniform: bool) -> None:
         arrays = (data.x, data.y, None if data.target is data.x else data.target)
         self.format = RowFormat(
             tuple(None if array is None else array.shape[1:] for array in arrays),
             tuple(isinstance(array, Pixels) for array in arrays),
         )
-        self.count, budget = len(data.x), execution.device_bytes
+        self.count = len(data.x)
         # XLA gathers flat rows with vector instructions, and pictures one value at a time.
         flat = jax.tree.map(lambda array: np.asarray(stored(array)).reshape(self.count, -1), arrays)
         row_bytes = sum(array[0].nbytes for array in jax.tree.leaves(flat))
+
         # Small data is padded, so that repeats and folds of like size share one compilation.
         padded = power_of_two(self.count)
         capacity = padded if padded * row_bytes <= _MOST_PADDED_BYTES else self.count
-        self.size = min(batch_size, max(padded, _MOST_PADDED_BATCH) if uniform else capacity)
-        if uniform and not execution.accelerated:
-            fitting = min(_WINDOW_BYTES, budget // 8) // (self.size * row_bytes)
-            capacity = self.size * max(1, min(fitting, _WINDOW_STEPS))
-        elif self.count * row_bytes > budget:
-            capacity = self.size * max(1, budget // 8 // (self.size * row_bytes))
-        self.steps, self._slots = (math.ceil(n / self.size) for n in (self.count, capacity))
-        self._resident, self.table = self.count <= capacity, Table(flat, capacity)
-        if self._resident and execution.accelerated:
+        self.size = min(size, max(padded, _MOST_PADDED_BATCH) if uniform else capacity)
+        batch_bytes, chunk_bytes = self.size * row_bytes, execution.device_bytes // 8
+        if uniform and not accelerated():
+            window = min(_WINDOW_BYTES, chunk_bytes) // batch_bytes
+            capacity = self.size * max(1, min(window, _WINDOW_STEPS))
+        elif self.count * row_bytes > execution.device_bytes:
+            capacity = self.size * max(1, chunk_bytes // batch_bytes)
+        self.table = Table(flat, capacity)
+        self._resident = self.count <= capacity
+
+        self.steps = math.ceil(self.count / self.size)  # in an epoch
+        self._slots = math.ceil(capacity / self.size)  # the most steps in a call
+        if self._resident and accelerated():
             fitting = _LONG_CALL_VALUES // (self.size * max(flat[0].shape[1], 1))
             self._slots = max(1, min(fitting, _LONG_CALL_STEPS))
-        whole = self._slots // self.steps if execution.accelerated else 1
-        self.epochs_a_call = max(1, whole)
+        self.epochs_a_call = max(1, self._slots // self.steps) if accelerated() else 1
 
     def calls(
         self, shufflers: Sequence[np.random.Generator], first_epoch: int, epochs: int
@@ -90,6 +131,7 @@ class BatchLoader:
         """The rows and the batches of each call, for as many epochs as there are `shufflers`."""
         places = np.arange(self.steps * self.size)
         orders = [rng.permutation(self.count).astype(np.int32) for rng in shufflers]
+        # An epoch's last batch is filled up from its first rows, which `sizes` gives no weight.
         order = np.take(orders, places, axis=1, mode="wrap").reshape(-1, self.size)
         sizes = np.tile(np.minimum(self.count - places[:: self.size], self.size), len(orders))
         for step in range(0, len(order), self._slots):

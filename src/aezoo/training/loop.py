@@ -19,14 +19,11 @@ from aezoo.errors import AezooError, Diverged
 from aezoo.files import discard
 from aezoo.progress import EpochListener, EpochReport, log
 from aezoo.protocols import Batch, Trainable
-from aezoo.training.devices import replicated
-from aezoo.training.execution import Execution
+from aezoo.training.devices import Execution, replicated
 from aezoo.training.loader import BatchLoader
-from aezoo.training.programs import Rated, program_of, update_model
-from aezoo.training.snapshots import Snapshots
-from aezoo.training.steps import Inputs, Leaves, Program, Steps, validation_losses
+from aezoo.training.steps import Leaves, Program, Rated, program_of, update_model, validation_losses
 from aezoo.training.together import Call, Trainer
-from aezoo.training.weights import load_weights, save_weights
+from aezoo.training.weights import Snapshots, load_weights, save_weights
 
 _CHECKPOINTS = Snapshots(save_weights, load_weights)
 _BLOW_UP = 1000
@@ -88,25 +85,26 @@ class Loop:
         if patience is not None and self.validation is None:
             raise AezooError("patience needs validation rows: set the combination's `validation`.")
         started = saved = time.perf_counter()
-        loader = partial(BatchLoader, batch_size=batch_size, execution=self.execution)
-        rows = loader(data, uniform=self.uniform)
-        held_out = self.validation and loader(self.validation, uniform=self.uniform)
-        optimizer = optimizer if isinstance(optimizer, Rated) else Rated.fixed(optimizer)
+        load = partial(BatchLoader, size=batch_size, execution=self.execution, uniform=self.uniform)
+        rows, held_out = load(data), self.validation and load(self.validation)
         sharding = replicated(self.execution.devices)
         program, state = program_of(model, rows, optimizer, schedule, sharding)
-        judging = held_out and program._replace(graph=nnx.graphdef(model), format=held_out.format)
+        # `program_of` has left the model in evaluation mode, which is another structure.
+        judging = program._replace(graph=nnx.graphdef(model)) if held_out else program
+        rates = optimizer.rates if isinstance(optimizer, Rated) else ()
         seed = np.random.SeedSequence(self.seed).generate_state(1)[0]
-        inputs = partial(Inputs, seed=seed, rates=optimizer.rates)
         state, best = self._resume(state, state if patience else None)
         history = self.history
         while (first := len(history.loss)) < epochs and not _exhausted(history, patience):
             if self.stop.is_set():
                 raise KeyboardInterrupt
+            # Validation needs the state after each epoch, so then a call takes only one.
             span = range(first, min(first + (1 if held_out else rows.epochs_a_call), epochs))
             shufflers = [np.random.default_rng((*self.seed, epoch)) for epoch in span]
             found = []
             for table, steps in rows.calls(shufflers, first, epochs):
-                state, losses = yield Call(program, state, table, inputs(steps))
+                steps = steps._replace(seed=seed, rates=rates)
+                state, losses = yield Call(program, state, table, steps)
                 found.append(losses[: steps.count])
                 if not np.isfinite(found[-1]).all():
                     break
@@ -115,8 +113,8 @@ class Loop:
             for epoch, own in zip(span, np.split(np.concatenate(found), len(span)), strict=True):
                 loss, parts = self._record(epoch, program, own, rows.count)
                 watched = None
-                if judging and held_out:
-                    watched = self._validate(epoch, judging, state, held_out, inputs)
+                if held_out:
+                    watched = self._validate(epoch, judging, state, held_out, seed)
                     if patience and np.argmin(history.validation_loss) == epoch:
                         best = _copy(state)
                 if self.on_epoch:
@@ -124,7 +122,7 @@ class Loop:
             history.seconds = self.resumed[0] + time.perf_counter() - started
             history.compile_seconds = self.resumed[1] + self.compile_clock()
             if time.perf_counter() - saved >= self.execution.checkpoint_seconds:
-                self._checkpoint(history, state, best)
+                self._checkpoint(state, best)
                 saved = time.perf_counter()
         update_model(model, program, state if best is None else best)
 
@@ -145,16 +143,13 @@ class Loop:
         return loss, parts
 
     def _validate(
-        self,
-        epoch: int,
-        program: Program,
-        state: Leaves,
-        rows: BatchLoader,
-        inputs: Callable[[Steps], Inputs],
+        self, epoch: int, program: Program, state: Leaves, rows: BatchLoader, seed: int
     ) -> float:
-        state = jax.device_put(state, program.sharding)
+        """The mean loss on the validation rows, in the same order and noise at every epoch."""
+        program, sharding = program._replace(format=rows.format), program.sharding
+        state = jax.device_put(state, sharding)
         sums = [
-            validation_losses(program, state, table.on(program.sharding), inputs(steps))
+            validation_losses(program, state, table.on(sharding), steps._replace(seed=seed))
             for table, steps in rows.calls([np.random.default_rng(0)], 0, 1)
         ]
         loss, *means = (np.sum(sums, axis=0, dtype=float) / rows.count).tolist()
@@ -165,6 +160,7 @@ class Loop:
     def _check(
         self, epoch: int, what: str, loss: float, parts: dict[str, float], ceiling: float = math.inf
     ) -> None:
+        """Raise `Diverged` unless all is finite and the loss is within `ceiling`."""
         if np.isfinite([loss, *parts.values()]).all() and loss <= ceiling:
             return
         if parts:
@@ -175,12 +171,12 @@ class Loop:
             "Try a lower learning_rate."
         )
 
-    def _checkpoint(self, history: History, state: Leaves, best: Leaves | None) -> None:
+    def _checkpoint(self, state: Leaves, best: Leaves | None) -> None:
         if self.checkpoints is None:
             return
         leaves = {str(i): leaf for i, leaf in enumerate(_copy(state + (best or [])))}
         # The older checkpoint goes only once the newer is whole.
-        older = self._saved()
+        older, history = self._saved(), self.history
         _CHECKPOINTS.write(self.checkpoints / str(len(history.loss)), leaves, asdict(history))
         for folder in older:
             discard(folder)

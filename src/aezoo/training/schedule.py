@@ -12,9 +12,8 @@ from jax import Array
 from aezoo.protocols import Batch
 from aezoo.recipes import Context, Module, RecipeOptions
 from aezoo.settings import Count, Fraction, NonNegative, Positive
-from aezoo.training.adadelta import scale_by_adadelta
 from aezoo.training.devices import placed
-from aezoo.training.programs import Rated
+from aezoo.training.steps import Rated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +133,8 @@ def fit_recipe(recipe: Any, data: Batch, ctx: Context) -> nnx.Module:
 
 @dataclass(frozen=True)
 class _Optimizer:
+    """This and `_Schedule` are values and not closures, so that equal settings compile once."""
+
     name: str
     decays: bool
     """Whether the weights are read for a decay that is added to the gradient."""
@@ -143,7 +144,7 @@ class _Optimizer:
             return optax.adamw(rate, weight_decay=decay)
         decayed = optax.add_decayed_weights(decay) if self.decays else optax.identity()
         if self.name == "adadelta":
-            return optax.chain(decayed, scale_by_adadelta(0.95, 1e-7), optax.scale(-rate))
+            return optax.chain(decayed, optax.scale_by_adadelta(0.95, 1e-7), optax.scale(-rate))
         return optax.chain(decayed, optax.sgd(rate, momentum=0.9))
 
 

@@ -1,4 +1,8 @@
-"""A run of training steps as one compiled computation."""
+"""A run of training steps as one compiled computation.
+
+`program_of` takes a model apart, into the `Program` that is compiled and the state that it changes.
+`train_steps` advances that state, and `update_model` gives it back to the model.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,14 +10,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from aezoo.protocols import Batch
-from aezoo.training.noise import validating
-from aezoo.training.objectives import Update, named_parts, total_loss
+from aezoo.training.inference import graph_of
+from aezoo.training.layers import validating
+from aezoo.training.loader import BatchLoader, RowFormat, Steps
+from aezoo.training.losses import Update, named_parts, total_loss, updates_of
+from aezoo.training.weights import is_key, to_host
 from aezoo.xla import compiler_options
 
 Leaves = list[Any]
@@ -27,23 +35,14 @@ _CPU_OPTIONS = {
 }
 
 
-class RowFormat(NamedTuple):
-    """For each of x, y and target, which arrive flat: a row's shape, and whether it is in bytes.
+class Rated(NamedTuple):
+    """The optimiser `make(*rates)`, whose rates are data to the compiled code.
 
-    A target of None stands for `x`, which is then neither stored nor gathered twice.
+    Trainings that differ only in those therefore share a compilation, and can be stacked.
     """
 
-    shapes: tuple[tuple[int, ...] | None, ...]
-    in_bytes: tuple[bool, ...]
-
-    def batch(self, arrays: Any, rows: Array) -> Batch:
-        def gathered(array: Array, shape: Any, in_bytes: bool) -> Array:
-            taken = array.at[rows].get(mode="promise_in_bounds")
-            return (taken / jnp.float32(255) if in_bytes else taken).reshape(len(rows), *shape)
-
-        fields = zip(arrays, self.shapes, self.in_bytes, strict=True)
-        x, y, target = (None if field[0] is None else gathered(*field) for field in fields)
-        return Batch(x, y, x if target is None else target)
+    make: Callable[..., optax.GradientTransformation]
+    rates: tuple[float, ...]
 
 
 class State(NamedTuple):
@@ -80,8 +79,8 @@ class Program(NamedTuple):
     format: RowFormat
     parts: tuple[str, ...]
     """The names of the loss's parts, if it has any."""
-    optimizer: Callable[..., optax.GradientTransformation]
-    """Makes the main optimiser from its rates."""
+    optimizer: Any
+    """The main optimiser, or a function that makes it from its rates."""
     updates: tuple[Update, ...]
     """One for each objective, and the main one first."""
     schedule: Callable[[Array], Array] | None
@@ -89,28 +88,44 @@ class Program(NamedTuple):
     """Of the state and the rows, which every device holds whole."""
 
 
-class Steps(NamedTuple):
-    """The batches of one call. Their sizes are data and not shapes, and cause no recompiling."""
+def program_of(
+    model: nnx.Module,
+    rows: BatchLoader,
+    optimizer: optax.GradientTransformation | Rated,
+    schedule: Callable[[Array], Array] | None,
+    sharding: Sharding,
+) -> tuple[Program, Leaves]:
+    """What to compile, and the state to start from. It leaves `model` in evaluation mode."""
+    model.train()
+    graph = graph_of(model)
+    params, rest = nnx.state(model, nnx.Param), nnx.state(model, nnx.Not(nnx.Param))
+    model.eval()
+    # Tracing alone finds the names of the loss's parts, and the shapes of the optimisers' states.
+    arrays = jax.tree.map(lambda array: array[:1], rows.table.arrays)
+    batch = np.zeros(rows.size, np.int32)
+    parts = tuple(_batch_losses.eval_shape(graph, rows.format, (params, rest), arrays, batch))
+    updates = updates_of(model, parts)
+    make, rates = optimizer if isinstance(optimizer, Rated) else (optimizer, ())
+    optimizers = _first_optimizer_states.eval_shape(graph, make, updates, params, rates)
+    leaves, structure = jax.tree.flatten(State(params, rest, optimizers))
+    generators = tuple(leaf.dtype._impl if is_key(leaf) else None for leaf in leaves)
+    layout, named = Layout(structure, generators), tuple(filter(None, parts))
+    program = Program(graph, layout, rows.format, named, make, updates, schedule, sharding)
+    return program, list(map(_first_value, leaves))
 
-    rows: Any
-    """(at least `count`, batch size) indices."""
-    sizes: Any
-    """How many of each batch's rows have any weight."""
-    count: Any
-    full: Any
-    """The rows in a full batch. A last batch of fewer counts for no more than its share."""
-    first: Any
-    """How many steps came before these."""
-    total: Any
+
+def _first_value(leaf: Any) -> np.ndarray:
+    """Zeros hold the optimisers' places, until the first call starts them."""
+    if not isinstance(leaf, jax.ShapeDtypeStruct):
+        return to_host(leaf)
+    plain = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
+    return np.zeros(plain.shape, plain.dtype)
 
 
-class Inputs(NamedTuple):
-    """What differs between trainings that share a program, besides their state."""
-
-    steps: Steps
-    seed: Any
-    rates: tuple[Any, ...]
-    """The main optimiser's learning rate and the like."""
+def update_model(model: nnx.Module, program: Program, leaves: Leaves) -> None:
+    """Give `model` the arrays of a state, on the default device wherever they were trained."""
+    state = program.layout.state([jax.device_put(np.array(leaf)) for leaf in leaves])
+    nnx.update(model, state.params, state.rest)
 
 
 def _row_losses(model: Any, batch: Batch, key: Array) -> dict[str, Array]:
@@ -118,21 +133,24 @@ def _row_losses(model: Any, batch: Batch, key: Array) -> dict[str, Array]:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def batch_losses(
+def _batch_losses(
     graph: Any, row_format: RowFormat, state: Any, arrays: Any, rows: Array
 ) -> dict[str, Array]:
-    """Only ever traced, which finds the names of the parts before the steps are compiled."""
+    """Under `jit`, so that the members of a bank share one trace."""
     model = nnx.merge(graph, *state, copy=True)
     return _row_losses(model, row_format.batch(arrays, rows), jax.random.key(0))
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def first_optimizer_states(
+def _first_optimizer_states(
     graph: Any, optimizer: Any, updates: tuple[Update, ...], params: Any, rates: Any
 ) -> list[Any]:
-    """Only ever traced too. `graph` decides which optimisers the model's own objectives have."""
-    main = optimizer(*rates)
-    return [(update.optimizer or main).init(update.split(params)[0]) for update in updates]
+    """`graph` is in the key of the trace, as it decides the optimisers of the other objectives."""
+    return [_optimizer(each, optimizer, rates).init(each.split(params)[0]) for each in updates]
+
+
+def _optimizer(update: Update, main: Any, rates: Any) -> optax.GradientTransformation:
+    return update.optimizer or (main(*rates) if callable(main) else main)
 
 
 class _Context(NamedTuple):
@@ -140,17 +158,17 @@ class _Context(NamedTuple):
 
     program: Program
     arrays: Any
-    inputs: Inputs
+    steps: Steps
 
     def summed_losses(self, model: Any, update: Update, step: Array) -> tuple[Array, list[Array]]:
         """Summed over one batch's rows: the objective, and each named part."""
-        program, arrays, (steps, seed, _) = self
+        program, arrays, steps = self
         rows = jnp.asarray(steps.rows)[step]
         if isinstance(program.sharding, NamedSharding):
             # XLA then divides all that follows among the devices, and sums their gradients.
             by_row = NamedSharding(program.sharding.mesh, PartitionSpec("batch"))
             rows = jax.lax.with_sharding_constraint(rows, by_row)
-        key = jax.random.fold_in(jax.random.key(seed), steps.first + step)
+        key = jax.random.fold_in(jax.random.key(steps.seed), steps.first + step)
         parts = _row_losses(model, program.format.batch(arrays, rows), key)
 
         def summed(losses: Array) -> Array:
@@ -165,7 +183,7 @@ class _Context(NamedTuple):
 
     def descend(self, state: State, which: int, step: Array) -> tuple[State, Array]:
         """One objective's gradient step, and the summed losses before it, with their parts."""
-        program, steps, update = self.program, self.inputs.steps, self.program.updates[which]
+        program, steps, update = self.program, self.steps, self.program.updates[which]
         own, others = update.split(state.params)
 
         def objective(own: Any) -> tuple[Array, Any]:
@@ -174,7 +192,7 @@ class _Context(NamedTuple):
             return summed / steps.full, ([summed, *parts], nnx.state(model, nnx.Not(nnx.Param)))
 
         gradients, (losses, rest) = jax.grad(objective, has_aux=True)(own)
-        optimizer = update.optimizer or program.optimizer(*self.inputs.rates)
+        optimizer = _optimizer(update, program.optimizer, steps.rates)
         optimizers = list(state.optimizers)
         changes, optimizers[which] = optimizer.update(gradients, optimizers[which], own)
         if program.schedule:
@@ -185,7 +203,7 @@ class _Context(NamedTuple):
         return State(params, state.rest if which else rest, optimizers), jnp.stack(losses)
 
     def each_step(self, step: Callable[[Array, Any], Any], carry: Any) -> Any:
-        if isinstance(count := self.inputs.steps.count, Array):
+        if isinstance(count := self.steps.count, Array):
             return jax.lax.fori_loop(0, count, step, carry)
         # With `jax_debug_nans`, JAX reruns a call uncompiled to find the line that made the NaN.
         # It cannot look inside a `fori_loop`.
@@ -194,14 +212,14 @@ class _Context(NamedTuple):
         return carry
 
 
-def _train(program: Program, leaves: Leaves, arrays: Any, inputs: Inputs) -> tuple[Leaves, Array]:
+def _train(program: Program, leaves: Leaves, arrays: Any, steps: Steps) -> tuple[Leaves, Array]:
     """The state after the steps, and (steps, 1 + parts) each batch's summed losses."""
-    context, state = _Context(program, arrays, inputs), program.layout.state(leaves)
+    context, state = _Context(program, arrays, steps), program.layout.state(leaves)
     # Starting the optimisers here spares each training a second compilation.
-    fresh = first_optimizer_states(
-        program.graph, program.optimizer, program.updates, state.params, inputs.rates
+    fresh = _first_optimizer_states(
+        program.graph, program.optimizer, program.updates, state.params, steps.rates
     )
-    optimizers = jax.tree.map(partial(jnp.where, inputs.steps.first == 0), fresh, state.optimizers)
+    optimizers = jax.tree.map(partial(jnp.where, steps.first == 0), fresh, state.optimizers)
 
     def step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, losses = context.descend(carry[0], 0, index)
@@ -209,7 +227,7 @@ def _train(program: Program, leaves: Leaves, arrays: Any, inputs: Inputs) -> tup
             state, _ = context.descend(state, which, index)
         return state, carry[1].at[index].set(losses)
 
-    losses = jnp.zeros((len(inputs.steps.rows), 1 + len(program.parts)))
+    losses = jnp.zeros((len(steps.rows), 1 + len(program.parts)))
     state, losses = context.each_step(step, (state._replace(optimizers=optimizers), losses))
     leaves = program.layout.leaves(state)
     if isinstance(program.sharding, NamedSharding):
@@ -224,15 +242,15 @@ train_steps = _compiled(_train)
 
 
 @_compiled
-def train_stack(program: Program, leaves: Leaves, arrays: Any, inputs: Inputs) -> Any:
-    """`train_steps` for each of several states and their inputs, stacked on a first axis."""
-    return jax.vmap(partial(_train, program), in_axes=(0, None, 0))(leaves, arrays, inputs)
+def train_stack(program: Program, leaves: Leaves, arrays: Any, steps: Steps) -> Any:
+    """`train_steps` for each of several states and their steps, stacked on a first axis."""
+    return jax.vmap(partial(_train, program), in_axes=(0, None, 0))(leaves, arrays, steps)
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=compiler_options())
-def validation_losses(program: Program, leaves: Leaves, arrays: Any, inputs: Inputs) -> Array:
+def validation_losses(program: Program, leaves: Leaves, arrays: Any, steps: Steps) -> Array:
     """(1 + parts,) the summed losses, with no training. Any noise in them is always the same."""
-    context, state = _Context(program, arrays, inputs), program.layout.state(leaves)
+    context, state = _Context(program, arrays, steps), program.layout.state(leaves)
 
     def add(index: Array, sums: Array) -> Array:
         model = nnx.merge(program.graph, state.params, state.rest, copy=True)

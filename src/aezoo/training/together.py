@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from aezoo.training.loader import Table
-from aezoo.training.steps import Inputs, Leaves, Program, train_stack, train_steps
+from aezoo.training.loader import Steps, Table
+from aezoo.training.steps import Leaves, Program, train_stack, train_steps
 
 
 class Call(NamedTuple):
@@ -19,7 +19,7 @@ class Call(NamedTuple):
     program: Program
     leaves: Leaves
     table: Table
-    inputs: Inputs
+    steps: Steps
 
 
 Trainer = Generator[Call, tuple[Leaves, np.ndarray], None]
@@ -30,11 +30,11 @@ def train_alone(trainer: Trainer, call: Call | None = None) -> None:
     try:
         call = call or next(trainer, None)
         while call:
-            program, leaves, table, inputs = call
+            program, leaves, table, steps = call
             if any(isinstance(leaf, np.ndarray) for leaf in leaves[:1]):
                 # A call overwrites its state's buffers, which on a CPU may be NumPy's own.
                 leaves = jax.device_put([leaf.copy() for leaf in leaves], program.sharding)
-            leaves, losses = train_steps(program, leaves, table.on(program.sharding), inputs)
+            leaves, losses = train_steps(program, leaves, table.on(program.sharding), steps)
             call = _answered(trainer, leaves, np.asarray(losses))
     finally:
         trainer.close()
@@ -46,6 +46,7 @@ def train_together(trainers: Sequence[Trainer]) -> None:
         stacks: dict[Any, dict[Trainer, Call]] = {}
         for trainer in trainers:
             if call := next(trainer, None):
+                # Rows that come in chunks cannot share a table, so such a training is alone.
                 kind = _kind(call) if call.table.lasting else trainer
                 stacks.setdefault(kind, {})[trainer] = call
         for stack in stacks.values():
@@ -66,14 +67,11 @@ def _train_stacked(calls: dict[Trainer, Call]) -> None:
     while running:
         members = []
         for (trainer, call), start in zip(calls.items(), starts, strict=True):
-            steps = call.inputs.steps
-            steps = steps._replace(
-                rows=steps.rows + start, count=steps.count * (trainer in running)
-            )
-            members.append((call.leaves, call.inputs._replace(steps=steps)))
-        leaves, inputs = jax.tree.map(lambda *each: np.stack(each), *members)
+            rows, count = call.steps.rows + start, call.steps.count if trainer in running else 0
+            members.append((call.leaves, call.steps._replace(rows=rows, count=count)))
+        leaves, steps = jax.tree.map(lambda *each: np.stack(each), *members)
         leaves = jax.device_put(leaves, program.sharding)
-        found = train_stack(program, leaves, table.on(program.sharding), inputs)
+        found = train_stack(program, leaves, table.on(program.sharding), steps)
         leaves, losses = jax.device_get(found)
         for index, trainer in enumerate(calls):
             if trainer in running:
@@ -92,8 +90,9 @@ def _answered(trainer: Trainer, leaves: Leaves, losses: np.ndarray) -> Call | No
 
 
 def _kind(call: Call) -> Any:
+    """Calls of one kind can be stacked."""
     rows = [(array.shape[1:], array.dtype) for array in jax.tree.leaves(call.table.arrays)]
-    return call.program, tuple(rows), tuple(map(np.shape, [*call.leaves, call.inputs.steps.rows]))
+    return call.program, tuple(rows), tuple(map(np.shape, [*call.leaves, call.steps.rows]))
 
 
 def _joined(tables: list[Table]) -> tuple[Table, list[int]]:
@@ -102,6 +101,7 @@ def _joined(tables: list[Table]) -> tuple[Table, list[int]]:
     kept, starts, end = [], [], 0
     for table in tables:
         own = jax.tree.leaves(table.arrays)
+        # Only tables of one length, with the same first and last row, are compared whole.
         alike = distinct.setdefault((len(own[0]), own[0][[0, -1]].tobytes()), [])
         equal = (
             start
