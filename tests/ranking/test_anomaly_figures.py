@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import aezoo
-from aezoo.report.anomalies import roc_points
+from aezoo.report.classes import roc_points
 
 ANOMALOUS = np.arange(200) % 10 == 0
 

@@ -10,7 +10,7 @@ from aezoo import Diverged, figures, write_report
 from aezoo.ranking import Leaderboard
 from aezoo.registry import Combination
 from aezoo.report.canvas import FigureSpec
-from aezoo.report.mean_ranks import critical_difference
+from aezoo.report.scores import critical_difference
 from aezoo.runner.measuring import Evaluation, Pending
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")

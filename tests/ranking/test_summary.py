@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from scipy import stats
 
 from aezoo import leaderboard, write_report
-from aezoo.ranking import Leaderboard, latex
+from aezoo.ranking import Leaderboard, tables
 
 WRONG = {"a": [10, 20, 30], "b": [11, 20, 31], "c": [90, 19, 32]}
 AWKWARD = "[x]*a_b&c%d$e#f{g}~h^i\\undefined<|>\"`'--é自ą\n"
@@ -108,7 +108,7 @@ def test_names_stay_text_in_markdown_and_csv(runs):
     ],
 )
 def test_latex_special_characters_are_escaped(raw, escaped):
-    assert latex.text(raw) == escaped
+    assert tables.latex_text(raw) == escaped
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex on PATH")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aezoo.registry.imports import code_behind, remember_source
+from aezoo.registry.sources import code_behind, remember_source
 
 BULK = "# padding\n" * 60_000
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo.registry import Registry, imports, plugins
+from aezoo.registry import Registry, plugins, sources
 from aezoo.tasks.evaluate import Measures
 
 ROWS = np.random.default_rng(0).normal(size=(40, 3))
@@ -130,8 +130,8 @@ def test_a_moved_and_renamed_plugin_with_other_line_ends_is_the_same(saved, alar
 
 
 def test_a_newer_library_is_no_change_of_the_plugin(saved, alarms, monkeypatch):
-    version = imports._version
-    monkeypatch.setattr(imports, "_version", lambda *place: version(*place) and "999")
+    version = sources._version
+    monkeypatch.setattr(sources, "_version", lambda *place: version(*place) and "999")
     assert not alarms()
 
 

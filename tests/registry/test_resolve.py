@@ -4,7 +4,7 @@ import pytest
 
 from aezoo import AezooError
 from aezoo.registry import Registry
-from aezoo.registry.overrides import parse_assignments
+from aezoo.registry.entries import parse_assignments
 
 
 def load(text):

@@ -10,7 +10,7 @@ from scipy.ndimage import zoom
 from sklearn import metrics
 
 import aezoo
-from aezoo.metrics import detection
+from aezoo.metrics import classification
 from aezoo.records import Store
 from aezoo.registry import plugins
 
@@ -18,7 +18,7 @@ from aezoo.registry import plugins
 @pytest.mark.parametrize("scores", [[1, 1, 1, 1], [0, 1, 2, 3], [3, 2, 1, 0], [2, 2, 0, 0]])
 def test_average_precision_breaks_ties_as_scikit_learn_does(scores):
     anomalous = np.array([False, True, False, True])
-    found = detection.average_precision(anomalous, np.array(scores, np.float32))
+    found = classification.average_precision(anomalous, np.array(scores, np.float32))
     assert found.value == pytest.approx(metrics.average_precision_score(anomalous, scores))
 
 
@@ -26,7 +26,7 @@ def test_a_rows_influence_on_average_precision_is_the_derivative_in_its_weight()
     rng = np.random.default_rng(0)
     anomalous = rng.random(30) < 0.3
     scores = np.round(rng.normal(size=30) + anomalous, 1)
-    found = detection.average_precision(anomalous, scores)
+    found = classification.average_precision(anomalous, scores)
     moved = [
         metrics.average_precision_score(anomalous, scores, sample_weight=1 + 1e-6 * row)
         for row in np.eye(30)
@@ -59,13 +59,13 @@ def exact_pixel_auroc(maps, masks):
 )
 def test_pixel_auroc_is_within_a_thousandth_of_scikit_learns(side, change):
     maps, masks = defects(8, side)
-    found = detection.pixel_auroc(*detection.pixel_quantiles(change(maps), masks))
+    found = classification.pixel_auroc(*classification.pixel_quantiles(change(maps), masks))
     assert found.value == pytest.approx(exact_pixel_auroc(change(maps), masks), abs=1e-3)
 
 
 def test_a_pictures_influence_on_pixel_auroc_foretells_leaving_it_out():
     maps, masks = defects(40, 2)
-    found = detection.pixel_auroc(*detection.pixel_quantiles(maps, masks))
+    found = classification.pixel_auroc(*classification.pixel_quantiles(maps, masks))
     without = [exact_pixel_auroc(*(np.delete(a, i, 0) for a in (maps, masks))) for i in range(40)]
     jackknife = 39 * (found.value - np.array(without))
     assert np.std(found.influence - jackknife) < 0.1 * np.std(jackknife)
@@ -74,7 +74,7 @@ def test_a_pictures_influence_on_pixel_auroc_foretells_leaving_it_out():
 def test_pixel_auroc_never_holds_all_the_pixels():
     maps, masks = defects(20, 64)
     tracemalloc.start()
-    detection.pixel_auroc(*detection.pixel_quantiles(maps, masks))
+    classification.pixel_auroc(*classification.pixel_quantiles(maps, masks))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 4 * masks.size / 3
@@ -82,7 +82,7 @@ def test_pixel_auroc_never_holds_all_the_pixels():
 
 def test_masks_without_a_defect_give_no_pixel_auroc():
     maps, masks = defects(4, 1)
-    assert detection.pixel_auroc(*detection.pixel_quantiles(maps, 0 * masks)) is None
+    assert classification.pixel_auroc(*classification.pixel_quantiles(maps, 0 * masks)) is None
 
 
 class Mean:

@@ -4,7 +4,7 @@ from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 
 from aezoo.metrics import generation
-from aezoo.metrics.feature_space import outline, picture_features, table_features
+from aezoo.metrics.generation import outline, picture_features, table_features
 
 
 @pytest.fixture

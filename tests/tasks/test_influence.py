@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from aezoo.metrics import Score, classification, detection, embedding, reconstruction
+from aezoo.metrics import Score, classification, embedding, reconstruction
 
 N = 300
 
@@ -43,7 +43,7 @@ METRICS = {  # ours, another implementation, and their arguments
     "uniformity": (embedding.uniformity, entropy, ["cells"]),
     "ari": (embedding.adjusted_rand_index, metrics.adjusted_rand_score, ["labels", "clusters"]),
     "auroc": (classification.auroc, metrics.roc_auc_score, ["novel", "novelty"]),
-    "ap": (detection.average_precision, metrics.average_precision_score, ["novel", "novelty"]),
+    "ap": (classification.average_precision, metrics.average_precision_score, ["novel", "novelty"]),
     "among": (
         lambda errors, used: Score.mean(errors[used]).among(used),
         lambda errors, used: errors[used].mean(),

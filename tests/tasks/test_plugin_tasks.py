@@ -13,7 +13,7 @@ import pytest
 import aezoo
 from aezoo.records import COSTS, Store
 from aezoo.registry import plugins
-from aezoo.registry.metric_names import BUILT_IN_METRICS
+from aezoo.registry.catalogue import BUILT_IN_METRICS
 from aezoo.tasks import aezoo_tasks
 
 ROOT = Path(__file__).parents[2]

@@ -108,7 +108,7 @@ def test_the_function_raises_with_the_failures_alone():
 
 
 def test_a_class_gets_the_models_that_its_defaults_name():
-    from aezoo_plugins.residual.bank import ResidualBank
+    from aezoo_plugins.residual import ResidualBank
 
     assert "classes-can-change" in [check.name for check in testing.checks_of(ResidualBank)]
 

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from aezoo.metrics.score import RATE, Score
+from aezoo.metrics import RATE, Score
 
 NEIGHBOURS = 5
 _GRID = 10

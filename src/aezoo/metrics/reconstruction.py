@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from aezoo.metrics.score import Score
+from aezoo.metrics import Score
 
 
 def squared_error(reconstructions: np.ndarray, clean: np.ndarray) -> np.ndarray:

@@ -10,13 +10,21 @@ from typing import Any
 import numpy as np
 
 from aezoo.errors import AezooError, counted
-from aezoo.metrics.score import PREFIXES
+from aezoo.metrics import PREFIXES
 from aezoo.ranking import tables
 from aezoo.ranking.boards import default_metric, tasks_of
 from aezoo.ranking.entries import Entry, pool, warn_of_left_out
 from aezoo.ranking.folds import Fold
-from aezoo.ranking.repeats import class_names, class_numbers
-from aezoo.ranking.runs import Run, Samples, grouped, require, select, stored_runs
+from aezoo.ranking.runs import (
+    Run,
+    Samples,
+    class_names,
+    class_numbers,
+    grouped,
+    require,
+    select,
+    stored_runs,
+)
 from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
 from aezoo.ranking.tables import NOTHING, Notes, Table
 from aezoo.records import COSTS, Store, overlap_note

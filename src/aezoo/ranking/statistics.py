@@ -1,8 +1,32 @@
-"""Intervals, differences and ranks that count both the test rows and the repeats.
+"""Confidence intervals, paired tests and ranks that count both the test rows and the seeds.
 
-A score varies with the test rows drawn and with the seed. The first share of the variance is the
-paired bootstrap's (see `aezoo.metrics.score`). The second is the spread of the repeats, less the
-part of it that the rows already explain. `aezoo.ranking.folds` does the same for cross-validation.
+A method is fitted R times with different seeds, and each fit is scored on the same n test rows.
+Rows and seeds are treated as crossed random effects, so the variance of the mean score is
+
+    V = V_rows + V_seeds
+
+`Estimate.of` estimates the two parts, and `Estimate.interval` gives the interval. `difference`
+tests two methods against each other, and `beats` all the pairs on a board. `aezoo.ranking.folds`
+makes the same `Estimate` from cross-validation.
+
+Whatever is marked "Ours" has no source. It was chosen by simulation, to keep the coverage near 95%
+with two or three repeats: see tools/figures/ranking_simulation.py, and docs/statistics.md.
+
+References:
+    Bonett and Price (2012). Adjusted Wald confidence interval for a difference of binomial
+        proportions based on paired data. Journal of Educational and Behavioral Statistics 37.
+    Brown, Cai and DasGupta (2001). Interval estimation for a binomial proportion. Statistical
+        Science 16.
+    Holm (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of
+        Statistics 6.
+    Kish (1965). Survey Sampling. Wiley.
+    Satterthwaite (1946). An approximate distribution of estimates of variance components.
+        Biometrics Bulletin 2.
+    Searle, Casella and McCulloch (1992). Variance Components. Wiley.
+    Welch (1947). The generalization of "Student's" problem when several different population
+        variances are involved. Biometrika 34.
+    Wilson (1927). Probable inference, the law of succession, and statistical inference. Journal of
+        the American Statistical Association 22.
 """
 
 import math
@@ -13,14 +37,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaincinv, stdtr, stdtrit
 
-from aezoo.metrics.score import RATE, UNBOUNDED, Score
+from aezoo.metrics import RATE, UNBOUNDED, Score
 
 ALPHA = 0.05
 
-# A few repeats can agree by chance, so at least this share of their seed-by-row variance gets only
-# their few degrees of freedom, and more of it in the far tails that Holm's correction reaches. Both
-# were set by simulation: at zero, three repeats split one board in ten of six equal models.
-_FLOOR, _FLOOR_UNDER_HOLM = 1 / 3, 2 / 3
+# Ours: a few repeats can agree by chance, so at least this share of the seed-by-row interaction is
+# given only the repeats' degrees of freedom. The share is larger for the far tails that Holm's
+# correction reaches. At zero, three repeats split one board in ten of six equal models.
+_INTERACTION_SHARE, _INTERACTION_SHARE_UNDER_HOLM = 1 / 3, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -28,58 +52,82 @@ class Folds:
     """What an estimate from cross-validation needs in order to be paired with another."""
 
     units: np.ndarray
-    """The position in the data that each influence belongs to."""
+    """The position in the data of the row, or group of rows, that each influence belongs to."""
     inflation: float
-    """The factor on the rows' variance, since folds share training rows."""
+    """The factor on V_rows that allows for the folds' sharing training rows."""
     repeats: int
     deviations: Mapping[int, float]
-    """Of each fold's score, by a hash of its rows. Their squares sum to the variance by fold."""
+    """Each fold's scaled deviation from its repeat's score, by a hash of the fold's rows."""
     variance_by_seed: float
-    """What is left of `seed_variance` if two methods rise and fall together from fold to fold."""
+    """The part of V_seeds that lies between repeats, which pairing by fold cannot cancel."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """One metric of one configuration, over its repeats."""
+    """The mean of one metric of one configuration over its repeats, and that mean's variance.
+
+    Attributes:
+        mean: The mean score.
+        freedom: The degrees of freedom of V_seeds, which are R - 1 without folds.
+        seed_variance: V_seeds.
+        rough_variance: How much of V is estimated with only `freedom` degrees of freedom.
+        interaction_variance: How much of V_rows is the seed-by-row interaction.
+        influence: Of each test row or group of rows, averaged over the repeats. It gives V_rows.
+        limits: As in `Score`.
+        grain: As in `Score`. It is not zero for a rate, or for a metric that acts like one.
+        folds: Only for an estimate from cross-validation.
+
+    >>> accuracy = Estimate.of([Score.mean([1] * 60 + [0] * 40)])
+    >>> [round(end, 3) for end in accuracy.interval]  # Wilson's
+    [0.502, 0.691]
+    """
 
     mean: float
     freedom: int
-    """The degrees of freedom of `seed_variance`: one less than the repeats, without folds."""
     seed_variance: float
-    """What the luck of whole fits adds to the variance of `mean`."""
     rough_variance: float = 0.0
-    """How much of that variance is known only to those few degrees of freedom."""
     interaction_variance: float = 0.0
-    """Seed by row: how far equally good fits differ on these rows, over the number of repeats."""
     influence: np.ndarray | None = None
-    """Of each test row or group of rows, as a mean over the repeats. The rest is as in `Score`."""
     limits: tuple[float, float] = UNBOUNDED
     grain: float = 0.0
     folds: Folds | None = None
 
     @classmethod
     def of(cls, scores: Sequence[Score], groups: np.ndarray | None = None) -> "Estimate":
-        """From each repeat's score on the same test rows, which may come in `groups`."""
+        """From each repeat's score on the same test rows, which may come in `groups`.
+
+        These are the ANOVA estimators for two crossed random effects (Searle and others, 1992),
+        applied to the influences. Let s² be the sample variance of the R scores, u[r, i] the
+        influence of row i on score r, and u[i] its mean over the repeats. Then
+
+            V_rows      = sum u[i]² / (n (n - 1))
+            interaction = sum (u[r, i] - u[i])² / ((R - 1) (n - 1) n)
+            V_seeds     = max(s² - interaction, 0) / R
+
+        Equally good fits still differ on a finite test set. That is the interaction, and it is
+        taken from s² because V_rows holds it already. Without influences, V = V_seeds = s² / R.
+        """
         values, repeats = [score.value for score in scores], len(scores)
-        spread = float(np.var(values, ddof=1)) if len(set(values)) > 1 else 0.0
-        mean = math.fsum(values) / repeats if spread else values[0]
+        between = sample_variance(values)
+        mean = math.fsum(values) / repeats if between else values[0]
         influences = (score.by_group(groups).influence for score in scores)
         known = [one for one in influences if one is not None]
         if len(known) < repeats or len(set(map(len, known))) > 1:
-            return cls(mean, repeats - 1, spread / repeats, spread / repeats)
+            return cls(mean, repeats - 1, between / repeats, between / repeats)
         rows = np.stack(known)
-        shared, n = rows.mean(axis=0), rows.shape[1]
-        # Equally good fits still differ on a finite test set, and `shared` has counted that.
-        interaction = float(np.sum((rows - shared) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
-        seeds, least = max(0.0, spread - interaction), min(scores, key=lambda score: score.grain)
-        # With very few repeats, a spread that the rows could explain may still be the seeds'.
-        rough = max(seeds, 2 * spread / max(repeats, 2))
+        influence, n = rows.mean(axis=0), rows.shape[1]
+        interaction = float(np.sum((rows - influence) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
+        seeds = max(0.0, between - interaction)
+        # Ours: with very few repeats, variance that the interaction could explain may still be the
+        # seeds', so at least 2 / R of s² gets only their degrees of freedom.
+        rough = max(seeds, 2 * between / max(repeats, 2))
         variances = seeds / repeats, rough / repeats, interaction / repeats
-        return cls(mean, repeats - 1, *variances, shared, least.limits, least.grain)
+        finest = min(scores, key=lambda score: score.grain)
+        return cls(mean, repeats - 1, *variances, influence, finest.limits, finest.grain)
 
-    def repeat_variance(self, floor: float = _FLOOR) -> float:
-        """The part of the variance that has only the repeats' few degrees of freedom."""
-        return max(self.rough_variance, floor * self.interaction_variance)
+    def repeat_variance(self, interaction_share: float = _INTERACTION_SHARE) -> float:
+        """The part of V that is given only the repeats' degrees of freedom."""
+        return max(self.rough_variance, interaction_share * self.interaction_variance)
 
     @property
     def inflation(self) -> float:
@@ -95,45 +143,63 @@ class Estimate:
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval: Wilson's for one run's rate, Student's for repeats alone."""
+        """The 95% interval: a score interval, or without influences Student's, mean ± t √V."""
         if self.influence is None:
             if not self.freedom:
                 return None
-            reach = _critical(self.freedom) * math.sqrt(self.seed_variance)
-            return self.mean - reach, self.mean + reach
-        low, high = (self._bound(self.influence, side) for side in (-1, 1))
+            margin = _t_quantile(self.freedom) * math.sqrt(self.seed_variance)
+            return self.mean - margin, self.mean + margin
+        low, high = (self._score_bound(self.influence, side) for side in (-1, 1))
         return min(low, self.mean), max(high, self.mean)
 
-    def _bound(self, rows: np.ndarray, side: int) -> float:
-        """The furthest value on one `side` that a score test would not reject."""
+    def _score_bound(self, influence: np.ndarray, side: int) -> float:
+        """The furthest value below (`side` -1) or above (+1) the mean that a score test accepts.
+
+        A score test uses the variance at the hypothesised value, not at the estimate. At a distance
+        d from the mean, we take that to be V + (slope d - d²) / n, with the d² for rates only. The
+        slope is side m3 / m2, from the influences' third and second moments. The bound solves
+
+            d² = t² V + z² (slope d - d²) / n
+
+        For one run's accuracy p, V = p (1 - p) / n, m3 / m2 = 1 - 2 p, and t = z = 1.96, so this is
+        Wilson's (1927) interval. Ours: its use for other metrics and for repeats, where t and z are
+        Student's quantiles, and z credits the repeats with one more degree of freedom than t does.
+        """
         grain = self.grain
-        n: float = len(rows)
-        squares = rows * rows
-        spread = float(squares.mean())
-        # Skewed rows vary more on one side of the mean. A rate does so even if no row shows it.
-        slope = side * float(squares @ rows) / (n * spread) if spread else 0.0
+        n: float = len(influence)
+        squares = influence * influence
+        m2 = float(squares.mean())
+        slope = side * float(squares @ influence) / (n * m2) if m2 else 0.0
         if grain:
+            # A rate is at least as skewed as a binomial, even if no row shows it.
             slope = max(slope, side * grain * (1 - 2 * self.mean))
-        variance = self.inflation * spread / (n if grain else max(n - 1, 1)) + self.seed_variance
-        rough, row_freedom = self.repeat_variance(), math.inf if grain else max(n - 1, 1)
-        z2 = _critical(float(_freedom(variance, rough, self.freedom + 1, row_freedom))) ** 2
-        margin = variance
+        # A binomial's variance follows from its mean, so it costs no degrees of freedom.
+        divisor, row_freedom = (n, math.inf) if grain else (max(n - 1, 1), max(n - 1, 1))
+        variance = self.inflation * m2 / divisor + self.seed_variance
+
+        rough = self.repeat_variance()
+        z = _t_quantile(_freedom(variance, rough, self.freedom + 1, row_freedom))
+        floored = variance
         if not variance and self.freedom and not self.folds:
-            # Perfect repeats say no more of the seeds than they would with one mistake among them.
-            margin = rough = (grain / (n * (self.freedom + 1))) ** 2
-        margin *= _critical(float(_freedom(margin, rough, self.freedom, row_freedom))) ** 2
+            # Ours: repeats that are all perfect get the variance that one mistake would give them.
+            floored = rough = (grain / (n * (self.freedom + 1))) ** 2
+        t = _t_quantile(_freedom(floored, rough, self.freedom, row_freedom))
         if grain and 0 < self.mean < 1 and variance:
-            # Seeds, like rows, vary more as a rate leaves 0 or 1: they act as fewer rows would.
+            # The effective sample size (Kish, 1965): the n at which a binomial would have the
+            # variance V. So the seeds' variance, like the rows', grows as a rate leaves 0 or 1.
             n = min(n, grain * self.mean * (1 - self.mean) / variance)
-        # reach² = t² variance + z² (slope reach - reach²) / n, with the last term for rates only.
-        a, b = 1 + (z2 / n if grain else 0), z2 * slope / n
-        reach = (b + math.sqrt(b * b + 4 * a * margin)) / (2 * a)
-        room = side * (self.limits[side > 0] - self.mean)
-        if grain and variance and room > 0:
-            # After a handful of mistakes the score test is too bold; Poisson's bound is not.
-            mistakes = room**2 / variance
-            reach = max(reach, room * (1 - float(gammaincinv(mistakes, ALPHA)) / mistakes))
-        return self.limits[side > 0] if reach >= room else self.mean + side * reach
+        a, b = 1 + (z**2 / n if grain else 0), z**2 * slope / n
+        distance = (b + math.sqrt(b * b + 4 * a * (floored * t**2))) / (2 * a)
+
+        limit = self.limits[side > 0]
+        to_limit = side * (limit - self.mean)
+        if grain and variance and to_limit > 0:
+            # Wilson's interval covers too seldom after a handful of mistakes. Brown and others
+            # (2001) use Poisson's one-sided bound there. Ours: the count is the one that V implies.
+            mistakes = to_limit**2 / variance
+            fewest = float(gammaincinv(mistakes, ALPHA))
+            distance = max(distance, to_limit * (1 - fewest / mistakes))
+        return limit if distance >= to_limit else self.mean + side * distance
 
 
 @dataclass(frozen=True)
@@ -144,31 +210,37 @@ class Difference:
 
 
 def difference(a: Estimate, b: Estimate) -> Difference:
-    """`a` less `b`, paired on their shared test rows."""
+    """`a` less `b`, by a t-test that is paired on their test rows and unpaired on their seeds."""
     if a.interval is None or b.interval is None:
         return Difference(a.mean - b.mean, None, None)
     pairs = _Pairs([a, b])
     gap, freedom = float(pairs.gap[0, 1]), pairs.freedom(pooled=False)
-    reach = _critical(freedom[0, 1]) * math.sqrt(pairs.variance[0, 1])
+    margin = _t_quantile(freedom[0, 1]) * math.sqrt(pairs.variance[0, 1])
     low, high = a.limits
-    interval = max(gap - reach, low - high), min(gap + reach, high - low)
+    interval = max(gap - margin, low - high), min(gap + margin, high - low)
     return Difference(gap, interval, float(pairs.p_values(freedom)[0, 1]))
 
 
 def beats(estimates: Sequence[Estimate], higher_is_better: bool) -> np.ndarray:
-    """(k, k): whether i is significantly better than j, Holm-corrected over all pairs."""
+    """(k, k): whether method i is significantly better than method j.
+
+    Ours: a pair must pass two tests at 5%. One is `difference`'s. The other is Holm-corrected over
+    all the pairs, and pools the two methods' repeats, since equal methods vary equally with the
+    seed. Unpooled, three repeats have tails so long that 0.78 would share a rank with 0.98.
+    """
     pairs = _Pairs(estimates)
     upper = np.triu_indices(len(estimates), 1)
-    # Equal models vary equally with the seed, so the corrected test may pool their repeats. Without
-    # that, three repeats have tails so long that 0.78 would share a rank with 0.98.
-    split = np.zeros(pairs.gap.shape, bool)
-    split[upper] = holm(pairs.p_values(pairs.freedom(pooled=True))[upper]) < ALPHA
-    split &= pairs.p_values(pairs.freedom(pooled=False)) < ALPHA
-    return (split | split.T) & (pairs.gap > 0 if higher_is_better else pairs.gap < 0)
+    differ = np.zeros(pairs.gap.shape, bool)
+    differ[upper] = holm(pairs.p_values(pairs.freedom(pooled=True))[upper]) < ALPHA
+    differ &= pairs.p_values(pairs.freedom(pooled=False)) < ALPHA
+    return (differ | differ.T) & (pairs.gap > 0 if higher_is_better else pairs.gap < 0)
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's step-down adjustment of a family of p-values, which SciPy does not have."""
+    """Holm's (1979) step-down adjustment, which SciPy does not have.
+
+    With the m values in rising order, the i-th becomes the greatest (m - j + 1) p[j] for j <= i.
+    """
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
@@ -176,46 +248,58 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 class _Pairs:
-    """The difference between every two estimates, and its variance, as (k, k) arrays."""
+    """The difference between every two estimates a and b, and its variance, as (k, k) arrays.
+
+        V = c (sum (u_a[i] - u_b[i])² + grain_a² + grain_b²) / (n (n - 1)) + V_seeds_a + V_seeds_b
+
+    The sum is the paired bootstrap's. The grains add one disagreement in each direction, so that
+    a few rows which all agree do not give a variance of zero. Bonett and Price (2012) do that to
+    both the estimate and its variance, and we only to the variance. Without folds, c is 1. With
+    them, it is the mean of the two inflations, and the seeds' terms are paired by fold.
+    """
 
     def __init__(self, estimates: Sequence[Estimate]) -> None:
+        self._estimates = estimates
         means = np.array([one.mean for one in estimates])
         self.gap = means[:, None] - means
-        seeds = np.array([one.seed_variance for one in estimates])
-        self._estimates = estimates
-        self._spare = np.array([one.freedom for one in estimates])
+        self.variance = of_seeds = _pair_sums([one.seed_variance for one in estimates])
         self._row_freedom = math.inf
-        self.variance = of_fits = seeds[:, None] + seeds
-        self._unshared = np.ones_like(of_fits)
+        self._uncancelled = np.ones_like(of_seeds)
+        """The share of the seeds' variance that is left after pairing by fold."""
         if (rows := _paired_influences(estimates)) is not None:
-            n, squares = rows.shape[1], _squared_distances(rows)
-            # Bonett and Price's smoothing, one more disagreement each way: four rows prove nothing.
-            grains = np.array([one.grain for one in estimates]) ** 2
-            squares += grains[:, None] + grains
-            inflations = np.array([one.inflation for one in estimates])
-            of_rows = squares * (inflations[:, None] + inflations) / (2 * n * max(n - 1, 1))
+            n = rows.shape[1]
+            squares = _squared_distances(rows) + _pair_sums([one.grain**2 for one in estimates])
+            inflations = _pair_sums([one.inflation for one in estimates])
+            of_rows = squares * inflations / (2 * n * max(n - 1, 1))
             if len(folds := [one.folds for one in estimates if one.folds]) == len(estimates):
-                self._unshared = np.minimum(_ratio(_paired_by_fold(folds, of_rows), of_fits, 1), 1)
-            self.variance = of_rows + self._unshared * of_fits
+                paired = _paired_by_fold(folds, of_rows)
+                self._uncancelled = np.minimum(_ratio(paired, of_seeds, 1), 1)
+            self.variance = of_rows + self._uncancelled * of_seeds
             self._row_freedom = n - 1
 
     def freedom(self, *, pooled: bool) -> np.ndarray:
-        """Degrees of freedom, with the two sets of repeats pooled (Student) or not (Welch)."""
-        spare = self._spare[:, None] + self._spare
-        floor = _FLOOR_UNDER_HOLM if pooled else _FLOOR
-        own = np.array([one.repeat_variance(floor) for one in self._estimates])
-        both = own[:, None] + own
+        """The degrees of freedom of `variance`.
+
+        Let each side's repeats give the variance v with f degrees of freedom. Together they have
+        f_a + f_b when pooled, and otherwise (v_a + v_b)² / (v_a² / f_a + v_b² / f_b) (Welch, 1947).
+        """
+        share = _INTERACTION_SHARE_UNDER_HOLM if pooled else _INTERACTION_SHARE
+        v = np.array([one.repeat_variance(share) for one in self._estimates])
+        f = np.array([one.freedom for one in self._estimates])
+        of_repeats = _pair_sums(f)
         if not pooled:
-            each = own**2 / np.maximum(self._spare, 1)
-            spare = _ratio(both**2, each[:, None] + each)
+            of_repeats = _ratio(_pair_sums(v) ** 2, _pair_sums(v**2 / np.maximum(f, 1)))
             if not any(one.folds for one in self._estimates):
-                # Without folds to show which side varies, Welch's count is too bold for three
-                # repeats. This goes halfway to the lesser side's count, which is always safe.
-                fewer = np.minimum.outer(self._spare, self._spare)
-                spare = np.where(fewer > 0, np.minimum(spare, np.sqrt(spare * fewer)), spare)
-        return _freedom(self.variance, self._unshared * both, spare, self._row_freedom)
+                # Ours: Welch's test rejects too often with three repeats, and min(f_a, f_b) is
+                # conservative, so this takes the geometric mean of the two counts.
+                fewer = np.minimum.outer(f, f)
+                between = np.minimum(of_repeats, np.sqrt(of_repeats * fewer))
+                of_repeats = np.where(fewer > 0, between, of_repeats)
+        rough = self._uncancelled * _pair_sums(v)
+        return _freedom(self.variance, rough, of_repeats, self._row_freedom)
 
     def p_values(self, freedom: np.ndarray) -> np.ndarray:
+        """Two-sided, for t = gap / √variance."""
         t = _ratio(np.abs(self.gap), np.sqrt(self.variance), np.inf)
         return np.where(self.gap == 0, 1.0, 2 * stdtr(freedom, -t))
 
@@ -235,27 +319,33 @@ def _paired_influences(estimates: Sequence[Estimate]) -> np.ndarray | None:
 
 
 def _paired_by_fold(folds: Sequence[Folds], of_rows: np.ndarray) -> np.ndarray:
-    """(k, k) what whole fits add to a difference. A fold that is hard for both cancels."""
+    """(k, k) the variance that whole fits add to a difference. Ours.
+
+    It is the variance of the differences fold by fold, in which a fold that is hard for both
+    methods cancels, less the rows' share of that. It is at least the variance between seeds.
+    """
     keys = dict.fromkeys(key for one in folds for key in one.deviations)
     deviations = np.array([[one.deviations.get(key, 0.0) for key in keys] for one in folds])
-    repeats, by_seed = np.array([(one.repeats, one.variance_by_seed) for one in folds]).T
+    repeats = np.array([one.repeats for one in folds])
     excess = _squared_distances(deviations) - of_rows / np.maximum.outer(repeats, repeats)
-    return np.maximum(excess, by_seed[:, None] + by_seed)
-
-
-def _squared_distances(rows: np.ndarray) -> np.ndarray:
-    products = rows @ rows.T
-    own = np.diag(products)
-    return np.maximum(own[:, None] + own - 2 * products, 0)
+    return np.maximum(excess, _pair_sums([one.variance_by_seed for one in folds]))
 
 
 def aligned(parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """From several (units, influences): all the units, and each one's influence in each part."""
+    """From several (units, influences): all the units, and each one's influence in each part.
+
+    A unit that a part lacks gets zero. An influence is n times a derivative, so it is rescaled.
+    """
     everything = np.unique(np.concatenate([units for units, _ in parts]))
     rows = np.zeros((len(parts), len(everything)))
     for row, (units, influence) in zip(rows, parts, strict=True):
         row[np.searchsorted(everything, units)] = influence * (len(everything) / len(units))
     return everything, rows
+
+
+def sample_variance(values: Sequence[float]) -> float:
+    """s², which is exactly zero for one value or for equal ones."""
+    return float(np.var(values, ddof=1)) if len(set(values)) > 1 else 0.0
 
 
 def _freedom(
@@ -264,10 +354,13 @@ def _freedom(
     repeat_freedom: np.ndarray | float,
     row_freedom: float,
 ) -> np.ndarray:
-    """Degrees of freedom of a variance that is part repeats and part rows.
+    """The degrees of freedom of a variance that is estimated partly from repeats, partly from rows.
 
-    Satterthwaite squares the repeats' share, which trusts two or three of them too much. Here its
-    power is f / (f + 1) for f degrees of freedom: a square root for two repeats.
+    If the repeats give the share w of it with f degrees of freedom, and the rows have g,
+    Satterthwaite (1946) has 1 / freedom = w² / f + (1 - w)² / g. That trusts w too much when it is
+    itself estimated from two or three repeats. Ours is more cautious:
+
+        1 / freedom = p / f + (1 - p) / g,    where p = w ^ (f / (f + 1))
     """
     share = np.minimum(_ratio(repeat_variance, variance), 1)
     share = np.where(share > 0, share ** (repeat_freedom / (repeat_freedom + 1)), 0)
@@ -275,12 +368,23 @@ def _freedom(
     return 1 / np.maximum(inverse, 1e-9)
 
 
-def _critical(freedom: float) -> float:
-    return float(stdtrit(freedom, 1 - ALPHA / 2))
+def _t_quantile(freedom: np.ndarray | float) -> float:
+    """Student's, for a two-sided test at `ALPHA`."""
+    return float(stdtrit(float(freedom), 1 - ALPHA / 2))
+
+
+def _pair_sums(values: Sequence[float] | np.ndarray) -> np.ndarray:
+    return np.add.outer(values, values)
+
+
+def _squared_distances(rows: np.ndarray) -> np.ndarray:
+    products = rows @ rows.T
+    return np.maximum(_pair_sums(np.diag(products)) - 2 * products, 0)
 
 
 def _ratio(
     top: np.ndarray | float, bottom: np.ndarray | float, otherwise: float = 0.0
 ) -> np.ndarray:
+    """`top` / `bottom`, or `otherwise` where `bottom` is not positive."""
     out = np.full(np.broadcast(top, bottom).shape, otherwise, float)
     return np.divide(top, bottom, out=out, where=np.asarray(bottom) > 0)

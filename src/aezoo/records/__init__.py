@@ -1,6 +1,5 @@
 """The run store: JSON and npz only, so that reading it needs no JAX."""
 
-from aezoo.records.cleaning import clean
 from aezoo.records.record import (
     COSTS,
     FORMAT,
@@ -12,7 +11,7 @@ from aezoo.records.record import (
     overlap_note,
 )
 from aezoo.records.store import DEFAULT_STORE, DamagedRun, Store
-from aezoo.records.superseding import current, latest, outdated
+from aezoo.records.superseding import clean, current, latest, outdated
 
 __all__ = [
     "COSTS",

@@ -1,8 +1,14 @@
 """Which of a store's runs newer ones have replaced, and which they have put out of date."""
 
 from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from pathlib import Path
 
+from aezoo.errors import AezooError
+from aezoo.files import PARTIAL, discard
+from aezoo.progress import log
 from aezoo.records.record import Record
+from aezoo.records.store import DEFAULT_STORE, GATE, IN_USE, DamagedRun, Store
 
 
 def latest(records: Collection[Record]) -> list[Record]:
@@ -60,3 +66,74 @@ def _differ(a: Record, b: Record) -> bool:
 def _source(record: Record) -> Hashable:
     place = (record.source or record.data_hash, record.table_options)
     return record.name, record.dataset, place, record.condition
+
+
+# JOINED: Removing what no run still needs.
+@dataclass(frozen=True)
+class Cleaned:
+    runs: list[Record]
+    """The superseded runs."""
+    stages: int
+    leftovers: int
+    """Checkpoints and half-written files of interrupted runs."""
+    freed_bytes: int
+    codes: int = 0
+    """Samples' codes from pretrained encoders."""
+
+
+def clean(store: str | Path = DEFAULT_STORE, *, dry_run: bool = False) -> Cleaned:
+    """Remove superseded runs, the stages that only they used, and what interrupted runs left.
+
+    A run is superseded once another of the same name, data and condition has taken its place. One
+    that is only outdated stays, since going back to its code and settings ranks it again.
+    Pretrained weights go with the last run or stage that needs them. All remembered codes go.
+
+    Args:
+        store: The folder that holds the runs.
+        dry_run: Only say what would go.
+    """
+    runs = Store(Path(store))
+    if not (runs.root / "locks").is_dir() and not (runs.root / "runs").is_dir():
+        raise AezooError(f"{store} is not a run store.")
+    with runs.locked(GATE):
+        _refuse_if_in_use(runs)
+        records, all_read = [], True
+        for run_id in runs.run_ids():
+            try:
+                records.append(runs.record(run_id))
+            except DamagedRun as error:
+                log.warning("%s It is kept, and so is every stage, which it may need.", error)
+                all_read = False
+        kept = latest(records)
+        kept_ids = {record.id for record in kept}
+        superseded = [record for record in records if record.id not in kept_ids]
+        needed = {key for record in kept for key in record.stages}
+        stages = [path for path in _keyed(runs.root / "stages") if path.name not in needed]
+        stages = stages if all_read else []
+        leftovers = [*_keyed(runs.root / "checkpoints"), *runs.root.glob(f"*/{PARTIAL}*")]
+        doomed = [*(runs.folder(record.id) for record in superseded), *stages, *leftovers]
+        holders = {*map(runs.folder, runs.run_ids()), *_keyed(runs.root / "stages")} - {*doomed}
+        # Last, so that a kill leaves no run without its weights.
+        doomed += [*(codes := runs.codes.paths()), *runs.shared.unneeded(holders)]
+        files = (path for top in doomed for path in (top, *top.rglob("*")) if path.is_file())
+        freed = sum(path.stat().st_size for path in files)
+        if not dry_run:
+            for path in doomed:
+                (discard if path.is_dir() else Path.unlink)(path)
+            for lock in (runs.root / "locks").glob(f"{IN_USE}*"):
+                lock.unlink()
+    return Cleaned(superseded, len(stages), len(leftovers), freed, len(codes))
+
+
+def _keyed(folder: Path) -> list[Path]:
+    """Only folders named as keys are ours to remove, wherever `--store` points."""
+    return list(folder.glob("[0-9a-f]" * 24 + "/"))
+
+
+def _refuse_if_in_use(store: Store) -> None:
+    for mark in (store.root / "locks").glob(f"{IN_USE}*"):
+        try:
+            with store.lock(mark.name).acquire(blocking=False):
+                pass
+        except TimeoutError:
+            raise AezooError(f"a run is using {store.root}. Clean it when that ends.") from None

@@ -1,10 +1,27 @@
 """Names: the plugins that offer them, and the registry files that combine them."""
 
+from typing import Any
+
 from aezoo.registry.entries import Combination, DatasetEntry, Suite
-from aezoo.registry.hooks import Metric, hookimpl
-from aezoo.registry.plugins import Plugins
-from aezoo.registry.registration import register
+from aezoo.registry.plugins import Metric, Plugins, add_from_python, hookimpl
 from aezoo.registry.resolve import Registry
+
+
+# JOINED: `aezoo.register`: a plugin given from Python.
+def register(plugin: object = None, **offers: dict[str, Any]) -> None:
+    """Add a plugin for the rest of this process, as in a notebook.
+
+    Registering a name again replaces it.
+
+    Args:
+        plugin: A module or an object with hooks.
+        **offers: What its hooks would return: `recipes`, `models`, `combinations`, `datasets`,
+            `metrics`, `tasks`, `kinds` and `observers`.
+
+    >>> register(combinations={"one-subspace": {"encoder": "subspace", "decoder": "subspace"}})
+    """
+    add_from_python(plugin, offers, lambda: Registry.load(validate=False).plugins)
+
 
 __all__ = [
     "Combination",

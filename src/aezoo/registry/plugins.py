@@ -10,16 +10,78 @@ from importlib import import_module
 from importlib.metadata import entry_points, version
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pluggy
 
 from aezoo.errors import AezooError, explain, suggestion
 from aezoo.progress import log
-from aezoo.registry.hooks import Hooks, Metric, hookimpl
-from aezoo.registry.imports import remember_source
-from aezoo.registry.sources import LOCAL_MODULE, digest, own_code_digest, source_digest
+from aezoo.registry.sources import (
+    LOCAL_MODULE,
+    digest,
+    own_code_digest,
+    remember_source,
+    source_digest,
+)
 from aezoo.settings import is_recipe, nested, setting_types, settings_of
+
+# JOINED: What a plugin can offer. Each hook takes no arguments and returns a dict by name.
+hookspec = pluggy.HookspecMarker("aezoo")
+hookimpl = pluggy.HookimplMarker("aezoo")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A further measure of every combination that does a task.
+
+    Attributes:
+        task: The name of a built-in task, or of a plugin's.
+        compute: From `aezoo.Outputs` for all the test rows to one number; or to one for each row,
+            whose mean then gets an interval over rows.
+        higher_is_better: Which way a board is sorted.
+
+    >>> Metric("classify", lambda outputs: outputs.class_scores.max(axis=1)).task
+    'classify'
+    """
+
+    task: str
+    compute: Callable[[Any], Any]
+    higher_is_better: bool = True
+
+
+class Hooks(Protocol):
+    @hookspec
+    def aezoo_recipes(self) -> dict[str, type]:
+        """Recipe classes. Each name is also a model, with the default settings."""
+
+    @hookspec
+    def aezoo_models(self) -> dict[str, dict[str, Any]]:
+        """Models, each like a `[models.NAME]` table of registry.toml."""
+
+    @hookspec
+    def aezoo_combinations(self) -> dict[str, dict[str, Any]]:
+        """Combinations, each like a `[combinations.NAME]` table."""
+
+    @hookspec
+    def aezoo_datasets(self) -> dict[str, Callable[[], Any]]:
+        """Functions that each return `x`, `(x, y)`, a DataFrame or a path."""
+
+    @hookspec
+    def aezoo_metrics(self) -> dict[str, Metric]:
+        """Further metrics."""
+
+    @hookspec
+    def aezoo_tasks(self) -> dict[str, Any]:
+        """Kinds of experiment, each an `aezoo.Task` with its own metrics and board."""
+
+    @hookspec
+    def aezoo_kinds(self) -> dict[str, Any]:
+        """Kinds of data, as tables and pictures are. Each reads and prepares its own samples."""
+
+    @hookspec
+    def aezoo_observers(self) -> dict[str, Callable[[str], Callable[[Any], object]]]:
+        """For `--observe`: each takes a place to write, and returns a function of `aezoo.Event`."""
+
 
 KINDS = (
     *("recipes", "models", "combinations", "datasets"),
@@ -84,6 +146,16 @@ class Plugins:
 
     def owner(self, kind: str, name: str) -> Plugin:
         return next(each for each in reversed(self.loaded.values()) if name in each.offers[kind])
+
+    def kinds(self) -> dict[str, Any]:
+        """The kinds of data by name, with what other plugins add to them."""
+        offers = self.offered("kinds")
+        kinds = {name: offer for name, offer in offers.items() if not hasattr(offer, "extends")}
+        for name, offer in offers.items():
+            if hasattr(offer, "extends"):
+                plugin = self.owner("kinds", name).name
+                kinds[offer.extends] = kinds[offer.extends].extended(name, offer, plugin)
+        return kinds
 
     def on_request(self) -> dict[str, Any]:
         """What waits to be asked for, by its task's name: the task itself, or its `in_full`.
@@ -154,11 +226,7 @@ class Plugins:
             plugin = Plugin(name, origin, _offers(loaded := load()))
             _read_source(plugin, loaded)
             self._refuse_taken_names(plugin)
-            tasks = [*self.offered("tasks"), *plugin.offers["tasks"]]
-            for key, metric in plugin.offers["metrics"].items():
-                if metric.task not in tasks or not callable(metric.compute):
-                    wanted = f"a task ({', '.join(tasks)}), then a function"
-                    raise AezooError(f'metric "{key}" needs {wanted}.')
+            self._check_references(plugin)
         except (Exception, SystemExit) as error:
             # These two name their own place; their traceback ends in the import machinery.
             placed = isinstance(error, ImportError | SyntaxError)
@@ -167,6 +235,20 @@ class Plugins:
             log.warning('plugin "%s" (%s) is left out: %s', name, origin, self.broken[name])
         else:
             self.loaded[name] = plugin
+
+    def _check_references(self, plugin: Plugin) -> None:
+        """A metric belongs to a task, and an extension to a kind of data."""
+        tasks = [*self.offered("tasks"), *plugin.offers["tasks"]]
+        for name, metric in plugin.offers["metrics"].items():
+            if metric.task not in tasks or not callable(metric.compute):
+                wanted = f"a task ({', '.join(tasks)}), then a function"
+                raise AezooError(f'metric "{name}" needs {wanted}.')
+        kinds = self.offered("kinds") | plugin.offers["kinds"]
+        extensible = [name for name, kind in kinds.items() if hasattr(kind, "extended")]
+        for name, offer in kinds.items():
+            if hasattr(offer, "extends") and offer.extends not in extensible:
+                choices = suggestion(str(offer.extends), extensible)
+                raise AezooError(f'"{name}" cannot extend the kind "{offer.extends}". {choices}')
 
     def _refuse_taken_names(self, plugin: Plugin) -> None:
         """Only a built-in name may be taken again, and only by a user: see `precedence`."""
@@ -268,12 +350,21 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
         if not (hasattr(offer, "build") or hasattr(offer, "fit")):
             raise AezooError(f'recipe "{name}" has no `build`, and no `fit`.')
         setting_types(offer)
-    if kind in ("tasks", "kinds") and isinstance(offer, type):
-        raise AezooError(f'{kind[:-1]} "{name}" must be an object, as in {offer.__name__}().')
     if kind == "tasks":
-        for part in ("ranked_by", "per_row", "scores"):
-            if not hasattr(offer, part):
-                raise AezooError(f'task "{name}" has no `{part}`.')
+        _check_object("task", name, offer, ("ranked_by", "per_row", "scores"))
+    if kind == "kinds" and not hasattr(offer, "extends"):
+        _check_object("kind", name, offer, ("name", "preparation", "defaults", "read", "learn"))
+        if offer.name != name:
+            raise AezooError(f'kind "{name}" has the `name` "{offer.name}". Make them the same.')
+
+
+def _check_object(noun: str, name: str, offer: object, parts: Iterable[str]) -> None:
+    if isinstance(offer, type):
+        raise AezooError(f'{noun} "{name}" must be an object, as in {offer.__name__}().')
+    for part in parts:
+        # The class is asked first, since a property may import a great deal.
+        if not (hasattr(type(offer), part) or hasattr(offer, part)):
+            raise AezooError(f'{noun} "{name}" has no `{part}`.')
 
 
 def _read_source(plugin: Plugin, loaded: Any) -> None:
@@ -283,7 +374,8 @@ def _read_source(plugin: Plugin, loaded: Any) -> None:
         remember_source(loaded.__name__)
         return
     metrics = (metric.compute for metric in plugin.offers["metrics"].values())
-    for offer in (*plugin.offers["recipes"].values(), *plugin.offers["tasks"].values(), *metrics):
+    code = (each for key in ("recipes", "tasks", "kinds") for each in plugin.offers[key].values())
+    for offer in (*code, *metrics):
         source_digest(offer)
     plugin.code.update({k: own_code_digest(v) for k, v in plugin.offers["recipes"].items()})
 

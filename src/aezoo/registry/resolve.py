@@ -15,13 +15,16 @@ from aezoo.registry.entries import (
     Combination,
     CombinationEntry,
     DatasetEntry,
+    Overrides,
     RegistryFile,
     Suite,
     Written,
+    dotted,
+    grid,
     located,
     parse,
+    spell,
 )
-from aezoo.registry.overrides import Overrides, dotted, grid, spell
 from aezoo.registry.plugins import Plugins
 from aezoo.registry.precedence import merged
 from aezoo.settings import (

@@ -8,8 +8,7 @@ from typing import Any
 from aezoo.errors import AezooError
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
-from aezoo.registry.entries import MOST_TRIALS, Combination, located
-from aezoo.registry.overrides import dotted, parse_value, spell
+from aezoo.registry.entries import MOST_TRIALS, Combination, dotted, located, parse_value, spell
 from aezoo.registry.resolve import Registry
 from aezoo.settings import settings_of
 

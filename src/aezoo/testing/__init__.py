@@ -4,6 +4,6 @@
 """
 
 from aezoo.testing.conformance import Check, Result, check, checks_of, parametrize_with_checks
-from aezoo.testing.verdicts import CheckFailed
+from aezoo.testing.subject import CheckFailed
 
 __all__ = ["Check", "CheckFailed", "Result", "check", "checks_of", "parametrize_with_checks"]

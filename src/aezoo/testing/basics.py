@@ -9,10 +9,21 @@ from flax import nnx
 
 from aezoo.errors import Unsuitable
 from aezoo.settings import has_loss, is_outside, roles
-from aezoo.testing.answers import CLASSWISE, ROUNDING, first_difference
 from aezoo.testing.problems import CLASSES
-from aezoo.testing.subject import FEW_EPOCHS, SEED, Mishap, SampleFit, Subject, shortened
-from aezoo.testing.verdicts import CheckFailed, described, require
+from aezoo.testing.subject import (
+    CLASSWISE,
+    FEW_EPOCHS,
+    ROUNDING,
+    SEED,
+    CheckFailed,
+    Mishap,
+    SampleFit,
+    Subject,
+    described,
+    first_difference,
+    require,
+    shortened,
+)
 from aezoo.training.inference import Unhashable, graph_of
 from aezoo.training.weights import load_weights, save_weights, weights_of
 

@@ -13,10 +13,9 @@ from aezoo.progress import log
 from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry import Registry
 from aezoo.settings import is_outside, is_recipe, nested, setting_fields, takes_recipe
-from aezoo.testing import abilities, basics, generative
-from aezoo.testing.subject import Subject
-from aezoo.testing.verdicts import Blocked, CheckFailed, described
-from aezoo.training.inference import standard_settings
+from aezoo.testing import abilities, basics
+from aezoo.testing.subject import Blocked, CheckFailed, Subject, described
+from aezoo.training.devices import standard_settings
 
 _FOR_ALL = (
     basics.roles_and_shapes,
@@ -41,8 +40,8 @@ _BY_METHOD = {
     "anomaly_scores": abilities.outliers_score_higher,
     "anomaly_map": abilities.maps_point_at_the_defect,
     "runs_in_numpy": abilities.numpy_answers_match,
-    "sample": generative.samples_follow_the_key,
-    "log_weights": generative.likelihood_is_not_inflated,
+    "sample": abilities.samples_follow_the_key,
+    "log_weights": abilities.likelihood_is_not_inflated,
     "objectives": abilities.objectives_are_trained,
     "for_gaps": abilities.gaps_are_marginalised,
 }
