@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.kinds.pictures import likeness
+from aezoo.kinds.pictures import near_copies
 from aezoo.records import Store
 from aezoo.table_options import TableOptions
 
@@ -150,13 +150,13 @@ def test_copies_are_found_among_aligned_parts():
 
 
 def test_clean_pictures_take_no_more_comparisons_when_there_are_more(monkeypatch):
-    compared, distances = [], likeness.distances
+    compared, distances = [], near_copies.tangent_distances
 
     def counting(own, others):
         compared[-1] += others.shape[0] * others.shape[1]
         return distances(own, others)
 
-    monkeypatch.setattr(likeness, "distances", counting)
+    monkeypatch.setattr(near_copies, "tangent_distances", counting)
     for count in 600, 6000:
         compared.append(0)
         read_dataset(scenes(count, 16))

@@ -7,14 +7,14 @@ from PIL import Image, ImageFile
 from aezoo import AezooError, PictureSize, Unsuitable
 from aezoo import files as mapped
 from aezoo.data import (
-    are_photographs,
     learn_preparation,
     limits,
     preparation_from_json,
     read_dataset,
     stream,
 )
-from aezoo.data.preparing import groups_of
+from aezoo.data.preparation import groups_of
+from aezoo.kinds.pictures.learning import are_photographs
 from aezoo.lazy_rows import LazyRows
 from aezoo.pipeline import Prepared
 

@@ -97,7 +97,7 @@ def test_no_network_names_the_offline_ways(offline):
 
 
 def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr("aezoo.data.tfds_download._WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("aezoo.kinds.tfds_download._WAIT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AEZOO_TFDS_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(AezooError, match="cannot download"):
@@ -105,7 +105,7 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
 
 
 def test_a_download_that_stalls_is_given_up_and_frees_its_lock(mirror, idx, tmp_path, monkeypatch):
-    monkeypatch.setattr("aezoo.data.tfds_download.STALL_SECONDS", 0.5)
+    monkeypatch.setattr("aezoo.kinds.tfds_download.STALL_SECONDS", 0.5)
     idx(mirror / "mnist")
     (mirror / "stall").touch()
     with pytest.raises(AezooError, match="download of tfds:mnist stalled"):
@@ -145,7 +145,7 @@ def test_a_failed_download_leaves_nothing_in_the_cache(fault, message, mirror, i
 def test_the_published_checksums_still_guard_the_real_addresses(monkeypatch, tmp_path):
     from tensorflow_datasets.image_classification import FashionMNIST
 
-    from aezoo.data.tfds_download import _without_tensorflow
+    from aezoo.kinds.tfds_download import _without_tensorflow
 
     monkeypatch.delenv("AEZOO_TFDS_MIRROR", raising=False)
     builder = _without_tensorflow(FashionMNIST)(data_dir=tmp_path)

@@ -5,8 +5,8 @@ import pytest
 
 import aezoo
 from aezoo import files as mapped
-from aezoo.data import preparing as prepared
 from aezoo.data import read_dataset
+from aezoo.kinds.pictures import preparation
 from aezoo.lazy_rows import Pixels
 from aezoo.pipeline import Prepared, cross_fitting
 from aezoo.training import steps
@@ -51,7 +51,7 @@ def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatc
 
 
 def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, monkeypatch):
-    monkeypatch.setattr(prepared, "_CHUNK_VALUES", 160)
+    monkeypatch.setattr(preparation, "_CHUNK_VALUES", 160)
     x = uneven[0] / np.float32(255)
     x[99, 0, 0] = 0.123
     np.testing.assert_allclose(Prepared.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)

@@ -17,7 +17,7 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.labels import label_texts
 from aezoo.data.parts import Parts, ReadRequest
-from aezoo.data.samples import ArraySamples, listed, reading
+from aezoo.data.samples import ArraySamples, check_label_count, listed, reading
 from aezoo.errors import AezooError
 
 SUFFIXES = (".npz", ".npy")
@@ -66,7 +66,7 @@ class StoredArray:
             total, *sample = header.shape
             if header.by_column:
                 # No row is whole before the last column has been read.
-                limits.check_size(self.origin, total, math.prod(sample), pictures=len(sample) > 1)
+                limits.check_array(self.origin, header.shape)
                 whole = _values(handle, header.shape[::-1], header.dtype).T
                 yield from (whole[start : start + rows] for start in range(0, total, rows))
             else:
@@ -114,12 +114,7 @@ def check_array(origin: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
             f"{origin} has shape {shape}. Samples must be (rows, features), (rows, height, width) "
             "or (rows, height, width, channels), and not empty."
         )
-    limits.check_size(origin, 1, math.prod(shape[1:]), pictures=len(shape) > 2)
-
-
-def check_label_count(origin: str, samples: int, labels: int) -> None:
-    if samples != labels:
-        raise AezooError(f"{origin} has {samples:,} samples but {labels:,} labels.")
+    limits.check_array(origin, (1, *shape[1:]))
 
 
 @dataclass(frozen=True)
@@ -128,9 +123,8 @@ class ArrayPart:
     y: StoredArray | None = None
 
     def read(self, request: ReadRequest, notes: list[str]) -> ArraySamples:
-        total, *sample = self._shape()
-        limits.check_size(self.x.origin, total, math.prod(sample), pictures=len(sample) > 1)
-        [samples] = self._runs(total)
+        limits.check_array(self.x.origin, shape := self._shape())
+        [samples] = self._runs(shape[0])
         return samples
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[ArraySamples]:

@@ -6,16 +6,17 @@ from one kind to another, and each of their methods has a default that suits a p
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
+from pydantic import ValidationError
+
+from aezoo.data.parts import Parts
+from aezoo.data.preparation import Preparation
+from aezoo.data.samples import Dataset, Samples
 from aezoo.errors import AezooError, suggestion
-
-if TYPE_CHECKING:
-    from aezoo.data.parts import Parts
-    from aezoo.data.preparation import Preparation
-    from aezoo.data.samples import Dataset, Samples
-    from aezoo.recipes import PictureSize
-    from aezoo.table_options import TableOptions
+from aezoo.progress import printable
+from aezoo.recipes import PictureSize
+from aezoo.table_options import TableOptions
 
 
 class Kind(Protocol):
@@ -26,7 +27,7 @@ class Kind(Protocol):
         """For `--kind`, `Spec.kind` and model files. The hook offers the kind under this name."""
 
     @property
-    def preparation(self) -> "type[Preparation]":
+    def preparation(self) -> type[Preparation]:
         """The class of what `learn` returns. It reads a model file's JSON."""
 
     @property
@@ -34,8 +35,8 @@ class Kind(Protocol):
         """The combination for "classifier" and for "detector"; and for "outliers", if another."""
 
     def read(
-        self, source: Any, options: "TableOptions", notes: list[str]
-    ) -> "Samples | Dataset | Parts | None":
+        self, source: Any, options: TableOptions, notes: list[str]
+    ) -> Samples | Dataset | Parts | None:
         """The samples in `source`, or None if it is not data of this kind.
 
         Args:
@@ -47,7 +48,7 @@ class Kind(Protocol):
             `Samples`; a `Dataset`, where there is a test part; or `Parts`, to be read in chunks.
         """
 
-    def learn(self, train: "Samples") -> "Preparation":
+    def learn(self, train: Samples) -> Preparation:
         """How these samples, and later ones, become a model's input."""
 
 
@@ -55,7 +56,7 @@ class Kind(Protocol):
 class Adopter(Protocol):
     """A kind whose samples another reader may have read, as both tables and pictures are arrays."""
 
-    def adopt(self, samples: "Samples", options: "TableOptions") -> "Samples | None":
+    def adopt(self, samples: Samples, options: TableOptions) -> Samples | None:
         """`samples` as this kind's own, or None. It may convert them if `options.kind` names it."""
 
 
@@ -63,7 +64,7 @@ class Adopter(Protocol):
 class Grouper(Protocol):
     """A kind that can tell which samples must stay on one side of every split."""
 
-    def group(self, samples: "Samples", notes: list[str]) -> "Samples":
+    def group(self, samples: Samples, notes: list[str]) -> Samples:
         """`samples` with their `groups`, such as subjects or near copies."""
 
 
@@ -71,7 +72,7 @@ class Grouper(Protocol):
 class Resizer(Protocol):
     """A kind whose samples can be brought to the `picture_size` that a recipe asks for."""
 
-    def learn_at(self, train: "Samples", size: "PictureSize") -> "Preparation":
+    def learn_at(self, train: Samples, size: PictureSize) -> Preparation:
         """As `Kind.learn`, for samples of that size."""
 
 
@@ -79,7 +80,7 @@ class Resizer(Protocol):
 class Specialist(Protocol):
     """A kind with better defaults for some of its data, as pictures have for photographs."""
 
-    def special_defaults(self, samples: "Samples") -> tuple[Mapping[str, str], str] | None:
+    def special_defaults(self, samples: Samples) -> tuple[Mapping[str, str], str] | None:
         """The defaults that go before `Kind.defaults`, and the reason, to begin a sentence with."""
 
 
@@ -96,3 +97,26 @@ def kind_named(name: str, kinds: Kinds) -> Kind:
     if name not in kinds:
         raise AezooError(f'no kind of data named "{name}". {suggestion(name, kinds)}')
     return kinds[name]
+
+
+def learn_preparation(train: Samples, size: PictureSize | None = None) -> Preparation:
+    """The samples get the `size` that the model asks for, if their kind is a `Resizer`."""
+    if not len(train):
+        raise AezooError(f"{train.origin} has no rows to learn from.")
+    kind = train.kind
+    resized = size is not None and isinstance(kind, Resizer)
+    learned: Preparation = kind.learn_at(train, size) if resized else kind.learn(train)
+    asked = {"unlabelled": train.mark or None, "kind_was_named": train.kind_was_named}
+    return learned.model_copy(update={"kind": kind.name, **asked})
+
+
+def preparation_from_json(stored: dict[str, Any], kinds: Kinds | None = None) -> Preparation:
+    """The inverse of `Preparation.to_json`. A kind that needs to may do it in its `restored`."""
+    kind = kind_named(str(stored.get("kind")), kinds or built_in_kinds())
+    restored = getattr(kind, "restored", kind.preparation.model_validate)
+    try:
+        return restored(stored)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, ("preparation", *fault["loc"])))
+        raise AezooError(printable(f"the stored {place} is not valid: {fault['msg']}.")) from error

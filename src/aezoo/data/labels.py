@@ -1,4 +1,8 @@
-"""Labels as text, and the classes among them."""
+"""Labels as text: their spellings, the classes among them, and samples that have none.
+
+Two spellings of one value, such as 1 and 1.0, are one label. "" is no label, and the user may name
+a mark, such as -1, that means the same. For a detector, one class is taken as normal.
+"""
 
 import math
 import re
@@ -19,6 +23,9 @@ from aezoo.errors import AezooError, counted, suggestion
 _LONGEST_LABEL = 500
 # A leading zero makes a code, and the comma of 1,500 may not be a decimal mark.
 _BARE_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[+-]?\d{1,3})?")
+
+NO_MARK = "none"
+"""As the value of `--unlabelled`, it says that every label is a class."""
 
 
 def label_texts(values: Any, origin: str) -> np.ndarray:
@@ -141,11 +148,6 @@ def lookalikes(labels: set[str]) -> list[str]:
     return [label for group in spellings.values() if len(group) > 1 for label in group]
 
 
-# JOINED: Samples without a label, and the marks that stand for none.
-NO_MARK = "none"
-"""As the value of `--unlabelled`, it says that every label is a class."""
-
-
 def marked(labels: np.ndarray, mark: str | None) -> np.ndarray:
     """(n,) true where a label's text is `mark`, or another spelling of it.
 
@@ -198,7 +200,6 @@ def settle_unlabelled(samples: Samples, notes: list[str], *, keep: bool = False)
     return samples if keep else samples.take(present)
 
 
-# JOINED: Taking one class of a dataset as normal, and all others as anomalies.
 def normal_class(name: object, *parts: Samples | None) -> str:
     """The class that the user named, as the labels of `parts` spell it, if they have any."""
     labelled = (part.labels for part in parts if part is not None and part.labels is not None)

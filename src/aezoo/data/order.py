@@ -3,23 +3,19 @@
 Such rows get `Samples.times`, and every cut then holds them out in blocks. See `aezoo.splits`.
 """
 
-import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from aezoo.data.learning import learn_preparation
-from aezoo.data.samples import ArraySamples, Dataset, Samples, quoted
+from aezoo.data.samples import Dataset, Samples, quoted
 from aezoo.errors import AezooError
-from aezoo.kinds.pictures.samples import PictureSamples
 from aezoo.splits import renumbered, subjects_and_groups, taken
 
-_STRETCHES, _STRETCH_ROWS, _STRETCH_PICTURES = 5, 500, 200
+_STRETCHES, _STRETCH_ROWS, _STRETCH_LARGE = 5, 500, 200
 """The test reads this many runs of consecutive samples, spread evenly over the data."""
-_MOST_FEATURES, _GRID = 64, 6
+_MOST_FEATURES = 64
 _MOST_INTERLEAVED = 20
 """Machines may take turns in one log, so that a row's neighbour is some lines further on."""
 _LEAST_SHARE, _LEAST_Z = 0.58, 4.0
@@ -51,7 +47,7 @@ def _dependent_order(samples: Samples) -> tuple[np.ndarray, str] | None:
 
     def alike(positions: np.ndarray, *, by_date: bool) -> bool:
         rows = positions[_stretches(samples)]
-        x = _features(samples.take(rows))
+        x = samples.take(rows).sketch()
         # The copies of a row, and the rows of a subject, are alike for their own reasons.
         firsts = np.arange(len(x))
         for groups in subjects_and_groups(x, None)[0], taken(samples.groups, rows):
@@ -64,7 +60,7 @@ def _dependent_order(samples: Samples) -> tuple[np.ndarray, str] | None:
     with suppress(AezooError):
         if alike(as_read, by_date=False):
             return as_read, ""
-        for name, dates in _dates(samples):
+        for name, dates in samples.dates():
             positions = np.argsort(dates, kind="stable")
             if (positions != as_read).any() and alike(positions, by_date=True):
                 return positions, f" in the order of {quoted(name)}"
@@ -144,51 +140,8 @@ def _classes(samples: Samples) -> np.ndarray:
 
 
 def _stretches(samples: Samples) -> np.ndarray:
-    wide = isinstance(samples, ArraySamples) and samples.values[0].size > _STRETCH_ROWS
-    length = _STRETCH_PICTURES if wide or isinstance(samples, PictureSamples) else _STRETCH_ROWS
+    length = _STRETCH_LARGE if samples.are_large else _STRETCH_ROWS
     if len(samples) <= _STRETCHES * length:
         return np.arange(len(samples))
     starts = np.linspace(0, len(samples) - length, _STRETCHES).astype(int)
     return (starts[:, None] + np.arange(length)).ravel()
-
-
-def _features(samples: Any) -> np.ndarray:
-    """(n, features): a table's prepared values, or a few pixels of each picture file."""
-    if isinstance(samples, ArraySamples):
-        return np.nan_to_num(samples.values.reshape(len(samples), -1).astype(float))
-    if isinstance(samples, PictureSamples):
-        return np.stack(
-            [_few_pixels(each.values) / (each.white or 1) for each in samples.pictures()]
-        )
-    table = replace(samples, whole=None)
-    return learn_preparation(table).transform(table)
-
-
-def _few_pixels(picture: np.ndarray) -> np.ndarray:
-    rows, columns = ((np.arange(_GRID) * 2 + 1) * side // (2 * _GRID) for side in picture.shape[:2])
-    return picture[np.ix_(rows, columns)].reshape(_GRID**2, -1).mean(axis=1)
-
-
-def _dates(samples: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """Each date column as values that sort by time. Text is read both month and day first."""
-    if isinstance(samples, ArraySamples | PictureSamples):
-        return
-    from aezoo.kinds.tables.columns import DATES, examine
-    from aezoo.kinds.tables.numbers import read_numbers
-
-    head = replace(samples.take(np.arange(min(len(samples), 100))), whole=None)
-    for name in samples.table.column_names:
-        with suppress(AezooError):
-            if examine(head, name) != DATES:
-                continue
-            if not read_numbers(head, name).words.any():
-                yield name, read_numbers(samples, name).values
-                continue
-            import pandas as pd
-
-            texts, positions = samples.texts(name)
-            for day_first in (False, True):
-                with warnings.catch_warnings(action="ignore"):
-                    moments = pd.to_datetime(texts, errors="coerce", dayfirst=day_first, utc=True)
-                if moments.notna().mean() > 0.9:
-                    yield name, moments.asi8[positions]

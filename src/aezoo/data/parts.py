@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.samples import ArraySamples, Samples
+from aezoo.data.samples import ArraySamples, Samples, reading
+from aezoo.errors import AezooError
+from aezoo.progress import printable
 from aezoo.table_options import NO_OPTIONS, TableOptions
+
+USUAL_DATA = (
+    "a table (csv, tsv, parquet, xlsx), an npz or npy file, a picture, or a folder of IDX files, "
+    "of pictures, of class folders, or with train.* and test.*"
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +45,7 @@ class HeldPart:
 
     def read(self, request: ReadRequest, notes: list[str]) -> Samples:
         if isinstance(self.samples, ArraySamples):
-            rows, *sample = self.samples.values.shape
-            width = int(np.prod(sample))
-            limits.check_size(self.samples.origin, rows, width, pictures=len(sample) > 1)
+            limits.check_array(self.samples.origin, self.samples.values.shape)
         return self.samples
 
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:
@@ -51,3 +58,16 @@ class Parts:
     name: str
     train: Part
     test: Part | None = None
+
+
+def check_path(path: Path) -> None:
+    """Refuse a path that is no file or folder."""
+    with reading(path, "data"):
+        if not path.exists():
+            beside = path.parent.iterdir() if path.parent.is_dir() else ()
+            names = [each.name for each in beside if not each.name.startswith((".", "~$"))]
+            near = get_close_matches(path.name, names, 1, cutoff=0.8)
+            hint = f' Did you mean "{path.with_name(near[0])}"?' if near else ""
+            raise AezooError(printable(f"there is no file or folder {path}.{hint}"))
+    if not (path.is_dir() or path.is_file()):
+        raise AezooError(f"{path} is a pipe or a device. Save the data to a file first.")

@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict
 from aezoo.data.samples import Samples
 from aezoo.errors import AezooError
 from aezoo.progress import log
+from aezoo.recipes import Spec
+from aezoo.splits import row_groups
+from aezoo.table_options import TableOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +55,12 @@ class Preparation(Stored, ABC):
         return False
 
     @property
+    def options(self) -> TableOptions:
+        """What the user said of the training data that holds for later data too."""
+        named = self.kind if self.kind_was_named else None
+        return TableOptions(unlabelled=self.unlabelled, kind=named)
+
+    @property
     def feature_names(self) -> list[str]:
         """For a table, each prepared feature's name, such as "mass" or "island=Dream"."""
         return []
@@ -87,7 +96,13 @@ class Preparation(Stored, ABC):
 
     def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
         """`transform` and `gaps` together, reading each cell once."""
-        return self.transform(samples), self.gaps(samples)
+        x = np.asanyarray(self.transform(samples), np.float32)
+        if x.shape != (expected := (len(samples), *self.shape)):
+            raise AezooError(
+                f'the kind "{self.kind}" prepared {samples.origin} to the shape {x.shape}, where '
+                f"its preparation's `shape` promises {expected}."
+            )
+        return x, self.gaps(samples)
 
     def incomplete(self, samples: Samples) -> np.ndarray:
         """(n,): true where an empty cell is filled in or a category is new."""
@@ -132,3 +147,24 @@ class Preparation(Stored, ABC):
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s", message)
+
+
+def prepared_rows(preparation: Preparation, samples: Samples) -> tuple[Any, np.ndarray | None]:
+    return preparation.training_rows(samples)
+
+
+def groups_of(samples: Samples) -> np.ndarray | None:
+    """(n,) the subjects and copies among all of `samples`."""
+    return row_groups(samples.fingerprints(), samples.groups, samples.labels)
+
+
+def spec_of(preparation: Preparation, classes: int) -> Spec:
+    """The spec of a model that reads prepared samples."""
+    units = tuple(float(unit or 0) for unit in preparation.feature_units)
+    shape, widths = tuple(preparation.shape), tuple(preparation.column_widths)
+    return Spec(shape, shape, classes, preparation.bounded, units, widths, preparation.kind)
+
+
+def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    position = {label: index for index, label in enumerate(classes)}
+    return np.fromiter((position[label] for label in labels), np.int32, len(labels))

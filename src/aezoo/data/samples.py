@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +17,6 @@ from aezoo.data import limits
 from aezoo.errors import AezooError
 from aezoo.progress import printable
 from aezoo.table_options import TableOptions
-
-if TYPE_CHECKING:
-    from aezoo.data.kinds import Kind
 
 IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
 
@@ -45,8 +42,8 @@ class Samples(ABC):
     """The cells of the id column that the user named, as written."""
     mark: str | None = None
     """The label that the user said means none. It is no longer among `labels`."""
-    kind: "Kind" = None  # type: ignore[assignment]
-    """The kind that they were read as. aezoo fills it in, so a reader need not."""
+    kind: Any = None
+    """The `Kind` that they were read as. aezoo fills it in, so a reader need not."""
     kind_was_named: bool = False
     """Whether the user chose it, with `--kind`."""
 
@@ -168,6 +165,8 @@ class ArraySamples(Samples):
     ) -> Self:
         """Samples numbered from 1. Output calls them by their `paths`, if they have any."""
         values = np.asarray(values)
+        if labels is not None:
+            check_label_count(str(origin), len(values), len(labels))
         return cls(
             origin=str(origin),
             rows=np.arange(1, len(values) + 1),
@@ -236,6 +235,11 @@ class Dataset:
     test: Samples | None = None
     notes: tuple[str, ...] = ()
     """What was skipped or assumed, a line each."""
+
+
+def check_label_count(origin: str, samples: int, labels: int) -> None:
+    if samples != labels:
+        raise AezooError(f"{origin} has {samples:,} samples but {labels:,} labels.")
 
 
 def _both(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import limits
+from aezoo.data.kinds import Adopter, Grouper, Kinds, built_in_kinds, kind_named
 from aezoo.data.labels import (
     check_classes,
     check_minus_one,
@@ -19,24 +20,18 @@ from aezoo.data.labels import (
 )
 from aezoo.data.locating import find_parts
 from aezoo.data.parts import ReadRequest
-from aezoo.data.pooling import pooled_samples
 from aezoo.data.preparation import Preparation
-from aezoo.data.samples import ArraySamples, Dataset, Samples, listed
+from aezoo.data.samples import Dataset, Samples, listed
 from aezoo.errors import AezooError
-from aezoo.kinds.pictures.near_copies import with_near_copies
-from aezoo.kinds.pictures.samples import PictureSamples
-from aezoo.kinds.tables.cells import folded
-from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.progress import log, printable
 from aezoo.table_options import NO_OPTIONS, TableOptions
-
-_IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
 
 
 def read_dataset(
     source: Any,
     options: TableOptions = NO_OPTIONS,
     *,
+    kinds: Kinds | None = None,
     need_labels: bool = False,
     classes: Sequence[str] = (),
     keep_unlabelled: bool = False,
@@ -51,13 +46,14 @@ def read_dataset(
     Args:
         source: The data.
         options: How a table is read. The columns that they name must be in the training part.
+        kinds: The kinds of data that it may be. By default they are the built-in ones.
         need_labels: Whether to refuse data whose labels are missing, or are no classes.
         classes: A fitted model's classes. A label with the value of one is spelled as it is.
         keep_unlabelled: Keep the training part's samples that have no label, with the label "".
         pooled: Give the test part's samples after the training part's, all as `train`.
     """
     notes: list[str] = []
-    parts, mark = find_parts(source, notes), options.unlabelled
+    parts, mark = find_parts(source, notes, options, kinds), options.unlabelled
     train = parts.train.read(ReadRequest(options), notes).with_options(options)
     if train.labels is not None:
         note_absent_mark(train.labels, mark, notes)
@@ -66,7 +62,7 @@ def read_dataset(
     train = settle_unlabelled(without_mark(train, mark), notes, keep=keep_unlabelled)
     train = _respelled(train, classes, merge=False)
     if need_labels and train.labels is None:
-        raise AezooError(_no_labels(train))
+        raise AezooError(train.why_no_labels())
     if need_labels and train.labels is not None:
         check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)
     test = None
@@ -103,11 +99,12 @@ def pooled(dataset: Dataset) -> Dataset:
 
 def _pooled(name: str, train: Samples, test: Samples, notes: list[str]) -> Dataset:
     notes.append(f"pooled {len(train):,} training and {len(test):,} test samples.")
-    return _dataset(name, pooled_samples(train, test), None, notes)
+    return _dataset(name, train.pooled_with(test), None, notes)
 
 
 def _dataset(name: str, train: Samples, test: Samples | None, notes: list[str]) -> Dataset:
-    train = _grouped(train, notes)
+    if isinstance(train.kind, Grouper):
+        train = train.kind.group(train, notes)
     return Dataset(name, train, test, tuple(dict.fromkeys(map(printable, notes))))
 
 
@@ -116,16 +113,6 @@ def _for_a_model(samples: Samples, options: TableOptions) -> Samples:
     return without_mark(samples, options.unlabelled).with_options(
         TableOptions(id_column=options.id_column, encoding=options.encoding)
     )
-
-
-def _grouped(samples: Samples, notes: list[str]) -> Samples:
-    if isinstance(samples, ArraySamples | PictureSamples):
-        return with_near_copies(samples, notes)
-    from aezoo.kinds.tables.groups import with_groups
-    from aezoo.kinds.tables.samples import TableSamples
-
-    assert isinstance(samples, TableSamples)
-    return with_groups(samples, notes)
 
 
 def _respelled(samples: Samples, classes: Sequence[str], *, merge: bool = True) -> Samples:
@@ -140,35 +127,12 @@ def _respelled(samples: Samples, classes: Sequence[str], *, merge: bool = True) 
     return replace(samples, labels=spelled[positions])
 
 
-def _no_labels(samples: Samples) -> str:
-    if isinstance(samples, PictureSamples):
-        return (
-            f"{samples.origin} has no labels. Put each class's pictures in a folder of its own, or "
-            "add a table with the columns file and label. If all the pictures are normal ones, "
-            "fit a detector with --normal good."
-        )
-    if isinstance(samples, ArraySamples):
-        return (
-            f"{samples.origin} has no labels. Give them as y, or in a labels file for IDX. "
-            f"{_IF_ALL_NORMAL}"
-        )
-    from aezoo.kinds.tables.samples import TableSamples
-
-    assert isinstance(samples, TableSamples)
-    fault = 'has no column named "label"'
-    if samples.label_column:
-        fault = f"has nothing in its column {listed([samples.label_column])}"
-    return (
-        f"{samples.origin} {fault}. Name the column of classes with --label-column. "
-        f"The columns are {listed(samples.table.column_names, 60)}. {_IF_ALL_NORMAL}"
-    )
-
-
 def stream(
     source: Any,
     preparation: Preparation,
     options: TableOptions = NO_OPTIONS,
     *,
+    kinds: Kinds | None = None,
     classes: Sequence[str] = (),
     rows: int = 4096,
 ) -> Iterator[Samples]:
@@ -179,17 +143,17 @@ def stream(
         preparation: That of the model which is to read the samples. It names the label column,
             and any label that means none.
         options: Only the label column, the encoding, the id column and `unlabelled` matter.
+        kinds: As for `read_dataset`.
         classes: The model's classes. A label with the value of one is spelled as it is.
         rows: The longest chunk. Wide samples come in shorter ones.
     """
     notes: list[str] = []
-    options = options.over(TableOptions(unlabelled=preparation.unlabelled))
-    parts, request = find_parts(source, notes), ReadRequest(options)
-    if isinstance(preparation, TablePreparation):
-        taken = {folded(column.name) for column in preparation.columns}
-        taken |= set(map(folded, preparation.left_out))
-        remembered = (preparation.label_column,) if preparation.label_column else ()
-        request = ReadRequest(options, remembered + (() if "label" in taken else ("label",)))
+    options, kinds = options.over(preparation.options), kinds or built_in_kinds()
+    # Kinds that share their readers say for themselves what is wrong with each other's samples.
+    own = kind_named(preparation.kind, kinds)
+    alike = {name: kind for name, kind in kinds.items() if isinstance(kind, Adopter)}
+    parts = find_parts(source, notes, options, alike if own.name in alike else {own.name: own})
+    request = ReadRequest(options, preparation.usual_labels())
     if parts.test:
         notes.append(f"{parts.name} has a training and a test part; using the test part.")
     rows = limits.chunk_rows(rows, math.prod(preparation.shape))

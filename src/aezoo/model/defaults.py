@@ -3,22 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from aezoo.data import Samples, are_photographs
-from aezoo.data.samples import ArraySamples
-from aezoo.kinds.pictures.folders import PictureSamples
+from aezoo.data import Samples
+from aezoo.data.kinds import Specialist
+from aezoo.errors import AezooError
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination, Registry
-from aezoo.settings import has_loss, nested
+from aezoo.settings import nested
 from aezoo.xla import spare_gpu
 
-CLASSIFIERS = {
-    "table": "residual-mixture",
-    "pictures": "residual-gradients",
-    "photographs": "residual-photos",
-}
-DETECTORS = {"table": "anomaly", "pictures": "anomaly-gradients", "photographs": "defects"}
-OUTLIER_DETECTORS = DETECTORS | {"table": "anomaly-robust"}
+Job = Literal["classifier", "detector", "outliers"]
 
 
 def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> Combination:
@@ -26,28 +20,32 @@ def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> C
 
 
 def default_combination(
-    job: Literal["classifier", "detector", "outliers"],
-    samples: Samples,
-    names: Registry,
-    settings: Mapping[str, Any] | None,
+    job: Job, samples: Samples, names: Registry, settings: Mapping[str, Any] | None
 ) -> Combination:
-    """The default for this job on these samples.
+    """The default of these samples' kind for this job.
 
     Settings that only a plainer default has, such as `gradients.grid`, choose that one.
     """
-    defaults = {"classifier": CLASSIFIERS, "detector": DETECTORS}.get(job, OUTLIER_DETECTORS)
-    is_array = isinstance(samples, ArraySamples) and samples.values.ndim > 2
-    kind = "pictures" if is_array or isinstance(samples, PictureSamples) else "table"
-    reason = are_photographs(samples)
-    choices = [*([defaults["photographs"]] if reason else []), defaults[kind], CLASSIFIERS[kind]]
+    kind = samples.kind
+    special, reason = (isinstance(kind, Specialist) and kind.special_defaults(samples)) or ({}, "")
+    preferred, usual = _for(job, special), _for(job, kind.defaults)
+    if not (preferred or usual):
+        raise AezooError(
+            f'the kind "{kind.name}" has no default {job}. Name one with --combination.'
+        )
+    choices = list(filter(None, [preferred, usual, kind.defaults.get("classifier")]))
     chosen = next((name for name in choices if _takes(name, names, settings or {})), choices[0])
-    if chosen == defaults["photographs"]:
-        log.info("The pictures are photographs, since %s, so the model is %s.", reason, chosen)
+    if chosen == preferred:
+        log.info("%s, so the model is %s.", reason, chosen)
     combination = resolve(chosen, names, settings)
     recipes = [part for recipe in combination.recipes.values() for part in nested(recipe)]
-    if not any(has_loss(each) or RecipeOptions.of(each).pretrained for each in recipes):
+    if not (combination.trains or any(RecipeOptions.of(each).pretrained for each in recipes)):
         spare_gpu()  # such a fit is nearly all NumPy's work
     return combination
+
+
+def _for(job: Job, defaults: Mapping[str, str]) -> str | None:
+    return defaults.get(job) or (defaults.get("detector") if job == "outliers" else None)
 
 
 def _takes(name: str, names: Registry, settings: Mapping[str, Any]) -> bool:

@@ -10,9 +10,6 @@ import numpy as np
 from aezoo.data import Samples
 from aezoo.data.labels import label_texts, spelling_among
 from aezoo.data.locating import given_parts
-from aezoo.kinds.pictures.folders import PictureSamples
-from aezoo.kinds.tables.names import frame_name
-from aezoo.kinds.tables.records import as_frame
 
 Label = bool | int | float | str
 
@@ -26,7 +23,7 @@ def label_values(
     """
     given = _given_labels(data, samples)
     if given is None or samples.labels is None:
-        is_text = not earlier and classes and _stored_as_text(samples)
+        is_text = not earlier and classes and samples.labels_are_text()
         return tuple(classes) if is_text else parsed(classes, earlier)
     texts, first = np.unique(samples.labels, return_index=True)
     found = dict(zip(texts.tolist(), given[samples.rows[first] - 1], strict=True))
@@ -74,28 +71,12 @@ def label_array(values: Sequence[Label]) -> np.ndarray:
     return np.asarray(series.infer_objects() if len(set(map(type, values))) == 1 else series)
 
 
-def _stored_as_text(samples: Samples) -> bool:
-    """Whether the labels are names of folders, or a Parquet column of strings."""
-    if isinstance(samples, PictureSamples) and samples.labels is not None:
-        first = int(np.argmax(samples.labels != ""))
-        return samples.labels[first] in samples.paths[first].parts
-    if not samples.origin.lower().endswith((".parquet", ".pq")):
-        return False
-    import pyarrow.parquet as pq
-
-    name = getattr(samples, "label_column", None)
-    fields = pq.read_schema(samples.origin)
-    return any(field.name.strip() == name and "string" in str(field.type) for field in fields)
-
-
 def _given_labels(data: Any, samples: Samples) -> np.ndarray | None:
     """(n,) the caller's own labels, if they came in memory and one to a sample."""
     if parts := given_parts(data):
         return _given_labels(parts[0], samples)
     x, y = data if isinstance(data, tuple) else (data, None)
-    if y is None and hasattr(x := as_frame(x), "columns"):
-        name = getattr(samples, "label_column", None)
-        y = next((x[column] for column in x.columns if frame_name(column).strip() == name), None)
+    y = samples.given_labels(x) if y is None else y
     if y is None:
         return None
     if hasattr(y, "iloc"):

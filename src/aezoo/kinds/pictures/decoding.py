@@ -1,11 +1,15 @@
-"""Picture files as a person sees them: upright, on white and in sRGB."""
+"""Picture files as a person sees them: upright, on white and in sRGB.
 
+As viewers do, aezoo applies an embedded ICC profile, and ignores one that is broken.
+"""
+
+import io
 import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -14,7 +18,6 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.samples import reading
 from aezoo.errors import AezooError
-from aezoo.kinds.pictures import profiles
 from aezoo.kinds.pictures.deep import deep_values, is_deep
 from aezoo.kinds.pictures.sizing import resampled, resampled_image, shrunk_size, stretched
 from aezoo.progress import printable
@@ -33,6 +36,8 @@ SUFFIXES = frozenset([*_READABLE.split(), ".heic", ".heif"])
 
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+_TABLE_STEP = 5
+"""Of 255. Closer entries would round to the same 8 bits in the shadows, and flatten them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +64,6 @@ class Header(NamedTuple):
     def shorter_side(self) -> int:
         return min(self.height, self.width)
 
-    @property
-    def is_photograph(self) -> bool:
-        return self.shorter_side >= limits.PHOTOGRAPH_SIDE
-
 
 def inspect(path: Path) -> tuple[Header, Picture | None]:
     """The file's header, and what `decode` gives if that costs little or may well fail.
@@ -72,7 +73,7 @@ def inspect(path: Path) -> tuple[Header, Picture | None]:
     with _opened(path) as (file, handle):
         height, width = file.size if _is_on_its_side(file) else file.size[::-1]
         header = Header(height, width, is_deep(file))
-        if header.is_photograph and _ends_as_it_should(file, handle):
+        if header.shorter_side >= limits.PHOTOGRAPH_SIDE and _ends_as_it_should(file, handle):
             return header, None
         return header, _decoded(file, partial(_open, path, handle), limits.KEPT_PIXELS)
 
@@ -132,8 +133,8 @@ def _decoded(
     profile = file.info.get("icc_profile")
     if not (white and profile):
         return Picture(values, white, guess)
-    stored = values if profiles.is_grey(profile) else None
-    return Picture(profiles.in_srgb(values, white, profile), white, guess, stored)
+    stored = values if _is_grey(profile) else None
+    return Picture(_in_srgb(values, white, profile), white, guess, stored)
 
 
 def _is_on_its_side(file: "ImageFile") -> bool:
@@ -224,6 +225,67 @@ def _flattened(picture: "Image") -> "Image":
         page.paste(layer, mask=layer)
         return page
     if picture.mode == "CMYK" and (profile := picture.info.pop("icc_profile", None)):
-        picture = profiles.image_in_srgb(picture, profile)
+        picture = _image_in_srgb(picture, profile)
     mode = "L" if picture.mode in ("1", "L") else "RGB"
     return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _is_grey(profile: bytes) -> bool:
+    return profile[16:20] == b"GRAY"  # the header's colour space
+
+
+def _image_in_srgb(image: "Image", profile: bytes) -> "Image":
+    """An 8-bit image in mode L, RGB or CMYK, converted to mode RGB if the profile suits it."""
+    from PIL import ImageCms
+
+    # Optimised, a grey curve is sampled so coarsely that shadows are several levels out.
+    flags = ImageCms.Flags.NOOPTIMIZE if image.mode == "L" else ImageCms.Flags.NONE
+    try:
+        converted = ImageCms.profileToProfile(
+            image,
+            io.BytesIO(profile),
+            ImageCms.createProfile("sRGB"),
+            outputMode="RGB",
+            flags=flags,
+        )
+    except ImageCms.PyCMSError:
+        return image
+    return image if converted is None else converted
+
+
+def _in_srgb(values: np.ndarray, white: int, profile: bytes) -> np.ndarray:
+    """A (height, width, 1 or 3) picture in sRGB, with the type and channels that it had."""
+    grey = values.shape[2] == 1
+    if _is_grey(profile) and not grey:
+        return values
+    inputs = values if _is_grey(profile) else np.broadcast_to(values, (*values.shape[:2], 3))
+    if values.dtype == np.uint8:
+        return _converted(inputs, profile, grey)
+    from scipy.ndimage import map_coordinates
+
+    # Pillow converts only 8 bits, so deeper values are interpolated in a table of its results.
+    places = np.moveaxis(inputs, 2, 0) * (255 / _TABLE_STEP / white)
+    planes = [
+        map_coordinates(t, places, order=1, mode="nearest") for t in _srgb_table(profile, grey)
+    ]
+    return np.dstack(planes) * np.float32(white / 255)
+
+
+def _converted(values: np.ndarray, profile: bytes, grey: bool) -> np.ndarray:
+    from PIL import Image
+
+    image = _image_in_srgb(
+        Image.fromarray(values[..., 0] if _is_grey(profile) else values), profile
+    )
+    # Rounding in the conversion must not turn a grey picture into a coloured one.
+    return np.atleast_3d(np.asarray(image.convert("L") if grey else image))
+
+
+@lru_cache(maxsize=8)
+def _srgb_table(profile: bytes, grey: bool) -> np.ndarray:
+    """(output channels, levels), with an axis of levels for each input channel."""
+    channels = 1 if _is_grey(profile) else 3
+    levels = np.arange(0, 256, _TABLE_STEP, dtype=np.uint8)
+    inputs = np.stack(np.meshgrid(*[levels] * channels, indexing="ij"), axis=-1)
+    outputs = _converted(inputs.reshape(len(levels), -1, channels), profile, grey)
+    return np.moveaxis(outputs.reshape(*inputs.shape[:-1], -1), -1, 0).astype(np.float32)

@@ -1,6 +1,12 @@
-"""A table that lists pictures: which column names them, and which holds their labels."""
+"""A table that lists pictures: which file a cell names, and which columns hold the labels.
 
-from collections.abc import Sequence
+`PictureNames` finds files, `Head` judges the columns by their first rows, and `PictureList` turns
+the rows into samples. Labels are one column of classes, or a column of 0 and 1 for each class.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,16 +18,19 @@ from aezoo.data import limits
 from aezoo.data.parts import ReadRequest
 from aezoo.data.samples import listed, quoted
 from aezoo.errors import AezooError, counted
-from aezoo.kinds.pictures.class_columns import are_flags, labels_in
 from aezoo.kinds.pictures.folders import is_picture
-from aezoo.kinds.pictures.names import PictureNames
+from aezoo.kinds.pictures.masks import MaskFiles, folded_name
 from aezoo.kinds.pictures.samples import PictureSamples
-from aezoo.kinds.tables.cells import folded, readings
+from aezoo.kinds.tables.cells import folded, is_unnamed, readings
 from aezoo.kinds.tables.groups import with_groups
-from aezoo.kinds.tables.names import is_unnamed
 from aezoo.kinds.tables.reading import table_file
 from aezoo.kinds.tables.samples import TableSamples
 from aezoo.table_options import TableOptions
+
+_FLAG = re.compile(r"((?P<one>1)|0)([.,]0*)?(e[-+]?0+)?|(?P<true>true)|false|nan|", re.I)
+_JUDGED_CELLS = 20
+
+_NEARBY = ("*", "*/*", "*/*/*")
 
 HEAD_ROWS = 1000
 """A table's first rows, from which its columns are judged."""
@@ -32,6 +41,14 @@ _MOST_COLUMNS = _HEAD_COLUMNS + limits.CLASSES
 _ABOUT_THE_FILE = ("width", "height", "fold")
 
 
+class NoLabelColumn(AezooError):
+    """A table lists pictures, and which of its columns labels them is not known."""
+
+
+class NotOneClass(AezooError):
+    """In a table with a column for each class, a row does not give its picture just one."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ListedPictures(PictureSamples):
     labelled_by_folder = False
@@ -40,8 +57,63 @@ class ListedPictures(PictureSamples):
         return self  # they were applied to the table
 
 
-class NoLabelColumn(AezooError):
-    """A table lists pictures, and which of its columns labels them is not known."""
+def nearby_pictures(folder: Path) -> Iterator[Path]:
+    """Pictures in a folder and two levels below. It may be anyone's home, so it is not walked."""
+    for pattern in _NEARBY:
+        for path in folder.glob(pattern):
+            hidden = any(part.startswith(".") for part in path.parts[len(folder.parts) :])
+            if is_picture(path.name) and not hidden:
+                yield path
+
+
+def _part_named(names: Iterable[str]) -> str | None:
+    """The part, "train" or "test", that these names speak of, as train_images and testLabels do."""
+    found = re.search(r"(?<![a-z])(train|test)", folded_name("/".join(names)))
+    return found[1] if found else None
+
+
+class PictureNames:
+    """The pictures below `root`, without their masks, by the names that `table` may give them.
+
+    A name is a path from the table's folder, or any end of a picture's path, such as the file's
+    name alone. It may lack the suffix, differ in letter case, use either slash, or begin with the
+    folders of another machine.
+    """
+
+    def __init__(self, table: Path, root: Path, masks: MaskFiles) -> None:
+        self._folder, self.masks = table.parent, masks
+        self._folders = {
+            path: tuple(map(folded_name, path.parts[len(root.parts) : -1]))
+            for path in masks.pictures
+        }
+        self._by_place = {os.path.normpath(path.absolute()): path for path in self._folders}
+        parts = {folders: _part_named(folders) for folders in set(self._folders.values())}
+        # Both parts often have a 1.png. A table that names neither labels the training part.
+        own = _part_named([table.name])
+        self._other = {f for f, part in parts.items() if part and part != (own or "train")}
+        apart = own is not None and own in parts.values()
+        self._by_name: dict[str, list[Path]] = {}
+        for path, folders in self._folders.items():
+            if not (apart and folders in self._other):
+                for name in (path.name, path.stem):
+                    self._by_name.setdefault(folded_name(name), []).append(path)
+
+    def __len__(self) -> int:
+        return len(self._folders)
+
+    def find(self, name: str) -> list[Path]:
+        """Every picture that the name may mean."""
+        name = name.replace("\\", "/")
+        # Unlike Path.is_file, this takes a cell that is too long for a file's name.
+        if is_picture(name) and os.path.isfile(path := self._folder / name):  # noqa: PTH113
+            return [self._by_place.get(os.path.normpath(path.absolute()), path)]
+        *folders, last = folded_name(name).removeprefix("./").split("/")
+        found = [
+            path
+            for path in self._by_name.get(last, ())
+            if all(a == b for a, b in zip(folders[::-1], self._folders[path][::-1], strict=False))
+        ]
+        return [path for path in found if self._folders[path] not in self._other] or found
 
 
 class Head:
@@ -94,7 +166,7 @@ class Head:
         """The columns of 0 and 1, if there are several, and neither labels nor other numbers."""
         flags: list[str] = []
         for name in () if self.label_column else filter(self._informs, self._every):
-            if are_flags(self.cells(name)):
+            if _are_flags(self.cells(name)):
                 flags.append(name)
             elif name != file_column and self._is_numbers(name):
                 return []
@@ -171,7 +243,7 @@ class PictureList:
         """This list with its labels from a column of 0 and 1 for each class, if it has those."""
         if not (columns := head.class_columns(self.column)):
             return self
-        table = replace(self.table, labels=labels_in(self.table, columns))
+        table = replace(self.table, labels=_one_hot_labels(self.table, columns))
         return replace(self, table=table, class_columns=columns)
 
     def for_training(self, options: TableOptions, notes: list[str]) -> Self:
@@ -238,3 +310,36 @@ class PictureList:
             ids=of_rows(self.table.ids, ""),
             groups=of_rows(self.table.groups, -1),
         )
+
+
+def _are_flags(cells: Sequence[str]) -> bool:
+    """Whether nearly all of the first filled cells are 0 or 1. Reading them names any other."""
+    filled = list(filter(None, cells))[:_JUDGED_CELLS]
+    return sum(bool(_FLAG.fullmatch(cell)) for cell in filled) > 0.8 * len(filled)
+
+
+def _one_hot_labels(table: TableSamples, columns: Sequence[str]) -> np.ndarray:
+    """(n,) the name of the column in which each row has its 1, or "" where it has none."""
+    ones = np.stack([_ones(table, name) for name in columns], axis=1)
+    if len(several := np.flatnonzero(ones.sum(axis=1) > 1)):
+        named = [name for name, one in zip(columns, ones[several[0]], strict=True) if one]
+        raise NotOneClass(
+            f"{table.origin}, data row {table.rows[several[0]]} has a 1 in each of "
+            f"{listed(named, 5)}, and a picture can have only one class ({len(several):,} of "
+            f"{len(table):,} rows have several). Learn one column with --label-column, or leave "
+            "out those that are no classes with --ignore-column."
+        )
+    return np.where(ones.any(axis=1), np.array(columns)[ones.argmax(axis=1)], "")
+
+
+def _ones(table: TableSamples, column: str) -> np.ndarray:
+    texts, positions = table.texts(column)
+    ones = []
+    for position, text in enumerate(texts):
+        if not (flag := _FLAG.fullmatch(text)):
+            raise NotOneClass(
+                f"{table.place(int(np.argmax(positions == position)), column)}: {quoted(text)} is "
+                "neither 0 nor 1. Correct it, or leave the column out with --ignore-column."
+            )
+        ones.append(bool(flag["one"] or flag["true"]))
+    return np.array(ones)[positions]

@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from aezoo.data import limits
-from aezoo.data.part_names import part_and_rest, roles
 from aezoo.data.parts import HeldPart, ReadRequest
 from aezoo.data.samples import Samples, listed, reading
 from aezoo.errors import AezooError, counted
+from aezoo.kinds.part_names import part_and_rest, roles
 from aezoo.kinds.pictures import decoding
-from aezoo.kinds.pictures.mask_files import find_masks, is_marked
-from aezoo.kinds.pictures.masks import Mask
+from aezoo.kinds.pictures.masks import Mask, find_masks, is_marked
 from aezoo.kinds.pictures.samples import PictureSamples
 
 IMAGES = re.compile(r"((train|test|val)[a-z]*[-_ ]?)?(images?|imgs?)", re.I)

@@ -13,11 +13,17 @@ from pathlib import Path
 from aezoo.data.parts import HeldPart, ReadRequest
 from aezoo.data.samples import Samples, listed, quoted
 from aezoo.errors import AezooError, counted
-from aezoo.kinds.pictures.class_columns import NotOneClass
-from aezoo.kinds.pictures.file_list import HEAD_ROWS, Head, NoLabelColumn, PictureList
+from aezoo.kinds.pictures.file_list import (
+    HEAD_ROWS,
+    Head,
+    NoLabelColumn,
+    NotOneClass,
+    PictureList,
+    PictureNames,
+    nearby_pictures,
+)
 from aezoo.kinds.pictures.folders import PicturePart, pictures_below
-from aezoo.kinds.pictures.mask_files import MaskFiles, find_masks
-from aezoo.kinds.pictures.names import PictureNames, nearby_pictures
+from aezoo.kinds.pictures.masks import MaskFiles, find_masks
 from aezoo.kinds.pictures.samples import PictureSamples
 from aezoo.kinds.tables.reading import table_file
 
@@ -45,9 +51,10 @@ class TableOrPictures:
 
     def read(self, request: ReadRequest, notes: list[str]) -> Samples:
         table = table_file(self.path).read(request, notes)
-        head = Head(table, request.options)
-        if not (found := self._pictures(head)):
-            if not self.training and (self.folders or any(map(head.has_suffixes, head.columns))):
+        head, kind = Head(table, request.options), request.options.kind
+        if not (found := self._pictures(head, kind)):
+            unsaid = not (self.training or kind)
+            if unsaid and (self.folders or any(map(head.has_suffixes, head.columns))):
                 notes.append(
                     f"{self.path} is read as a table, and no pictures are. To use pictures that it "
                     "lists, leave out its columns of numbers with --ignore-column."
@@ -66,7 +73,8 @@ class TableOrPictures:
     def chunks(self, request: ReadRequest, notes: list[str], rows: int) -> Iterator[Samples]:
         pieces = table_file(self.path).chunks(request, notes, rows)
         first = next(pieces)
-        if not (found := self._pictures(head := Head(first, request.options))):
+        head = Head(first, request.options)
+        if not (found := self._pictures(head, request.options.kind)):
             yield first
             yield from pieces
             return
@@ -77,27 +85,32 @@ class TableOrPictures:
         samples = pictures.samples(self.path, list(listed_rows), listed_rows)
         yield from HeldPart(samples).chunks(request, notes, rows)
 
-    def _pictures(self, head: Head) -> tuple[str, PictureNames] | None:
-        """The column that names pictures, and those pictures, if the table is a list of them."""
+    def _pictures(self, head: Head, kind: str | None) -> tuple[str, PictureNames] | None:
+        """The column that names pictures, and those pictures, if the table is a list of them.
+
+        `kind` is the kind of data that the user asked for, if any.
+        """
+        if kind not in (None, "pictures"):
+            return None
         root, stem = self.path.parent, self.path.name.partition(".")[0].lower()
         # With train/ beside it, train.csv can only be a list: otherwise there are two such parts.
         namesake = next((folder for folder in self.folders if folder.name.lower() == stem), None)
         likely = [name for name in head.columns if head.has_suffixes(name)]
         possible = likely or [name for name in head.columns if head.is_distinct(name)]
         # Nearly every table is ruled out here, without a look at the disk.
-        if not namesake and all(map(head.has_measurements, possible)):
+        if not (namesake or kind) and all(map(head.has_measurements, possible)):
             return None
         pictures = pictures_below(root) if self.folders else nearby_pictures(root)
         names = PictureNames(self.path, root, find_masks(root, list(pictures)))
         column = head.file_column(names)
-        if column and (namesake or not head.has_measurements(column)):
+        if column and (namesake or kind or not head.has_measurements(column)):
             return column, names
         if namesake:
             raise AezooError(
                 f"{self.path} lists none of the pictures in {namesake}, so it is unclear which of "
                 "the two is meant. Name one of them, or move the other away."
             )
-        if likely and not head.others(likely[0]):
+        if likely and (kind or not head.others(likely[0])):
             raise _none_found(self.path, head, likely[0], root)
         return None
 

@@ -12,15 +12,23 @@ from aezoo.data.preparation import Preparation
 from aezoo.data.samples import ArraySamples, Samples
 from aezoo.errors import AezooError
 from aezoo.files import aligned, allocate, release
-from aezoo.kinds.pictures import ranges
 from aezoo.kinds.pictures.decoding import Picture, decode_at
-from aezoo.kinds.pictures.files import PictureFile
-from aezoo.kinds.pictures.layouts import Layout, channels_last, layout_of
 from aezoo.kinds.pictures.masks import UNKNOWN
-from aezoo.kinds.pictures.samples import PictureSamples
-from aezoo.kinds.pictures.sizing import Resize, conformed, placement, resampled, shrunk_size
+from aezoo.kinds.pictures.samples import PictureFile, PictureSamples
+from aezoo.kinds.pictures.sizing import (
+    Layout,
+    Resize,
+    channels_last,
+    conformed,
+    layout_of,
+    placement,
+    resampled,
+    shrunk_size,
+)
+from aezoo.lazy_rows import LazyRows, Pixels
 from aezoo.progress import printable
 
+_CHUNK_VALUES = 2**21
 _SHOWN_PIXELS = 2_000_000
 _FAR = 4
 """Values this many times the model's range away from it are taken to be in other units."""
@@ -85,9 +93,27 @@ class PicturePreparation(Preparation):
     def transform(self, samples: Samples) -> np.ndarray:
         return self._transformed(samples, np.float32)
 
-    def as_bytes(self, samples: Samples) -> np.ndarray:
-        """255 times `transform`, for a preparation that `rounds`."""
-        return self._transformed(samples, np.uint8)
+    def training_rows(self, samples: Samples) -> tuple[Any, None]:
+        """As bytes, for as long as bytes hold the pictures exactly."""
+        if self.rounds:
+            return Pixels(LazyRows(self._transformed(samples, np.uint8))), None
+        if self.sized:
+            return self.transform(samples), None
+        shape = (len(samples), *self.shape)
+        step = max(1, _CHUNK_VALUES // math.prod(self.shape))
+        kept = allocate(shape, np.uint8)
+        for start in range(0, len(samples), step):
+            part = self.transform(samples.take(np.arange(start, min(start + step, len(samples)))))
+            if kept.dtype == np.uint8:
+                scaled = part * 255
+                levels = np.rint(scaled)
+                if np.abs(scaled - levels).max() < 1e-4:
+                    part = levels
+                else:
+                    earlier, kept = kept[:start], allocate(shape, np.float32)
+                    np.divide(earlier, np.float32(255), out=kept[:start])
+            kept[start : start + step] = part
+        return Pixels(kept) if kept.dtype == np.uint8 else kept, None
 
     def _transformed(self, samples: Samples, dtype: type) -> np.ndarray:
         if not isinstance(samples, PictureSamples | ArraySamples):
@@ -167,7 +193,7 @@ class PicturePreparation(Preparation):
                 f"{self.high:g}, the extremes of the values that the model was fitted on."
             )
             return values / np.float32(white)
-        elif self.file_range != "unknown" and ranges.is_unit_scale(values, self.high):
+        elif self.file_range != "unknown" and _is_unit_scale(values, self.high):
             raise self._other_units(name, values)
         else:
             own = values.astype(np.float64)
@@ -238,11 +264,11 @@ class PicturePreparation(Preparation):
         if values.dtype == np.uint8 and self.high == 1 and self.dtype != "uint8":
             return 0, 255
         low, high = self.black_and_white(values.dtype)
-        least, most = ranges.array_extremes(samples)
+        least, most = array_extremes(samples)
         margin = _FAR * (high - low)
         far = least < low - margin or most > high + margin
         signed = low == 0 and -high <= least < 0 and np.mean(values < -0.25) > 0.25
-        if far or signed or ranges.is_unit_scale(values, self.high):
+        if far or signed or _is_unit_scale(values, self.high):
             raise self._other_units(samples.origin, values)
         return low, high
 
@@ -285,9 +311,29 @@ class PicturePreparation(Preparation):
             f"values from {self.low:g} (black) to {self.high:g} (white)",
         ]
 
+    def images(self, x: np.ndarray) -> np.ndarray:
+        """For the report's figures."""
+        return x
+
 
 def _spanning(values: np.ndarray, low: float, high: float) -> np.ndarray:
     """float32, with `low` at 0 and `high` at 1."""
     if values.dtype == np.uint8 and low == 0:
         return values / np.float32(high)
     return ((values.astype(np.float64) - low) / (high - low)).astype(np.float32)
+
+
+def array_extremes(samples: ArraySamples) -> tuple[float, float]:
+    least, most = float(samples.values.min()), float(samples.values.max())
+    if not math.isfinite(most - least):
+        finite = np.isfinite(samples.values).reshape(len(samples), -1).all(axis=1)
+        raise AezooError(
+            f"{samples.origin}, picture {samples.rows[finite.argmin()]} has a value that is not "
+            "a finite number. Correct it, or remove the picture."
+        )
+    return least, most
+
+
+def _is_unit_scale(values: np.ndarray, high: float) -> bool:
+    """Whether these are fractions of 1, which a range that runs to `high` would make black."""
+    return high >= 255 and values.dtype.kind == "f" and -1 <= values.min() < values.max() <= 1

@@ -1,4 +1,4 @@
-"""Pictures brought to another size. Each is an array of shape (height, width, channels)."""
+"""Arrays of pictures brought to (height, width, channels), and to another size."""
 
 import math
 from typing import TYPE_CHECKING, Literal
@@ -12,6 +12,21 @@ Resize = Literal["pad", "stretch"]
 
 _FADE_PIXELS = 3
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+Layout = Literal["hw", "hwc", "chw"]
+
+
+def layout_of(shape: tuple[int, ...]) -> Layout:
+    """`shape` begins with the number of pictures."""
+    if len(shape) == 3:
+        return "hw"
+    return "chw" if shape[1] in (1, 3, 4) and shape[3] > 4 else "hwc"
+
+
+def channels_last(values: np.ndarray, layout: Layout) -> np.ndarray:
+    if layout == "hw":
+        return values[..., None]
+    return np.moveaxis(values, 1, 3) if layout == "chw" else values
 
 
 def shrunk_size(height: int, width: int, pixels: int) -> tuple[int, int]:

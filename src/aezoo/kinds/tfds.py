@@ -53,7 +53,7 @@ def _is_whole(file: Path) -> bool:
 
 
 def _fetch(dataset: str, variant: str, file: Path) -> None:
-    from aezoo.data.tfds_download import download
+    from aezoo.kinds.tfds_download import download
 
     with writing(file):
         folder = tempfile.TemporaryDirectory(
