@@ -13,8 +13,7 @@ from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo.registry import Registry
 from aezoo.training.weights import weights_of
-from aezoo_plugins.autoencoder.augmentation import grainy_noise, warped
-from aezoo_plugins.autoencoder.dense import Autoencoder
+from aezoo_plugins.autoencoder import Autoencoder, grainy_noise, warped
 
 IMAGES, LABELS = load_digits(n_class=4).images, load_digits(n_class=4).target
 DIGITS = (IMAGES[..., None] / 16).astype(np.float32)

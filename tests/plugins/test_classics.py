@@ -9,7 +9,7 @@ from sklearn.preprocessing import scale
 
 import aezoo
 from aezoo.registry import Registry
-from aezoo_plugins.denoiser.corruption import corrupt
+from aezoo_plugins.denoiser import corrupt
 
 
 def scores(model, x):

@@ -17,11 +17,13 @@ from sklearn.svm import SVC
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.pipeline import Prepared, fit_combination
+from aezoo.data.rows import Rows
+from aezoo.pipeline import fit_combination
 from aezoo.pipeline.cache import recipe_digest
-from aezoo.registry import Registry, imports, plugins
+from aezoo.registry import Registry, plugins
+from aezoo.registry import sources as imports
 from aezoo.testing import check, checks_of
-from aezoo_plugins.references.pca import Pca
+from aezoo_plugins.references import Pca
 
 REGISTRY = """
 models.axes.recipe = "sklearn"
@@ -124,7 +126,7 @@ def test_the_key_holds_the_librarys_version(monkeypatch):
 
 def test_the_reference_detectors_give_their_textbook_scores(blobs):
     x, new = blobs[0][:100], 2 * blobs[0][100:]
-    train = Prepared.of(read_dataset(x).train)
+    train = Rows.of(read_dataset(x).train)
     z, asked = standard(x), ((new - x.mean(axis=0)) / x.std(axis=0)).astype(np.float32)
     expected = {
         "anomaly-neighbours": np.sort(cdist(asked, z))[:, :5].mean(axis=1),
@@ -166,7 +168,7 @@ def test_a_neighbour_search_declines_fewer_rows_than_neighbours(blobs):
 
 
 def test_a_class_without_rows_never_wins(blobs):
-    train = Prepared.of(read_dataset(blobs).train)
+    train = Rows.of(read_dataset(blobs).train)
     train = replace(train, data=train.data.take(blobs[1] != 1), groups=None)
     chain = fit_combination(Registry.load().combination("svm"), train, 0).chain
     np.testing.assert_array_equal(chain.class_scores(train.data.x).argmax(axis=1), train.data.y)

@@ -6,8 +6,8 @@ import pytest
 from flax import nnx
 
 from aezoo import Batch, Spec
-from aezoo_plugins.autoencoder.dense import Autoencoder
-from aezoo_plugins.baselines.mlp import Mlp
+from aezoo_plugins.autoencoder import Autoencoder
+from aezoo_plugins.baselines import Mlp
 
 SPEC = Spec((8, 8, 1), (8, 8, 1), classes=10, bounded=True)
 

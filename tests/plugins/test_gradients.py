@@ -8,8 +8,7 @@ import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.gradients.encoder import Gradients
-from aezoo_plugins.gradients.histograms import deskewed, edge_strengths
+from aezoo_plugins.gradients import Gradients, deskewed, edge_strengths
 
 SIDE = 20
 

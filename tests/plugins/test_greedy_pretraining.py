@@ -4,7 +4,7 @@ from flax import nnx
 
 import aezoo
 from aezoo.registry import Registry
-from aezoo_plugins.greedy_sae.layer import Layer
+from aezoo_plugins.greedy_sae import Layer
 
 
 def test_the_stack_from_scratch_differs_from_the_pretrained_one_only_in_its_start():

@@ -11,10 +11,14 @@ import aezoo
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.neighbours import embedding
-from aezoo_plugins.neighbours.embedding import NeighbourEmbedding, contrastive_loss
-from aezoo_plugins.neighbours.landmarks import LandmarkMap
-from aezoo_plugins.neighbours.space import blurred_axes, nearest_pairs
+from aezoo_plugins import neighbours
+from aezoo_plugins.neighbours import (
+    LandmarkMap,
+    NeighbourEmbedding,
+    blurred_axes,
+    contrastive_loss,
+    nearest_pairs,
+)
 
 QUICK = {"batch_size": 128}
 
@@ -91,11 +95,11 @@ def test_levelling_softens_a_pictures_brightness_and_leaves_a_table_alone(shape,
 def test_large_data_is_sampled_throughout_and_no_row_is_kept(monkeypatch):
     searched = []
 
-    def watched(points, neighbours):
+    def watched(points, count):
         searched.append(len(points))
-        return nearest_pairs(points, neighbours)
+        return nearest_pairs(points, count)
 
-    monkeypatch.setattr(embedding, "nearest_pairs", watched)
+    monkeypatch.setattr(neighbours, "nearest_pairs", watched)
     x, y = make_blobs(30_000, 8, centers=5, shuffle=False, random_state=0)
     model, weights = fitted(x, most_rows=500)
     assert searched == [500]

@@ -8,9 +8,15 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_circles
 
 import aezoo
-from aezoo_plugins.propagation.evidence import guesses_help, poisson_share, temperature_for
-from aezoo_plugins.propagation.graph import Graph, graph_space, nearest_neighbours
-from aezoo_plugins.propagation.spreading import diffused, label_counts, poisson_votes
+from aezoo_plugins.propagation.graph import (
+    Graph,
+    diffused,
+    graph_space,
+    label_counts,
+    nearest_neighbours,
+    poisson_votes,
+)
+from aezoo_plugins.propagation.guessing import guesses_help, poisson_share, temperature_for
 
 QUICK = {"mixture.scalings": ["standard"], "mixture.cells": [1, 8], "mixture.restarts": 1}
 

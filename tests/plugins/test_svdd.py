@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 import aezoo
 from aezoo import Batch, Spec
-from aezoo_plugins.svdd.deep_svdd import DeepSvdd
+from aezoo_plugins.svdd import DeepSvdd
 
 
 def test_the_loss_is_the_squared_distance_from_the_centre():

@@ -53,7 +53,7 @@ def test_only_what_an_edit_touches_is_refitted(run, blobs):
 PLUGIN = """
 from dataclasses import dataclass
 import aezoo
-from aezoo_plugins.baselines.softmax import Softmax
+from aezoo_plugins.baselines import Softmax
 from neighbour_file import EPOCHS
 
 @dataclass(frozen=True)

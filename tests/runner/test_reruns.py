@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("project")
 PLUGIN = """
 from dataclasses import dataclass
 import aezoo
-from aezoo_plugins.references.pca import Pca
+from aezoo_plugins.references import Pca
 
 @dataclass(frozen=True)
 class Mine(Pca):

@@ -24,8 +24,8 @@ import torch
 import transformers
 
 import aezoo
+from aezoo_plugins.dinov2 import Dinov2
 from aezoo_plugins.dinov2.checkpoints import RELEASES
-from aezoo_plugins.dinov2.recipes import Dinov2
 
 TOLERANCE = 1e-4
 CHECK_HEADING = (

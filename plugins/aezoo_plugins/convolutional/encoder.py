@@ -1,4 +1,4 @@
-"""A supervised convolutional encoder, trained on warped pictures."""
+"""A supervised convolutional encoder, and the random warps that it is trained on."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,8 +15,12 @@ import aezoo
 from aezoo import Batch, Context, Spec
 from aezoo.networks import convolve, resolution
 from aezoo.training import initial_model
-from aezoo_plugins.convolutional.warping import warp
 
+# At full strength, the most by which each moves a picture's edge, as a share of its half side.
+_TURN, _STRETCH, _SHIFT, _BEND = 0.2, 0.13, 0.1, 0.1
+_KNOTS = 4
+_ERASED = 0.18
+"""The side of the erased square, as a share of the picture's."""
 _GRID = 16
 """The most positions along a side that the first layer works on."""
 _TILE = 32
@@ -25,6 +29,42 @@ _USUAL_LENGTH = aezoo.Training(usual_epochs=14, least_steps=500)
 _WARMUP = 0.03
 _EASY_ERROR, _WARP_STEP = 0.04, 0.01
 _CLOSED_FORM_ROWS, _SHRINKAGE, _RIDGE = 8192, 0.01, 1e-3
+
+
+def warp(x: Array, strength: Array, *, key: Array) -> Array:
+    """Each picture turned, stretched, sheared, shifted and bent, with a small square erased.
+
+    x is (n, height, width, channels) and strength is (n,). At strength 0 a picture still moves by
+    up to one whole pixel, which blurs nothing, along any side of more than 16. Its edge is
+    continued outwards.
+    """
+    n, height, width, _ = x.shape
+    draws = jax.random.uniform(aezoo.fast_key(key), (5 + _KNOTS**2, 2, n), minval=-1)
+    (turn, stretch, shift, nudge, hole), knots = draws[:5], draws[5:]
+    half = np.array([[height - 1], [width - 1]], np.float32) / 2
+    centred = np.indices((height, width), np.float32).reshape(2, -1) - half
+    # The two axes turn by different angles, and the difference is a shear.
+    linear = jnp.array(
+        [
+            [_STRETCH * stretch[0], _TURN * (0.5 * turn[1] - turn[0])],
+            [_TURN * turn[0], _STRETCH * stretch[1]],
+        ]
+    )
+    # One product sums the moves. Written term by term, XLA would redo them for every value read.
+    amounts = jnp.concatenate([linear, (_SHIFT * shift * half)[None], _BEND * knots * half[None]])
+    fields = np.vstack([centred, np.ones(height * width), np.kron(_bumps(height), _bumps(width)).T])
+    whole_pixels = jnp.round(1.5 * nudge) * (half >= 8) + half
+    amounts = (amounts * strength[None, None]).at[2].add(whole_pixels)
+    places = jnp.tensordot(amounts, fields.astype(np.float32), (0, 0)) + centred[:, None]
+    from_hole = jnp.abs(centred[:, None] - (hole * half)[..., None])
+    erased = (from_hole < (_ERASED * strength[None] * half)[..., None]).all(axis=0)
+    return jnp.where(erased[..., None], 0, aezoo.resample(x, *places)).reshape(x.shape)
+
+
+def _bumps(length: int) -> np.ndarray:
+    """(length, knots) weights that blend values at evenly spaced knots smoothly."""
+    distance = np.linspace(0, _KNOTS - 1, length)[:, None] - np.arange(_KNOTS)
+    return np.asarray(np.cos(np.pi / 2 * np.clip(distance, -1, 1)) ** 2, np.float32)
 
 
 class NormalisedConvolution(nnx.Module):

@@ -1,22 +1,23 @@
 """Residual classifiers that tune themselves, and detectors made of the same parts.
 
-    features -> coordinates -> scaling -> one density model a class -> weighted sum over members
+    features -> encoding -> scaling -> one density model a class -> weighted sum over members
 
-- `recipes` has the classifiers' settings and `fit`, `one_class` the detectors', and
-  `density_recipe` what they share. `classifier` is the fitted model, which holds `ensemble`s.
-- `coordinates` and `additive` turn a table's columns into numbers, and `scaling` and `relevance`
-  choose how distance is measured among them.
-- `class_rows` makes a class's rows distinct, and says how much a repeated one counts.
-- `subspaces` and `local_hull` are the two kinds of class model that `class_models` describes. The
-  first is fitted by `kmeans` and `local_pca`, and scored by `density`.
-- `tuning` picks the members: `search` lists the candidates, `cross_validation` scores them, and
-  `stacking` weights the best.
-- A detector is not tuned. `trimming` leaves out its remote rows, and `marginals` scores each cell.
-  Its mixtures are `small_subspaces`, and it fills the gaps in new rows by `completion`.
+Start at `recipes`, whose `fit` calls all the rest, or at `detectors`, which are not tuned.
+
+- `encoding` turns a table's columns into coordinates, and `scaling` learns a metric among them.
+- `class_rows` prepares the rows that one class's model is fitted to.
+- `subspaces` and `local_hull` are the two families of density model. The first is fitted by
+  `local_pca`, and scored by `density`, which also marginalises a row's gaps (its empty cells).
+- `ensemble` sums several members, each a scaling and one model a class. `tuning` cross-validates
+  the candidate members, and `stacking` weights the best.
+- `classifier` is the fitted model.
+
+Fitting is in NumPy. Scoring takes NumPy and JAX arrays alike: a small table is answered without
+compiling (0.05 CPU seconds against 1.3), and a large one or an exported model by XLA.
 """
 
 import aezoo
-from aezoo_plugins.mixture.one_class import OneClassLocal, OneClassMixture
+from aezoo_plugins.mixture.detectors import OneClassLocal, OneClassMixture
 from aezoo_plugins.mixture.recipes import Local, Mixture
 
 

@@ -1,13 +1,17 @@
-"""The rows that one class's model is fitted to, and how much a repeated row counts among them."""
+"""The rows that one class's model is fitted to: without gaps, distinct, and weighted.
+
+A model file must not give away a training row. So a row that one subject repeats is never a
+cluster of its own, and never outweighs the rest of its cluster.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import aezoo
-from aezoo_plugins.mixture.imputation import hot_deck
-from aezoo_plugins.mixture.kmeans import LEAST_ROWS
+from aezoo_plugins.mixture.local_pca import LEAST_ROWS
 
+_MOST_DONORS, _DONORS_A_ROW, _ROWS_AT_ONCE = 512, 16, 2048
 _MOST_ROWS = 2**16
 _LEAST_SAMPLE, _SAMPLE_ROWS, _SAMPLE_VALUES = 1000, 12_000, 2**23
 _COMMON_SHARE, _COMMON_TIMES = 0.05, 10
@@ -21,39 +25,40 @@ class ClassRows(NamedTuple):
     rows: Any
     """(n, features). Codes that lie in a file stay there, until `np.asarray` reads them."""
     counts: np.ndarray
-    """(n,) how often each row occurs, which says how usual it is."""
-    holders: np.ndarray
-    """(n,) how many subjects have each row, which says how private it is."""
+    """(n,) how often each row occurs. It is the row's weight in the density."""
+    subject_counts: np.ndarray
+    """(n,) how many different subjects have each row. One that few have is private."""
     has_patterns: bool = False
-    """Whether `with_patterns` has made a row several."""
+    """Whether `with_patterns` has copied a row, which a cluster may then hold whole."""
 
     @classmethod
     def of(
         cls, x: Any, subjects: np.ndarray, rows: np.ndarray, rng: np.random.Generator
     ) -> "ClassRows":
+        """From the rows of `x` at the indices `rows`."""
         rows = rng.choice(rows, _MOST_ROWS, replace=False) if len(rows) > _MOST_ROWS else rows
         read = np.asarray(own := x[rows])
         filled = hot_deck(read, read, rng)
         (identities,) = aezoo.row_identities(filled)
         _, first, counts = np.unique(identities, return_index=True, return_counts=True)
-        holders = np.bincount(identities[aezoo.without_repeats(filled, subjects[rows])])
-        distinct = (own if filled is read else filled)[first]
-        return cls(distinct, counts.astype(np.float32), holders)._with_stand_ins()
+        subject_counts = np.bincount(identities[aezoo.without_repeats(filled, subjects[rows])])
+        distinct = (own if filled is read else filled)[first]  # rows in a file stay there
+        return cls(distinct, counts.astype(np.float32), subject_counts)._with_synthetic_neighbours()
 
     def take(self, rows: np.ndarray) -> "ClassRows":
-        return ClassRows(self.rows[rows], self.counts[rows], self.holders[rows])
+        return ClassRows(self.rows[rows], self.counts[rows], self.subject_counts[rows])
 
     def read(self) -> "ClassRows":
         return self._replace(rows=np.asarray(self.rows))
 
-    def _with_stand_ins(self) -> "ClassRows":
-        """With a common row of few subjects amid made-up rows, which share its count.
+    def _with_synthetic_neighbours(self) -> "ClassRows":
+        """Spreads each common row of few subjects into a patch of rows, which share its count.
 
         An idle machine's row must be normal, but it may as well be one patient's, and must not be
         stored. So it gets the neighbours that a typical row has, and is summarised with those.
         """
         least = max(_COMMON_SHARE * self.counts.sum(), _COMMON_TIMES * np.median(self.counts))
-        hidden = np.flatnonzero((self.counts > least) & (self.holders < LEAST_ROWS))
+        hidden = np.flatnonzero((self.counts > least) & (self.subject_counts < LEAST_ROWS))
         if not len(hidden) or len(self.rows) < LEAST_ROWS:
             return self
         steps = _typical_steps(np.asarray(self.rows))
@@ -64,30 +69,33 @@ class ClassRows(NamedTuple):
         return spread
 
     def with_patterns(self) -> "ClassRows":
-        """With a shared row once for each of its subjects, if no column takes many values.
+        """Copies each widely shared row once for each subject, if no column takes many values.
 
         Such a row is a pattern that unrelated subjects have, and a cluster may be made of it alone.
         """
-        few, shared = np.sqrt(self.counts.sum()), self.holders >= LEAST_ROWS
+        few, shared = np.sqrt(self.counts.sum()), self.subject_counts >= LEAST_ROWS
         if not shared.any() or any(len(np.unique(column)) > few for column in self.rows.T):
             return self
-        return self._divided(np.where(shared, self.holders, 1))._replace(has_patterns=True)
+        return self._divided(np.where(shared, self.subject_counts, 1))._replace(has_patterns=True)
 
     def _divided(self, copies: np.ndarray) -> "ClassRows":
-        """Each row as so many, which share its count and its subjects, and have one at least."""
-        counts, holders = (np.rint(each / copies).clip(1) for each in (self.counts, self.holders))
-        parts = ClassRows(self.rows, counts.astype(np.float32), holders.astype(int))
+        """Repeats row i `copies[i]` times, and divides its counts among them, down to 1."""
+        counts, subjects = (
+            np.rint(each / copies).clip(1) for each in (self.counts, self.subject_counts)
+        )
+        parts = ClassRows(self.rows, counts.astype(np.float32), subjects.astype(int))
         return parts.take(np.repeat(np.arange(len(copies)), copies))
 
     def weights_in(self, cluster: np.ndarray) -> np.ndarray:
         """The weights of a cluster's rows in its mean and axes. They add up to their counts.
 
-        No row outweighs the sixth heaviest by its subjects' repeats, or the mean could be that row.
+        A weight is capped at the cluster's sixth largest count, or at the row's number of subjects
+        if that is more. Otherwise the mean could be a row that one subject repeats.
         """
-        counts, holders = self.counts[cluster], self.holders[cluster]
-        if (counts == holders).all():
+        counts, subjects = self.counts[cluster], self.subject_counts[cluster]
+        if (counts == subjects).all():
             return counts
-        weights = np.minimum(counts, np.maximum(holders, np.sort(counts)[-LEAST_ROWS:][0]))
+        weights = np.minimum(counts, np.maximum(subjects, np.sort(counts)[-LEAST_ROWS:][0]))
         return (weights * (counts.sum() / weights.sum())).astype(np.float32)
 
     def sample(self, most: int = _SAMPLE_ROWS) -> np.ndarray:
@@ -98,9 +106,9 @@ class ClassRows(NamedTuple):
 
 
 def _typical_steps(rows: np.ndarray) -> np.ndarray:
-    """From one row to each of a patch of neighbours that it is in, though not at the centre.
+    """The offsets of the rows in a typical neighbourhood, which is the one of median radius.
 
-    Of the patches that are tried, it is the one of median radius.
+    They start from a row that is off its centre, so that their mean is not zero.
     """
     patches, radii = [], []
     for centre in rows[:: max(1, len(rows) // _PATCHES_TRIED)]:
@@ -109,3 +117,36 @@ def _typical_steps(rows: np.ndarray) -> np.ndarray:
         radii.append(distances[patches[-1][-1]])
     patch = rows[patches[np.argsort(radii)[len(radii) // 2]]]
     return patch - patch[len(patch) // 2]
+
+
+def hot_deck(x: np.ndarray, donors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`x` with each NaN copied from the nearest of `donors` that has that feature.
+
+    Unlike a mean, a neighbour's value keeps the column's spread and its ties to other columns.
+    """
+    incomplete = np.flatnonzero(np.isnan(x).any(axis=1))
+    if not len(incomplete):
+        return x
+    filled, mean = x.copy(), mean_of_present(donors)
+    donors = donors[rng.permutation(len(donors))[:_MOST_DONORS]]
+    known = np.where(np.isnan(donors), mean, donors)
+    for rows in np.array_split(incomplete, -(-len(incomplete) // _ROWS_AT_ONCE)):
+        own = x[rows]
+        # Squared distances over the cells that each row has, less a constant a row.
+        distances = ~np.isnan(own) @ (known**2).T - 2 * np.nan_to_num(own) @ known.T
+        for nearest in np.argsort(distances, axis=1)[:, :_DONORS_A_ROW].T:
+            own = np.where(np.isnan(own), donors[nearest], own)
+        filled[rows] = np.where(np.isnan(own), mean, own)
+    return filled
+
+
+def mean_of_present(x: np.ndarray) -> np.ndarray:
+    """Each column's mean without its NaNs, and 0 if it has nothing else."""
+    present = ~np.isnan(x)
+    totals = np.sum(x, axis=0, where=present, dtype=np.float64)
+    return (totals / np.maximum(present.sum(axis=0), 1)).astype(np.float32)
+
+
+def rows_by_class(y: np.ndarray) -> list[np.ndarray]:
+    """The indices of each class's rows. `y` counts from 0 without gaps."""
+    return np.split(np.argsort(y, kind="stable"), np.cumsum(np.bincount(y))[:-1])

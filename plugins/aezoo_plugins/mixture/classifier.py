@@ -1,4 +1,7 @@
-"""The fitted model: one ensemble that tells the classes apart, and one that says what is usual."""
+"""The fitted model: one ensemble that tells the classes apart, and one that scores novelty.
+
+The model classes differ only in their abilities. All their numbers are in `Arrays`.
+"""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -12,19 +15,15 @@ from flax import nnx
 from jax import Array
 
 from aezoo import Spec
-from aezoo_plugins.mixture.class_models import ClassModel, Packed
 from aezoo_plugins.mixture.class_rows import ClassRows
-from aezoo_plugins.mixture.coordinates import FAR
-from aezoo_plugins.mixture.density import Rows
-from aezoo_plugins.mixture.ensemble import Ensemble
-from aezoo_plugins.mixture.kmeans import LEAST_ROWS
-from aezoo_plugins.mixture.loops import fold, map_over
-from aezoo_plugins.mixture.marginals import Marginals
+from aezoo_plugins.mixture.density import ScaledRows, for_loop, map_over
+from aezoo_plugins.mixture.encoding import FAR
+from aezoo_plugins.mixture.ensemble import Ensemble, Family, Packed
+from aezoo_plugins.mixture.local_pca import LEAST_ROWS
 from aezoo_plugins.mixture.subspaces import weighted_mean
 
 REPEATS_COUNTED, TOO_SMALL, UNWEIGHTED, SUMMARISED, HOLDS_PATTERNS = range(5)
-"""How well a class's arrays hide its rows. 0.1.0 did not weight the rows of its clusters, and 0.2.0
-took one subject's repeats for the rows of many."""
+"""A class's `exposure`: how well its arrays hide its rows. `disclosures` explains each."""
 
 _STRAY_PENALTY = 4.0
 _SCORING = ("class_scores", "class_probabilities", "class_novelty")
@@ -67,14 +66,14 @@ def _exposure(own: ClassRows) -> int:
 
 class Arrays(NamedTuple):
     blend: Ensemble
-    """Its scalings and weights were chosen to tell the classes apart."""
+    """The stack that classifies. Its members were chosen to tell the classes apart."""
     density: Ensemble
-    """It reads every column and was tuned on nothing. Empty if the blend can stand in for it."""
+    """For novelty and imputation: untuned, and of every column. Empty if `blend` serves."""
     summaries: Summaries
     margin: Any
     """(features,) the least reach of a class's box."""
-    marginals: Marginals | None = None
-    """A further term of the novelty, which only the detectors have."""
+    marginals: Any = None
+    """A detector's `Marginals`, which are a further term of the novelty."""
 
     @property
     def for_novelty(self) -> Ensemble:
@@ -93,13 +92,13 @@ class Arrays(NamedTuple):
         return Arrays(blend, density, both, self.margin, marginals)
 
     def summarising(self, classes: Sequence[ClassRows], counts: np.ndarray) -> "Arrays":
-        """With all that lies outside the ensembles fitted to these classes."""
+        """With its summaries and marginals fitted to these classes."""
         return self._replace(
             summaries=Summaries.of(classes, counts, self.margin),
             marginals=self.marginals and self.marginals.refit(classes),
         )
 
-    def novelty(self, kind: ClassModel, x: Any, most_gaps: int = 0) -> Any:
+    def novelty(self, family: Family, x: Any, most_gaps: int = 0) -> Any:
         """(n, classes) minus the log density, plus how far a row strays outside the class's box.
 
         The box catches a wild value in one column among many, which heavy tails would let pass.
@@ -111,7 +110,7 @@ class Arrays(NamedTuple):
             offsets = xp.abs(x.clip(-FAR, FAR) - centre[None]) / reach[None]
             return (xp.max(xp.where(xp.isnan(x), 0, offsets), axis=1) - 1).clip(0, 1e30)
 
-        scores = ensemble.score_samples(kind, x, most_gaps, at_best=True)
+        scores = ensemble.score_samples(family, x, most_gaps, at_mode=True)
         penalties = _STRAY_PENALTY * map_over(strayed, centres, reaches).T
         if self.marginals:
             penalties = penalties + self.marginals(x)
@@ -121,10 +120,11 @@ class Arrays(NamedTuple):
 class DensityClassifier(nnx.Module):
     """Bayes' rule over one density model a class."""
 
-    def __init__(self, kind: ClassModel, spec: Spec, arrays: Arrays) -> None:
-        self.kind, self.shape, self.is_table = kind, spec.input_shape, bool(spec.column_widths)
+    def __init__(self, family: Family, spec: Spec, arrays: Arrays) -> None:
+        self.family, self.shape, self.kind = family, spec.input_shape, spec.kind
         self.most_gaps = (0, 0)
         """Bounds on a row's missing coordinates in the blend, and in the novelty model."""
+        # Flax saves variables by name, so the tree of arrays is kept flat, beside its structure.
         self.stored = nnx.Dict(
             {name: nnx.Variable(jax.device_put(array)) for name, array in named(arrays).items()}
         )
@@ -146,7 +146,7 @@ class DensityClassifier(nnx.Module):
         """The log density plus the log of the class's count, which needs no other class."""
         xp, (blend, _, summaries, *_) = x.__array_namespace__(), self._arrays_like(x)
         flat = x.reshape(len(x), summaries.centres.shape[1])
-        scores = blend.score_samples(self.kind, flat, self.most_gaps[0])
+        scores = blend.score_samples(self.family, flat, self.most_gaps[0])
         # A row with no cells gets the priors exactly, and not to within rounding.
         scores = xp.where(xp.isnan(flat).all(axis=1, keepdims=True), 0, scores)
         return scores + summaries.log_counts[None]
@@ -160,13 +160,13 @@ class DensityClassifier(nnx.Module):
         return np.asarray(self.arrays.summaries.log_counts)
 
     def class_novelty(self, x: Array) -> Array:
-        return self._arrays_like(x).novelty(self.kind, x.reshape(len(x), -1), self.most_gaps[1])
+        return self._arrays_like(x).novelty(self.family, x.reshape(len(x), -1), self.most_gaps[1])
 
     def reconstruct_by_class(self, x: Array) -> Array:
         xp, view = x.__array_namespace__(), self._view(x)
 
         def draw(label: Array) -> Array:
-            drawn = self.kind.reconstruct(view.model(label), view.rows, view.parameters)
+            drawn = self.family.reconstruct(view.model(label), view.rows, view.parameters)
             return view.features(drawn, label)
 
         drawn = map_over(draw, xp.arange(self.arrays.blend.classes))
@@ -179,12 +179,10 @@ class DensityClassifier(nnx.Module):
         return self._with(self.host_arrays.extend(other.host_arrays))
 
     def _with(self, arrays: Arrays) -> Self:
-        model = type(self)(self.kind, Spec(self.shape, self.shape), arrays)
-        model.is_table = self.is_table
-        return model
+        return type(self)(self.family, Spec(self.shape, self.shape, kind=self.kind), arrays)
 
     def _view(self, x: Array) -> "_View":
-        """`x` as the novelty model's weightiest member sees it."""
+        """`x` in the coordinates of the novelty ensemble's heaviest member, to reconstruct it."""
         xp, arrays = x.__array_namespace__(), self._arrays_like(x)
         ensemble, centres = arrays.for_novelty, arrays.summaries.centres
         index = xp.argmax(ensemble.members.weight)
@@ -203,7 +201,7 @@ class DensityClassifier(nnx.Module):
             return usual
 
         most_gaps = int(np.isnan(u).sum(axis=1).max()) if xp is np else self.most_gaps[1]
-        rows = Rows.of(u, scaling.stretch, most_gaps)
+        rows = ScaledRows.of(u, scaling.stretch, most_gaps)
         return _View(rows, parameters, lambda label: ensemble.model(label, index), features)
 
 
@@ -223,12 +221,12 @@ class MarginalisingClassifier(DensityClassifier):
         log_counts = self._arrays_like(x).summaries.log_counts
 
         def add(label: Array, sofar: tuple[Array, Array]) -> tuple[Array, Array]:
-            density, z = self.kind.conditional_mean(view.model(label), view.rows, view.parameters)
+            density, z = self.family.conditional_mean(view.model(label), view.rows, view.parameters)
             return weighted_mean(sofar, (density + log_counts[label], view.features(z, label)))
 
         flat = x.reshape(len(x), -1)
         start = xp.full(len(x), -xp.inf, flat.dtype), xp.zeros_like(flat)
-        means = fold(0, len(log_counts), add, start)[1]
+        means = for_loop(0, len(log_counts), add, start)[1]
         return xp.where(xp.isnan(x), means.reshape(x.shape), x)
 
 
@@ -236,7 +234,7 @@ class MixtureClassifier(MarginalisingClassifier):
     """Its class models are mixtures, which hold no rows, and which NumPy can score."""
 
     def runs_in_numpy(self, method: str, x: np.ndarray) -> bool:
-        if not self.is_table or method not in _SCORING + _DRAWING:
+        if self.kind != "table" or method not in _SCORING + _DRAWING:
             return False
         if method in _DRAWING:
             ensemble = self.host_arrays.for_novelty
@@ -274,7 +272,7 @@ class MixtureClassifier(MarginalisingClassifier):
 
 
 class _View(NamedTuple):
-    rows: Rows
+    rows: ScaledRows
     parameters: Array
     model: Callable[[Array], Packed]
     """Of a class."""

@@ -1,4 +1,4 @@
-"""The log density of rows under mixture components, with any gaps marginalised.
+"""The log density of rows under mixture components, and three ways of dealing with their gaps.
 
 A component is Student's t with the scale matrix Σ = covariance + floor · I. With δ the squared
 Mahalanobis distance, d the dimension and v the degrees of freedom, up to a constant,
@@ -6,17 +6,21 @@ Mahalanobis distance, d the dimension and v the degrees of freedom, up to a cons
     log p = -(log |Σ| + (v + d) log(1 + δ / v)) / 2.
 
 The marginal over the observed coordinates is Student's t again, with δ, |Σ| and d of those alone.
-Everything here is products and element-wise steps, and takes NumPy and JAX arrays alike. The rows
-run along the last axis of each array.
+`likelihood` finds it exactly, in one way for few gaps and another for many. That takes too long
+under a detector's thousands of components, so `completed` fills the gaps under just one.
+
+Everything here takes NumPy and JAX arrays alike. In `ScaledRows` and `likelihood`, the rows run
+along the last axis of each array.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from aezoo_plugins.mixture.local_pca import Components
-from aezoo_plugins.mixture.loops import fold
 from aezoo_plugins.mixture.scaling import Stretch
 
 PLAIN = 0.0
@@ -28,9 +32,15 @@ MANY_GAPS = FEW_GAPS + 1
 _LEAST_RESIDUAL, _LEAST_PIVOT = 0.01, 1e-6
 _SMALL_MATRIX, _SMALL_ON_HOST = 4, 8
 """Up to this size, element-wise steps across all rows beat a library call for each row."""
+_STEPS, _SETTLED = 16, 1e-12
+"""Conjugate gradients stop after so many steps, or at this squared gradient."""
+
+_State = TypeVar("_State")
 
 
-class Rows(NamedTuple):
+class ScaledRows(NamedTuple):
+    """Rows to score, with all that their gaps need and that no component changes."""
+
     z: Any
     """(coordinates, n) scaled and stretched, with a gap at the scaling's centre."""
     stretch: Stretch
@@ -45,7 +55,7 @@ class Rows(NamedTuple):
     """(gaps, gaps, n) of `directions`, with 1 on the diagonal where a row has fewer gaps."""
 
     @classmethod
-    def of(cls, u: Any, stretch: Stretch, most_gaps: int = 0) -> "Rows":
+    def of(cls, u: Any, stretch: Stretch, most_gaps: int = 0) -> "ScaledRows":
         """`u` is (n, coordinates) before the stretch, with at most `most_gaps` NaNs in a row."""
         xp = u.__array_namespace__()
         if not most_gaps:
@@ -56,6 +66,7 @@ class Rows(NamedTuple):
             return rows
         if xp is np and (missing == missing[0]).all():
             missing = missing[:1]
+        # A row's i-th gap is a unit vector before the stretch, or zero if it has fewer gaps.
         number = xp.cumsum(missing, axis=1) * missing
         unit_vectors = number[None] == xp.arange(1, most_gaps + 1)[:, None, None]
         directions = stretch(unit_vectors.astype(u.dtype)).transpose(1, 0, 2)
@@ -79,7 +90,7 @@ class _Marginal(NamedTuple):
 
 
 def likelihood(
-    components: Components, rows: Rows, settings: Any, *, at_best: bool = False
+    components: Components, rows: ScaledRows, settings: Any, *, at_mode: bool = False
 ) -> Likelihood:
     """Score `rows` under each component and each setting.
 
@@ -87,11 +98,12 @@ def likelihood(
         components: Any number of them.
         rows: If they have gaps, there must be one setting.
         settings: (settings, 2) degrees of freedom and floors.
-        at_best: Give each gap its likeliest value, in place of summing over its values. Whole rows
+        at_mode: Give each gap its likeliest value, in place of summing over its values. Whole rows
             and rows with gaps are then on one scale.
     """
     xp, size = rows.z.__array_namespace__(), rows.z.shape[0]
     freedom, floor = settings[None, :, :1], settings[None, :, 1:]
+    # Σ = noise · (I + axesᵀ diag(ratios - 1) axes), so δ and |Σ| need only a row's projections.
     noise, ratios = components.rest[:, None, None] + floor, variance_ratios(components, floor)
     centred = rows.z[None] - components.means[..., None]
     along = components.axes @ centred
@@ -104,10 +116,11 @@ def likelihood(
         marginal = _over_few_gaps(components.axes, ratios[:, 0], rows, centred, along, distance)
     elif rows.missing is not None:
         marginal = _over_many_gaps(components.axes, ratios[:, 0], rows, centred)
-    if rows.missing is not None and not at_best:
+    if rows.missing is not None and not at_mode:
         log_volume = log_volume + marginal.log_volume
         dimension = xp.sum(~rows.missing, axis=0, dtype=centred.dtype)[None, None]
 
+    # For `PLAIN`, the formula becomes -d/2 · log(mean squared distance), with no volume.
     plain = freedom == PLAIN
     unit = xp.where(plain, xp.maximum(xp.asarray(dimension, centred.dtype), 1), freedom * noise)
     offset = xp.where(plain, xp.asarray(_LEAST_RESIDUAL, centred.dtype), 1)
@@ -124,7 +137,7 @@ def variance_ratios(components: Components, floor: Any) -> Any:
 
 
 def _over_few_gaps(
-    axes: Any, ratios: Any, rows: Rows, centred: Any, along: Any, distance: Any
+    axes: Any, ratios: Any, rows: ScaledRows, centred: Any, along: Any, distance: Any
 ) -> _Marginal:
     """Minimise the distance over the missing coordinates, which is a quadratic in them.
 
@@ -132,6 +145,7 @@ def _over_few_gaps(
     """
     xp, directions = centred.__array_namespace__(), rows.directions
     size, gaps, n = directions.shape
+    # noise · Σ⁻¹ = I - scaledᵀ scaled, so the Hessian is gram - movedᵀ moved.
     explained = xp.sqrt(1 - 1 / ratios)[..., None]
     scaled = axes * explained
     moved = (scaled @ directions.reshape(size, gaps * n)).reshape(*axes.shape[:2], gaps, n)
@@ -144,7 +158,7 @@ def _over_few_gaps(
         by_row = moved.transpose(0, 3, 2, 1).copy()
         overlaps = (by_row @ by_row.mT).transpose(0, 2, 3, 1)
     hessian = rows.gram[None] - overlaps
-    if n < centred.shape[2]:
+    if n < centred.shape[2]:  # the rows share their gaps, and so one inverse
         gradient = directions[..., 0].T @ centred - (moved[..., 0] * explained).mT @ along
         inverse, log_determinant = _inverted(hessian[..., 0])
         solution = inverse @ gradient
@@ -159,9 +173,10 @@ def _over_few_gaps(
     )
 
 
-def _over_many_gaps(axes: Any, ratios: Any, rows: Rows, centred: Any) -> _Marginal:
+def _over_many_gaps(axes: Any, ratios: Any, rows: ScaledRows, centred: Any) -> _Marginal:
     """By Woodbury's identity, since before the stretch Σ / noise = I + factorsᵀ signs factors."""
     xp, stretch, observed = centred.__array_namespace__(), rows.stretch, ~rows.missing[None]
+    # Undoing the stretch adds a factor for each of its axes, negative where it lengthened one.
     shrunk = 1 / stretch.gains**2 - 1
     shared = stretch.axes * xp.sqrt(xp.abs(shrunk))[:, None]
     own = stretch.inverse(axes) * xp.sqrt(ratios - 1)[..., None]
@@ -169,6 +184,7 @@ def _over_many_gaps(axes: Any, ratios: Any, rows: Rows, centred: Any) -> _Margin
     signs = xp.concat([xp.ones_like(ratios[0]), xp.where(shrunk < 0, -1, 1).astype(centred.dtype)])
     seen = stretch.inverse(centred.mT).mT * observed
     overlaps = (factors[:, None] * observed.mT[:, :, None]) @ factors.mT[:, None]
+    # The capacitance matrix gives both δ and, by the determinant lemma, |Σ_observed|.
     capacitance = overlaps.transpose(0, 2, 3, 1) + xp.diag(signs)[None, ..., None]
     solution, log_determinant = _solve(capacitance, projected := factors @ seen)
     whole = xp.sum(xp.log(ratios), axis=1, keepdims=True) - 2 * xp.sum(xp.log(stretch.gains))
@@ -182,7 +198,7 @@ def _over_many_gaps(axes: Any, ratios: Any, rows: Rows, centred: Any) -> _Margin
 def _solve(matrix: Any, vector: Any) -> tuple[Any, Any]:
     """A⁻¹b and log |det A|, for (components, k, k, n) and (components, k, n)."""
     xp, size = vector.__array_namespace__(), vector.shape[1]
-    if xp is np and size > _SMALL_ON_HOST:
+    if xp is np and size > _SMALL_ON_HOST:  # LAPACK saves a third of a fit with many gaps
         stacked = matrix.transpose(0, 3, 1, 2)
         solution = np.linalg.solve(stacked, vector.mT[..., None])[..., 0].mT
         return solution, np.linalg.slogdet(stacked).logabsdet
@@ -215,4 +231,79 @@ def _gauss_jordan(augmented: Any) -> tuple[Any, Any]:
         augmented = augmented - multipliers[:, :, None] * row[:, None]
         return augmented, log_determinant + xp.log(xp.abs(pivot))
 
-    return fold(0, size, eliminate, (augmented, xp.zeros_like(augmented[:, 0, 0])))
+    return for_loop(0, size, eliminate, (augmented, xp.zeros_like(augmented[:, 0, 0])))
+
+
+def closeness(rows: ScaledRows, points: Any) -> Any:
+    """(n, points) minus half the squared distance over a row's cells, less a constant a row.
+
+    It is taken before the stretch, where a gap still has a place of its own.
+    """
+    unstretch = rows.stretch.inverse
+    points, observed = unstretch(points).T, (~rows.missing).T.astype(points.dtype)
+    return unstretch(rows.z.T) @ points - observed @ points**2 / 2
+
+
+def precision_times(factors: Any, steps: Any) -> Any:
+    """(I - factorsᵀ factors) step, for each row's own factors."""
+    if isinstance(steps, np.ndarray):  # which has no compiler to fuse the products with their sums
+        return steps - np.einsum("nrc,nr->nc", factors, np.einsum("nrc,nc->nr", factors, steps))
+    return steps - (factors * (factors * steps[:, None]).sum(axis=2, keepdims=True)).sum(axis=1)
+
+
+def completed(rows: ScaledRows, centres: Any, factors: Any) -> Any:
+    """(n, coordinates) each row, with the gaps that bring it nearest to its own centre.
+
+    The squared distance of a step v is |v|² - |factors v|². It is quadratic in the gaps, and is
+    minimised by conjugate gradients, which need only matrix-vector products.
+
+    Args:
+        rows: They have gaps.
+        centres: (n, coordinates)
+        factors: (n, rank, coordinates), with no singular value above 1.
+    """
+    xp, stretch, missing = centres.__array_namespace__(), rows.stretch, rows.missing.T
+
+    def gradient(step: Any) -> Any:
+        return stretch(precision_times(factors, step)) * missing
+
+    def dot(first: Any, second: Any) -> Any:
+        if xp is np:
+            return np.einsum("nc,nc->n", first, second)[:, None]
+        return xp.sum(first * second, axis=1, keepdims=True)
+
+    def descend(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        z, slope, direction = state
+        square = dot(slope, slope)
+        if xp is np and square.max() <= _SETTLED:
+            return state
+        curvature = gradient(step := stretch(direction))
+        length = (square > _SETTLED) * square / xp.maximum(dot(direction, curvature), 1e-30)
+        slope = slope + length * curvature
+        beta = dot(slope, slope) / xp.maximum(square, _SETTLED)
+        return z + length * step, slope, beta * direction - slope
+
+    start = rows.z.T + stretch(stretch.inverse(centres) * missing)
+    slope = gradient(start - centres)
+    return for_loop(0, _STEPS, descend, (start, slope, -slope))[0]
+
+
+def for_loop(start: Any, stop: Any, step: Callable[[Any, _State], _State], state: _State) -> _State:
+    """`state = step(index, state)` for each index in a range, in Python if `state` is NumPy's.
+
+    Otherwise it is a `while_loop`, since jax2onnx takes a `fori_loop` only with fixed bounds.
+    """
+    if isinstance(jax.tree.leaves(state)[0], np.ndarray):
+        for index in range(start, stop):
+            state = step(index, state)
+        return state
+    return jax.lax.while_loop(
+        lambda now: now[0] < stop, lambda now: (now[0] + 1, step(*now)), (jnp.int32(start), state)
+    )[1]
+
+
+def map_over(function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function` of the arrays' entries along their first axis, one at a time, and stacked."""
+    if isinstance(arrays[0], np.ndarray):
+        return np.stack(list(map(function, *arrays)))
+    return jax.lax.map(lambda entries: function(*entries), arrays)

@@ -12,12 +12,10 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from aezoo.training.inference import standard_settings
-from aezoo_plugins.mixture.class_models import Packed, nearest_in_ratio
+from aezoo.training.devices import standard_settings
 from aezoo_plugins.mixture.class_rows import ClassRows
-from aezoo_plugins.mixture.completion import closeness, completed
-from aezoo_plugins.mixture.density import MANY_GAPS, Rows
-from aezoo_plugins.mixture.loops import fold
+from aezoo_plugins.mixture.density import MANY_GAPS, ScaledRows, closeness, completed, for_loop
+from aezoo_plugins.mixture.ensemble import Packed, nearest_in_ratio
 from aezoo_plugins.mixture.scaling import Stretch
 
 LEAST_RESIDUAL = 1e-3
@@ -32,7 +30,7 @@ _lapack = threading.Lock()
 
 @dataclass(frozen=True)
 class LocalHull:
-    """A `ClassModel` whose scoring parameters are a ridge and a number of neighbours.
+    """A `Family` whose scoring parameters are a ridge and a number of neighbours.
 
     With G the Gram matrix of the steps from a row to its k neighbours, the least of
     wᵀ(G + λI)w over weights that sum to 1 is 1 / 1ᵀ(G + λI)⁻¹1. A Cholesky factor holds those
@@ -68,7 +66,7 @@ class LocalHull:
         return Packed.of({"rows": rows}, [len(each.rows) for each in classes])
 
     def score_grid(
-        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
+        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_mode: bool
     ) -> np.ndarray:
         ridges, which = np.unique(grid[:, 0], return_inverse=True)
         step = min(_BLOCK, max(32, 1 << len(u).bit_length()))
@@ -76,12 +74,14 @@ class LocalHull:
         gaps = MANY_GAPS * bool(np.isnan(u).any())
         with _lapack, standard_settings():
             models = jax.device_put(Packed.joined([models]))
-            parts = [self._score_all(models, Rows.of(b, stretch, gaps), ridges) for b in blocks]
+            parts = [
+                self._score_all(models, ScaledRows.of(b, stretch, gaps), ridges) for b in blocks
+            ]
             found = np.concatenate(parts, axis=-1)
         return found[:, which, grid[:, 1].astype(int), : len(u)].swapaxes(0, 1)
 
     @partial(jax.jit, static_argnums=0)
-    def _score_all(self, models: Packed, rows: Rows, ridges: Array) -> Array:
+    def _score_all(self, models: Packed, rows: ScaledRows, ridges: Array) -> Array:
         """(models, ridges, 1 + k, n)"""
 
         def score(offsets: Array) -> Array:
@@ -91,7 +91,9 @@ class LocalHull:
 
         return jax.lax.map(score, models.offsets)
 
-    def score_samples(self, model: Packed, rows: Rows, parameters: Array, at_best: bool) -> Array:
+    def score_samples(
+        self, model: Packed, rows: ScaledRows, parameters: Array, at_mode: bool
+    ) -> Array:
         steps, real = self._steps(model, self._completed(model, rows))
         return self._scores(steps, real, parameters[0])[parameters[1].astype(int)]
 
@@ -100,7 +102,7 @@ class LocalHull:
         scores = _scores(steps, steps @ steps.mT, real, ridge)
         return jnp.vstack([scores[np.array(self.neighbours) - 1].mean(axis=0), scores])
 
-    def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
+    def reconstruct(self, model: Packed, rows: ScaledRows, parameters: Array) -> Array:
         steps, real = self._steps(model, z := self._completed(model, rows))
         penalty = _penalty(steps, real, parameters[0])
         real *= (jnp.arange(len(real)) < parameters[1]) | (parameters[1] == AVERAGED)
@@ -109,11 +111,15 @@ class LocalHull:
         weights = cho_solve((_factorised(steps @ steps.mT, penalty), True), ones)
         return z + jnp.sum(weights / weights.sum(axis=1, keepdims=True) * steps, axis=1)
 
-    def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
+    def conditional_mean(
+        self, model: Packed, rows: ScaledRows, parameters: Array
+    ) -> tuple[Array, Array]:
         z = self._completed(model, rows)
-        return z.shape[1] * self.score_samples(model, Rows(z.T, rows.stretch), parameters, True), z
+        return z.shape[1] * self.score_samples(
+            model, ScaledRows(z.T, rows.stretch), parameters, True
+        ), z
 
-    def _completed(self, model: Packed, rows: Rows) -> Array:
+    def _completed(self, model: Packed, rows: ScaledRows) -> Array:
         """(n, coordinates) with the gaps of the nearest row, moved along the neighbours' hull."""
         if rows.missing is None:
             return rows.z.T
@@ -133,6 +139,7 @@ class LocalHull:
         count, rows, (start, stop) = max(self.neighbours), model.components["rows"], model.offsets
 
         def merge(block: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+            """The k nearest so far, and their indices, after one more block of stored rows."""
             first = start + block * _BLOCK
             indices = first + jnp.arange(_BLOCK)
             near = nearness(rows[jnp.minimum(indices, stop - 1)])
@@ -142,7 +149,7 @@ class LocalHull:
             return closest, jnp.where(places < count, earlier, first + places - count)
 
         none = jnp.full((len(z), count), -jnp.inf, z.dtype), jnp.full((len(z), count), start)
-        _, nearest = fold(0, -((start - stop) // _BLOCK), merge, none)
+        _, nearest = for_loop(0, -((start - stop) // _BLOCK), merge, none)
         real = (jnp.arange(count) < stop - start).astype(z.dtype)
         return (rows[nearest] - z[:, None]) * real[None, :, None], real
 

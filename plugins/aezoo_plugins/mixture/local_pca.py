@@ -1,4 +1,8 @@
-"""Principal component analysis of many clusters at once, storing nothing that isolates a row."""
+"""Fitting a mixture's components: k-means, then PCA of every cluster at once.
+
+Neither is a library's. These run on thousands of small clusters in a few matrix products, compile
+nothing, and store nothing from which a single row could be recovered.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +11,11 @@ import numpy as np
 
 _VALUES_AT_ONCE = 2**19
 _SPARE_AXES, _POWER_STEPS = 16, 2
+LEAST_ROWS = 6
+"""No cluster is smaller, unless its whole class is."""
+_SMALL_CLASS, _LARGE_CLASS = 128, 12_000
+_MOST_MEMBERSHIPS = 2**22
+"""Past this, `bincount` beats a membership matrix, by a tenth of a large detector's fit."""
 
 
 class Components(NamedTuple):
@@ -24,6 +33,64 @@ class Components(NamedTuple):
     """(components,) the mixing proportions."""
 
 
+def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each cluster of several k-means partitions, whose overlap smooths the density.
+
+    A cluster with few rows borrows the nearest others. The restarts share each matrix product.
+    """
+    restarts = partitions(len(z), restarts)
+    steps, rows_a_centre = (8, 400) if len(z) >= _LARGE_CLASS else (4, 48)
+    z = z - z.mean(axis=0)
+    centres = z[np.concatenate([rng.choice(len(z), count, replace=False) for _ in range(restarts)])]
+    offsets = count * np.arange(restarts)
+    enough = rows_a_centre * count
+    some = z if len(z) <= enough else z[rng.permutation(len(z))[:enough]]
+
+    def assign(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest centre in each partition (n, restarts), and each centre's rows."""
+        closeness = rows @ centres.T
+        closeness -= np.sum(centres**2, axis=1) / 2
+        nearest = closeness.reshape(len(rows), restarts, count).argmax(axis=2) + offsets
+        return nearest, np.bincount(nearest.ravel(), minlength=len(centres))
+
+    for _ in range(steps):
+        nearest, sizes = assign(some)
+        centres = (
+            _sums(some, nearest, len(centres)) / np.maximum(sizes, 1).astype(np.float32)[:, None]
+        )
+    nearest, sizes = assign(z)
+    order, stops = np.argsort(nearest.ravel(), kind="stable") // restarts, np.cumsum(sizes)
+    clusters = [order[stop - size : stop] for size, stop in zip(sizes, stops, strict=True)]
+    if len(small := np.flatnonzero((sizes > 0) & (sizes < LEAST_ROWS))):
+        distances = np.sum(z**2, axis=1) / 2 - centres[small] @ z.T
+        # A cluster's own rows come first.
+        distances[nearest.T[small // count] == small[:, None]] = -np.inf
+        for cluster, own in zip(small, np.argpartition(distances, LEAST_ROWS), strict=True):
+            clusters[cluster] = own[:LEAST_ROWS]
+    return [own for own in clusters if len(own)]
+
+
+def partitions(rows: int, restarts: int) -> int:
+    """How many partitions a class of this many rows gets.
+
+    A small class's partitions vary the most, and cost the least. In a large class, one careful
+    partition does as well as three rough ones, and takes a third of the time to score.
+    """
+    if rows >= _LARGE_CLASS:
+        return -(-restarts // 3)
+    return restarts * (2 if rows < _SMALL_CLASS else 1)
+
+
+def _sums(rows: np.ndarray, nearest: np.ndarray, clusters: int) -> np.ndarray:
+    """(clusters, coordinates) each cluster's rows added up. `nearest` is (n, partitions)."""
+    if len(rows) * clusters > _MOST_MEMBERSHIPS and clusters > 8 * rows.shape[1]:
+        places, columns = nearest.T.ravel(), np.tile(rows.T, nearest.shape[1])
+        return np.array([np.bincount(places, each, clusters) for each in columns], np.float32).T
+    members = np.zeros((len(rows), clusters), np.float32)
+    members[np.arange(len(rows))[:, None], nearest] = 1
+    return members.T @ rows
+
+
 def local_pca(
     u: np.ndarray,
     clusters: Sequence[tuple[np.ndarray, np.ndarray]],
@@ -31,7 +98,7 @@ def local_pca(
     stretch: Callable[[np.ndarray], np.ndarray],
     one_hot: np.ndarray,
 ) -> Components:
-    """A component for each cluster, in stretched coordinates. Its weight is its rows' in all.
+    """A component for each cluster, in stretched coordinates, with its rows' total weight.
 
     A cluster gets half of the axes that its rows span. With all, its subspace would pass through
     every row, and two subspaces that share one row would meet in it.
@@ -47,6 +114,7 @@ def local_pca(
     shapes = (size,), (rank, size), (rank,), (), ()
     found = Components(*(np.empty((count, *shape), np.float32) for shape in shapes))
     heights = np.array([len(rows) for rows, _ in clusters])
+    # Clusters within a factor √2 in size are padded to one height, and decomposed as a batch.
     tiers = np.ceil(2 * np.log2(heights))
     for tier in np.unique(tiers):
         alike = np.flatnonzero(tiers == tier)
@@ -63,7 +131,7 @@ def local_pca(
             rows, n = u[index], heights[batch]
             means = weights[:, None] @ rows
             found.means[batch] = stretch(means[:, 0])
-            weights *= (n / np.maximum(n - 1, 1))[:, None].astype(np.float32)
+            weights *= (n / np.maximum(n - 1, 1))[:, None].astype(np.float32)  # Bessel's factor
             centred = _centred(rows, means, weights, _lone_values(rows, real, one_hot))
             parts = _decompose(stretch(centred), rank, (n - 1) // 2)
             found.axes[batch], found.variances[batch], found.rest[batch] = parts
@@ -71,7 +139,7 @@ def local_pca(
 
 
 def principal_axes(centred: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The leading axes of the rows' second moment, its size along them, and its mean beyond."""
+    """The leading eigenvectors and eigenvalues of xᵀx / n, and the mean of the other ones."""
     rows = (centred / np.sqrt(len(centred))).astype(np.float32)[None]
     axes, variances, rest = _decompose(rows, rank, np.array([rank]))
     return axes[0], variances[0], float(rest[0])
@@ -123,7 +191,7 @@ def _centred(
 
 
 def _decompose(x: np.ndarray, rank: int, most: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Of each matrix in `x`: `rank` axes, of which `most` are not zero; variances; and the rest."""
+    """The `axes`, `variances` and `rest` of each matrix in `x`. Axes past its `most` are zero."""
     total, size = np.einsum("chd,chd->c", x, x), x.shape[2]
     if min(x.shape[1:]) > 2 * (rank + _SPARE_AXES):
         x = _sketch(x, rank + _SPARE_AXES)
@@ -145,7 +213,7 @@ def _singular_vectors(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]
     )
     # An eigenvalue this small is rounding, and its vector points anywhere.
     spanned = squares > np.maximum(1e-5 * squares[:, :1], 1e-20)
-    if wide:
+    if wide:  # from left singular vectors to right ones: v = uᵀx / s
         vectors = vectors / np.sqrt(np.where(spanned, squares, 1))[..., None] @ x
     return vectors * spanned[..., None], squares * spanned
 

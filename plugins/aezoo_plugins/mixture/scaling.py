@@ -1,4 +1,8 @@
-"""The ways of measuring distance that all classes share, among which tuning chooses."""
+"""Metric learning: the ways of measuring distance, each shared by all classes.
+
+A scaling centres, divides and weights each coordinate, and then stretches a few directions.
+Throughout, `u` is rows before that stretch, and `z` rows after it. `y` counts from 0 without gaps.
+"""
 
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -6,11 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from aezoo import Spec, row_identities
-from aezoo_plugins.mixture.additive import Additive
-from aezoo_plugins.mixture.coordinates import FAR, Encoding
-from aezoo_plugins.mixture.imputation import mean_of_present
+from aezoo_plugins.mixture.class_rows import mean_of_present
+from aezoo_plugins.mixture.encoding import FAR, Additive, Encoding, as_weights, relevance
 from aezoo_plugins.mixture.local_pca import principal_axes, without_lone_values
-from aezoo_plugins.mixture.relevance import as_weights, class_gradients, relevance
 
 Name = Literal[
     "raw",
@@ -27,13 +29,14 @@ LabelFree = Literal["raw", "standard", "range", "whitened", "principal"]
 ON_CURVES = ("curves", "discriminant", "additive")
 
 _AXES, _SHRINKAGE, _LEAST_STRETCH = 32, 0.1, 0.03
-_KERNEL_ROWS = 1000
+_KERNEL_ROWS, _RIDGE, _PROBES = 1000, 0.03, 512
+"""`class_gradients` is fitted to so many rows with this ridge, and measured at so many."""
 _LEAST_CODE_SPREAD = 0.1
 """In log odds. A category whose code varies less says little, and is not blown up to match."""
 
 
 class Stretch(NamedTuple):
-    """A symmetric linear map that scales a few directions. It takes NumPy and JAX arrays alike."""
+    """The symmetric linear map I + axesᵀ diag(gains - 1) axes, which scales a few directions."""
 
     axes: Any
     """(axes, coordinates), orthonormal or zero."""
@@ -172,17 +175,19 @@ class ScalingLearner:
         typical = np.sqrt(np.mean(deviation[numbers] ** 2)) if numbers.any() else 0
         # A column that hardly varies here must not turn a later small change into a vast one.
         least = np.where(numbers, 0.1 * (typical or 1), _LEAST_CODE_SPREAD)
-        spread = np.maximum(deviation, least * self._may_be_steady())
+        spread = np.maximum(deviation, least * self._floored())
         spread[np.flatnonzero(self.encoding.one_hot >= 0)] = 0.5
         pairs = self.additive.pairs if self.additive else 0
         return self._centred(own, own < self.size - pairs)._replace(
             spread=spread.astype(np.float32)
         )
 
-    def _may_be_steady(self) -> np.ndarray:
+    def _floored(self) -> np.ndarray:
+        """Which coordinates have a floor under their spread."""
         return np.ones(self.size, bool)
 
     def _raw(self) -> Scaling:
+        """In the columns' own units, which the preparation had divided out."""
         if not (numbers := self.units > 0).any():
             return self._standard
         units = np.where(numbers, self.units, np.median(self.units[numbers]))
@@ -191,6 +196,7 @@ class ScalingLearner:
         return self._standard._replace(spread=spread, weights=weights.astype(np.float32))
 
     def _squashed(self) -> Scaling:
+        """asinh((x - median) / interquartile range), which pulls in outliers."""
         # Sorting is vectorised, and leaves little for the partitions of `quantile` to do.
         ordered = np.sort(self.encoded[:, : self.size].T)
         quartiles = np.quantile(ordered, [0.25, 0.5, 0.75], axis=1, overwrite_input=True)
@@ -257,6 +263,7 @@ class ScalingLearner:
         return class_gradients(self._rows(scaling, self.few), self.y[self.few])
 
     def _within(self, z: np.ndarray) -> np.ndarray:
+        """Each row less its class's mean."""
         counts = np.bincount(self.y)
         sums = np.add.reduceat(z[np.argsort(self.y)], np.cumsum(counts) - counts)
         return z - (sums / counts[:, None]).astype(np.float32)[self.y]
@@ -268,7 +275,29 @@ class DetectorScalings(ScalingLearner):
     # A broken relation between columns shows along the thinnest axes, so those must be stretched.
     whitened_axes, shrinkage = 128, 0.001
 
-    def _may_be_steady(self) -> np.ndarray:
-        """Any other column's spread is small only where outliers had inflated its unit."""
+    def _floored(self) -> np.ndarray:
+        """Only the mostly constant ones. Another's spread is small if outliers set its unit."""
         low, high = np.quantile(self.encoded[:, : self.size], [0.25, 0.75], axis=0)
         return high == low
+
+
+def class_gradients(z: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """At the first rows, the gradient of a kernel ridge regression on being of that row's class.
+
+    Unlike `relevance`, these notice columns that matter only together. Stretching the rows along
+    them, and repeating, is the recursive feature machine (Radhakrishnan and others 2024).
+    """
+    from scipy.linalg import lu_factor, lu_solve  # every command loads every plugin
+
+    norms = np.sum(z**2, axis=1)
+    distances = np.sqrt(np.maximum(norms[:, None] + norms[None] - 2 * z @ z.T, 0))
+    width = 2 * distances.mean() + 1e-9
+    kernel = np.exp(-distances / width)
+    targets = (y[:, None] == np.arange(y.max() + 1)).astype(np.float32)
+    ridged = kernel + _RIDGE * np.eye(len(z), dtype=np.float32)
+    # Not Cholesky: rounding among near-duplicate rows can make the matrix indefinite.
+    fitted = lu_solve(lu_factor(ridged), targets - targets.mean(axis=0))
+    near = distances[:_PROBES]
+    # The kernel has a cusp at each row, so a row and its duplicates pull in no direction.
+    pulls = kernel[:_PROBES] / np.where(near > 0.01 * width, near, np.inf) * fitted.T[y[:_PROBES]]
+    return pulls @ z - pulls.sum(axis=1, keepdims=True) * z[:_PROBES]

@@ -67,6 +67,8 @@ class Labels(NamedTuple):
         wanted = np.sum(scores * self.targets, axis=-2)
         factor = 2 / np.maximum(-scores.mean(axis=(-2, -1)), 1e-3)
         for _ in range(_NEWTON_STEPS):
+            # The loss's derivatives in the factor are the posterior's mean score, less the
+            # label's, and its variance.
             posterior = self.posterior(factor[..., None, None] * scores)
             mean = np.sum(posterior * scores, axis=-2, keepdims=True)
             derivative = (mean[..., 0, :] - wanted) @ weights
@@ -86,6 +88,7 @@ def stack(
     Each fit enters with its best parameters. On an easy problem the `usual` candidate is kept
     unless the stack is clearly better, since it also suits the classes that are added later.
     """
+    # Each candidate gets its own temperature first, so that their scores are comparable.
     few = slice(None, None, 1 + scores[0, 0].size // _SCORES_A_TEMPERATURE)
     factors = labels.take(few).inverse_temperature(scores[..., few])
     scaled = (factor[:, None, None] * fit for factor, fit in zip(factors, scores, strict=True))

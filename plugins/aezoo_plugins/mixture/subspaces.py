@@ -11,25 +11,37 @@ import numpy as np
 from jax import Array
 
 import aezoo
-from aezoo_plugins.mixture.class_models import Packed, nearest_in_ratio
 from aezoo_plugins.mixture.class_rows import ClassRows
-from aezoo_plugins.mixture.density import FEW_GAPS, MANY_GAPS, PLAIN, Likelihood, Rows, likelihood
-from aezoo_plugins.mixture.kmeans import kmeans
-from aezoo_plugins.mixture.local_pca import Components, local_pca
-from aezoo_plugins.mixture.loops import fold
+from aezoo_plugins.mixture.density import (
+    FEW_GAPS,
+    MANY_GAPS,
+    PLAIN,
+    Likelihood,
+    ScaledRows,
+    closeness,
+    completed,
+    for_loop,
+    likelihood,
+    precision_times,
+    variance_ratios,
+)
+from aezoo_plugins.mixture.ensemble import Packed, nearest_in_ratio
+from aezoo_plugins.mixture.local_pca import Components, kmeans, local_pca
 from aezoo_plugins.mixture.scaling import Stretch
 
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
+"""The default candidate has about so many rows a cluster, and this floor."""
 _NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
 _SMALL_MODEL = 2**19
 _SHARING_ROWS = 16
 _VALUES_AT_ONCE, _LEAST_ROWS = 2**18, 64
 _FEW_ROWS, _AT_ONCE = 32, 24
+_CANDIDATES = 4
 
 
 @dataclass(frozen=True)
 class Subspaces:
-    """A `ClassModel` whose scoring parameters are the degrees of freedom and a variance floor."""
+    """A `Family` whose scoring parameters are the degrees of freedom and a variance floor."""
 
     cells: tuple[int, ...]
     floors: tuple[float, ...]
@@ -45,9 +57,12 @@ class Subspaces:
 
     def cluster_counts(self, rows: int, size: int) -> list[int]:
         fewest, *others = sorted(set(self.cells))
-        return [fewest, *(k for k in others if rows >= 0.75 * k**1.5 and self._fits(k, rows, size))]
+        return [
+            fewest,
+            *(k for k in others if rows >= 0.75 * k**1.5 and self._affordable(k, rows, size)),
+        ]
 
-    def _fits(self, clusters: int, rows: int, size: int) -> bool:
+    def _affordable(self, clusters: int, rows: int, size: int) -> bool:
         """Many subspaces of many coordinates would make a model far larger than its data."""
         axes = clusters * self.restarts * min(self.rank, size)
         return axes * size <= _SMALL_MODEL or axes <= 2 * rows
@@ -58,7 +73,7 @@ class Subspaces:
 
     def for_novelty(self, rows: int, size: int) -> tuple[int, np.ndarray]:
         counts = range(2, min(_NOVELTY_CLUSTERS, rows // _NOVELTY_ROWS) + 1)
-        clusters = max((k for k in counts if self._fits(k, rows, size)), default=1)
+        clusters = max((k for k in counts if self._affordable(k, rows, size)), default=1)
         return clusters, np.array(_NOVELTY_PARAMETERS, np.float32)
 
     def fit(
@@ -92,41 +107,42 @@ class Subspaces:
         return Packed.of(components._asdict(), sizes)
 
     def score_grid(
-        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_best: bool
+        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_mode: bool
     ) -> np.ndarray:
         scores = np.empty((len(grid), len(models.offsets), len(u)), np.float32)
         for alike, most, same in _by_gaps(np.isnan(u)):
+            # Rows and components go in blocks whose largest array stays within the cache.
             own, rank = 1 if same else most, min(self.rank, u.shape[1])
             width = max(u.shape[1], len(grid)) * (1 + own) + rank * own * min(own, 4)
             step = max(_LEAST_ROWS // (1 + own), _VALUES_AT_ONCE // (4 * width), 1)
             for part in np.array_split(alike, -(-len(alike) // step)):
-                rows = jax.tree.map(np.ascontiguousarray, Rows.of(u[part], stretch, most))
+                rows = jax.tree.map(np.ascontiguousarray, ScaledRows.of(u[part], stretch, most))
                 block = max(1, _VALUES_AT_ONCE // (width * len(part)))
                 for index, (start, stop) in enumerate(models.offsets):
                     blocks = (slice(a, min(a + block, stop)) for a in range(start, stop, block))
-                    parts = (
-                        Components(**{k: v[each] for k, v in models.components.items()})
-                        for each in blocks
-                    )
-                    densities = [likelihood(each, rows, grid, at_best=at_best)[0] for each in parts]
+                    parts = (_components(models, each) for each in blocks)
+                    densities = [likelihood(each, rows, grid, at_mode=at_mode)[0] for each in parts]
                     scores[:, index, part] = _log_sum(np.concatenate(densities))
         return scores / u.shape[1]
 
-    def score_samples(self, model: Packed, rows: Rows, parameters: Array, at_best: bool) -> Array:
+    def score_samples(
+        self, model: Packed, rows: ScaledRows, parameters: Array, at_mode: bool
+    ) -> Array:
         def add(total: Array, _: Components, found: Likelihood) -> Array:
             return jnp.logaddexp(total, found.log_density[0, 0])
 
         nothing = jnp.full(rows.z.shape[1], -jnp.inf, jnp.float32)
         if len(nothing) < _FEW_ROWS:
-            return _several_at_once(nothing, model, rows, parameters, at_best) / rows.z.shape[0]
-        return _over_components(add, nothing, model, rows, parameters, at_best) / rows.z.shape[0]
+            return _several_at_once(nothing, model, rows, parameters, at_mode) / rows.z.shape[0]
+        return _over_components(add, nothing, model, rows, parameters, at_mode) / rows.z.shape[0]
 
-    def reconstruct(self, model: Packed, rows: Rows, parameters: Array) -> Array:
+    def reconstruct(self, model: Packed, rows: ScaledRows, parameters: Array) -> Array:
         """The projection on the likeliest subspace, kept within two deviations on each axis."""
         xp = rows.z.__array_namespace__()
 
         def better(best: tuple[Array, Array], one: Components, found: Likelihood) -> Any:
             density, variances, axes = found.log_density[0, 0], one.variances.T, one.axes[0]
+            # The posterior mean of probabilistic PCA shrinks each coordinate towards the centre.
             kept, reach = variances / (variances + parameters[1]), 2 * xp.sqrt(variances)
             along = xp.clip(axes @ found.completed()[0] * kept, -reach, reach)
             drawn = xp.where((density > best[0])[None], one.means.T + axes.T @ along, best[1])
@@ -135,7 +151,9 @@ class Subspaces:
         start = xp.full(rows.z.shape[1], -xp.inf, rows.z.dtype), rows.z
         return _over_components(better, start, model, rows, parameters)[1].T
 
-    def conditional_mean(self, model: Packed, rows: Rows, parameters: Array) -> tuple[Array, Array]:
+    def conditional_mean(
+        self, model: Packed, rows: ScaledRows, parameters: Array
+    ) -> tuple[Array, Array]:
         def add(sofar: tuple[Array, Array], one: Components, found: Likelihood) -> Any:
             return weighted_mean(
                 sofar, (found.log_density[0, 0], (one.means.T + found.completed()[0]).T)
@@ -144,6 +162,71 @@ class Subspaces:
         xp = rows.z.__array_namespace__()
         start = xp.full(rows.z.shape[1], -xp.inf, rows.z.dtype), rows.z.T
         return _over_components(add, start, model, rows, parameters)
+
+
+@dataclass(frozen=True)
+class SmallSubspaces(Subspaces):
+    """A detector's mixture, of so many components that gaps are filled and not marginalised."""
+
+    def score_grid(
+        self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_mode: bool
+    ) -> np.ndarray:
+        if not (gaps := np.isnan(u).any(axis=1)).any():
+            return super().score_grid(models, u, stretch, grid, at_mode)
+        rows, whole, scores = ScaledRows.of(u[gaps], stretch, MANY_GAPS), u.copy(), []
+        for index in range(len(models.offsets)):
+            whole[gaps] = stretch.inverse(_filled(models.take(index), rows, grid[0]).z.T)
+            scores.append(super().score_grid(models.take([index]), whole, stretch, grid, at_mode))
+        return np.concatenate(scores, axis=1)
+
+    def score_samples(
+        self, model: Packed, rows: ScaledRows, parameters: Array, at_mode: bool
+    ) -> Array:
+        return super().score_samples(model, _filled(model, rows, parameters), parameters, at_mode)
+
+    def reconstruct(self, model: Packed, rows: ScaledRows, parameters: Array) -> Array:
+        return super().reconstruct(model, _filled(model, rows, parameters), parameters)
+
+    def conditional_mean(
+        self, model: Packed, rows: ScaledRows, parameters: Array
+    ) -> tuple[Array, Array]:
+        """Where the gaps are few, the mean over all components is worth its cost."""
+        rows = _filled(model, rows, parameters) if rows.directions is None else rows
+        return super().conditional_mean(model, rows, parameters)
+
+
+def _filled(model: Packed, rows: ScaledRows, parameters: Any) -> ScaledRows:
+    """Each row with the gaps that are likeliest under any of its few nearest components."""
+    if rows.missing is None:
+        return rows
+    xp, (start, stop) = rows.z.__array_namespace__(), model.offsets
+    means, floor = model.components["means"], parameters[1]
+    turns = xp.minimum(stop - start, _CANDIDATES)
+    if xp is np:
+        nearest = start + np.argpartition(-closeness(rows, means[start:stop]), turns - 1)
+    else:  # where the bounds are not known in compiling
+        places = xp.arange(len(means))[None]
+        near = xp.where((places >= start) & (places < stop), closeness(rows, means), -xp.inf)
+        nearest = jax.lax.top_k(near, min(_CANDIDATES, len(means)))[1]
+
+    def try_next(turn: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        (least, best), index = state, nearest[:, turn]
+        own = _components(model, index)
+        ratios, noise = variance_ratios(own, floor)[:, 0], own.rest + floor
+        factors = own.axes * xp.sqrt(1 - 1 / ratios)[..., None]
+        z = completed(rows, own.means, factors)
+        steps = z - own.means
+        distance = xp.sum(steps * precision_times(factors, steps), axis=1)
+        deviance = distance / noise + xp.log(ratios).sum(axis=1) + z.shape[1] * xp.log(noise)
+        better = deviance < least
+        return xp.where(better, deviance, least), xp.where(better[:, None], z, best)
+
+    state = xp.full(len(nearest), xp.inf, rows.z.dtype), rows.z.T
+    return ScaledRows(for_loop(0, turns, try_next, state)[1].T, rows.stretch)
+
+
+def _components(models: Packed, index: Any) -> Components:
+    return Components(**{name: each[index] for name, each in models.components.items()})
 
 
 def _by_gaps(missing: np.ndarray) -> Iterator[tuple[np.ndarray, int, bool]]:
@@ -173,21 +256,21 @@ def _over_components(
     step: Callable[[Any, Components, Likelihood], Any],
     start: Any,
     model: Packed,
-    rows: Rows,
+    rows: ScaledRows,
     parameters: Array,
-    at_best: bool = False,
+    at_mode: bool = False,
 ) -> Any:
     """Pass over one model's components, one at a time, so that memory does not grow with them."""
 
     def visit(index: Array, state: Any) -> Any:
         one = Components(**{name: each[index][None] for name, each in model.components.items()})
-        return step(state, one, likelihood(one, rows, parameters[None], at_best=at_best))
+        return step(state, one, likelihood(one, rows, parameters[None], at_mode=at_mode))
 
-    return fold(model.offsets[0], model.offsets[1], visit, start)
+    return for_loop(model.offsets[0], model.offsets[1], visit, start)
 
 
 def _several_at_once(
-    total: Array, model: Packed, rows: Rows, parameters: Array, at_best: bool
+    total: Array, model: Packed, rows: ScaledRows, parameters: Array, at_mode: bool
 ) -> Array:
     """Add one model's components to the log densities `total`, many in each step.
 
@@ -198,17 +281,17 @@ def _several_at_once(
     def add(step: Array, total: Array) -> Array:
         places = start + step * _AT_ONCE + np.arange(_AT_ONCE, dtype=np.int32)
         held = jnp.minimum(places, stop - 1)
-        some = Components(**{name: each[held] for name, each in model.components.items()})
-        found = likelihood(some, rows, parameters[None], at_best=at_best).log_density[:, 0]
+        some = _components(model, held)
+        found = likelihood(some, rows, parameters[None], at_mode=at_mode).log_density[:, 0]
         logs = jnp.concat([total[None], jnp.where((places < stop)[:, None], found, -jnp.inf)])
         highest = logs.max(axis=0, keepdims=True)
         return (highest + jnp.log(jnp.exp(logs - highest).sum(axis=0, keepdims=True)))[0]
 
-    return fold(0, jax.lax.div(stop - start + _AT_ONCE - 1, np.int32(_AT_ONCE)), add, total)
+    return for_loop(0, jax.lax.div(stop - start + _AT_ONCE - 1, np.int32(_AT_ONCE)), add, total)
 
 
 def _log_sum(logs: np.ndarray) -> np.ndarray:
-    """Over the first axis, in place. SciPy's `logsumexp` takes several times as long."""
+    """Over the first axis, in place. SciPy's `logsumexp` would add a tenth to a large fit."""
     highest = logs.max(axis=0)
     logs -= highest
     # Far smaller terms would be denormal numbers, which are slow.

@@ -1,4 +1,7 @@
-"""The neighbour graph of some rows, in time and memory that grow about as the rows do."""
+"""The k-nearest-neighbour graph of some rows, and two ways of moving labels along its edges.
+
+Time and memory grow about as the rows do. Labels, votes and probabilities are (nodes, classes).
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,6 +15,11 @@ _COMPONENTS, _ROWS_FOR_AXES = 128, 8192
 _TREES, _LEAF_ROWS, _ROWS_FOR_SPLIT = 8, 1024, 32
 _FALL_OFF, _ONE_SIDED = 2.0, 0.05
 """The farthest neighbour weighs exp(-2) of the nearest. An edge that is not returned weighs 5%."""
+_LEAK = 2e-3
+"""It gives each part of a disconnected graph a solution, whichever labels that part holds."""
+_LEAST_ITERATIONS, _SOLVER_VALUES = 40, 2**24
+_NODES_A_STEP, _LEAST_STEPS, _MOST_STEPS = 4, 2, 12
+"""A hundred steps gain a tenth of a point on MNIST, and lose two or three on Fashion-MNIST."""
 
 
 class Graph(NamedTuple):
@@ -94,3 +102,56 @@ def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> I
 def _sorted_by(keys: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
     order = np.argsort(keys.reshape(len(keys), -1), axis=1)
     return [np.take_along_axis(each.reshape(order.shape), order, axis=1) for each in arrays]
+
+
+def label_counts(graph: Graph, rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    """How many of the labelled `rows` of each class lie at each node."""
+    counts = np.zeros((graph.weights.shape[0], classes), np.float32)
+    np.add.at(counts, (graph.nodes[rows], labels), 1)
+    return counts
+
+
+def poisson_votes(graph: Graph, counts: np.ndarray) -> np.ndarray:
+    """A one for each node's class by Poisson learning, and only zeros where no label reaches.
+
+    It solves (D - W + leak D) u = b for the weights W and degrees D. Each class's labels share a
+    unit source in b, less the mean over classes. See Calder, Cook, Thorpe and Slepčev (2020).
+    """
+    from scipy.sparse.csgraph import connected_components  # every command loads every plugin
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    # Shared out in each part of the graph, or a class with more of its source there would flood it.
+    parts, part_of = connected_components(graph.weights, directed=False)
+    totals = np.zeros((parts, counts.shape[1]), np.float32)
+    np.add.at(totals, part_of, counts)
+    sources = counts / np.maximum(totals[part_of], 1)
+    sources -= sources.mean(axis=1, keepdims=True)
+    # Scaling by the degrees speeds up the solver, and changes no node's best class.
+    scale = scipy.sparse.diags_array(graph.weights.sum(axis=1) ** -0.5)
+    laplacian = (1 + _LEAK) * scipy.sparse.eye_array(len(counts), dtype=np.float32)
+    laplacian = (laplacian - scale @ graph.weights @ scale).tocsr()
+    every_class = LinearOperator(
+        (counts.size, counts.size), lambda u: laplacian @ u.reshape(counts.shape), dtype=np.float32
+    )
+    iterations = max(_LEAST_ITERATIONS, _SOLVER_VALUES // counts.size)
+    potentials = cg(every_class, (scale @ sources).ravel(), maxiter=iterations)[0]
+    potentials = potentials.reshape(counts.shape)
+    best = potentials.argmax(axis=1, keepdims=True) == np.arange(counts.shape[1])
+    return (best & potentials.any(axis=1, keepdims=True)).astype(np.float32)
+
+
+def diffused(graph: Graph, counts: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """`chances`, averaged over each node's neighbours again and again, with the labels held fixed.
+
+    The more nodes there are to each label, the more steps it takes. It stops well short of
+    the harmonic solution, which forgets where it started and is nearly flat when labels are few.
+    """
+    walk = (scipy.sparse.diags_array(1 / graph.weights.sum(axis=1)) @ graph.weights).tocsr()
+    known = np.flatnonzero(counts.any(axis=1))
+    labels = counts[known] / counts[known].sum(axis=1, keepdims=True)
+    chances = chances.copy()
+    chances[known] = labels
+    for _ in range(np.clip(len(counts) // (_NODES_A_STEP * len(known)), _LEAST_STEPS, _MOST_STEPS)):
+        chances = walk @ chances
+        chances[known] = labels
+    return chances

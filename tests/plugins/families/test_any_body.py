@@ -13,8 +13,8 @@ from aezoo import Architecture, Batch, Spec
 from aezoo.networks import ConvDecoder, ConvEncoder
 from aezoo.registry import Registry
 from aezoo.training.weights import weights_of
-from aezoo_plugins.denoiser.denoiser import Denoiser
-from aezoo_plugins.residual.bank import ResidualBank
+from aezoo_plugins.denoiser import Denoiser
+from aezoo_plugins.residual import ResidualBank
 
 REGISTRY = Registry.load()
 FAMILIES = [

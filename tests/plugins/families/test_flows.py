@@ -5,8 +5,7 @@ import pytest
 from flax import nnx
 from scipy.special import logsumexp
 
-from aezoo_plugins.variational.autoregressive import Flow
-from aezoo_plugins.variational.flow_vae import FlowVae
+from aezoo_plugins.variational.flow_vae import Flow, FlowVae
 
 
 def bent(flow, scale):

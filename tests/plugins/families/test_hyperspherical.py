@@ -8,8 +8,7 @@ from scipy.stats import ks_2samp, norm, vonmises, vonmises_fisher
 
 from aezoo import Spec
 from aezoo.training import fast_key
-from aezoo_plugins.variational.hyperspherical_vae import HypersphericalVae
-from aezoo_plugins.variational.von_mises_fisher import VonMisesFisher
+from aezoo_plugins.variational.hyperspherical_vae import HypersphericalVae, VonMisesFisher
 
 KAPPAS, DRAWS = np.array([0.1, 5.0, 200.0, 20_000.0]), 10_000
 

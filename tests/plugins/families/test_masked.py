@@ -6,8 +6,7 @@ from flax import nnx
 
 import aezoo
 from aezoo import Spec
-from aezoo_plugins.masked.masked_ae import MaskedAe
-from aezoo_plugins.masked.patches import hidden_values, patch_numbers
+from aezoo_plugins.masked import MaskedAe, hidden_values, patch_numbers
 
 
 def test_a_pictures_patches_are_squares_of_all_its_channels():

@@ -7,9 +7,7 @@ from scipy.stats import norm
 from aezoo import Batch, LatentVariableModel, Spec, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.matching.aae import Aae
-from aezoo_plugins.matching.factor_vae import FactorVae
-from aezoo_plugins.matching.wae import Wae
+from aezoo_plugins.matching import Aae, FactorVae, Wae
 
 TABLE = Spec((5,), (5,))
 

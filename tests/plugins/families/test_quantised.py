@@ -10,9 +10,7 @@ from sklearn.datasets import load_digits
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo_plugins.quantised.fsq_vae import FsqVae
-from aezoo_plugins.quantised.rq_vae import RqVae
-from aezoo_plugins.quantised.vq_vae import VqVae
+from aezoo_plugins.quantised import FsqVae, RqVae, VqVae
 
 pytestmark = pytest.mark.optimised
 

@@ -10,9 +10,7 @@ from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo.training import total_loss
-from aezoo_plugins.regularised.contractive import ContractiveAe
-from aezoo_plugins.regularised.rae import Rae
-from aezoo_plugins.regularised.sparse import SparseAe, keep_largest
+from aezoo_plugins.regularised import ContractiveAe, Rae, SparseAe, keep_largest
 
 DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)
 SPEC = Spec((8, 8, 1), (8, 8, 1), bounded=True)

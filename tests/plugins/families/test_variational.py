@@ -10,9 +10,8 @@ from sklearn.decomposition import PCA
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
+from aezoo_plugins.variational import BetaTcVae, Vae
 from aezoo_plugins.variational.iwae import Iwae
-from aezoo_plugins.variational.tc_vae import BetaTcVae
-from aezoo_plugins.variational.vae import Vae
 from aezoo_plugins.variational.vamp_vae import VampVae
 
 DRAWS = 40_000

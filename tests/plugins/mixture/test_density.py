@@ -6,11 +6,10 @@ import pytest
 from scipy.special import gammaln
 from scipy.stats import multivariate_t, rankdata
 
-from aezoo_plugins.mixture.density import Rows, likelihood
-from aezoo_plugins.mixture.imputation import hot_deck
-from aezoo_plugins.mixture.kmeans import kmeans
-from aezoo_plugins.mixture.local_pca import Components, local_pca
-from aezoo_plugins.mixture.relevance import _centred_ranks
+from aezoo_plugins.mixture.class_rows import hot_deck
+from aezoo_plugins.mixture.density import ScaledRows, likelihood
+from aezoo_plugins.mixture.encoding import _centred_ranks
+from aezoo_plugins.mixture.local_pca import Components, kmeans, local_pca
 from aezoo_plugins.mixture.scaling import Stretch
 
 FREEDOM, FLOOR = 4.0, 0.05
@@ -49,7 +48,7 @@ def test_gaps_are_marginalised_as_scipy_and_numpy_do_it(rng, size, rank, most, b
 
     @backend
     def ask(one, stretch, u):
-        found = likelihood(one, Rows.of(u, stretch, most), SETTINGS)
+        found = likelihood(one, ScaledRows.of(u, stretch, most), SETTINGS)
         return found.log_density[0, 0], stretch.inverse((one.means.T + found.completed()[0]).T)
 
     for row, density, completed in zip(u, *ask(one, stretch, u), strict=True):

@@ -9,7 +9,7 @@ from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
 from aezoo_plugins.mixture.class_rows import ClassRows
-from aezoo_plugins.mixture.density import Rows
+from aezoo_plugins.mixture.density import ScaledRows
 from aezoo_plugins.mixture.local_hull import LEAST_RESIDUAL
 from aezoo_plugins.mixture.recipes import Local
 from aezoo_plugins.mixture.scaling import Stretch
@@ -30,18 +30,18 @@ def ridge_fit(rows, row, count, most, ridge):
 def test_residuals_and_drawings_match_ridge_regression_on_the_nearest_rows(size):
     rng = np.random.default_rng(0)
     z, asked = (rng.normal(size=(n, 5)).astype(np.float32) for n in (1200, 6))
-    kind = Local(neighbours=(3, 8), ridges=(0.1, 1.0)).kind
+    family = Local(neighbours=(3, 8), ridges=(0.1, 1.0)).family
     unstretched = Stretch(np.zeros((0, 5), "f"), np.zeros(0, "f"))
     classes = [ClassRows(rows, None, None) for rows in np.split(z, [1200 - size])]
-    models = kind.fit(classes, unstretched, None, 1, rng)
-    scores = kind.score_grid(models, asked, unstretched, kind.grid, False)[:, 1]
-    last, rows = jax.device_put(models.take(1)), Rows.of(asked, unstretched)
+    models = family.fit(classes, unstretched, None, 1, rng)
+    scores = family.score_grid(models, asked, unstretched, family.grid, False)[:, 1]
+    last, rows = jax.device_put(models.take(1)), ScaledRows.of(asked, unstretched)
     for setting, (ridge, count) in enumerate([(0.1, 3), (0.1, 8), (1, 3), (1, 8)]):
         fits = [ridge_fit(z[-size:], row, count, 8, ridge) for row in asked]
         drawn, residuals = map(np.array, zip(*fits, strict=True))
         expected = -np.log(residuals / 5 + LEAST_RESIDUAL) / 2
         np.testing.assert_allclose(scores[setting], expected, atol=1e-3)
-        found = jax.jit(kind.reconstruct)(last, rows, kind.grid[setting])
+        found = jax.jit(family.reconstruct)(last, rows, family.grid[setting])
         np.testing.assert_allclose(found, drawn, atol=1e-3)
 
 

@@ -11,11 +11,9 @@ from aezoo import Spec
 from aezoo.training import inference
 from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import MixtureClassifier
-from aezoo_plugins.mixture.completion import completed
-from aezoo_plugins.mixture.density import MANY_GAPS, Rows
-from aezoo_plugins.mixture.marginals import Marginals
+from aezoo_plugins.mixture.density import MANY_GAPS, ScaledRows, completed
+from aezoo_plugins.mixture.detectors import Marginals, trimmed
 from aezoo_plugins.mixture.scaling import Stretch
-from aezoo_plugins.mixture.trimming import trimmed
 
 
 def plant(count, seed):
@@ -147,7 +145,7 @@ def test_gaps_are_completed_with_their_gaussian_conditional_means(rng):
     stretch, factors = Stretch(axes, np.array([0.2, 3.0])), 0.95 * factors
     u, centre = rng.normal(size=(1, 6)), rng.normal(size=6)
     u[0, :3] = np.nan
-    found = completed(Rows.of(u, stretch, MANY_GAPS), stretch(centre[None]), factors[None])
+    found = completed(ScaledRows.of(u, stretch, MANY_GAPS), stretch(centre[None]), factors[None])
     matrix = stretch(np.eye(6))
     covariance = np.linalg.inv(matrix @ (np.eye(6) - factors.T @ factors) @ matrix)
     mean = centre[:3] + covariance[:3, 3:] @ np.linalg.solve(

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import aezoo
 from aezoo_plugins.mixture import local_pca
 from aezoo_plugins.mixture.class_rows import ClassRows
-from aezoo_plugins.mixture.kmeans import kmeans
+from aezoo_plugins.mixture.local_pca import kmeans
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import Stretch
 
@@ -17,7 +17,7 @@ from aezoo_plugins.mixture.scaling import Stretch
 def components(x, clusters, rng, one_hot=()):
     unstretched = Stretch(np.zeros((0, x.shape[1]), "f"), np.zeros(0, "f"))
     own = ClassRows.of(x, np.arange(len(x)), np.arange(len(x)), rng)
-    return Mixture().kind.fit([own], unstretched, np.array(one_hot), clusters, rng).components
+    return Mixture().family.fit([own], unstretched, np.array(one_hot), clusters, rng).components
 
 
 def by_subtraction(means, x):

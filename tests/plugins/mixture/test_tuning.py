@@ -6,12 +6,11 @@ from scipy.special import expit, log_softmax, softmax
 from aezoo import Spec
 from aezoo.splits import stratified_folds
 from aezoo_plugins.mixture import tuning
-from aezoo_plugins.mixture.additive import _ridged_inverse, fit_additive
-from aezoo_plugins.mixture.cross_validation import CrossValidation, recurring
+from aezoo_plugins.mixture.encoding import _ridged_inverse, fit_additive
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import ScalingLearner
-from aezoo_plugins.mixture.search import LabelledRows, SearchSpace
 from aezoo_plugins.mixture.stacking import Labels, Pruning, stack
+from aezoo_plugins.mixture.tuning import CrossValidation, LabelledRows, SearchSpace, recurring
 
 
 def table(units, widths=None):
@@ -92,7 +91,7 @@ def test_pruning_drops_a_member_only_if_it_is_slow_and_adds_little(rng, own_sign
 
 def test_only_a_table_of_many_rows_is_pruned():
     def pruning(spec, rows):
-        space = SearchSpace.of(Mixture().kind, spec, ["raw"], 8, 6000)
+        space = SearchSpace.of(Mixture().family, spec, ["raw"], 8, 6000)
         return space.pruned_for(np.array([rows // 2] * 2)).pruning
 
     assert pruning(table([1] * 50), 19_000) is None
@@ -115,7 +114,7 @@ def test_a_folds_held_out_scores_owe_nothing_to_its_own_labels(rng, gaps):
     own = np.flatnonzero(halves % 5 == 2)
 
     def scores(y):
-        space = SearchSpace.of(recipe.kind, table([1] * 6), recipe.scalings, 8, 40)
+        space = SearchSpace.of(recipe.family, table([1] * 6), recipe.scalings, 8, 40)
         search = CrossValidation(
             space, LabelledRows(x, y, np.arange(len(y))), Labels(y, np.bincount(y)), halves, 0
         )
@@ -140,5 +139,5 @@ def test_rows_recur_by_nature_only_where_most_have_no_copy(rng):
 )
 def test_a_very_wide_table_gets_fewer_members(columns, asked, members):
     recipe = Mixture()
-    space = SearchSpace.of(recipe.kind, table([1] * columns), recipe.scalings, asked, 40)
+    space = SearchSpace.of(recipe.family, table([1] * columns), recipe.scalings, asked, 40)
     assert space.most_members == members

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo_plugins.defects import recipe
-from aezoo_plugins.defects.subspaces import Subspaces
+from aezoo_plugins import defects
+from aezoo_plugins.defects import Subspaces
 
 BLOT = (40, 40, 40)
 
@@ -74,7 +74,7 @@ def test_the_model_keeps_no_patch_and_no_subspace_through_one(count, rank):
 def test_nor_through_a_patch_of_a_picture_that_is_repeated():
     tokens = np.random.default_rng(0).normal(size=(1, 6, 6, 32)).astype(np.float32)
     data = aezoo.Batch(tokens.repeat(40, axis=0), np.zeros(40, int), None)
-    model = recipe.PatchSubspaces(context=0)._fitted(data, 0)
+    model = defects.PatchSubspaces(context=0)._fitted(data, 0)
     for mean, axes in zip(model.means[0], model.axes[0], strict=True):
         centred = tokens.reshape(36, 32) - np.asarray(mean)[None]
         assert np.linalg.norm(centred - centred @ axes.T @ axes, axis=1).min() > 0.5
@@ -97,7 +97,7 @@ def test_a_residual_is_the_least_squares_distance_from_the_nearest_subspace():
     np.testing.assert_allclose(found, np.min(squares, axis=0), atol=0.02)
 
 
-def test_a_fit_on_thousands_of_pictures_reads_few_and_one_at_a_time(monkeypatch):
+def test_a_fit_on_thousands_of_pictures_reads_few_and_one_at_a_time(monkeypatch, shrink):
     class Tokens:
         shape, read = (5000, 8, 8, 24), 0
 
@@ -106,9 +106,9 @@ def test_a_fit_on_thousands_of_pictures_reads_few_and_one_at_a_time(monkeypatch)
             return np.random.default_rng(int(row)).random(self.shape[1:], np.float32)
 
     data, sizes, fit = aezoo.Batch(Tokens(), np.zeros(5000, int), None), [], Subspaces.fit
-    monkeypatch.setattr(recipe, "_MOST_PATCHES", 1024)
+    shrink(defects, _MOST_PATCHES=1024)
     monkeypatch.setattr(Subspaces, "fit", lambda x, *rest: sizes.append(len(x)) or fit(x, *rest))
-    recipe.PatchSubspaces()._fitted(data, 0)
+    defects.PatchSubspaces()._fitted(data, 0)
     assert (data.x.read, sizes) == (256, [1024])
 
 

@@ -16,9 +16,8 @@ from huggingface_hub import constants
 from scipy.special import erf, expit, softmax
 
 import aezoo
-from aezoo_plugins.dinov2 import checkpoints
-from aezoo_plugins.dinov2.conversion import resampled
-from aezoo_plugins.dinov2.recipes import Dinov2, Dinov2Patches
+from aezoo_plugins.dinov2 import Dinov2, Dinov2Patches, checkpoints
+from aezoo_plugins.dinov2.checkpoints import resampled
 
 
 def fitted(recipe, shape):
