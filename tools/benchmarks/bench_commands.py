@@ -1,10 +1,11 @@
 """Time each command and Python call, beside the library that a user would otherwise call.
 
-    python tools/benchmarks/bench_commands.py DATA [--only fit predict] [--inputs small] [--slow] [--rounds 3]
+    python tools/benchmarks/bench_commands.py DATA [--only fit] [--inputs small] [--slow] [--alone]
 
 DATA holds tables/adult; the other tables are made up. A command is timed as a whole process, with
 no compiled code in its cache, and so is its peer's script. They take turns, so a ratio compares
 times from the same round. Above 1, aezoo is ahead. The peers get an environment of their own.
+With --alone it times aezoo by itself, which needs no peers and serves to compare two versions.
 
 A round takes a few minutes. It leaves out the slowest rows, which --slow runs in its place. On a
 busy machine trust only the ratio of CPU times, and set OMP_WAIT_POLICY=passive, or LightGBM spins.
@@ -13,11 +14,10 @@ busy machine trust only the ratio of CPU times, and set OMP_WAIT_POLICY=passive,
 import argparse
 import contextlib
 import json
-import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,11 +26,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from bench_speed import HERE, hardware, peers_python, timed
+from contenders import tables
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
-from contenders import tables
+from timing import AEZOO, CONTENDERS, hardware, peers_python, print_heading, print_row, ratio, timed
 
 ROWS = {"small": 1000, "medium": 10_000, "large": 100_000}
 INPUTS = {name: f"{rows:,} rows" for name, rows in ROWS.items()}
@@ -76,7 +76,7 @@ class Contest:
     """Arguments of `aezoo`, with " && " between commands. {rows} is the size of the input."""
     peer: str
     theirs: str
-    """Arguments of speed/with_libraries.py."""
+    """Arguments of contenders/with_libraries.py."""
     quality: Callable[[str], str] | None = None
     """From what a process printed, or from the files that it left."""
     after: "Contest | None" = None
@@ -182,9 +182,9 @@ class Result(NamedTuple):
 
 
 class Bench:
-    """Runs both sides of a contest, in the folder of one input."""
+    """Runs a contest in the folder of one input: our side, and the other if there are `peers`."""
 
-    def __init__(self, name: str, folder: Path, data: Path, peers: str) -> None:
+    def __init__(self, name: str, folder: Path, data: Path, peers: str | None) -> None:
         self.name, self.folder, self.peers, self.done = name, folder, peers, set[Contest]()
         if name in ROWS:
             tables.write_mixed(folder, ROWS[name])
@@ -198,48 +198,48 @@ class Bench:
         if contest.after and contest.after not in self.done:
             self.commands(contest.after)
         self.done.add(contest)
-        programs = [sys.executable, "-m", "aezoo"], [self.peers, str(HERE / "with_libraries.py")]
+        sides = [(AEZOO, contest.ours)]
+        if self.peers and contest.theirs:
+            sides.append(((self.peers, CONTENDERS / "with_libraries.py"), contest.theirs))
         results = []
-        for program, lines in zip(programs, (contest.ours, contest.theirs), strict=True):
-            with self._fresh() as environment:
-                each = filter(None, lines.format(rows=ROWS.get(self.name)).split(" && "))
-                if timings := [timed([*program, *line.split()], environment) for line in each]:
-                    spent = np.sum([(timing.seconds, timing.cpu) for timing in timings], axis=0)
-                    quality = contest.quality and contest.quality(timings[-1].output)
-                    results.append(Result(*spent, quality, max(t.megabytes for t in timings)))
+        for program, text in sides:
+            with contextlib.chdir(self.folder), tempfile.TemporaryDirectory() as empty:
+                lines = text.format(rows=ROWS.get(self.name)).split(" && ")
+                timings = [timed(*program, *line.split(), XDG_CACHE_HOME=empty) for line in lines]
+                spent = np.sum([(timing.seconds, timing.cpu) for timing in timings], axis=0)
+                quality = contest.quality and contest.quality(timings[-1].output)
+                results.append(Result(*spent, quality, max(t.megabytes for t in timings)))
         return results
 
     def calls(self) -> dict[str, list[Result]]:
         """Ours, then the peer's, by Python call."""
         results: dict[str, list[Result]] = {}
-        for python, side in (sys.executable, "aezoo"), (self.peers, "peers"):
-            with self._fresh() as environment:
-                output = timed([python, str(HERE / "python_calls.py"), side], environment).output
+        for python, side in [(sys.executable, "aezoo"), (self.peers, "peers")]:
+            if python is None:
+                continue
+            output = timed(python, CONTENDERS / "python_calls.py", side, folder=self.folder).output
             for name, *result in map(json.loads, re.findall(r'^\[".*\]$', output, re.MULTILINE)):
                 results.setdefault(name, []).append(Result(*result))
         return results
 
-    @contextlib.contextmanager
-    def _fresh(self) -> Iterator[dict[str, str]]:
-        with tempfile.TemporaryDirectory() as empty, contextlib.chdir(self.folder):
-            yield os.environ | {"XDG_CACHE_HOME": empty}
 
-
-def print_row(work: str, name: str, peer: str, rounds: list[list[Result]]) -> None:
-    ours, theirs = zip(*rounds, strict=True)
-    ratios = [other.seconds / own.seconds for own, other in rounds]
+def report(work: str, name: str, peer: str, rounds: list[list[Result]]) -> None:
+    ours, *others = zip(*rounds, strict=True)
     peak = f", {max(each.megabytes for each in ours):,.0f} MB" if ours[0].megabytes else ""
-    cells = [
-        re.sub("^([^,]+)", r"`\1`", work),
-        INPUTS[name],
-        f"{median(each.seconds for each in ours):.3g} s{peak}",
+    seconds = f"{median(each.seconds for each in ours):.3g} s{peak}"
+    start = re.sub("^([^,]+)", r"`\1`", work), INPUTS[name], seconds
+    if not others:
+        print_row(*start, f"{median(each.cpu for each in ours):.3g} s", ours[0].quality or "")
+        return
+    [theirs] = others
+    print_row(
+        *start,
         peer,
         f"{median(each.seconds for each in theirs):.3g} s",
-        f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        ratio(ours, theirs),
         f"{median(other.cpu / own.cpu for own, other in rounds):.2f}",
         f"{ours[0].quality} against {theirs[0].quality.split()[1]}" if ours[0].quality else "",
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    )
 
 
 def key(work: str) -> str:
@@ -256,11 +256,12 @@ def main() -> None:
     parser.add_argument("--slow", action="store_true", help="the rows that are otherwise left out")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
+    parser.add_argument("--alone", action="store_true", help="time aezoo without its peers")
     options = parser.parse_args()
-    peers, rounds = peers_python(options.peers.absolute()), range(options.rounds)
+    peers, rounds = None if options.alone else peers_python(options.peers), range(options.rounds)
     print(f"{hardware()}\n")
-    ratios = "Its time over ours (range) | The same in CPU time"
-    print(f"| Work | Input | aezoo | Against | Its time | {ratios} | Quality |\n{'|---' * 8}|")
+    beside = ["Against", "Its time", "Its time over ours (range)", "The same in CPU time"]
+    print_heading("Work", "Input", "aezoo", *(beside if peers else ["CPU time"]), "Quality")
 
     def chosen(work: str, inputs: str) -> list[str]:
         names = [name for name in inputs.split() if name in options.inputs and work in options.only]
@@ -270,12 +271,12 @@ def main() -> None:
         bench = cache(lambda name: Bench(name, Path(scratch, name), options.data, peers))
         for work, contest in CONTESTS.items():
             for name in chosen(key(work), contest.inputs):
-                print_row(work, name, contest.peer, [bench(name).commands(contest) for _ in rounds])
+                report(work, name, contest.peer, [bench(name).commands(contest) for _ in rounds])
         for name in chosen("python", PYTHON_INPUTS):
             calls = [bench(name).calls() for _ in rounds]
             for call in calls[0]:
                 peer = CALL_PEERS.get(call, "LightGBM")
-                print_row(call, name, peer, [each[call] for each in calls])
+                report(call, name, peer, [each[call] for each in calls])
 
 
 if __name__ == "__main__":

@@ -4,15 +4,13 @@ python tools/benchmarks/bench_growth.py DATA [--only pictures unequal table]
 """
 
 import argparse
-import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from bench_speed import timed
+from timing import AEZOO, print_heading, print_row, timed
 
 from aezoo.data import read_dataset
 
@@ -79,15 +77,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts)
     options = parser.parse_args()
-    print("| Work | Seconds | Peak MB |\n|---|---|---|")
+    print_heading("Work", "Seconds", "Peak MB")
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only or parts:
             for title, arguments in parts[name](options.data, Path(scratch)):
-                command = [sys.executable, "-m", "aezoo", *map(str, arguments)]
-                timing = timed(
-                    command, os.environ | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=scratch)}
-                )
-                print(f"| {title} | {timing.seconds:.1f} | {timing.megabytes:,.0f} |", flush=True)
+                timing = timed(*AEZOO, *arguments)
+                print_row(title, f"{timing.seconds:.1f}", f"{timing.megabytes:,.0f}")
 
 
 if __name__ == "__main__":

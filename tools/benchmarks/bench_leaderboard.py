@@ -9,11 +9,10 @@ dearest way to grow, because every two rows of a board are compared.
 import argparse
 import shutil
 import statistics
-import subprocess
-import sysconfig
 import tempfile
-import time
 from pathlib import Path
+
+from timing import AEZOO, print_heading, print_row, timed
 
 from aezoo.records import Store, current
 
@@ -38,25 +37,18 @@ def multiplied(store, folder, copies):
 
 
 def seconds(store, format):
-    aezoo = shutil.which("aezoo", path=sysconfig.get_path("scripts"))
-    command = [aezoo, "leaderboard", "--store", store.root, "--format", format]
-    started = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
+    command = [*AEZOO, "leaderboard", "--store", store.root, "--format", format]
+    return f"{statistics.median(timed(*command).seconds for _ in range(TIMES)):.2f} s"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("store", type=Path)
     store = Store(parser.parse_args().store)
-    print(f"| Runs | table, median of {TIMES} | json |\n|--:|--:|--:|")
+    print_heading("Runs", f"Table, median of {TIMES}", "JSON")
     with tempfile.TemporaryDirectory() as folder:
-        for timed in (store, multiplied(store, Path(folder), 10)):
-            medians = [
-                statistics.median(seconds(timed, format) for _ in range(TIMES))
-                for format in ("table", "json")
-            ]
-            print(f"| {len(timed.run_ids())} |", " | ".join(f"{s:.2f} s" for s in medians), "|")
+        for each in (store, multiplied(store, Path(folder), 10)):
+            print_row(len(each.run_ids()), seconds(each, "table"), seconds(each, "json"))
 
 
 if __name__ == "__main__":

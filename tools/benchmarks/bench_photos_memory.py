@@ -8,15 +8,12 @@ a cheap encoder in the real one's place, which shows what the reading alone cost
 
 import argparse
 import io
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from timing import AEZOO, timed
 
 CLASSES, SCENES, STEPS = 4, 8, 32
 REGISTRY = """
@@ -81,15 +78,9 @@ def write_photographs(folder: Path, count: int) -> None:
 
 
 def measure(folder: Path, *arguments: str) -> None:
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "aezoo", *arguments], cwd=folder)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments[0]} failed.")
-    print(
-        f"{arguments[0]}: peak {usage.ru_maxrss * 1024 / 1e9:.2f} GB, "
-        f"{time.perf_counter() - started:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU"
-    )
+    timing = timed(*AEZOO, *arguments, folder=folder, cold=False)
+    peak = timing.megabytes * 2**20 / 1e9
+    print(f"{arguments[0]}: peak {peak:.2f} GB, {timing.seconds:.0f} s, {timing.cpu:.0f} s of CPU")
 
 
 def main() -> None:

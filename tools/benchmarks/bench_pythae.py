@@ -1,6 +1,6 @@
 """Time the fitting of three families on MNIST, beside pythae.
 
-    python tools/benchmarks/bench_pythae.py DATA [--only vae] [--epochs 10] [--rounds 1] [--peers .venv-peers]
+    python tools/benchmarks/bench_pythae.py DATA [--only vae] [--epochs 10] [--peers FOLDER]
 
 DATA holds mnist/. Both sides get the same networks, batches, draws, epochs, learning rate and
 cores, each in a fresh process. A time runs from the array of pictures to the fitted model, so it
@@ -9,12 +9,20 @@ counts our compiling, and neither side's imports. The errors show that both did 
 
 import argparse
 import json
-import os
 import statistics
 import sys
 from pathlib import Path
 
-from bench_speed import HERE, Timing, hardware, peers_python, timed
+from timing import (
+    CONTENDERS,
+    Timing,
+    hardware,
+    peers_python,
+    print_heading,
+    print_row,
+    ratio,
+    timed,
+)
 
 from aezoo.threads import usable_cores
 
@@ -32,15 +40,13 @@ FAMILIES: dict[str, dict[str, object]] = {
 }
 
 
-def row(family: str, ours: list[Timing], theirs: list[Timing]) -> str:
-    ratios = [peer.seconds / own.seconds for own, peer in zip(ours, theirs, strict=True)]
-    cells = [
+def report(family: str, ours: list[Timing], theirs: list[Timing]) -> None:
+    print_row(
         family,
         *(f"{statistics.median(each.seconds for each in side):.1f}" for side in (ours, theirs)),
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        ratio(ours, theirs),
         *(f"{side[0].error:.4f}" for side in (ours, theirs)),
-    ]
-    return f"| {' | '.join(cells)} |"
+    )
 
 
 def main() -> None:
@@ -53,23 +59,22 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     options = parser.parse_args()
     scripts = [
-        [sys.executable, str(HERE / "family_with_aezoo.py")],
-        [peers_python(options.peers), str(HERE / "with_pythae.py")],
+        [sys.executable, CONTENDERS / "family_with_aezoo.py"],
+        [peers_python(options.peers), CONTENDERS / "with_pythae.py"],
     ]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "0"}
+    environment = {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "0"}
     threads = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     environment |= dict.fromkeys(threads, str(usable_cores()))
     print(f"{hardware()}; {options.rows:,} pictures, {options.epochs} epochs\n")
-    print("| Family | aezoo, s | pythae, s | Its time over ours (range) | Our test MSE | Its |")
-    print("|---|---|---|---|---|---|")
+    print_heading("Family", "aezoo, s", "pythae, s", "Its time over ours (range)", "Our MSE", "Its")
     for family in options.only or FAMILIES:
         settings = json.dumps(SHARED | FAMILIES[family] | {"epochs": options.epochs})
-        arguments = [family, str(options.data), str(options.rows), settings]
+        arguments = [family, options.data, options.rows, settings]
         rounds = [
-            [timed([*script, *arguments], environment) for script in scripts]
+            [timed(*script, *arguments, **environment) for script in scripts]
             for _ in range(options.rounds)
         ]
-        print(row(family, *map(list, zip(*rounds, strict=True))), flush=True)
+        report(family, *map(list, zip(*rounds, strict=True)))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Time aezoo beside PyTorch, Keras and scikit-learn, and beside the machine's limit.
+"""Time aezoo beside PyTorch, and beside the machine's limit.
 
-    python tools/benchmarks/bench_speed.py DATA [--only bank stack] [--rounds 3] [--peers .venv-peers]
+    python tools/benchmarks/bench_speed.py DATA [--only bank stack] [--rounds 3] [--peers FOLDER]
 
-DATA holds mnist/, letter/ and penguins/. Each contender runs in a fresh process, taking turns, so
+DATA holds mnist/ and penguins/. Each contender runs in a fresh process, taking turns, so
 a ratio compares times from the same round. The peers get an environment of their own.
 
 With --gpu it times aezoo on a GPU, beside its own repeats and the same machine's CPU, and needs no
@@ -10,131 +10,62 @@ peers. An accuracy that differs between rounds is shown as a range.
 """
 
 import argparse
-import json
-import os
-import platform
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
-import venv
-from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).parent / "contenders"
+from timing import (
+    AEZOO,
+    CONTENDERS,
+    Timing,
+    hardware,
+    peers_python,
+    print_heading,
+    print_row,
+    ratio,
+    timed,
+)
+
+Contests = dict[str, dict[str, list[object]]]
+"""Commands by contest and contender. Ours comes first."""
 
 
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    """What the contender timed itself, which leaves out imports and reading; or else the whole."""
-    megabytes: float | None = None
-    accuracy: float | None = None
-    limit: float | None = None
-    """The seconds that its arithmetic would take at the machine's rate, measured beside it."""
-    error: float | None = None
-    """An autoencoder's mean squared error on the test rows."""
-    cpu: float | None = None
-    """The processor seconds of the whole process, over all cores."""
-    output: str = ""
+def contests(data: Path, peers: str) -> Contests:
+    def ours(work: str) -> dict[str, list[object]]:
+        return {"aezoo": [sys.executable, CONTENDERS / "with_aezoo.py", work, data]}
 
+    def torch(work: str) -> list[object]:
+        return [peers, CONTENDERS / "with_torch.py", work, data]
 
-def timed(command: list[str], environment: dict[str, str]) -> Timing:
-    measured = [sys.executable, str(HERE / "measure.py"), *command]
-    done = subprocess.run(measured, capture_output=True, text=True, env=environment, check=False)
-    if done.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    lines = re.findall(r'^\{".*\}$', done.stdout, re.MULTILINE)
-    own = {key: value for line in lines for key, value in json.loads(line).items()}
-    output = done.stdout + done.stderr
-    said = re.search(r'accuracy(?: |": \{\s*"mean": )(\d\.\d+)', output)
-    accuracy = own.get("accuracy", said and float(said[1]))
-    seconds = own.get("seconds", own["whole"])
-    limit, error = own.get("limit"), own.get("error")
-    return Timing(seconds, own["megabytes"], accuracy, limit, error, own["cpu"], output)
-
-
-def peers_python(folder: Path) -> str:
-    """The interpreter of the peers' environment, which is made if it is missing."""
-    if not folder.exists():
-        venv.create(folder, with_pip=True)
-        subprocess.run([folder / "bin/pip", "install", "-r", HERE / "requirements.txt"], check=True)
-    return str(folder / "bin/python")
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    processor = named[1] if named else platform.processor()
-    return f"{processor}, {os.cpu_count()} cores, {platform.system()}"
-
-
-def contests(data: Path, peers: str, scratch: Path) -> dict[str, dict[str, list[str]]]:
-    """Commands by contest and contender. Ours comes first."""
-
-    def script(name: str, work: str) -> list[str]:
-        python = sys.executable if name == "aezoo" else peers
-        return [python, str(HERE / f"with_{name}.py"), work, str(data)]
-
-    def aezoo(*arguments: object) -> list[str]:
-        return [sys.executable, "-m", "aezoo", *map(str, arguments)]
-
-    def imports(names: str) -> list[str]:
-        return [sys.executable, "-c", f"import {names}"]
-
-    model = scratch / "model.aezoo"
-    quick = ("run", "residual-gradients-svd", "--data", data / "mnist", "--force")
     return {
-        "bank": {
-            "aezoo": script("aezoo", "bank"),
-            "PyTorch": script("torch", "bank"),
-            "PyTorch, torch.compile": script("torch", "bank-compiled"),
-            "PyTorch, a thread a class": script("torch", "bank-threads"),
-            "Keras": script("keras", "bank"),
-            "Keras on JAX, steps_per_execution": script("keras", "bank-jax"),
-        },
-        "stack": {"aezoo": script("aezoo", "stack"), "PyTorch": script("torch", "stack")},
-        "denoiser": {"aezoo": script("aezoo", "denoiser"), "PyTorch": script("torch", "denoiser")},
-        "conv": {
-            "aezoo": script("aezoo", "conv"),
-            "PyTorch": script("torch", "conv"),
-            "PyTorch, bfloat16": script("torch", "conv-bfloat16"),
-        },
-        "to-99": {
-            "aezoo": aezoo(*quick, "--store", scratch / "runs", "--format", "json"),
-            "Keras convnet": script("keras", "convnet"),
-        },
-        "predict": {"aezoo": script("aezoo", "predict")},
-        "one-row": {"aezoo": script("aezoo", "one-row")},
-        "letter": {
-            "aezoo": aezoo("fit", data / "letter", "-o", scratch / "letter.aezoo"),
-            "SVM grid search": script("sklearn", "letter"),
-        },
-        "help": {"aezoo": aezoo("--help"), "import jax": imports("jax")},
-        "small-predict": {
-            "aezoo": aezoo("predict", model, data / "penguins/test.csv"),
-            "its imports": imports("jax, flax.nnx, orbax.checkpoint, pandas, pydantic, typer"),
-        },
+        "bank": ours("bank")
+        | {"PyTorch": torch("bank"), "PyTorch, a thread a class": torch("bank-threads")},
+        "stack": ours("stack") | {"PyTorch": torch("stack")},
+        "denoiser": ours("denoiser") | {"PyTorch": torch("denoiser")},
+        "conv": ours("conv")
+        | {"PyTorch": torch("conv"), "PyTorch, bfloat16": torch("conv-bfloat16")},
+        "predict": ours("predict"),
+        "one-row": ours("one-row"),
+        "help": {"aezoo": [*AEZOO, "--help"], "import jax": [sys.executable, "-c", "import jax"]},
     }
 
 
-def gpu_contests(data: Path, scratch: Path) -> dict[str, dict[str, list[str]]]:
-    """The same, for what matters on a GPU."""
-    aezoo, work = [sys.executable, "-m", "aezoo"], [sys.executable, str(HERE / "with_aezoo.py")]
+def gpu_contests(data: Path, scratch: Path) -> Contests:
+    work = [sys.executable, CONTENDERS / "with_aezoo.py"]
 
-    def beside_cpu(*arguments: object) -> dict[str, list[str]]:
-        command = [*aezoo, *map(str, arguments)]
+    def beside_cpu(*arguments: object) -> dict[str, list[object]]:
+        command = [*AEZOO, *arguments]
         return {"aezoo": command, "on the CPU": ["env", "JAX_PLATFORMS=cpu", *command]}
 
-    classic = ["run", "classic", "--repeats", "1", "--data", str(data / "mnist"), "--force"]
+    classic = ["run", "classic", "--repeats", 1, "--data", data / "mnist", "--force"]
     return {
-        "classic": {"aezoo": [*aezoo, *classic, "--store", str(scratch / "runs"), "--format=json"]},
+        "classic": {"aezoo": [*AEZOO, *classic, "--store", scratch / "runs", "--format=json"]},
         "bank": {
-            "aezoo": [*work, "bank-repeats", str(data), "1"],
-            "20 repeats": [*work, "bank-repeats", str(data), "20"],
+            "aezoo": [*work, "bank-repeats", data, 1],
+            "20 repeats": [*work, "bank-repeats", data, 20],
         },
-        "conv": {"aezoo": [*work, "conv", str(data)]},
+        "conv": {"aezoo": [*work, "conv", data]},
         "table": beside_cpu("fit", data / "penguins/train.csv", "-o", scratch / "table.aezoo"),
         "pictures": beside_cpu("fit", data / "mnist", "-o", scratch / "pictures.aezoo"),
     }
@@ -145,19 +76,16 @@ def report(name: str, timings: dict[str, list[Timing]]) -> None:
     if limits := [Timing(each.limit) for each in ours if each.limit]:
         timings = timings | {"the limit": limits}
     for contender, rounds in timings.items():
-        ratios = [theirs.seconds / own.seconds for theirs, own in zip(rounds, ours, strict=True)]
-        spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         peaks = [each.megabytes for each in rounds if each.megabytes]
         accuracies = sorted({each.accuracy for each in rounds if each.accuracy})
-        cells = [
+        print_row(
             name,
             contender,
             f"{statistics.median(each.seconds for each in rounds):.3g}",
-            "" if rounds is ours else spread,
+            "" if rounds is ours else ratio(ours, rounds),
             f"{max(peaks):,.0f}" if peaks else "",
             " to ".join(f"{each:.4f}" for each in accuracies[:1] + accuracies[1:][-1:]),
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        )
 
 
 def main() -> None:
@@ -170,28 +98,22 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="the contests for a GPU")
     options = parser.parse_args()
     print(f"{hardware()}\n")
-    print("| Work | Contender | Seconds | Its time over ours (range) | Peak MB | Accuracy |")
-    print("|---|---|---|---|---|---|")
+    print_heading(
+        "Work", "Contender", "Seconds", "Its time over ours (range)", "Peak MB", "Accuracy"
+    )
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if options.gpu:
             every = gpu_contests(options.data, scratch)
         else:
-            every = contests(options.data, peers_python(options.peers), scratch)
+            every = contests(options.data, peers_python(options.peers))
         for name in options.only or every:
             wanted = options.against and {"aezoo", *options.against}
             commands = {k: v for k, v in every[name].items() if not wanted or k in wanted}
             timings: dict[str, list[Timing]] = {contender: [] for contender in commands}
-            for turn in range(options.rounds):
-                # Every round starts with no compiled code, whoever's it is.
-                caches = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR")
-                environment = os.environ | dict.fromkeys(caches, str(scratch / f"{name}-{turn}"))
-                if name == "small-predict":
-                    rows, model = options.data / "penguins/train.csv", scratch / "model.aezoo"
-                    timed([*commands["aezoo"][:3], "fit", str(rows), "-o", str(model)], environment)
-                    timed(commands["aezoo"], environment)
+            for _ in range(options.rounds):
                 for contender, command in commands.items():
-                    timings[contender].append(timed(command, environment))
+                    timings[contender].append(timed(*command))
             report(name, timings)
 
 

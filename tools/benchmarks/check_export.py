@@ -9,18 +9,16 @@ onnxruntime and NumPy. It needs the extra "dev". The exit status is 1 if a targe
 import argparse
 import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pandas as pd
-from PIL import Image, ImageOps
 from contenders.idx import mnist
+from PIL import Image, ImageOps
+from timing import AEZOO, CONTENDERS, timed
 
 DATASETS = {
     "penguins": "penguins",
@@ -33,21 +31,13 @@ DATASETS = {
 RATE = ("--false-reject-rate", 0.05)
 LEAST_AGREEMENT, MOST_ERROR, LEAST_RATIO = 0.999, 1e-3, 5
 REPEATS = 9
-AEZOO = (sys.executable, "-m", "aezoo")
-RUNNER = Path(__file__).parent / "contenders/with_onnxruntime.py"
+RUNNER = CONTENDERS / "with_onnxruntime.py"
 
 
 def run(*command: object) -> tuple[float, float]:
     """The seconds that a process took, by the clock and of the processor."""
-
-    def used() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before, started = used(), time.perf_counter()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - started, used() - before
+    timing = timed(*command, cold=False)
+    return timing.seconds, timing.cpu
 
 
 def bare_python(folder: Path) -> Path:

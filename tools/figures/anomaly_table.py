@@ -1,4 +1,4 @@
-"""Measure the tables of docs/anomalies.md.
+"""Measure the anomaly detectors' tables of docs/benchmarks.md.
 
     python tools/figures/anomaly_table.py DATA [--only auroc outliers speed ...] [--seeds 3]
 

@@ -1,4 +1,4 @@
-"""Print the table of docs/classics.md from a store that holds `aezoo run classic`.
+"""Print the classics' table of docs/benchmarks.md from a store that holds `aezoo run classic`.
 
 python tools/figures/classic_table.py STORE DATA
 """

@@ -1,4 +1,4 @@
-"""Print the table of docs/families.md from a store that holds `aezoo run families`.
+"""Print the families' table of docs/benchmarks.md from a store that holds `aezoo run families`.
 
 python tools/figures/families_table.py STORE
 """

@@ -1,4 +1,4 @@
-"""Measure the table of docs/few-labels.md.
+"""Measure the table on few labels of docs/benchmarks.md.
 
     python tools/figures/few_labels.py DATA [--only mnist letter ...] [--repeats N] [--store DIR]
 

@@ -12,8 +12,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from aezoo.metrics import Score, classification
-from aezoo.metrics.score import NON_NEGATIVE
+from aezoo.metrics import NON_NEGATIVE, Score, classification
 from aezoo.ranking.folds import Fold, cross_validated
 from aezoo.ranking.statistics import beats
 from aezoo.splits import stratified_folds, stratified_subset

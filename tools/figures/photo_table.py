@@ -1,27 +1,20 @@
-"""Measure the tables of docs/photos.md.
+"""Measure the tables on photographs and defects of docs/benchmarks.md.
 
-    python tools/figures/photo_table.py DATA [--only trashnet mvtec_bottle ...] [--repeats N] [--store DIR]
+    python tools/figures/photo_table.py DATA [--only trashnet ...] [--repeats N] [--store DIR]
 
 DATA holds photos/ and defects/, with a folder for each dataset in them. All runs share one store,
-so each picture is encoded once, and an interrupted measurement goes on where it stopped.
+so they share the pictures' codes, and an interrupted measurement goes on where it stopped.
 """
 
 import argparse
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 import aezoo
-from aezoo.data import read_dataset
-from aezoo.model.defaults import resolve
-from aezoo.pipeline import Prepared, StageCache, fit_combination
-from aezoo.records import Store
-from aezoo.registry import Registry
 
 SHOTS, FEW_GOOD, RATE = 5, 4, 0.05
 
@@ -42,26 +35,13 @@ def photographs(data: Path, store: Path, repeats: int) -> Row:
 
 
 def defects(data: Path, store: Path, repeats: int) -> Row:
-    [whole] = aezoo.run("defects", data=data, store=store, normal="good").to_dict("records")
-    chosen, cache = resolve("defects", Registry.load(), None), StageCache(Store(store))
-    train = Prepared.of(read_dataset(data).train, chosen.picture_size)
-
-    def answers(train: Prepared, seed: int, rate: float | None = None) -> pd.DataFrame:
-        """What `fit` and `predict` give, but with the codes that the store has."""
-        fitted = fit_combination(chosen, train, seed, cache, calibrate=bool(rate))
-        found = aezoo.Model(fitted).predict(data, false_reject_rate=rate)
-        return found.assign(good=[Path(name).parent.name == "good" for name in found["sample"]])
-
-    def from_few(seed: int) -> float:
-        # They keep the shape of all the training pictures, or each draw would be encoded anew.
-        rows = np.sort(np.random.default_rng(seed).permutation(len(train.data.x))[:FEW_GOOD])
-        found = answers(replace(train, data=train.data.take(rows), groups=None), seed)
-        return roc_auc_score(~found.good, found.anomaly_score)
-
-    judged = answers(train, 0, RATE)
+    run = partial(aezoo.run, "defects", data=data, store=store, normal="good")
+    [whole] = run().to_dict("records")
+    judged = aezoo.fit(data, "defects").predict(data, false_reject_rate=RATE)
+    judged["good"] = [Path(name).parent.name == "good" for name in judged["sample"]]
     return {
         "Image AUROC": whole["anomaly_auroc"],
-        f"From {FEW_GOOD} pictures": np.mean([from_few(seed) for seed in range(repeats)]),
+        f"From {FEW_GOOD} pictures": run(train_size=FEW_GOOD, repeats=repeats).anomaly_auroc[0],
         "Pixel AUROC": whole.get("pixel_auroc", np.nan),
         "Good pictures": judged.good.sum(),
         f"Of those, rejected at {RATE:.0%}": judged.rejected[judged.good].sum(),

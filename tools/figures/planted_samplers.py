@@ -19,7 +19,7 @@ from scipy.ndimage import gaussian_filter
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.data.preparing import prepared_rows
+from aezoo.data.preparation import prepared_rows
 from aezoo.splits import stratified_split
 
 CASES = ("held-out", "blurred", "one-class", "noise", "copier", "noisy-copier")

@@ -2,7 +2,7 @@
 
     python tools/figures/ranking_simulation.py [--trials 1000] [--only folds|seeds]
 
-tools/figures/fold_simulation.py has the scenarios with folds. In those without, a trial draws a new test
+fold_simulation.py has the scenarios with folds. In those without, a trial draws a new test
 set and new fits. Rows differ in difficulty, which all fits share; fits differ in skill by `wobble`,
 in standard errors of one run's score. The truth is the mean score over all trials.
 """
@@ -14,8 +14,7 @@ import fold_simulation
 import numpy as np
 from scipy.special import ndtri
 
-from aezoo.metrics import Score, classification, embedding, reconstruction
-from aezoo.metrics.score import NON_NEGATIVE
+from aezoo.metrics import NON_NEGATIVE, Score, classification, embedding, reconstruction
 from aezoo.ranking.statistics import Estimate, beats, difference
 
 SHARED = 0.7  # of a row's variance, between fits

@@ -1,4 +1,4 @@
-"""Measure the table of docs/residual.md.
+"""Measure the residual classifier's table of docs/benchmarks.md.
 
     python tools/figures/residual_table.py DATA [--only tables rejection ...] [--store DIR]
 

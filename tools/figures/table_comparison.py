@@ -1,7 +1,7 @@
 """Measure the default table model beside CatBoost and LightGBM, and test what it says of itself.
 
     pip install catboost lightgbm
-    python tools/figures/table_comparison.py DATA [--only aezoo peers honesty impute explain] [--repeats 3]
+    python tools/figures/table_comparison.py DATA [--only aezoo peers honesty impute explain]
 
 DATA holds penguins/ and tables/, with a train.csv and a test.csv for each table. The peers get
 their default settings, the columns that aezoo keeps, and its verdict on which are categories.

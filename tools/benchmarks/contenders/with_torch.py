@@ -29,24 +29,19 @@ def dense(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-def fit_bank(compiled: bool = False, threads: bool = False) -> Callable[[Tensor], Tensor]:
-    def loss(model: nn.Module, batch: Tensor) -> Tensor:
-        return cross_entropy(model(batch), batch)
-
-    fast_loss = torch.compile(loss) if compiled else loss
-
+def fit_bank(threads: bool = False) -> Callable[[Tensor], Tensor]:
     def fit(label: int) -> nn.Module:
         if threads:
             torch.set_num_threads(1)
-        torch.set_flush_denormal(compiled or threads)
+        torch.set_flush_denormal(threads)
         model, rows = dense(784, 128, 64, 32, 64, 128, 784), x[y == label]
-        options = {"foreach": True} if compiled or threads else {}
+        options = {"foreach": True} if threads else {}
         optimizer = torch.optim.Adadelta(model.parameters(), 1.0, 0.95, 1e-7, **options)
         for _ in range(100):
             for batch in torch.randperm(len(rows)).split(256):
                 optimizer.zero_grad()
-                # The short last batch would cost a compilation for each class.
-                (fast_loss if len(batch) == 256 else loss)(model, rows[batch]).backward()
+                picked = rows[batch]
+                cross_entropy(model(picked), picked).backward()
                 optimizer.step()
         return model
 
@@ -156,7 +151,6 @@ def fit_convnet(mixed: bool) -> Callable[[Tensor], Tensor]:
 
 WORK: dict[str, Callable[[], Any]] = {
     "bank": fit_bank,
-    "bank-compiled": lambda: fit_bank(compiled=True),
     "bank-threads": lambda: fit_bank(threads=True),
     "stack": lambda: nn.Sequential(*fit_stack()[:2]),
     "denoiser": fit_denoiser,
