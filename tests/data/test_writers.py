@@ -4,11 +4,15 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from aezoo.data import write_samples
+from aezoo.data.kinds import built_in_kinds
 from aezoo.errors import AezooError
 
 FRAME = pd.DataFrame({"=size": [-1, 39.1, 2], "note": ["=1+1", "a,b", "-1"]})
 PICTURES = np.random.default_rng(0).integers(0, 256, (3, 4, 5, 3), dtype=np.uint8)
+
+
+def write_samples(path, preparation, runs):
+    built_in_kinds()[preparation.kind].write(path, preparation, runs, ())
 
 
 def chunks(x, names="123"):

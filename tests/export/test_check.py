@@ -8,13 +8,11 @@ import pandas as pd
 import pytest
 
 import aezoo
-from aezoo.data import stream
 from aezoo.export.writing import Check, excess
+from aezoo.kinds.tables.columns import CategoryColumn, NumberColumn
 from aezoo.kinds.tables.exporting import TableInterface
-from aezoo.kinds.tables.features import CategoryColumn, NumberColumn
 from aezoo.kinds.tables.preparation import TablePreparation
-from aezoo.pipeline.answers import rejection_of, rejections
-from aezoo.pipeline.streaming import prepared
+from aezoo.pipeline.answers import prepared, rejection_of, rejections
 
 TOWNS = ["İstanbul", "İzmir", "Straße", "Bonn"]
 
@@ -80,7 +78,12 @@ def fault_in(file, check, before=lambda feeds: None, after=lambda answers, feeds
 @pytest.fixture(scope="module")
 def check(model):
     fitted = model.fitted
-    return Check(fitted, rejection_of(fitted, 0.1), TableInterface(fitted.preparation))
+    return Check(
+        fitted,
+        rejection_of(fitted, 0.1),
+        TableInterface(fitted.preparation),
+        aezoo.Model(fitted).read,
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +120,7 @@ def test_a_blank_row_that_is_let_through_is_found(file, check):
 @pytest.mark.parametrize(("margin", "excused"), [(0, True), (0.01, False)])
 def test_only_a_row_on_the_threshold_may_be_rejected_differently(file, check, margin, excused):
     made_up = check.interface.made_up(np.random.default_rng(0))
-    [chunk] = prepared(check.fitted, stream(made_up, check.fitted.preparation), name_gaps=False)
+    [chunk] = prepared(check.fitted, check.read(made_up), name_gaps=False)
     scores = check.fitted.chain.anomaly_scores(chunk.x)
     threshold = scores[:1] + margin
     moved = replace(check, rejection=replace(check.rejection, thresholds=threshold))

@@ -106,9 +106,9 @@ def test_a_model_past_2_gb_is_refused_before_it_is_converted(blobs, monkeypatch)
         aezoo.Model(replace(fitted, chain=fitted.chain.with_classifier(large))).export("m.onnx")
 
 
-def test_a_graph_that_outgrows_the_limit_is_refused_too(blobs, monkeypatch):
+def test_a_graph_that_outgrows_the_limit_is_refused_too(blobs, shrink):
     model = aezoo.fit(blobs, "logistic")
     own = sum(array.nbytes for array in model.fitted.chain.stages["logistic"].weights.values())
-    monkeypatch.setattr(writing, "_MOST_BYTES", own)
+    shrink(writing, _MOST_BYTES=own)
     with pytest.raises(aezoo.AezooError, match="an ONNX file holds less than 2 GB"):
         model.export("m.onnx")

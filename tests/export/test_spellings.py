@@ -11,8 +11,8 @@ from aezoo.data import stream
 from aezoo.export.graph import IR_VERSION, Builder
 from aezoo.export.graph import typed as graph_input
 from aezoo.export.writing import session_of
+from aezoo.kinds.tables.columns import CategoryColumn
 from aezoo.kinds.tables.exporting import EMPTY, FIRST, NEW, category_codes
-from aezoo.kinds.tables.features import CategoryColumn
 from aezoo.kinds.tables.preparation import TablePreparation
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from aezoo.model.writers import write_csv
+from aezoo.output import write_csv
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

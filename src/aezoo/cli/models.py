@@ -17,6 +17,7 @@ from aezoo.table_options import TableOptions
 if TYPE_CHECKING:
     from aezoo.data.rows import Rows
     from aezoo.model import Model
+    from aezoo.output import NamedRuns
     from aezoo.registry import Registry
 
 TextOrJson = StrEnum("TextOrJson", "text json")
@@ -51,7 +52,7 @@ class _Inputs:
         return self.model.chunks(self.data.source, self.data.options)
 
     def files(self, output: Path) -> Iterator[Path]:
-        from aezoo.model.inputs import data_files
+        from aezoo.datasets import data_files
 
         yield from self._own
         yield from data_files(self.data, output) if self.data else ()
@@ -59,6 +60,17 @@ class _Inputs:
     def check(self, output: Path | None, suffixes: Collection[str]) -> None:
         if output:
             check_destination(output, suffixes, self.files(output))
+
+    def kind_with(self, ability: Any) -> Any:
+        from aezoo.model.abilities import kind_with
+
+        return kind_with(ability, self.model.fitted.preparation, self.model.registry.plugins)
+
+    def write_samples(self, output: Path, runs: "NamedRuns") -> None:
+        from aezoo.model.abilities import Writer
+
+        preparation = self.model.fitted.preparation
+        self.kind_with(Writer).write(output, preparation, runs, self.files(output))
 
 
 def _open(model: Path, registry: Path | None) -> "Model":
@@ -101,7 +113,7 @@ def fit(
     import aezoo
     from aezoo.model.defaults import resolve
     from aezoo.registry import Registry
-    from aezoo.registry.overrides import parse_assignments
+    from aezoo.registry.entries import parse_assignments
     from aezoo.settings import why_unsaved
 
     settings = parse_assignments(assignments or ())
@@ -146,7 +158,7 @@ def predict(
 ) -> None:
     """Classify each sample or score its strangeness, as CSV in the order of the input."""
     from aezoo.model.tally import Tally
-    from aezoo.model.writers import CSV_SUFFIXES, write_csv
+    from aezoo.output import CSV_SUFFIXES, write_csv
     from aezoo.pipeline.answers import Predictor, with_equal_priors
 
     inputs = _Inputs(
@@ -178,8 +190,8 @@ def explain(
     registry: options.Registry = None,
 ) -> None:
     """Show why samples got their classes: which columns decided, or where pictures differ."""
-    from aezoo.explain.explanation import SUFFIXES
-    from aezoo.model.writers import text_output
+    from aezoo.explain import SUFFIXES
+    from aezoo.output import text_output
 
     inputs, as_json = _Inputs(model, registry, data, encoding=encoding), format == "json"
     inputs.check(output, (".json", ".txt", "") if as_json else SUFFIXES)
@@ -203,8 +215,8 @@ def embed(
     registry: options.Registry = None,
 ) -> None:
     """Give each sample its position, or its code."""
-    from aezoo.model.embedding import write_embedding
-    from aezoo.model.writers import CSV_SUFFIXES, FIGURES
+    from aezoo.model.results import write_embedding
+    from aezoo.output import CSV_SUFFIXES, FIGURES
 
     inputs = _Inputs(model, registry, data, label_column=label_column, encoding=encoding)
     inputs.check(output, CSV_SUFFIXES + FIGURES)
@@ -219,13 +231,12 @@ def reconstruct(
     registry: options.Registry = None,
 ) -> None:
     """Redraw each sample, without its noise, in its original units and form."""
-    from aezoo.data import write_samples
     from aezoo.pipeline.reconstruction import reconstructor
 
     inputs = _Inputs(model, registry, data, encoding=encoding)
     draw = reconstructor(inputs.model.fitted)
     drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in inputs.chunks())
-    write_samples(output, inputs.model.fitted.preparation, drawn, inputs.files(output))
+    inputs.write_samples(output, drawn)
 
 
 def impute(
@@ -236,20 +247,12 @@ def impute(
     registry: options.Registry = None,
 ) -> None:
     """Write the same table with only its empty cells filled."""
-    from aezoo.kinds.tables.filled_files import write_filled
-    from aezoo.kinds.tables.imputation import Imputer
+    from aezoo.model.abilities import Imputer
 
     inputs = _Inputs(model, registry, data, encoding=encoding)
-    imputer, source, reading = Imputer(inputs.model.fitted), inputs.data.source, inputs.data.options
-    runs = imputer(inputs.model.read(source, reading))
-    write_filled(
-        output,
-        source,
-        imputer.preparation,
-        runs,
-        encoding=reading.encoding,
-        inputs=inputs.files(output),
-    )
+    kind, fitted = inputs.kind_with(Imputer), inputs.model.fitted
+    parts = inputs.model.read(inputs.data.source, inputs.data.options)
+    kind.write_imputed(output, fitted, inputs.data, parts, inputs.files(output))
 
 
 def sample(
@@ -263,13 +266,12 @@ def sample(
     registry: options.Registry = None,
 ) -> None:
     """Generate new samples from an autoencoder, or from a bank of them."""
-    from aezoo.data import write_samples
-    from aezoo.model.generation import drawn
+    from aezoo.model.results import drawn
 
     inputs = _Inputs(model, registry)
     numbers, batches = iter(range(1, count + 1)), drawn(inputs.model.fitted, count, seed, class_)
     named = (([str(next(numbers)) for _ in x], x) for x in batches)
-    write_samples(output, inputs.model.fitted.preparation, named, inputs.files(output))
+    inputs.write_samples(output, named)
 
 
 def info(model: ModelArgument, registry: options.Registry = None) -> None:
@@ -354,12 +356,11 @@ def outliers(
     """Find the odd samples of data without labels, each by a model that has not seen it."""
     from itertools import chain
 
-    from aezoo.datasets import locate
-    from aezoo.model.inputs import data_files
+    from aezoo.datasets import data_files, locate
     from aezoo.model.outliers import find_outliers
-    from aezoo.model.writers import CSV_SUFFIXES, write_csv
+    from aezoo.output import CSV_SUFFIXES, write_csv
     from aezoo.registry import Registry
-    from aezoo.registry.overrides import parse_assignments
+    from aezoo.registry.entries import parse_assignments
 
     names, settings = Registry.load(registry), parse_assignments(assignments or ())
     located = locate(data, names, replace(reading, id_column=id_column))

@@ -79,7 +79,7 @@ def run(
     from aezoo.ranking import Leaderboard
     from aezoo.records import Store
     from aezoo.registry import Registry
-    from aezoo.registry.overrides import parse_assignments
+    from aezoo.registry.entries import parse_assignments
     from aezoo.runner import Request, execute
 
     root = _only_store(store)
@@ -157,7 +157,7 @@ def leaderboard(
     ] = False,
 ) -> None:
     """Rank the stored runs, with 95% intervals. Rows too close to tell apart share a rank."""
-    from aezoo.ranking.api import ranked_runs
+    from aezoo.ranking import ranked_runs
 
     ranked_runs(store or STORE, metric, dataset, combination).show(format, summary)
 

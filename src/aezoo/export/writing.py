@@ -19,21 +19,22 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
-from aezoo.data import stream
+from aezoo.data import Samples
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
 from aezoo.export.assembly import assembled, converted
 from aezoo.export.graph import OUTPUTS, Interface
 from aezoo.files import replacing
-from aezoo.kinds.pictures.exporting import PictureInterface
-from aezoo.kinds.pictures.preparation import PicturePreparation
-from aezoo.kinds.tables.exporting import TableInterface
-from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.pipeline import Chain, Fitted
-from aezoo.pipeline.answers import answers, gives_probabilities, predicted_classes, rejection_of
+from aezoo.pipeline.answers import (
+    answers,
+    gives_probabilities,
+    predicted_classes,
+    prepared,
+    rejection_of,
+)
 from aezoo.pipeline.calibration import Rejection
 from aezoo.pipeline.chain import TracedStage
-from aezoo.pipeline.streaming import prepared
 from aezoo.progress import log
 from aezoo.settings import is_outside
 
@@ -67,6 +68,7 @@ def outputs(
 
 
 Answers = dict[str, np.ndarray]
+Reader = Callable[[Any], Iterable[Samples]]
 
 _TOLERANCE = 1e-3
 """As a share of the range of an output."""
@@ -93,11 +95,12 @@ class Check:
     fitted: Fitted
     rejection: Rejection | None
     interface: Interface
+    read: Reader
 
     def disagreement(self, session: onnxruntime.InferenceSession) -> str | None:
         """A phrase for the first output that differs on a row by more than rounding explains."""
         names = [output.name for output in session.get_outputs()]
-        data = stream(self.interface.made_up(np.random.default_rng(0)), self.fitted.preparation)
+        data = self.read(self.interface.made_up(np.random.default_rng(0)))
         for chunk in prepared(self.fitted, data, name_gaps=False):
             feeds = zip(self.interface.inputs, self.interface.feeds(chunk.samples), strict=True)
             found = dict(zip(names, session.run(names, dict(feeds)), strict=True))
@@ -191,8 +194,10 @@ _MOST_BYTES = 2**31 - 2**25
 """Protobuf's limit on a whole file, less room for the graph."""
 
 
-def export(fitted: Fitted, path: Path, false_reject_rate: float | None) -> None:
-    """See `Model.export`."""
+def export(
+    fitted: Fitted, interface: Interface, read: Reader, path: Path, false_reject_rate: float | None
+) -> None:
+    """See `Model.export`. `read` is the model's own, for the made-up data."""
     for name, stage in fitted.chain.stages.items():
         if is_outside(stage.recipe):
             raise AezooError(
@@ -202,7 +207,6 @@ def export(fitted: Fitted, path: Path, false_reject_rate: float | None) -> None:
     stages = fitted.chain.stages.values()
     _refuse_past_the_limit(fitted, (array for each in stages for array in each.weights.values()))
     rejection = None if false_reject_rate is None else rejection_of(fitted, false_reject_rate)
-    interface = _interface(fitted)
     whole = _graph(fitted, rejection, interface, gaps=False)
     with_gaps = (
         _graph(fitted, rejection, interface, gaps=True) if fitted.chain.marginalises else None
@@ -216,24 +220,13 @@ def export(fitted: Fitted, path: Path, false_reject_rate: float | None) -> None:
         constants = (value for graph in model.graphs() for value in graph.initializers.values())
         _refuse_past_the_limit(fitted, (value.const_value for value in constants))
         file = ir.to_proto(model).SerializeToString()
-        fault = Check(fitted, rejection, interface).disagreement(session_of(file))
+        fault = Check(fitted, rejection, interface, read).disagreement(session_of(file))
     if fault:
         raise AezooError(f"cannot export {fitted.combination}: in onnxruntime, {fault}.")
     with replacing(path) as scratch:
         scratch.write_bytes(file)
     names = ", ".join(output.name for output in model.graph.outputs)
     log.info("The file gives %s, and agrees with the model.", names)
-
-
-def _interface(fitted: Fitted) -> Interface:
-    if isinstance(fitted.preparation, PicturePreparation):
-        return PictureInterface(fitted.preparation)
-    assert isinstance(fitted.preparation, TablePreparation)
-    interface = TableInterface(fitted.preparation)
-    for name, column in zip(interface.inputs, fitted.preparation.columns, strict=True):
-        if name != column.name:
-            log.warning('An input cannot be called "%s", so it is "%s".', column.name, name)
-    return interface
 
 
 def _graph(

@@ -1,6 +1,6 @@
 """A fitted model as its user holds it: data in, answers out."""
 
-from aezoo.explain.explanation import Explanation
+from aezoo.explain import Explanation
 from aezoo.model.creation import fit
 from aezoo.model.model import Model, load
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from aezoo.data import Dataset
-from aezoo.explain.explaining import explains_pictures
+from aezoo.data.rows import Rows
+from aezoo.model.abilities import Explainer, Imputer, Writer
 from aezoo.modelfile import code_changes
-from aezoo.pipeline import Fitted, Prepared
+from aezoo.pipeline import Fitted
 from aezoo.pipeline.classwise import grows
 from aezoo.pipeline.reconstruction import draws_classes
 from aezoo.pipeline.sampling import can_sample
@@ -21,13 +22,13 @@ _LISTED_CLASSES = 50
 _FEW_ROWS = 5
 
 
-def say_what_was_read(dataset: Dataset, train: Prepared) -> None:
-    noun = "pictures" if train.preparation.kind == "pictures" else "rows"
+def say_what_was_read(dataset: Dataset, train: Rows) -> None:
+    noun = train.preparation.noun
     log.info("read %s %s from %s", f"{len(dataset.train):,}", noun, dataset.train.origin)
     for line in (*dataset.notes, *train.preparation.describe()):
         log.info("  %s", line)
-    if train.gaps is not None:
-        log.info("  %s rows have empty cells", f"{train.gaps.any(axis=1).sum():,}")
+    if (gaps := train.known.gaps) is not None:
+        log.info("  %s rows have empty cells", f"{gaps.any(axis=1).sum():,}")
     if len(train.classes) == 1:
         log.info("  1 class: %s (%s)", train.classes[0], f"{len(train.data.x):,}")
     elif train.classes:
@@ -68,7 +69,7 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
         origin = f"recipe {described['recipe']}, plugin {described['plugin']}"
         yield f"  {name}: {' and '.join(roles)} ({origin})"
     yield from code_changes(fitted, plugins)
-    yield f"can: {', '.join(_abilities(fitted))}"
+    yield f"can: {', '.join(_abilities(fitted, plugins))}"
     if fitted.calibration:
         yield f"rejection: calibrated on {len(fitted.calibration.labels):,} held-out rows"
     yield from disclosures(fitted)
@@ -84,17 +85,17 @@ def disclosures(fitted: Fitted) -> Iterator[str]:
         yield from model.disclosures(fitted.classes)
 
 
-def _abilities(fitted: Fitted) -> Iterator[str]:
+def _abilities(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     chain = fitted.chain
     last = chain.stages[chain.classifier] if chain.classifier else None
-    predicts, is_table = last or chain.detects, fitted.preparation.kind == "table"
+    kind = plugins.kinds().get(fitted.preparation.kind)
     abilities = {
-        "predict": predicts,
-        "explain": predicts if is_table else explains_pictures(chain),
+        "predict": last or chain.detects,
+        "explain": isinstance(kind, Explainer) and kind.can_explain(fitted),
         "add-class, drop-class": last and grows(last.recipe),
-        "impute": chain.marginalises or (chain.decoder and is_table),
+        "impute": isinstance(kind, Imputer) and (chain.marginalises or chain.decoder),
         "embed": chain.encoders,
-        "reconstruct": chain.decoder or draws_classes(chain),
-        "sample": can_sample(fitted),
+        "reconstruct": isinstance(kind, Writer) and (chain.decoder or draws_classes(chain)),
+        "sample": isinstance(kind, Writer) and can_sample(fitted),
     }
     return (name for name, present in abilities.items() if present)

@@ -14,20 +14,16 @@ from aezoo.data.order import with_order
 from aezoo.data.rows import Rows
 from aezoo.datasets import locate
 from aezoo.errors import require_extra
-from aezoo.explain.explaining import explain
-from aezoo.explain.explanation import Explanation
+from aezoo.explain import Explanation
 from aezoo.files import MODEL_SUFFIXES, check_destination
-from aezoo.kinds.tables.preparation import TablePreparation
+from aezoo.model.abilities import Explainer, Exporter, Imputer, kind_with
 from aezoo.model.description import describe
-from aezoo.model.embedding import codes
-from aezoo.model.frames import answers_for, indexed_as
-from aezoo.model.generation import decoded, drawn
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
+from aezoo.model.results import answers_for, codes, drawn, indexed_as
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.answers import Predictor, class_scores, with_equal_priors
-from aezoo.pipeline.reconstruction import reconstructor
-from aezoo.pipeline.streaming import prepared
+from aezoo.pipeline.answers import Predictor, class_scores, prepared, with_equal_priors
+from aezoo.pipeline.reconstruction import decoded, reconstructor
 from aezoo.progress import log
 from aezoo.registry import Registry
 from aezoo.table_options import NO_OPTIONS, TableOptions
@@ -99,10 +95,12 @@ class Model:
             balanced: See `Model`.
         """
         check_destination(Path(path), ONNX_SUFFIXES)
+        kind = self._kind_with(Exporter)
         require_extra("onnx", "jax2onnx", "onnxscript", needed_by="exporting")
         from aezoo.export.writing import export
 
-        export(self._with_priors(balanced), Path(path), false_reject_rate)
+        interface = kind.onnx_interface(self.fitted.preparation)
+        export(self._with_priors(balanced), interface, self.read, Path(path), false_reject_rate)
 
     def info(self) -> str:
         """What the model is, what data it expects, and what it can do."""
@@ -204,9 +202,10 @@ class Model:
             samples: Named as in the output of `predict`: by row number from 1, or by path. By
                 default the first six, and for a table also the columns' overall importance.
         """
+        kind = self._kind_with(Explainer)
         located = locate(data, self.registry, TableOptions(encoding=encoding))
         parts = self.read(located.source, located.options)
-        return explain(self._with_priors(balanced), located, parts, list(map(str, samples)))
+        return kind.explain(self._with_priors(balanced), located, parts, list(map(str, samples)))
 
     def impute(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
         """The table `data`, with only its empty cells filled.
@@ -214,13 +213,9 @@ class Model:
         A DataFrame keeps its index and types, and an array stays an array. A text file gives a
         DataFrame of text, but for the model's columns of bare numbers.
         """
-        from aezoo.kinds.tables.filled_files import filled_in_memory
-        from aezoo.kinds.tables.imputation import Imputer
-
-        imputer = Imputer(self.fitted)
+        kind = self._kind_with(Imputer)
         located = locate(data, self.registry, TableOptions(encoding=encoding))
-        runs = imputer(self.read(located.source, located.options))
-        return filled_in_memory(located.source, imputer.preparation, runs)
+        return kind.imputed(self.fitted, located, self.read(located.source, located.options))
 
     def encode(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples, *code) the last encoder's codes of `data`, in the shape that it gives them.
@@ -292,16 +287,18 @@ class Model:
         text = None if name is None else class_named(name, self.classes, earlier)
         remembered = None if text else getattr(preparation, "label_column", None)
         unusual = remembered if remembered and remembered.casefold() != "label" else None
-        options = TableOptions(label_column or unusual, encoding, unlabelled=preparation.unlabelled)
+        options = TableOptions(label_column or unusual, encoding).over(preparation.options)
         located = locate(data, self.registry, options)
-        dataset = read_dataset(located.source, located.options, classes=self.classes)
+        dataset = read_dataset(
+            located.source, located.options, kinds=located.kinds, classes=self.classes
+        )
         dataset = with_order(dataset, None)
         for note in dataset.notes:
             log.info("%s", note)
         if text is None and dataset.train.labels is not None:
             check_classes(dataset.train.labels.tolist(), by_folder=dataset.train.labelled_by_folder)
         grown = add_classes(self.fitted, prepared(self.fitted, [dataset.train]), text)
-        if isinstance(preparation, TablePreparation):
+        if hasattr(preparation, "widened"):  # to bounds that hold the new rows too
             grown = replace(grown, preparation=preparation.widened(dataset.train))
         new = grown.classes[len(earlier) :]
         if text is None:
@@ -320,11 +317,15 @@ class Model:
         if isinstance(data, str):
             located = locate(data, self.registry, options)
             data, options = located.source, located.options
-        return stream(data, self.fitted.preparation, options, classes=self.classes)
+        kinds = self.registry.plugins.kinds()
+        return stream(data, self.fitted.preparation, options, kinds=kinds, classes=self.classes)
 
     def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Rows]:
         """What `read` gives, in prepared units."""
         return prepared(self.fitted, self.read(data, options))
+
+    def _kind_with(self, ability: Any) -> Any:
+        return kind_with(ability, self.fitted.preparation, self.registry.plugins)
 
     def _with_priors(self, balanced: bool) -> Fitted:
         return with_equal_priors(self.fitted) if balanced else self.fitted

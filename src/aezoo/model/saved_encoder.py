@@ -10,12 +10,9 @@ import numpy as np
 from flax import nnx
 
 from aezoo import modelfile
-from aezoo.data import Preparation
 from aezoo.errors import AezooError, Unsuitable
-from aezoo.kinds.pictures.preparation import PicturePreparation
-from aezoo.kinds.tables.preparation import TablePreparation
+from aezoo.model.abilities import Converter, kind_with
 from aezoo.pipeline import Fitted
-from aezoo.progress import log
 from aezoo.protocols import Batch
 from aezoo.recipes import PictureSize, Recipe, RecipeOptions, Spec
 from aezoo.registry import Plugins
@@ -71,6 +68,7 @@ class SavedEncoder:
     later: Recipe | None = None
     uses_labels: bool = False
     saved: Fitted | None = field(default=None, init=False, repr=False, compare=False)
+    converter: Converter | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def picture_size(self) -> PictureSize | None:
@@ -88,6 +86,7 @@ class SavedEncoder:
         if recipe is None:
             raise AezooError(f"{self.file} has no encoder. Name a model that `aezoo embed` takes.")
         object.__setattr__(recipe, "saved", saved)
+        object.__setattr__(recipe, "converter", kind_with(Converter, saved.preparation, plugins))
         return recipe
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Encoders:
@@ -100,49 +99,12 @@ class SavedEncoder:
         return Encoders(Conversion(np.zeros((1, 5))), self.spec.input_shape, models)
 
     def fit(self, data: Batch, ctx: Any) -> Encoders:
-        if not (self.saved and ctx.preparation):
+        if not (self.saved and self.converter and ctx.preparation):
             raise AezooError(f"the encoder in {self.file} must be a combination's first stage.")
         chain, theirs = self.saved.chain, self.saved.preparation
         try:
-            conversion = Conversion(_conversion(ctx.preparation, theirs))
+            conversion = Conversion(self.converter.conversion(ctx.preparation, theirs))
         except Unsuitable as error:
             raise Unsuitable(f"{self.file} cannot read this data: {error}") from None
         stages = [replace(chain.stages[name]) for name in chain.encoders]
         return Encoders(conversion, tuple(theirs.shape), [stage.model for stage in stages])
-
-
-def _conversion(ours: Preparation, theirs: Preparation) -> Any:
-    if isinstance(ours, TablePreparation) and isinstance(theirs, TablePreparation):
-        return _table_conversion(ours, theirs)
-    if not (isinstance(ours, PicturePreparation) and isinstance(theirs, PicturePreparation)):
-        raise Unsuitable(f"it was fitted on {'pictures' if theirs.bounded else 'a table'}.")
-    if ours.shape != theirs.shape:
-        raise Unsuitable(f"its pictures have shape {theirs.shape}, and these have {ours.shape}.")
-    if ours.resize != theirs.resize:
-        log.warning("The saved encoder had pictures of other proportions stretched, not padded.")
-    factor, offset, span = 1.0, 0.0, theirs.high - theirs.low
-    # Where both run from a file's black to its white, the depth of the files does not matter.
-    if not all(each.file_range in ("guessed", (each.low, each.high)) for each in (ours, theirs)):
-        factor, offset = (ours.high - ours.low) / span, (ours.low - theirs.low) / span
-    return [(pixel, factor, offset, 0, 1) for pixel in range(np.prod(ours.shape))]
-
-
-def _table_conversion(ours: TablePreparation, theirs: TablePreparation) -> list[tuple[float, ...]]:
-    if not (ours.named and theirs.named) and ours.shape != theirs.shape:
-        raise Unsuitable(f"it has {theirs.shape[0]} features, and this data has {ours.shape[0]}.")
-    starts = zip(ours.columns, ours.column_starts, strict=True)
-    here: dict[str, tuple[Any, int]] = {column.name: (column, start) for column, start in starts}
-    table: list[tuple[float, ...]] = []
-    for column in theirs.columns:
-        own, start = here.get(column.name, (None, 0))
-        if own is None or own.kind != column.kind:
-            raise Unsuitable(f'it needs a {column.kind} column "{column.name}".')
-        if column.kind == "category":
-            codes = {category: start + code for code, category in enumerate(own.categories)}
-            table += [(codes.get(each, 0), each in codes, 0, 0, 1) for each in column.categories]
-        elif own.notation != column.notation or own.unit not in ("", column.unit):
-            raise Unsuitable(f'its column "{column.name}" is in other units.')
-        else:
-            factor, offset = own.scale / column.scale, (own.mean - column.mean) / column.scale
-            table.append((start, factor, offset, -column.limit, column.limit))
-    return table

@@ -16,12 +16,12 @@ from flax import nnx
 from aezoo.data import limits
 from aezoo.errors import explain
 from aezoo.pipeline import Fitted, Stage
-from aezoo.pipeline.blueprint import limited_draws
 from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.sampling import decoder_of
+from aezoo.pipeline.stage import limited_draws
 from aezoo.recipes import Spec
-from aezoo.training.inference import standard_settings
+from aezoo.training.devices import standard_settings
 
 Rows = jax.ShapeDtypeStruct
 
@@ -92,7 +92,7 @@ def _check_calibration(calibration: Calibration, classes: int, features: int) ->
 def _check_chain(fitted: Fitted) -> None:
     """Each stage's spec is checked before the stage is built, as building trusts its sizes."""
     chain, shape, count = fitted.chain, tuple(fitted.preparation.shape), len(fitted.classes)
-    samples = Spec(shape, shape, count, fitted.preparation.bounded)
+    samples = Spec(shape, shape, count, fitted.preparation.bounded, kind=fitted.preparation.kind)
     checked: set[str] = set()
 
     def answer(name: str, method: str, x: Rows, spec: Spec) -> Rows:

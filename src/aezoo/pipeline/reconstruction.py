@@ -1,8 +1,9 @@
-"""Drawing samples again: by a decoder, or as each class's model would."""
+"""Samples from a fitted chain: rebuilt by its decoder or by each class, or decoded from codes."""
 
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from aezoo.errors import AezooError
 from aezoo.pipeline import Chain, Fitted
@@ -10,6 +11,7 @@ from aezoo.pipeline.answers import class_scores
 from aezoo.protocols import ClassReconstructor, Decoder
 
 _VALUES = 2**23
+_NO_DECODER = "this model has no decoder. Fit one with --combination autoencoder."
 
 
 def draws_classes(chain: Chain) -> bool:
@@ -57,6 +59,26 @@ def reconstructor(fitted: Fitted) -> Callable[[np.ndarray], np.ndarray]:
     if not (
         chain.classifier and isinstance(chain.stages[chain.classifier].model, ClassReconstructor)
     ):
-        raise AezooError("this model has no decoder. Fit one with --combination autoencoder.")
+        raise AezooError(_NO_DECODER)
     draw = by_class(chain)
     return lambda x: draw(x, class_scores(fitted, x).argmax(axis=1)[:, None])[:, 0]
+
+
+def decoded(fitted: Fitted, codes: ArrayLike) -> np.ndarray:
+    """The decoder's samples for (n, *code) or flat codes."""
+    chain = fitted.chain
+    if not chain.decoder:
+        raise AezooError(_NO_DECODER)
+    blank = chain.encode(np.zeros((1, *fitted.preparation.shape), np.float32))
+    try:
+        given = np.asarray(codes, np.float32)
+    except (TypeError, ValueError) as error:
+        raise AezooError(f"the codes must be an array of numbers: {error}.") from error
+    if given.shape[1:] not in (blank.shape[1:], (blank.size,)) or not len(given):
+        raise AezooError(
+            f"the codes have shape {given.shape}, but this model decodes one or more codes of "
+            f"shape {blank.shape[1:]}, as `encode` gives them."
+        )
+    if not np.isfinite(given).all():
+        raise AezooError("the codes must be finite numbers.")
+    return chain.decode(given.reshape(-1, *blank.shape[1:]))

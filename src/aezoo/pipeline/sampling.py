@@ -15,17 +15,18 @@ import numpy as np
 from flax import nnx
 
 from aezoo.data import limits
+from aezoo.data.rows import Rows
 from aezoo.data.samples import listed
 from aezoo.errors import AezooError, Diverged, Unsuitable, suggestion
 from aezoo.lazy_rows import stored
 from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.code_mixture import LEAST_ROWS, CodeMixture
 from aezoo.pipeline.fitting import Fitted
-from aezoo.pipeline.prepared import Prepared
 from aezoo.progress import log
 from aezoo.protocols import AutoencoderBank, Batch, Sampler
 from aezoo.splits import row_identities, stratified_subset, taken, without_repeats
-from aezoo.training.inference import apply, batched, graph_of, standard_settings
+from aezoo.training.devices import standard_settings
+from aezoo.training.inference import apply, batched, graph_of
 from aezoo.xla import compiler_options
 
 ALL_ROWS = ""
@@ -42,14 +43,14 @@ _BANKS = "`aezoo fit --combination residual-svd` (or residual-ae, or residual-va
 _Draw = Callable[[int, np.random.Generator], np.ndarray]
 
 
-def with_code_mixtures(fitted: Fitted, train: Prepared) -> Fitted:
+def with_code_mixtures(fitted: Fitted, train: Rows) -> Fitted:
     """`fitted`, with the mixtures that it needs to draw samples, if it needs any."""
     chain = fitted.chain
     if _bank(chain):
         empty = replace(fitted, code_mixtures={})
-        return with_added_mixtures(empty, train.data, train.subjects, fitted.classes)
+        return with_added_mixtures(empty, train.data, train.known.subjects, fitted.classes)
     # A detector was not fitted on unlabelled rows, which may be anomalies.
-    rows = train if chain.head and chain.detects else train.without_labels()
+    rows = train.known if chain.head and chain.detects else train.without_labels()
     if _sampler(chain):
         return replace(fitted, undrawn=(ALL_ROWS,) if _are_too_few(rows.data) else ())
     if not chain.decoder:

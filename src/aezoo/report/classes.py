@@ -1,23 +1,29 @@
-"""Figures of all the test rows, by class: confusions, residuals and positions."""
+"""Figures of all the test rows: confusions, residuals, positions, and a detector's scores."""
 
 from collections.abc import Sequence
+from functools import partial
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
 
+from aezoo.output import shortened
 from aezoo.ranking.entries import Entry
 from aezoo.ranking.runs import Samples
 from aezoo.report import canvas
 from aezoo.report.canvas import Panel, plain
+from aezoo.report.scores import plain_log
 
 _MOST_CLASSES, _MOST_COUNTED, _MOST_LINES = 26, 12, 2000
+_BINS, _MOST_POINTS = 40, 400
+_MARKERS = "o^sDv"
+"""They tell classes apart once the colours run out."""
 
 
 def confusion(entry: Entry, samples: Samples) -> list[Panel]:
-    if not {"labels", "predictions"} <= samples.keys():
-        return []
     labels, predictions, names = samples["labels"], samples["predictions"], entry.classes
     wrong = labels != predictions
     trouble = np.bincount(np.append(labels[wrong], predictions[wrong]), minlength=len(names))
@@ -46,8 +52,6 @@ def confusion(entry: Entry, samples: Samples) -> list[Panel]:
 
 def residuals(entry: Entry, samples: Samples) -> list[Panel]:
     """The class that the residuals tell apart best, and the one that they tell apart worst."""
-    if not {"labels", "class_residuals"} <= samples.keys():
-        return []
     labels, distances = samples["labels"], samples["class_residuals"]
     modelled = [int(c) for c in np.unique(labels) if c < distances.shape[1]]
     nearest = distances.argmin(axis=1)
@@ -84,8 +88,6 @@ def _residual_lines(entry: Entry, distances: np.ndarray, own: int) -> Panel:
 
 
 def positions(entry: Entry, samples: Samples) -> list[Panel]:
-    if "positions" not in samples:
-        return []
     points, labels = samples["positions"], samples.get("labels")
 
     def draw(axes: Axes) -> None:
@@ -117,3 +119,89 @@ def _name_clusters(
         x, y = np.median(points[labels == c], axis=0)
         name = axes.annotate(plain(names[c], 14), (x, y), (0, 9), textcoords="offset points")
         name.set(ha="center", size=9, weight="bold", bbox=box)
+
+
+def embedding_figure(points: np.ndarray, labels: np.ndarray | None) -> Figure:
+    """What `aezoo embed` draws: a larger figure than `positions`, with a legend."""
+    figure = canvas.NotebookFigure(figsize=(7, 6), layout="constrained")
+    size, colours = float(np.clip(20_000 / len(points), 2, 25)), len(canvas.PALETTE)
+    scatter = partial(figure.subplots().scatter, s=size, linewidths=0, rasterized=True)
+    groups = [] if labels is None else sorted(set(labels.tolist()))
+    if not 1 < len(groups) <= colours * len(_MARKERS):
+        scatter(*points.T, color=canvas.BLUE)
+        return figure
+    handles = [
+        scatter(*points[labels == label].T, color=canvas.colour(i), marker=_MARKERS[i // colours])
+        for i, label in enumerate(groups)
+    ]
+    with matplotlib.rc_context({"text.parse_math": False}):
+        names = [shortened(label or "(no label)", 30) for label in groups]
+        figure.legend(handles, names, loc="outside right upper", markerscale=(36 / size) ** 0.5)
+    return figure
+
+
+def roc_points(anomalous: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of normal rows and of anomalies that are flagged, as the threshold falls."""
+    level = np.unique(-scores, return_inverse=True)[1]
+    counts = (np.append(0, np.bincount(level, side)) for side in (~anomalous, anomalous))
+    false, true = (np.cumsum(count) / count.sum() for count in counts)
+    # Evenly spaced along the curve, so that its steep start keeps its points.
+    kept = np.unique(np.floor((false + true) * _MOST_POINTS / 2), return_index=True)[1]
+    return false[kept], true[kept]
+
+
+def roc(scored: Sequence[tuple[Entry, Samples]]) -> Panel:
+    names = canvas.short_names([entry.name for entry, _ in scored])
+
+    def draw(axes: Axes) -> None:
+        axes.plot([0, 1], [0, 1], ":", color=canvas.MUTED, lw=0.8)
+        lines = [
+            axes.plot(
+                *roc_points(samples["anomalous"], samples["anomaly_scores"]),
+                ("-", "--", "-.")[index % 3],
+                color=canvas.colour(index),
+                lw=1.5,
+                zorder=3 - index / len(scored),
+            )[0]
+            for index, (_, samples) in enumerate(scored)
+        ]
+        axes.set(xlabel="share of normal rows flagged", ylabel="share of anomalies caught")
+        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+        axes.legend(lines, [plain(name, 28) for name in names], loc="lower right", fontsize=8.5)
+        axes.grid()
+
+    return Panel("all detectors", 4.2, draw)
+
+
+def histograms(entry: Entry, samples: Samples) -> list[Panel]:
+    scores, anomalous = samples["anomaly_scores"].astype(float), samples["anomalous"]
+    edges, log = _edges(scores, scores[~anomalous])
+
+    def draw(axes: Axes) -> None:
+        for name, rows, shade in (
+            ("normal", ~anomalous, canvas.BLUE),
+            ("anomalies", anomalous, canvas.ORANGE),
+        ):
+            shares = np.histogram(scores[rows].clip(*edges[[0, -1]]), edges)[0] / rows.sum()
+            label = f"{name} ({rows.sum():,})"
+            axes.stairs(shares, edges, fill=True, color=shade, alpha=0.55, label=label)
+        axes.set(xlabel="anomaly score", ylabel="share of rows", xscale="log" if log else "linear")
+        if log:
+            plain_log(axes.xaxis, edges[-1] / edges[0])
+        axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
+        axes.legend(loc="upper center", ncols=2, fontsize=8.5, borderaxespad=0)
+
+    return [Panel(entry.name, 2.5, draw)]
+
+
+def _edges(scores: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Bins in which far outliers leave room for the normal rows, and whether on a log scale."""
+    low, high = np.quantile(scores, [0.005, 0.995])
+    first, median, third = np.quantile(normal, [0.25, 0.5, 0.75])
+    log = bool(low > 0 and high > 10 * max(low, median))
+    if not log and third > first:
+        high = min(high, third + 20 * (third - first))
+    if high <= low:
+        low, high = low - 0.5, low + 0.5
+    bins = int(np.clip(2 * np.sqrt(len(scores)), 10, _BINS))
+    return (np.geomspace if log else np.linspace)(low, high, bins + 1), log

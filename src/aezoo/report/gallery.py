@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from aezoo.metrics.score import PREFIXES
+from aezoo.metrics import PREFIXES
 from aezoo.progress import log
-from aezoo.ranking.boards import Board
+from aezoo.ranking.boards import Board, Overall
 from aezoo.ranking.entries import Condition, Entry
-from aezoo.ranking.overall import Overall
 from aezoo.ranking.runs import Samples, grouped
-from aezoo.ranking.standings import Leaderboard
-from aezoo.ranking.summary import verdict
+from aezoo.ranking.standings import Leaderboard, verdict
 from aezoo.records import DamagedRun
-from aezoo.report import anomalies, classes, examples, generation, mean_ranks, scores, sweeps
+from aezoo.report import classes, examples, scores
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -24,6 +22,8 @@ class _Subject:
     title: str
     caption: str
     panels: Callable[[Entry, Samples], list[Panel]]
+    needs: tuple[str, ...] = ()
+    """The stored arrays without which an entry has no such panel."""
     most: int = 6
     """How many entries are drawn, from the top of the boards."""
     with_noise: bool = False
@@ -42,7 +42,8 @@ _SUBJECTS = (
         "anomaly-scores",
         "Scores of normal rows and of anomalies",
         "The less the two overlap, the better. Each end bar also holds the scores beyond it.",
-        anomalies.histograms,
+        classes.histograms,
+        needs=("anomalous", "anomaly_scores"),
         with_noise=True,
     ),
     _Subject(
@@ -50,13 +51,15 @@ _SUBJECTS = (
         "The strangest pictures",
         "The test pictures with the highest scores, and then the highest normal one after those. "
         "Red marks where a detector finds them strange, on one scale for its pictures.",
-        anomalies.strangest,
+        examples.strangest,
+        needs=("strangest_rows", "strangest_input", "labels"),
     ),
     _Subject(
         "positions",
         "The code in two dimensions",
         "Every test row, coloured by its class if it has one.",
         classes.positions,
+        needs=("positions",),
     ),
     _Subject(
         "class-residuals",
@@ -64,6 +67,7 @@ _SUBJECTS = (
         "A line for each test row of the easiest and of the hardest class: blue where its own "
         "class's model rebuilds it best, orange where another does. The marked line is the median.",
         classes.residuals,
+        needs=("labels", "class_residuals"),
         most=3,
         all_folds=True,
     ),
@@ -72,12 +76,14 @@ _SUBJECTS = (
         "One sample, rebuilt by each class",
         "Each class's model rebuilds the sample as best it can. The least residual is marked.",
         examples.by_class,
+        needs=("example_rows", "example_input", "example_by_class", "class_residuals"),
     ),
     _Subject(
         "reconstructions",
         "Reconstructions",
         "Test rows against what the model rebuilt from them.",
         examples.reconstructions,
+        needs=("example_clean", "example_reconstructed"),
         with_noise=True,
     ),
     _Subject(
@@ -85,14 +91,15 @@ _SUBJECTS = (
         "New samples",
         "The first that each model drew. For a table, the columns in which the samples (blue) "
         "differ most from the test rows (grey): the median, and the middle 50% and 90%.",
-        generation.samples,
+        examples.new_samples,
         most=24,
     ),
     _Subject(
         "interpolations",
         "Interpolations between codes",
         "The decoder's output along a straight line from one test row's code to another's.",
-        generation.interpolations,
+        examples.interpolations,
+        needs=("interpolations",),
         most=24,
     ),
     _Subject(
@@ -100,6 +107,7 @@ _SUBJECTS = (
         "Confusion matrices",
         "Test rows by true and predicted class. Blue is right and orange is wrong.",
         classes.confusion,
+        needs=("labels", "predictions"),
         most=12,
         with_noise=True,
         all_folds=True,
@@ -109,6 +117,7 @@ _SUBJECTS = (
         "The worst mistakes",
         "The most confident wrong answers, worst first: the true class → the predicted one.",
         examples.mistakes,
+        needs=("mistake_rows", "mistake_input", "labels", "predictions"),
         most=12,
     ),
     _Subject(
@@ -151,7 +160,7 @@ def _file_safe(text: str) -> str:
 
 def _all_figures(leaderboard: Leaderboard) -> Iterator[tuple[Home, FigureSpec]]:
     for overall in leaderboard.overall:
-        if panel := mean_ranks.critical_difference(overall):
+        if panel := scores.critical_difference(overall):
             caption = f"A bar joins rows that cannot be told apart. {verdict(overall)}"
             yield overall, FigureSpec("critical-difference", "Mean ranks", caption, [panel])
     for condition, boards in grouped(leaderboard.boards, lambda board: board.condition).items():
@@ -193,7 +202,7 @@ def _trends(
         caption = f"Nothing beats a blue diamond on both time and quality. {intervals}"
         yield FigureSpec("time", "Quality against fit time", caption, panels)
 
-    if panels := [panel for board in boards for panel in sweeps.against_settings(board)]:
+    if panels := [panel for board in boards for panel in scores.against_settings(board)]:
         yield FigureSpec("sweep", "Quality against a setting", "Bars are 95% intervals.", panels)
 
     for kind, label, field, level in _CONDITIONS:
@@ -239,15 +248,20 @@ def _samples(boards: Sequence[Board], noisy: bool) -> Iterator[FigureSpec]:
             caption += f" The first {most} of {drawn}; --combination picks others."
         return caption
 
+    kept = samples(entries[0], False)
+    if "example_rows" in kept and "example_clean" not in kept:
+        kind = entries[0].record.sample_kind
+        log.info('Data of the kind "%s" cannot be drawn, so no figure shows a sample.', kind)
     scored = [(one, kept) for one in entries if "anomaly_scores" in (kept := samples(one, False))]
     if scored:
         caption = captioned(_ROC_CAPTION, len(scored), _MOST_CURVES)
-        yield FigureSpec("roc", "ROC curves", caption, [anomalies.roc(scored[:_MOST_CURVES])])
+        yield FigureSpec("roc", "ROC curves", caption, [classes.roc(scored[:_MOST_CURVES])])
     for subject in (*_SUBJECTS, *_plots(entries)):
         if noisy and not subject.with_noise:
             continue
         pooled = subject.all_folds and has_folds
-        drawn = [panels for one in entries if (panels := subject.panels(one, samples(one, pooled)))]
+        able = (one for one in entries if samples(one, pooled).keys() >= set(subject.needs))
+        drawn = [panels for one in able if (panels := subject.panels(one, samples(one, pooled)))]
         if not drawn:
             continue
         caption = captioned(subject.caption, len(drawn), subject.most, pooled)

@@ -11,13 +11,11 @@ from jinja2 import Environment, StrictUndefined
 from aezoo.errors import counted
 from aezoo.progress import bar, printable
 from aezoo.ranking import tables
-from aezoo.ranking.boards import Board
+from aezoo.ranking.boards import Board, Overall
 from aezoo.ranking.entries import unranked_lines
-from aezoo.ranking.overall import Overall
 from aezoo.ranking.runs import grouped
-from aezoo.ranking.standings import Leaderboard, board_table
+from aezoo.ranking.standings import Leaderboard, board_table, summary_table
 from aezoo.ranking.statistics import Estimate
-from aezoo.ranking.summary import summary_table
 from aezoo.report import canvas
 from aezoo.report.canvas import FigureSpec, inline_svg
 from aezoo.report.gallery import Home

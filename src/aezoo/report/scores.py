@@ -1,21 +1,41 @@
-"""Figures of scores: against fit time, against a condition, and in the course of training."""
+"""Figures of scores: against fit time, a condition or a setting; in training; and as mean ranks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from aezoo.ranking.boards import Board
-from aezoo.ranking.entries import Entry
+from aezoo.ranking.boards import Board, Overall
+from aezoo.ranking.entries import Entry, value_text
 from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.statistics import Estimate
-from aezoo.records import Curve
-from aezoo.report.canvas import BLUE, GREY, Panel, colour, height_for, name_at_right, plain
+from aezoo.records import Curve, Record
+from aezoo.report.canvas import (
+    BLUE,
+    GREY,
+    INK,
+    MUTED,
+    Panel,
+    colour,
+    height_for,
+    name_at_right,
+    name_columns,
+    plain,
+    short_names,
+    wrapped,
+)
 
 MOST_NAMES = 20
 _RATE_TICKS = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
+_LINE, _BAR = 0.15, 0.09
+"""Inches of height for a line of text, and for a bar."""
+_UNKNOWN = object()
+
+Line = list[tuple[Any, Entry]]
+"""Each value of the setting, with the variant that has it."""
 
 
 def against_time(board: Board) -> Panel | None:
@@ -28,7 +48,7 @@ def against_time(board: Board) -> Panel | None:
     def draw(axes: Axes) -> None:
         axes.set(xscale="log", xlabel="fit time less compiling, seconds")
         axes.set_xlim(seconds.min() / 1.6, seconds.max() * 1.6)
-        score_axis(axes, board.metric, estimates)
+        _score_axis(axes, board.metric, estimates)
         marks = [
             (one.entry.name, x, estimate.mean, BLUE if one.pareto else GREY)
             for one, x, estimate in zip(timed, seconds, estimates, strict=True)
@@ -37,7 +57,7 @@ def against_time(board: Board) -> Panel | None:
         if front:
             axes.step(*zip(*front, strict=True), where="post", color=BLUE, lw=1.2, alpha=0.5)
         for (_, x, _, shade), one, estimate in zip(marks, timed, estimates, strict=True):
-            points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
+            _points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
         plain_log(axes.xaxis, seconds.max() / seconds.min())
         name_at_right(axes, marks)
 
@@ -57,11 +77,11 @@ def against_condition(
 
     def draw(axes: Axes) -> None:
         axes.set(xlabel=label, xscale="log" if log else "linear")
-        score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
+        _score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
         marks = []
         for index, line in enumerate(lines):
             xs, estimates = [*map(level, line)], [entry.estimates[metric] for entry in line]
-            points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
+            _points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
             marks.append((line[0].name, xs[-1], estimates[-1].mean, colour(index)))
         levels = sorted({level(entry) for entry in entries})
         levels = levels[:: (len(levels) + 5) // 6]
@@ -70,6 +90,130 @@ def against_condition(
         name_at_right(axes, marks)
 
     return Panel(boards[0].task, height_for([line[0].name for line in lines]), draw)
+
+
+def against_settings(board: Board) -> Iterator[Panel]:
+    """A panel for each setting that was swept, with a line for each value of any other."""
+    for name, variants in grouped(board.entries, lambda entry: entry.record.combination).items():
+        keys = sorted({key for entry in variants for key in entry.record.changes})
+        for key in keys:
+            if lines := _sweep_lines(variants, key, keys):
+                yield _sweep_panel(f"{name}: {board.task}", board.metric, key, lines)
+
+
+def _sweep_lines(variants: Sequence[Entry], key: str, keys: Sequence[str]) -> dict[str, Line]:
+    """By what else they share, the variants that differ in `key` alone."""
+
+    def others(entry: Entry) -> tuple[str, ...]:
+        values = ((one, _setting(entry.record, one)) for one in keys if one != key)
+        settings = (f"{one}={value_text(value)}" for one, value in values if value is not _UNKNOWN)
+        return (*settings, *filter(None, ["tuned" if entry.tuning else "", entry.runs[0].origin]))
+
+    lines = {}
+    for shared, entries in grouped(variants, others).items():
+        values = ((_setting(entry.record, key), entry) for entry in entries)
+        line = [(value, entry) for value, entry in values if value is not _UNKNOWN]
+        if len({repr(value) for value, _ in line}) > 1:
+            lines[shared] = line
+    return {
+        " ".join(word for word in shared if not all(word in other for other in lines)): line
+        for shared, line in list(lines.items())[:MOST_NAMES]
+    }
+
+
+def _setting(record: Record, key: str) -> Any:
+    """A setting as the variant changed it, or else as the combination has it."""
+    if key in record.changes or record.tuning:
+        return record.changes.get(key, _UNKNOWN)
+    model, *path = key.split(".")
+    found = record.settings.get("models", {}).get(model, _UNKNOWN)
+    for part in path:
+        inner = found.get("settings", found) if isinstance(found, dict) else {}
+        found = inner.get(part, _UNKNOWN)
+    return found
+
+
+def _sweep_panel(title: str, metric: str, key: str, lines: dict[str, Line]) -> Panel:
+    values = {repr(value): value for line in lines.values() for value, _ in line}
+    levels = sorted(values.values(), key=_level_order)
+    numeric = all(type(level) in (int, float) for level in levels)
+    places = {repr(level): level if numeric else index for index, level in enumerate(levels)}
+
+    def draw(axes: Axes) -> None:
+        if numeric and levels[0] > 0 and levels[-1] >= 8 * levels[0] and len(levels) > 2:
+            axes.set_xscale("log")
+        axes.set_xlabel(wrapped(key, 50))
+        _score_axis(axes, metric, [e.estimates[metric] for line in lines.values() for _, e in line])
+        marks = []
+        for index, (name, line) in enumerate(lines.items()):
+            ordered = sorted(line, key=lambda point: places[repr(point[0])])
+            xs = [places[repr(value)] for value, _ in ordered]
+            estimates = [entry.estimates[metric] for _, entry in ordered]
+            _points(axes, xs, estimates, color=colour(index), marker="o", joined=numeric)
+            marks.append((name, xs[-1], estimates[-1].mean, colour(index)))
+        shown = levels[:: (len(levels) + 7) // 8] if numeric else levels
+        name_columns(axes, [*map(value_text, shown)], [places[repr(one)] for one in shown])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.margins(x=0.08)
+        if len(marks) > 1:
+            name_at_right(axes, marks)
+
+    return Panel(title, height_for(list(lines)), draw)
+
+
+def _level_order(value: Any) -> tuple[list[float], str]:
+    """Numbers and lists of numbers by size, and anything else by its text."""
+    parts = value if isinstance(value, list) else [value]
+    return [part for part in parts if isinstance(part, int | float)], value_text(value)
+
+
+def critical_difference(overall: Overall) -> Panel | None:
+    """The critical-difference diagram of Demšar (2006)."""
+    if overall.ranks is None or (distance := overall.critical_difference) is None:
+        return None
+    ranked = {row.name: row.mean_rank for row in overall.standings if row.mean_rank is not None}
+    ranks, count = list(ranked.values()), len(ranked)
+    labels = [wrapped(name, 17) for name in short_names(list(ranked))]
+    groups, half = cliques(ranks, distance), (count + 1) // 2
+    pitch = _LINE * (0.6 + max(label.count("\n") + 1 for label in labels))
+    top = _BAR * (len(groups) + 1) + pitch / 2
+    depth = top + pitch * (half - 0.5)
+
+    def draw(axes: Axes) -> None:
+        margin = 0.2 * (count - 1)
+        axes.set(xlim=(1 - margin, count + margin), ylim=(depth, 0), yticks=[])
+        axes.spines[:].set_visible(False)
+        axes.spines["top"].set(visible=True, color=MUTED, bounds=(1, count))
+        ticks = MaxNLocator(8, integer=True).tick_values(1, count)
+        axes.set_xticks([tick for tick in ticks if 1 <= tick <= count])
+        axes.xaxis.tick_top()
+        axes.tick_params(color=MUTED)
+        axes.xaxis.set_label_position("top")
+        axes.set_xlabel(f"mean rank; critical difference {distance:.2f}")
+        for index, (label, rank) in enumerate(zip(labels, ranks, strict=True)):
+            left = index < half
+            y = top + pitch * (index if left else count - 1 - index)
+            end, side = (1 - margin, "right") if left else (count + margin, "left")
+            axes.plot([rank, rank, end], [0, y, y], color=INK, lw=0.8)
+            name = axes.annotate(
+                label, (end, y), (-4 if left else 4, 0), textcoords="offset points"
+            )
+            name.set(ha=side, va="center", size=8.5)
+            align = "left" if left else "right"
+            axes.text(end, y - 0.01, f"{rank:.2f}", ha=align, va="bottom", size=7.5, color=MUTED)
+        for row, (first, last) in enumerate(groups, 1):
+            ends = ranks[first] - margin / 10, ranks[last] + margin / 10
+            axes.plot(ends, [_BAR * row] * 2, color=BLUE, lw=3, solid_capstyle="round")
+
+    return Panel(f"{count} methods on {len(overall.ranks)} datasets", depth + 0.8, draw)
+
+
+def cliques(ranks: Sequence[float], distance: float) -> list[tuple[int, int]]:
+    """The first and last index of each longest run of sorted `ranks` that lie within `distance`."""
+    found: dict[int, int] = {}
+    for first, rank in enumerate(ranks):
+        found.setdefault(sum(other - rank <= distance for other in ranks) - 1, first)
+    return [(first, last) for last, first in found.items() if first < last]
 
 
 def plot(key: str, entry: Entry, _: Samples) -> list[Panel]:
@@ -127,7 +271,7 @@ def training(title: str, curves: Sequence[Curve]) -> list[Panel]:
     return [Panel(title, 2.6, draw)]
 
 
-def points(
+def _points(
     axes: Axes,
     xs: Sequence[float],
     estimates: Sequence[Estimate],
@@ -145,7 +289,7 @@ def _bounds(estimates: Sequence[Estimate]) -> np.ndarray:
     return np.array([one.interval or (one.mean, one.mean) for one in estimates]).T
 
 
-def score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
+def _score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
     """Stretch the top of a rate's scale when the best would otherwise sit on one line."""
     lows, highs = _bounds(estimates)
     low, high = lows.min(), highs.max()

@@ -3,10 +3,10 @@
 import numpy as np
 
 from aezoo.errors import Unsuitable
-from aezoo.metrics import Score, classification, detection
+from aezoo.metrics import Score, classification
 from aezoo.progress import log
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
-from aezoo.tasks.thumbnails import thumbnails
+from aezoo.tasks.thumbnails import Drawable, shrunk
 
 _SHOWN, _SHOWN_SIDE = 6, 128
 _ROUNDING = 1e-9
@@ -29,7 +29,7 @@ class Anomaly:
             raise Unsuitable("it has no detector or decoder")
         rows = {"anomaly_scores": outputs.anomaly_scores, "anomalous": outputs.anomalous}
         if outputs.masks is not None and experiment.chain.localises:
-            summary = detection.pixel_quantiles(outputs.anomaly_maps, outputs.masks)
+            summary = classification.pixel_quantiles(outputs.anomaly_maps, outputs.masks)
             rows["pixel_quantiles"], rows["pixel_counts"] = summary
         return rows
 
@@ -50,7 +50,7 @@ class Anomaly:
         area = classification.auroc(anomalous, scores)
         return {
             "anomaly_auroc": area,
-            "anomaly_ap": detection.average_precision(anomalous, scores),
+            "anomaly_ap": classification.average_precision(anomalous, scores),
             "pixel_auroc": _pixel_auroc(experiment, rows),
             **({"open_set_auroc": area} if experiment.novel else {}),
         }
@@ -59,12 +59,14 @@ class Anomaly:
         if outputs.experiment.novel:
             return {}
         kept = {name: rows[name] for name in ("anomaly_scores", "anomalous")}
-        if outputs.experiment.fitted.preparation.bounded:
+        preparation = outputs.experiment.fitted.preparation
+        if isinstance(preparation, Drawable):
             kept["strangest_rows"] = _strangest(rows["anomaly_scores"], rows["anomalous"])
             shown = outputs.take(kept["strangest_rows"])
-            kept["strangest_input"] = thumbnails(shown.noisy, _SHOWN_SIDE).astype(np.float16)
+            images = shrunk(preparation.images(shown.noisy), _SHOWN_SIDE)
+            kept["strangest_input"] = images.astype(np.float16)
             if shown.anomaly_maps is not None:
-                kept["strangest_maps"] = thumbnails(shown.anomaly_maps[..., None])[..., 0]
+                kept["strangest_maps"] = shrunk(shown.anomaly_maps[..., None])[..., 0]
         return kept
 
 
@@ -80,5 +82,5 @@ def _pixel_auroc(experiment: Experiment, rows: Arrays) -> Score | str:
         return "it does not say where in a picture the anomaly is"
     if len(rows.get("pixel_counts", ())) < len(rows["anomalous"]):
         return "the data has no masks"
-    found = detection.pixel_auroc(rows["pixel_quantiles"], rows["pixel_counts"])
+    found = classification.pixel_auroc(rows["pixel_quantiles"], rows["pixel_counts"])
     return found or "the masks need both defects and sound pixels"

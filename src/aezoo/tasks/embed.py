@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aezoo.errors import Unsuitable
-from aezoo.metrics import Score, embedding
-from aezoo.metrics.score import RATE
+from aezoo.metrics import RATE, Score, embedding
 from aezoo.splits import stratified_subset
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from aezoo.data.preparing import spec_of
+from aezoo.data.preparation import spec_of
 from aezoo.errors import Unsuitable
-from aezoo.metrics import Score, generation
-from aezoo.metrics.feature_space import outline, picture_features, table_features
-from aezoo.metrics.score import RATE
+from aezoo.metrics import RATE, Score, generation
+from aezoo.metrics.generation import outline, picture_features, table_features
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.sampling import SAMPLER_BATCH, generated
 from aezoo.tasks.experiment import EXAMPLES, Arrays, Experiment, Outputs
-from aezoo.tasks.thumbnails import thumbnails
+from aezoo.tasks.thumbnails import Drawable, thumbnails
 from aezoo.training.linear import row_blocks
 
 _LEAST_TEST_ROWS, _MOST_TEST_ROWS, _LEAST_SAMPLES = 10, 5000, 1000
@@ -81,13 +80,14 @@ class Generate:
 
     def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
         fitted, found = outputs.experiment.fitted, {}
-        if fitted.preparation.kind == "pictures":
-            found["generated"] = thumbnails(np.concatenate(list(_samples(fitted, EXAMPLES))))
-        else:
+        if isinstance(fitted.preparation, Drawable):
+            drawn = np.concatenate(list(_samples(fitted, EXAMPLES)))
+            found = thumbnails(fitted.preparation, generated=drawn)
+        elif fitted.preparation.feature_names:
             sides = [rows["rows"]], _samples(fitted, _afforded(fitted, _LEAST_SAMPLES))
             found["generated_columns"] = np.stack([_columns(fitted, side) for side in sides])
-        if fitted.chain.decoder:
-            found["interpolations"] = thumbnails(_interpolations(outputs))
+        if found and fitted.chain.decoder:
+            found |= thumbnails(fitted.preparation, interpolations=_interpolations(outputs))
         return found
 
 
@@ -118,10 +118,25 @@ def _as_written(fitted: Fitted, parts: Iterable[Any]) -> Iterator[np.ndarray]:
             yield block
 
 
+def _features(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """Where samples are compared with real rows: in images' features, if they can be drawn."""
+    if isinstance(fitted.preparation, Drawable):
+        return picture_features(fitted.preparation.images(x))
+    return table_features(x.reshape(len(x), -1))
+
+
+def _outline(fitted: Fitted, x: np.ndarray) -> np.ndarray:
+    """Where copies are looked for."""
+    if isinstance(fitted.preparation, Drawable):
+        return outline(fitted.preparation.images(x))
+    return outline(x.reshape(len(x), -1))
+
+
 def _summaries(fitted: Fitted, parts: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The rows' features, and their outlines."""
-    features = picture_features if fitted.preparation.kind == "pictures" else table_features
-    pairs = [(features(block), outline(block)) for block in _as_written(fitted, parts)]
+    pairs = [
+        (_features(fitted, block), _outline(fitted, block)) for block in _as_written(fitted, parts)
+    ]
     return np.concatenate([one for one, _ in pairs]), np.concatenate([one for _, one in pairs])
 
 
@@ -129,7 +144,8 @@ def _copied_share(experiment: Experiment, real: np.ndarray, drawn: np.ndarray) -
     parts = [each.x for each in (experiment.train, experiment.unlabelled) if each]
     if (rows := sum(map(len, parts))) < generation.SCALE_NEIGHBOUR:
         return f"it needs the training rows, and at least {generation.SCALE_NEIGHBOUR} of them"
-    train = np.concatenate([outline(block) for block in _as_written(experiment.fitted, parts)])
+    fitted = experiment.fitted
+    train = np.concatenate([_outline(fitted, block) for block in _as_written(fitted, parts)])
     asked = min(_NEIGHBOUR_ROWS, max(_MOST_PAIRS // rows, _LEAST_AFFORDED))
     if not (found := generation.copying(train, real[:asked], drawn[:asked])):
         return "most test rows are training rows too, so a copy cannot be told from a new row"
@@ -149,7 +165,7 @@ def _columns(fitted: Fitted, parts: Iterable[Any]) -> np.ndarray:
 def _interpolations(outputs: Outputs) -> np.ndarray:
     """(paths, steps, *sample) decoded along straight lines between test rows' codes."""
     fitted, chain = outputs.experiment.fitted, outputs.experiment.chain
-    count = _PATHS if fitted.preparation.kind == "pictures" else 1
+    count = _PATHS if isinstance(fitted.preparation, Drawable) else 1
     codes = chain.encode(outputs.take(outputs.example_rows[: 2 * count]).clean)
     paths = np.linspace(codes[::2], codes[1::2], _STEPS, axis=1, dtype=np.float32)
     decoded = chain.decode(paths.reshape(-1, *codes.shape[1:]))

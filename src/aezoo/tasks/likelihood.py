@@ -10,8 +10,7 @@ import numpy as np
 from flax import nnx
 
 from aezoo.errors import AezooError, Unsuitable
-from aezoo.metrics import Score
-from aezoo.metrics.score import UNBOUNDED
+from aezoo.metrics import UNBOUNDED, Score
 from aezoo.pipeline import Chain
 from aezoo.protocols import LatentVariableModel
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs

@@ -3,8 +3,7 @@
 import numpy as np
 
 from aezoo.errors import Unsuitable
-from aezoo.metrics import Score, reconstruction
-from aezoo.metrics.score import NON_NEGATIVE
+from aezoo.metrics import NON_NEGATIVE, Score, reconstruction
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import thumbnails
 
@@ -40,4 +39,5 @@ class Reconstruct:
         return scores
 
     def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
-        return {"example_reconstructed": thumbnails(outputs.reconstructions[outputs.example_rows])}
+        shown = outputs.reconstructions[outputs.example_rows]
+        return thumbnails(outputs.experiment.fitted.preparation, example_reconstructed=shown)

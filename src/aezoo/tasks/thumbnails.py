@@ -1,21 +1,43 @@
-"""Small copies of pictures, which are all that a run stores for its figures."""
+"""Samples in the form that a run stores for the report, which may not have their kind's plugin."""
+
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from aezoo.metrics.detection import resized
+from aezoo.data.preparation import Preparation
+from aezoo.metrics.classification import resized
 
 
-def thumbnails(pictures: np.ndarray, side: int = 64) -> np.ndarray:
-    """(..., height, width, channels) pictures, shrunk until neither side is longer than `side`.
+@runtime_checkable
+class Drawable(Protocol):
+    """A preparation whose samples can be shown as images."""
 
-    Rows of a table, which have at most three axes, are left as they are.
+    def images(self, x: np.ndarray) -> np.ndarray:
+        """(n, height, width, channels) from 0 to 1, for (n, *sample) prepared values."""
+
+
+def thumbnails(preparation: Preparation, side: int = 64, **arrays: np.ndarray) -> dict[str, np.ndarray]:
+    """Each (..., *sample) array as small images, or as it is if its features have names.
+
+    Samples that can be shown in neither way are left out.
     """
-    if pictures.ndim < 4:
-        return pictures
-    *leading, height, width, channels = pictures.shape
+    if not arrays:  # OLD CALL
+        return shrunk(preparation.reshape(-1, *preparation.shape[-3:])).reshape(*preparation.shape[:-3], *shrunk(preparation.reshape(-1, *preparation.shape[-3:])[:1]).shape[1:]) if preparation.ndim > 3 else preparation
+    if not isinstance(preparation, Drawable):
+        return arrays if preparation.feature_names else {}
+    found = {}
+    for name, x in arrays.items():
+        images = shrunk(preparation.images(x.reshape(-1, *preparation.shape)), side)
+        found[name] = images.reshape(*x.shape[: -len(preparation.shape)], *images.shape[1:])
+    return found
+
+
+def shrunk(images: np.ndarray, side: int = 64) -> np.ndarray:
+    """(n, height, width, channels) images, with neither side longer than `side`."""
+    count, height, width, channels = images.shape
     if (longest := max(height, width)) <= side:
-        return pictures
+        return images
     shape = max(1, height * side // longest), max(1, width * side // longest)
-    planes = np.moveaxis(pictures, -1, -3).reshape(-1, height, width)
+    planes = np.moveaxis(images, -1, 1).reshape(-1, height, width)
     small = np.array([resized(plane, shape) for plane in planes], np.float32)
-    return np.moveaxis(small.reshape(*leading, channels, *shape), -3, -1)
+    return np.moveaxis(small.reshape(count, channels, *shape), 1, -1)

@@ -10,9 +10,8 @@ import onnx_ir as ir
 from aezoo.data import Samples
 from aezoo.data.samples import ArraySamples
 from aezoo.export.graph import Builder
-from aezoo.kinds.pictures.layouts import channels_last
 from aezoo.kinds.pictures.preparation import PicturePreparation
-from aezoo.kinds.pictures.sizing import stretched
+from aezoo.kinds.pictures.sizing import channels_last, stretched
 
 _MADE_UP_VALUES, _FEWEST_MADE_UP, _MOST_MADE_UP = 2**20, 4, 40
 

@@ -1,8 +1,13 @@
 """How much each column of a table's row adds to the margin of its class over the runner-up.
 
-A contribution is a Shapley value. In a narrow table, an absent column is unknown to a model that
-marginalises. Otherwise it is filled in with its mean, or its categories' shares. For a detector,
-the anomaly score stands for the margin.
+A contribution is a Shapley value (Shapley, 1953). The n columns are the players, and v(S) is the
+margin when only the coalition S of them is present:
+
+    phi_i = sum over coalitions S without i of  |S|! (n - |S| - 1)! / n!  (v(S + i) - v(S))
+
+They add up to v(all columns) - v(none). In a narrow table, an absent column is unknown to a model
+that marginalises. Otherwise it is filled in with its mean, or its categories' shares. For a
+detector, the anomaly score stands for the margin.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,12 +27,20 @@ from aezoo.progress import bar
 from aezoo.protocols import NumpyRunner
 from aezoo.threads import one_thread
 
+MOST_PLAYERS = 64
+"""In a wider table, the columns that seem to matter least are pooled as one player."""
 
-# JOINED: Shapley values: each player's mean effect on a value, over the orders in which all could join.
-# JOINED:
-# JOINED:     phi_i = sum over coalitions S without i of  |S|! (n - |S| - 1)! / n!  (v(S + i) - v(S))
-# JOINED:
-# JOINED: They add up to v(everyone) - v(nobody).
+MOST_GAPS = 16
+"""The features of a row that may be hidden at once, since marginalising many costs far more."""
+
+_COALITIONS, _COALITIONS_WITH_GAPS = 512, 128
+"""For each row: enough to be exact for nine columns, or fewer for a wide row with empty cells."""
+_GROUPS, _NARROWING = 128, 8
+"""A round of screening tries this many groups of columns, and keeps one column in so many."""
+_MOST_SURVEYED, _LEAST_SURVEYED, _SURVEYED_CELLS = 100, 4, 1000
+_GAMES_TOGETHER = 128
+
+
 class Coalitions(NamedTuple):
     """Those whose values are needed, and the way from their values to the players'."""
 
@@ -73,20 +86,6 @@ def _sampled(players: int, pairs: int) -> Coalitions:
         return np.take_along_axis(gains, turns, axis=1).mean(axis=0)
 
     return Coalitions(np.concatenate([ends, joined.reshape(-1, players)]), shapley_values)
-
-
-MOST_PLAYERS = 64
-"""In a wider table, the columns that seem to matter least are pooled as one player."""
-
-MOST_GAPS = 16
-"""The features of a row that may be hidden at once, since marginalising many costs far more."""
-
-_COALITIONS, _COALITIONS_WITH_GAPS = 512, 128
-"""For each row: enough to be exact for nine columns, or fewer for a wide row with empty cells."""
-_GROUPS, _NARROWING = 128, 8
-"""A round of screening tries this many groups of columns, and keeps one column in so many."""
-_MOST_SURVEYED, _LEAST_SURVEYED, _SURVEYED_CELLS = 100, 4, 1000
-_GAMES_TOGETHER = 128
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from aezoo.data import Samples, limits
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.datasets import Located
 from aezoo.errors import counted
-from aezoo.explain.drawing import Bar, Panel
-from aezoo.explain.explanation import (
+from aezoo.explain import (
     MOST_DRAWN,
     Explanation,
     best_first,
@@ -30,18 +29,18 @@ from aezoo.kinds.tables.contributions import (
     importance,
     surveyed_rows,
 )
-from aezoo.kinds.tables.features import NumberColumn
+from aezoo.kinds.tables.panels import Bar, Panel, bar_panels
 from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.answers import classifier_of
+from aezoo.pipeline.answers import classifier_of, prepared
 from aezoo.pipeline.reconstruction import by_class, draws_classes
-from aezoo.pipeline.streaming import prepared
 from aezoo.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+MOST_ROWS = 1000
 _COLUMNS_SHOWN = 10
 _FIGURES_SHOWN = 3
 """Significant figures of a column's standard deviation, to which its expectations are rounded."""
@@ -89,7 +88,7 @@ class TableExplanation(Explanation):
 
         columns = self.preparation.columns
         shape = (*self.classes.shape, len(columns))
-        is_number = np.array([isinstance(column, NumberColumn) for column in columns])
+        is_number = np.array([column.numeric for column in columns])
         expected = self._expected()
         values = np.where(is_number, self.numbers, self.cells)
         values[self.cells == ""] = None
@@ -118,8 +117,6 @@ class TableExplanation(Explanation):
         return "\n".join(panel.text() for panel in self._panels(len(self.names)))
 
     def figure(self) -> "Figure":
-        from aezoo.explain.drawing import bar_panels
-
         if len(self.names) > MOST_DRAWN:
             log.warning("The figure shows the first %d samples. A .csv holds all.", MOST_DRAWN)
         return bar_panels(list(self._panels(min(len(self.names), MOST_DRAWN))))
@@ -197,17 +194,13 @@ class TableExplanation(Explanation):
         return *texts, *map(column.written, column.decode(drawn, _FIGURES_SHOWN))
 
 
-# JOINED: Asking a model why a table's rows got their answers.
-MOST_ROWS = 1000
-
-
 def explain_rows(
-    fitted: Fitted,
-    preparation: TablePreparation,
-    data: Located,
-    parts: Iterator[Samples],
-    wanted: Sequence[str],
+    fitted: Fitted, data: Located, parts: Iterator[Samples], wanted: Sequence[str]
 ) -> TableExplanation:
+    """See `aezoo.model.abilities.Explainer`."""
+    preparation = fitted.preparation
+    assert isinstance(preparation, TablePreparation)
+    preparation.built_in_columns("explain")  # or else it refuses
     if not fitted.chain.detects:
         classifier_of(fitted)
     most = max(MOST_DRAWN, limits.chunk_rows(MOST_ROWS, preparation.shape[0]))
@@ -215,10 +208,8 @@ def explain_rows(
         (named_samples(parts, wanted, most), ()) if wanted else first_samples(parts)
     )
     chunks = list(prepared(fitted, picked))
-    x, (ranking, scores) = (
-        np.concatenate([chunk.x for chunk in chunks]),
-        ranked_classes(fitted, chunks),
-    )
+    x = np.concatenate([chunk.x for chunk in chunks])
+    ranking, scores = ranked_classes(fitted, chunks)
     rows, rivals = x, ranking[:, :2]
     if not wanted:
         spread = _spread(fitted, everything, surveyed_rows(preparation))

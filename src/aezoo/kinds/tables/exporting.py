@@ -25,7 +25,7 @@ from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.export.graph import OUTPUTS, Builder
 from aezoo.kinds.tables import cells
 from aezoo.kinds.tables.cells import MISSING
-from aezoo.kinds.tables.features import CategoryColumn, Column, NumberColumn
+from aezoo.kinds.tables.columns import CategoryColumn, NumberColumn
 from aezoo.kinds.tables.preparation import TablePreparation
 from aezoo.kinds.tables.samples import TableSamples
 from aezoo.kinds.tables.scaling import FARTHEST, standardised
@@ -159,6 +159,8 @@ def _number(value: Decimal) -> str:
     return f"{sign}(?:{pattern})"
 
 
+BuiltIn = NumberColumn | CategoryColumn
+
 _USUAL_ROWS, _WIDE_ROWS, _GAPPY_ROWS, _MOST_TURNS = 32, 8, 8, 64
 _UNITS = {"time": "seconds", "date": "days since 1970"}
 
@@ -179,7 +181,7 @@ class TableInterface:
             if name in OUTPUTS or not name:
                 while name in taken:
                     name = f"column:{name}"
-            inputs[name] = np.dtype(float if column.kind == "number" else object), (1,)
+            inputs[name] = np.dtype(float if column.numeric else object), (1,)
         return inputs
 
     @property
@@ -193,21 +195,21 @@ class TableInterface:
 
     def joined(self, op: Builder, inputs: list[ir.Value]) -> ir.Value:
         cells = (
-            values if column.kind == "number" else category_codes(op, column, values)
+            values if column.numeric else category_codes(op, column, values)
             for column, values in zip(self._columns, inputs, strict=True)
         )
         return op("Concat", *cells, axis=1)
 
     def incomplete(self, op: Builder, samples: ir.Value) -> ir.Value:
         """(rows,) whether each has an empty cell or a new category."""
-        least = [-np.inf if each.kind == "number" else FIRST for each in self._columns]
+        least = [-np.inf if each.numeric else FIRST for each in self._columns]
         known = op("GreaterOrEqual", samples, np.array(least, float))  # false for NaN
         return op("Not", op("ReduceMin", known, [1], keepdims=0))
 
     def prepared(self, samples: Any) -> tuple[Any, Any]:
         widths = self.preparation.column_widths
         cells = samples[:, np.repeat(np.arange(len(widths)), widths)]
-        is_number = np.repeat([each.kind == "number" for each in self._columns], widths)[None]
+        is_number = np.repeat([each.numeric for each in self._columns], widths)[None]
         own_code = np.concatenate([FIRST + np.arange(width) for width in widths])[None]
         empty = jnp.isnan(cells) | (~is_number & (cells == EMPTY))
         one_hot = jnp.where(empty, self.preparation.empty_row()[None], cells == own_code)
@@ -230,14 +232,14 @@ class TableInterface:
         numbers = self.preparation.cells(samples)[1]
         return [
             samples.cells(column.name)[:, None]
-            if column.kind == "category" and isinstance(samples, TableSamples)
+            if not column.numeric and isinstance(samples, TableSamples)
             else numbers[:, [position]]
             for position, column in enumerate(self._columns)
         ]
 
-    @property
-    def _columns(self) -> tuple[Column, ...]:
-        return self.preparation.columns
+    @cached_property
+    def _columns(self) -> list[BuiltIn]:
+        return self.preparation.built_in_columns("export")
 
     @cached_property
     def _scaling(self) -> np.ndarray:
@@ -249,16 +251,16 @@ class TableInterface:
         return np.repeat(by_column, self.preparation.column_widths, axis=0).T[:, None]
 
 
-def _described(column: Column) -> dict[str, Any]:
+def _described(column: BuiltIn) -> dict[str, Any]:
     if isinstance(column, CategoryColumn):
         return {"column": column.name, "categories": column.categories}
     sign = "fraction of 1" if column.symbol == "%" else column.symbol
     return {"column": column.name, "unit": _UNITS.get(column.notation, column.unit or sign or "")}
 
 
-def _kinds_of_cell(columns: Sequence[Column], rng: np.random.Generator) -> np.ndarray:
+def _kinds_of_cell(columns: Sequence[BuiltIn], rng: np.random.Generator) -> np.ndarray:
     """(rows, columns) what to make up for each cell."""
-    is_number = np.array([column.kind == "number" for column in columns])
+    is_number = np.array([column.numeric for column in columns])
     categories = max(column.width for column in columns)
 
     def rows(kind: str, count: int) -> np.ndarray:
@@ -289,7 +291,7 @@ def _made_up_features(kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return rng.normal(size=kinds.shape) * spreads
 
 
-def _made_up_cells(column: Column, kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _made_up_cells(column: BuiltIn, kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if isinstance(column, NumberColumn):
         values = _made_up_features(kinds, rng) * column.scale + column.mean
         texts = np.array(list(map(column.written, values.tolist())), object)

@@ -1,8 +1,11 @@
-"""A model's answers as files. Text from users stays text in each kind."""
+"""A model's answers as files: tables of text, arrays and figures. Text from users stays text."""
 
 import csv
+import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -20,6 +23,9 @@ FIGURE_DPI = 130
 _MANY_NUMBERS = 2048
 """Fewer would not repay importing Arrow."""
 CSV_SUFFIXES = (*TABLES, ".tab", ".txt", "")
+
+NamedRuns = Iterable[tuple[Sequence[str], np.ndarray]]
+"""Runs of samples: their names, and their prepared values."""
 
 
 def write_csv(path: Path | None, parts: Iterable[Mapping[str, Any]]) -> None:
@@ -76,6 +82,34 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
         yield stream
 
 
+def write_npz(path: Path, preparation: Any, runs: NamedRuns) -> None:
+    """One array, x, of what a `Preparation` restores.
+
+    Its header needs the number of rows, so the rows wait in a file beside it.
+    """
+    template = np.asarray(preparation.restore(np.empty((0, *preparation.shape))))
+    rows = 0
+    with replacing(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as waiting:
+        for _, x in runs:
+            waiting.write(np.asarray(preparation.restore(x), template.dtype).tobytes())
+            rows += len(x)
+        waiting.seek(0)
+        header = np.lib.format.header_data_from_array_1_0(template)
+        header |= {"shape": (rows, *template.shape[1:]), "fortran_order": False}
+        with (
+            zipfile.ZipFile(scratch, "w") as archive,
+            archive.open("x.npy", "w", force_zip64=True) as member,
+        ):
+            np.lib.format.write_array_header_1_0(member, header)
+            shutil.copyfileobj(waiting, member)
+
+
 def write_figure(path: Path, figure: "Figure") -> None:
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=FIGURE_DPI, format=path.suffix[1:].lower())
+
+
+def shortened(text: object, most: int = 18) -> str:
+    """`text` made printable, and without its middle if it has more than `most` characters."""
+    text = printable(str(text))
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"

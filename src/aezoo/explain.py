@@ -1,4 +1,8 @@
-"""Why samples got their classes, and the forms in which that is shown."""
+"""Why samples got their answers: what the explanations of all kinds of data share.
+
+A kind's `explain` picks samples and ranks their classes with the functions here, and returns a
+subclass of `Explanation` that can at least draw itself.
+"""
 
 import base64
 import html
@@ -13,25 +17,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aezoo.data import Preparation, Samples
-from aezoo.data.rows import Rows
-from aezoo.datasets import Located
+from aezoo.data.rows import NORMAL, Rows
+from aezoo.datasets import Located, data_files
 from aezoo.errors import AezooError
 from aezoo.files import check_destination
-from aezoo.model.inputs import data_files
-from aezoo.model.writers import FIGURE_DPI, FIGURES, TABLES, text_output, write_csv, write_figure
+from aezoo.output import FIGURE_DPI, FIGURES, TABLES, text_output, write_csv, write_figure
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.answers import class_scores
-from aezoo.pipeline.prepared import NORMAL
 from aezoo.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-MOST_DRAWN = 50
+USUAL_SAMPLES, MOST_DRAWN, MOST_CLASSES = 6, 50, 12
 _PAGES = (".html", ".htm")
 SUFFIXES = (*FIGURES, *_PAGES, *TABLES, ".json", ".txt")
-_ONLY_FIGURES = "pictures are explained by a figure: use a .png, .svg or .html file."
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,14 @@ class Explanation:
         `share` is the column's part of the squared difference between `value` and `expected`, in
         standard deviations. `importance` is there if no samples were named.
         """
-        raise AezooError(_ONLY_FIGURES)
+        raise self._only_figures()
 
     def records(self) -> list[dict[str, Any]]:
         """For a table: a dict for each sample, with `sample`, `prediction` and `contributions`.
 
         The contributions, `other_columns` and `baseline` add up to `margin`.
         """
-        raise AezooError(_ONLY_FIGURES)
+        raise self._only_figures()
 
     def json(self) -> str:
         """For a table: `records` as JSON, a sample to a line."""
@@ -85,14 +86,11 @@ class Explanation:
 
     def text(self) -> str:
         """For a table: each sample's largest contributions, and what its best classes expect."""
-        raise AezooError(_ONLY_FIGURES)
+        raise self._only_figures()
 
     def figure(self) -> "Figure":
         """A matplotlib figure of up to 50 samples."""
-        from aezoo.explain.drawing import picture_explanation
-
-        compared = (self.names, self.samples, self.classes, self.scores, self.reconstructions)
-        return picture_explanation(*compared)
+        raise NotImplementedError
 
     def save(self, path: str | Path) -> None:
         """Write the explanation in the form that the file's suffix names.
@@ -113,6 +111,10 @@ class Explanation:
             with text_output(path) as stream:
                 stream.write(text)
 
+    def _only_figures(self) -> AezooError:
+        noun = self.preparation.noun
+        return AezooError(f"{noun} are explained by a figure: use a .png, .svg or .html file.")
+
     def _caption(self) -> str:
         pairs = zip(self.names, self.classes[:, 0], strict=True)
         return "\n".join(f"{name}: {label}" for name, label in pairs)
@@ -129,10 +131,6 @@ class Explanation:
             f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
             f'<pre style="overflow-x: auto">{html.escape(self._caption())}</pre></body></html>\n'
         )
-
-
-# JOINED: Picking the samples to explain, and the classes to show for each.
-USUAL_SAMPLES, MOST_CLASSES = 6, 12
 
 
 def first_samples(parts: Iterator[Samples]) -> tuple[list[Samples], Iterator[Samples]]:

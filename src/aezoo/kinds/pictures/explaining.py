@@ -1,101 +1,55 @@
-"""Where in a picture a model sees a defect, or finds the reasons for its class."""
+"""Why a picture got its answer: by each class's reconstruction of it, or by a heat map.
 
-import math
-from collections.abc import Callable, Iterable
+A heat map shows where a detector sees a defect, or which regions decided between two classes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from flax import nnx
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.figure import Figure
 
+from aezoo.data import Samples
+from aezoo.data.rows import Rows
+from aezoo.datasets import Located
 from aezoo.errors import AezooError
-from aezoo.explain.drawing import shortened
-from aezoo.explain.explanation import Explanation
-from aezoo.metrics.detection import resized
-from aezoo.model.writers import FIGURE_DPI
+from aezoo.explain import (
+    MOST_DRAWN,
+    Explanation,
+    best_first,
+    class_names,
+    first_samples,
+    named_samples,
+    ranked_classes,
+    sample_names,
+)
+from aezoo.kinds.pictures.preparation import PicturePreparation
+from aezoo.metrics.classification import resized
+from aezoo.output import shortened
 from aezoo.pipeline import Chain, Fitted
+from aezoo.pipeline.answers import own_scores, prepared
 from aezoo.pipeline.calibration import USUAL_RATE, rows_needed
+from aezoo.pipeline.reconstruction import by_class, draws_classes
 from aezoo.protocols import ClassReconstructor, RelevanceMapper
-from aezoo.report.canvas import NotebookFigure
-from aezoo.training.inference import standard_settings
+from aezoo.training.devices import standard_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# JOINED: Heat maps drawn over their pictures.
-_STRANGE = LinearSegmentedColormap.from_list(
-    "strange", [(0, "#ffe60000"), (0.1, "#ffd00090"), (0.45, "#ff6a00b0"), (1, "#e00020c0")]
-)
-_AGAINST_OR_FOR = LinearSegmentedColormap.from_list(
-    "against or for",
-    [
-        *((0, "#0040ffd0"), (0.25, "#0090ffa0"), (0.47, "#0090ff00")),
-        *((0.53, "#ff700000"), (0.75, "#ff7000a0"), (1, "#f00000d0")),
-    ],
-)
-_LEAST_PIXELS, _MOST_PIXELS, _FIGURE_PIXELS = 280, 1400, 8_000_000
-
-
-def heat_map_figure(
-    pictures: list[np.ndarray],
-    maps: Iterable[np.ndarray],
-    names: list[str],
-    verdicts: list[str],
-    scale: tuple[float, float] | None,
-    legend: str,
-) -> Figure:
-    """Each picture, and beside it the same in grey under its map, which is of its size.
-
-    Without a `scale`, the maps are signed, and each is scaled by its own largest value.
-    """
-    across = 1 if len(pictures) < 4 else 2
-    down, (width, height) = math.ceil(len(pictures) / across), _panel_inches(pictures)
-    size = (2 * across * (width + 0.1), down * (height + 0.3) + 0.7)
-    figure = NotebookFigure(figsize=size, layout="constrained")
-    grid = figure.subplots(down, 2 * across, squeeze=False)
-    for axes in grid.flat:
-        axes.set_axis_off()
-    key = ScalarMappable(Normalize(*(scale or (-1, 1))), _STRANGE if scale else _AGAINST_OR_FOR)
-    panels = zip(grid.reshape(-1, 2), pictures, maps, names, verdicts, strict=False)
-    for (plain, heated), picture, heat, name, verdict in panels:
-        shown = picture[..., :3] if picture.shape[2] in (3, 4) else picture.mean(2, keepdims=True)
-        colours = key.to_rgba(heat if scale else _standing_out(heat))
-        grey, opacity = shown.mean(axis=2, keepdims=True), colours[..., 3:]
-        plain.imshow(np.broadcast_to(shown, (*heat.shape, 3)).astype(np.uint8))
-        heated.imshow((grey + opacity * (255 * colours[..., :3] - grey)).astype(np.uint8))
-        for axes, title in ((plain, name), (heated, verdict)):
-            axes.set_title(shortened(title, round(14 * width)), size=9, parse_math=False)
-    bar = figure.colorbar(key, ax=grid, location="bottom", pad=0.01, aspect=8 * size[0], shrink=0.7)
-    bar.set_label(legend, size=8)
-    bar.ax.tick_params(labelsize=8)
-    if not scale:
-        bar.set_ticks([])
-    return figure
-
-
-def _standing_out(heat: np.ndarray) -> np.ndarray:
-    """A signed map in [-1, 1]. Where all regions agree, only the stronger half get colour."""
-    middle = np.median(heat)
-    heat = heat - heat.clip(min(middle, 0), max(middle, 0))
-    return heat / (np.abs(heat).max() or 1)
-
-
-def _panel_inches(pictures: list[np.ndarray]) -> tuple[float, float]:
-    """Room for the largest picture at its own size, as far as the figure can hold that."""
-    sides = np.max([picture.shape[1::-1] for picture in pictures], axis=0)
-    most = min(_MOST_PIXELS, math.sqrt(_FIGURE_PIXELS / (2 * len(pictures))))
-    width, height = sides * np.clip(sides.max(), _LEAST_PIXELS, most) / sides.max()
-    return max(width, _LEAST_PIXELS) / FIGURE_DPI, height / FIGURE_DPI
-
 
 _STEP = 0.1
 """Of finite differences, as a share of the code's typical value."""
 _ERROR_BLUR, _ERROR_SCALE = 1 / 40, (5, 25)
 """A decoder's errors are blurred by this share of the side, and coloured between these multiples
 of the threshold. That is on a whole picture's mean error, which any edge exceeds."""
+
+
+class ReconstructionExplanation(Explanation):
+    def figure(self) -> "Figure":
+        from aezoo.kinds.pictures.drawing import reconstructions_figure
+
+        compared = (self.names, self.samples, self.classes, self.scores, self.reconstructions)
+        return reconstructions_figure(*compared)
 
 
 @dataclass(frozen=True)
@@ -118,6 +72,7 @@ class HeatMapExplanation(Explanation):
         return resized(heat, self.pictures[index].shape)
 
     def figure(self) -> "Figure":
+        from aezoo.kinds.pictures.drawing import heat_map_figure
 
         if self.scale:
             legend = "How strange each region is, on one scale for all pictures"
@@ -142,7 +97,59 @@ class HeatMapExplanation(Explanation):
         return "\n".join(map(": ".join, zip(self.names, self._verdicts(), strict=True)))
 
 
-def anomaly_maps(chain: Chain, x: np.ndarray, reached: np.ndarray) -> np.ndarray:
+def explains_pictures(chain: Chain) -> bool:
+    return chain.localises or _maps_relevance(chain) or draws_classes(chain)
+
+
+def explain_pictures(
+    fitted: Fitted, data: Located, parts: Iterator[Samples], wanted: Sequence[str]
+) -> Explanation:
+    """See `aezoo.model.abilities.Explainer`."""
+    preparation, chain = fitted.preparation, fitted.chain
+    assert isinstance(preparation, PicturePreparation)
+    if chain.detector and not explains_pictures(chain):
+        raise AezooError(
+            f"{fitted.combination} scores whole pictures, and cannot say where one is strange. "
+            "--combination defects can."
+        )
+    draw = None if chain.localises or _maps_relevance(chain) else by_class(chain)
+    picked = named_samples(parts, wanted, MOST_DRAWN) if wanted else first_samples(parts)[0]
+    chunks = list(prepared(fitted, picked))
+    if not draw:
+        return _by_heat_maps(fitted, preparation, chunks, data)
+    x = np.concatenate([chunk.x for chunk in chunks])
+    ranking, scores = ranked_classes(fitted, chunks)
+    names, labels = sample_names(chunks), class_names(fitted, ranking)
+    return ReconstructionExplanation(preparation, names, x, labels, scores, draw(x, ranking), data)
+
+
+def _by_heat_maps(
+    fitted: Fitted, preparation: PicturePreparation, chunks: list[Rows], data: Located
+) -> HeatMapExplanation:
+    chain, x = fitted.chain, np.concatenate([chunk.x for chunk in chunks])
+    scale = _anomaly_scale(fitted) if chain.localises else None
+    reached = np.concatenate([each.finite(chain.through(chain.to_head, each.x)) for each in chunks])
+    scores = (
+        -chain.anomaly_scores(x, reached)[:, None] if chain.detects else own_scores(fitted, reached)
+    )
+    ranking = best_first(scores)
+    pictures = [picture for chunk in chunks for picture in preparation.originals(chunk.samples)]
+    return HeatMapExplanation(
+        preparation,
+        sample_names(chunks),
+        x,
+        class_names(fitted, ranking),
+        np.take_along_axis(scores, ranking, axis=1),
+        np.broadcast_to(np.float32(np.nan), (*ranking.shape, *x.shape[1:])),
+        data,
+        pictures,
+        _anomaly_maps(chain, x, reached) if scale else _relevance_maps(chain, x, reached, ranking),
+        [preparation.placement(*picture.shape[:2]) for picture in pictures],
+        scale,
+    )
+
+
+def _anomaly_maps(chain: Chain, x: np.ndarray, reached: np.ndarray) -> np.ndarray:
     maps = chain.anomaly_maps(x, reached)
     if not chain.detects_by_error:
         return maps
@@ -151,7 +158,7 @@ def anomaly_maps(chain: Chain, x: np.ndarray, reached: np.ndarray) -> np.ndarray
     return gaussian_filter(maps, _ERROR_BLUR * min(maps.shape[1:]), axes=(1, 2))
 
 
-def anomaly_scale(fitted: Fitted) -> tuple[float, float]:
+def _anomaly_scale(fitted: Fitted) -> tuple[float, float]:
     """Colour begins near the reject threshold, so that most good pictures get none."""
     if not (fitted.calibration and len(good := fitted.calibration.novelty)):
         raise AezooError(
@@ -167,13 +174,13 @@ def anomaly_scale(fitted: Fitted) -> tuple[float, float]:
     return threshold - spread / 2, threshold + (max(3 * spread, 1.5 * abs(threshold)) or 1.0)
 
 
-def maps_relevance(chain: Chain) -> bool:
+def _maps_relevance(chain: Chain) -> bool:
     """Whether the head reads the codes of one encoder, which can trace them back to regions."""
     models = [chain.stages[name].model for name, _ in chain.to_head]
     return bool(chain.head) and len(models) == 1 and isinstance(models[0], RelevanceMapper)
 
 
-def relevance_maps(
+def _relevance_maps(
     chain: Chain, x: np.ndarray, codes: np.ndarray, ranking: np.ndarray
 ) -> np.ndarray:
     """(n, rows, columns) how far each region is on the best class's side of the boundary."""
