@@ -8,6 +8,7 @@ import pytest
 from scipy.signal import lfilter
 
 import aezoo
+from aezoo.tuning import search as tuning
 
 pytestmark = pytest.mark.optimised
 
@@ -138,11 +139,9 @@ def test_a_model_that_ranks_a_rare_class_well_is_not_called_no_better(said):
 
 @pytest.mark.parametrize("parts", [False, True])
 def test_no_row_that_chose_the_settings_calibrates(monkeypatch, parts):
-    from aezoo.model import creation
-
-    searched, search = [], creation.tuned_combination
+    searched, search = [], tuning.tuned_combination
     monkeypatch.setattr(
-        creation,
+        tuning,
         "tuned_combination",
         lambda chosen, rows, *rest: searched.extend(rows.rows - 1) or search(chosen, rows, *rest),
     )

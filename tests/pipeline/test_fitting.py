@@ -7,7 +7,8 @@ from flax import nnx
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.pipeline import Prepared, StageCache, fit_combination
+from aezoo.data.rows import Rows
+from aezoo.pipeline import StageCache, fit_combination
 from aezoo.registry import Combination, Registry
 
 REGISTRY = """
@@ -36,7 +37,7 @@ fine_tune = { epochs = 2 }
 def fit(blobs):
     Path("registry.toml").write_text(REGISTRY)
     registry, cache = Registry.load(), StageCache()
-    train = Prepared.of(read_dataset(blobs).train)
+    train = Rows.of(read_dataset(blobs).train)
 
     def call(combination):
         named = isinstance(combination, str)

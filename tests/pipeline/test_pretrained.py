@@ -17,8 +17,9 @@ import aezoo
 from aezoo import files as mapped
 from aezoo import records
 from aezoo.data import read_dataset
+from aezoo.data.rows import Rows
 from aezoo.lazy_rows import LazyRows
-from aezoo.pipeline import Prepared, StageCache, fit_combination, timing
+from aezoo.pipeline import StageCache, fit_combination, timing
 from aezoo.pipeline.codes import CodeCache
 from aezoo.records import Store
 from aezoo.registry import Registry, plugins
@@ -125,7 +126,7 @@ def counts():
 
 def fit(cache, rows=slice(None), seed=0, **changes):
     combination = Registry.load(None).variants(["a"], changes)[0][0]
-    train = Prepared.of(read_dataset((X[rows], Y[rows])).train, combination.picture_size)
+    train = Rows.of(read_dataset((X[rows], Y[rows])).train, combination.picture_size)
     return fit_combination(combination, train, seed, cache, calibrate=True)
 
 
@@ -174,7 +175,7 @@ def test_a_chain_whose_pretrained_stage_was_fine_tuned_does_not_use_the_remember
     tuned = {"encoder": "thawed", "classifier": "softmax", "fine_tune": {"epochs": 1}}
     aezoo.register(recipes={"thawed": Thawed}, combinations={"tuned": tuned})
     combination, cache = Registry.load(None).combination("tuned"), StageCache()
-    train = Prepared.of(read_dataset((X, Y)).train, combination.picture_size)
+    train = Rows.of(read_dataset((X, Y)).train, combination.picture_size)
     chain, x = fit_combination(combination, train, 0, cache).chain, X / np.float32(255)
     moved = chain.stages["thawed"].weights["matrix"]
     assert np.abs(moved - WEIGHTS).max() > 1e-4

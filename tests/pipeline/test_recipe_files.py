@@ -9,7 +9,7 @@ import pytest
 
 import aezoo
 from aezoo import files as hashes
-from aezoo.pipeline import recipe_files
+from aezoo.pipeline import cache as recipe_files
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.registry import Registry
 from aezoo.runner.measuring import Evaluation, Pending

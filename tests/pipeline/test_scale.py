@@ -6,9 +6,10 @@ import pytest
 import aezoo
 from aezoo import files as mapped
 from aezoo.data import read_dataset
+from aezoo.data.rows import Rows
 from aezoo.kinds.pictures import preparation
 from aezoo.lazy_rows import Pixels
-from aezoo.pipeline import Prepared, cross_fitting
+from aezoo.pipeline import cross_fitting
 from aezoo.training import steps
 
 SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
@@ -44,7 +45,7 @@ def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatc
     in_memory = scores(uneven)
     monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 100)
     monkeypatch.setenv("AEZOO_DEVICE_BYTES", "100")
-    x = Prepared.of(read_dataset(uneven).train).data.x
+    x = Rows.of(read_dataset(uneven).train).data.x
     assert isinstance(x.raw.base, np.memmap)
     np.testing.assert_array_equal(x.raw[..., 0], uneven[0], strict=True)
     np.testing.assert_allclose(scores(uneven), in_memory, rtol=1e-5)
@@ -54,7 +55,7 @@ def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, monkeypatch):
     monkeypatch.setattr(preparation, "_CHUNK_VALUES", 160)
     x = uneven[0] / np.float32(255)
     x[99, 0, 0] = 0.123
-    np.testing.assert_allclose(Prepared.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)
+    np.testing.assert_allclose(Rows.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)
 
 
 def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class(monkeypatch):

@@ -8,9 +8,10 @@ from flax import nnx
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.data.preparing import groups_of
+from aezoo.data.preparation import groups_of
+from aezoo.data.rows import Rows
 from aezoo.lazy_rows import Pixels
-from aezoo.pipeline import Prepared, StageCache, fit_combination
+from aezoo.pipeline import StageCache, fit_combination
 from aezoo.registry import Combination
 
 ROWS = 300
@@ -118,20 +119,20 @@ def fit(
         classifier=classifier and "classifier",
         **more,
     )
-    train = Prepared.of(data or samples())
+    train = Rows.of(data or samples())
     return fit_combination(combination, train, 0, cache, calibrate=calibrate)
 
 
 def test_the_preparation_is_learned_from_all_rows_and_the_unlabelled_are_set_apart():
     x = np.array([[0.0], [1.0], [np.nan], [11.0]])
-    train = Prepared.of(read_dataset((x, ["a", "b", "", ""]), keep_unlabelled=True).train)
-    assert train.preparation == Prepared.of(read_dataset(x).train).preparation
+    train = Rows.of(read_dataset((x, ["a", "b", "", ""]), keep_unlabelled=True).train)
+    assert train.preparation == Rows.of(read_dataset(x).train).preparation
     assert (train.classes, train.data.y.tolist(), train.gaps) == (("a", "b"), [0, 1], None)
     assert (len(train.unlabelled.x), train.unlabelled.y) == (2, None)
 
 
 def test_unlabelled_pictures_stay_bytes():
-    assert isinstance(Prepared.of(samples()).unlabelled.x, Pixels)
+    assert isinstance(Rows.of(samples()).unlabelled.x, Pixels)
 
 
 @pytest.mark.parametrize("shape", [(-1, 4), (-1, 2, 2)])

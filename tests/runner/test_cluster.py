@@ -17,7 +17,7 @@ from distributed import Client
 
 from aezoo.records import Store
 from aezoo.runner.cluster.connection import connect
-from aezoo.training.inference import usable_cores
+from aezoo.threads import usable_cores
 
 pytestmark = pytest.mark.usefixtures("small", "as_on_a_cpu")
 
@@ -36,7 +36,7 @@ RUN = (
 PLUGIN = """
 from dataclasses import dataclass
 import aezoo
-from aezoo_plugins.references.pca import Pca
+from aezoo_plugins.references import Pca
 
 @dataclass(frozen=True)
 class Mine(Pca):

@@ -10,7 +10,7 @@ import aezoo
 from aezoo.records import Store
 from aezoo.registry import Registry
 from aezoo.registry.search import search_for
-from aezoo.runner.proposals import Proposer
+from aezoo.tuning.proposals import Proposer
 
 SMALL = {"vae.sizes": [16, 3], "vae.epochs": 150, "vae.learning_rate": 0.01}
 BETA = {"tune": 2, "search": {"vae.beta": [0.0, 1.0]}}

@@ -9,9 +9,9 @@ import pytest
 
 import aezoo
 from aezoo.lazy_rows import Pixels
+from aezoo.pipeline.steps import Split
 from aezoo.records import Store
 from aezoo.registry import plugins
-from aezoo.runner.split import Split
 
 
 class Blur:

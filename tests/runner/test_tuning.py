@@ -8,10 +8,11 @@ import pytest
 import aezoo
 from aezoo.records import Store, clean
 from aezoo.registry import Registry
-from aezoo.registry.overrides import parse_assignments
+from aezoo.registry.entries import parse_assignments
 from aezoo.registry.search import Range, search_for
-from aezoo.runner import trials, tuning
-from aezoo.runner.proposals import Proposer
+from aezoo.tuning import search as tuning
+from aezoo.tuning import trials
+from aezoo.tuning.proposals import Proposer
 
 NEIGHBOURS = """
 [models.knn]

@@ -4,28 +4,31 @@ Data has two forms. `Samples` are what was read, and `Rows` what is fitted and p
 is an array of positions in one or the other.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from aezoo.data.kinds import learn_preparation
 from aezoo.data.labels import sorted_classes
-from aezoo.data.learning import learn_preparation
-from aezoo.data.preparing import class_indices, groups_of, prepared_rows
+from aezoo.data.preparation import class_indices, groups_of
 from aezoo.data.samples import Samples
 from aezoo.errors import AezooError
 from aezoo.lazy_rows import stored
 from aezoo.protocols import Batch
 from aezoo.recipes import PictureSize
-from aezoo.splits import Splitter, subjects_and_groups, taken, time_blocks
+from aezoo.splits import Splitter, row_groups, subjects_and_groups, taken, time_blocks
 
 UNLABELLED = -1
 NORMAL = "normal"
 """The class of a detector that was fitted on rows without labels."""
 
 _PER_ROW = ("y", "gaps", "groups", "subjects", "positions")
+_MOST_VALUES = 2**24
+"""Copies are looked for only while earlier batches hold fewer values, which bounds the memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ class Rows:
         common values will come again, unless they are `suspect`.
         """
         preparation, labels = learn_preparation(train, size), train.labels
-        x, gaps = prepared_rows(preparation, train)
+        x, gaps = preparation.training_rows(train)
         vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
         subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)
         groups = time_blocks(train.times, labels, groups)
@@ -80,6 +83,16 @@ class Rows:
     def given(cls, data: "Batch | Self") -> Self:
         """The rows that a recipe hands over, of which nothing more is known."""
         return cls(data.x, data.target, data.y) if isinstance(data, Batch) else data
+
+    def like(self, samples: Samples) -> "Rows":
+        """Test rows, prepared as these were. Any classes of their own come after these rows'."""
+        x, gaps = self.preparation.training_rows(samples)
+        rows = Rows(x, x, gaps=gaps, preparation=self.preparation)
+        if samples.labels is None or self.y is None:
+            return rows
+        return rows.with_labels(
+            samples.labels, [*self.classes, *np.unique(samples.labels).tolist()]
+        )
 
     def __len__(self) -> int:
         return len(self.x)
@@ -143,7 +156,7 @@ class Rows:
     @cached_property
     def unlabelled(self) -> Batch | None:
         """The rows that have no label, where others have."""
-        return None if self.labelled.all() else self.take(~self.labelled).data._replace(y=None)
+        return None if self.labelled.all() else replace(self.take(~self.labelled), y=None).data
 
     @cached_property
     def samples(self) -> Samples:
@@ -163,11 +176,46 @@ def finite(samples: Samples, answers: np.ndarray) -> np.ndarray:
     """`answers`, unless some are not numbers: no class may come from comparing NaNs."""
     broken = ~np.isfinite(answers).reshape(len(answers), -1).all(axis=1)
     if broken.any():
-        raise AezooError(
-            f"{samples.origin}, sample {samples.names[int(broken.argmax())]}: the model's answer "
-            "is not finite. Its values may be far outside those that the model was fitted on."
-        )
+        raise not_finite(samples, int(broken.argmax()))
     return answers
+
+
+def not_finite(samples: Samples, row: int) -> AezooError:
+    return AezooError(
+        f"{samples.origin}, sample {samples.names[row]}: the model's answer is not finite. Its "
+        "values may be far outside those that the model was fitted on."
+    )
+
+
+@dataclass
+class Grouping:
+    """Which test rows are not independent. `add` each batch of them, and then call `groups`."""
+
+    preparation: Any
+    _x: list[np.ndarray] | None = field(default_factory=list)
+    _subjects: list[np.ndarray] = field(default_factory=list)
+    _times: list[np.ndarray] = field(default_factory=list)
+    _ids: list[Any] = field(default_factory=list)
+
+    def add(self, samples: Samples, x: Any) -> Self:
+        """`x` is the samples in prepared units."""
+        fits = self._x is not None and sum(math.prod(each.shape) for each in self._x) < _MOST_VALUES
+        self._x = [*(self._x or ()), stored(x)] if fits else None
+        self._times += [] if samples.times is None else [samples.times]
+        if samples.groups is not None:
+            self._subjects.append(samples.groups)
+        elif (ids := self.preparation.subject_ids(samples)) is not None:
+            self._ids.append(ids)
+        return self
+
+    def groups(self) -> np.ndarray | None:
+        """(n,) integers, or None if every row stands alone."""
+        known = np.concatenate(self._subjects) if self._subjects else None
+        if self._ids:
+            known = self.preparation.subjects(self._ids)
+        if self._x:
+            known = row_groups(np.concatenate(self._x) if self._x[1:] else self._x[0], known)
+        return time_blocks(np.concatenate(self._times) if self._times else None, None, known)
 
 
 def splitter_of(samples: Samples) -> Splitter:

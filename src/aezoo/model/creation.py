@@ -16,7 +16,6 @@ from aezoo.model.description import disclosures, say_what_was_read
 from aezoo.model.held_out import say_score, trial_rows
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
-from aezoo.model.tuning import tuned_combination
 from aezoo.observers import Event, Observer, Watch, flat_settings, open_observers
 from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.answers import warn_of_rare_classes, with_equal_priors
@@ -110,7 +109,11 @@ def fit(
         normal = names.dataset(str(located.name)).normal
     need_labels = normal is None and (chosen is None or chosen.uses_labels)
     dataset = read_dataset(
-        located.source, located.options, need_labels=need_labels, keep_unlabelled=True
+        located.source,
+        located.options,
+        need_labels=need_labels,
+        keep_unlabelled=True,
+        kinds=located.kinds,
     )
     fitted = fit_dataset(
         dataset if normal is None else _of_one_class(dataset, normal),
@@ -173,6 +176,8 @@ def fit_dataset(
 
     untouched = None
     if tune:
+        from aezoo.tuning.search import tuned_combination
+
         # The search leaves out the rows that the score and the calibration will come from.
         held = trial_rows(splitter, seed)
         tried = samples.take(splitter.rest(held))

@@ -1,7 +1,7 @@
-"""The runner's metrics for a fitted model, on rows that come a chunk at a time."""
+"""`aezoo evaluate`: a fitted model's metrics with their intervals, on rows that come in chunks."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,16 +13,18 @@ from aezoo.data.labels import normal_class
 from aezoo.data.rows import Rows
 from aezoo.data.samples import listed
 from aezoo.errors import AezooError, counted
-from aezoo.model.alarms import AlarmReport, warn_if_none_is_normal
-from aezoo.model.class_report import ClassReport
+from aezoo.model.tally import AlarmReport, ClassReport, warn_if_none_is_normal
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.answers import own_scores, rejection_of, rejections, usual_rate
+from aezoo.pipeline.calibration import Rejection
 from aezoo.progress import log
 from aezoo.ranking import tables
 from aezoo.ranking.statistics import Estimate
-from aezoo.registry import Metric, Plugins
-from aezoo.tasks.evaluate import Findings, Grouping, Measures
-from aezoo.tasks.experiment import Experiment, NotFinite, Outputs, Task
+from aezoo.registry import Plugins
+from aezoo.tasks.evaluate import Measures, measure
+from aezoo.tasks.experiment import Arrays, Experiment, Outputs
+
+_REJECTIONS = "the rejections"
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,7 +126,7 @@ def evaluate(
         )
     asked = plugins.asked_for([tasks] if isinstance(tasks, str) else list(tasks))
     measures = Measures.usual(plugins, also=asked)
-    found = measure(fitted, chunks, measures.tasks, measures.metrics, rate)
+    found = evaluation_of(fitted, chunks, measures, rate)
     if not (found.metrics or found.alarms):
         reasons = "; ".join(f"{name}: {why}" for name, why in found.not_measured.items())
         way_out = " Give labelled data, or name its column of classes with --label-column."
@@ -139,116 +141,67 @@ def evaluate(
     return found
 
 
-def experiment_of(fitted: Fitted) -> Experiment:
-    own_priors = partial(own_scores, fitted) if fitted.balanced else None
-    return Experiment(fitted, score_classes=own_priors)
-
-
-def measure(
-    fitted: Fitted,
-    chunks: Iterable[Rows],
-    tasks: Mapping[str, Task],
-    metrics: Mapping[str, Metric],
-    rate: float | None = None,
+def evaluation_of(
+    fitted: Fitted, chunks: Iterable[Rows], measures: Measures, rate: float | None = None
 ) -> Evaluation:
-    """`evaluate` by these tasks and metrics alone, and with no complaint if none applies."""
-    experiment = experiment_of(fitted)
-    labelled = _Rows(experiment, tasks, metrics, usual_rate(fitted) if rate is None else rate)
-    unlabelled = _Rows(experiment, tasks, metrics, None)
-    total = 0
-    for chunk in chunks:
-        total, labels = total + len(chunk.filled), chunk.samples.labels
-        if labels is not None and (labels != "").any():
-            labelled.add(chunk, labels != "")
-        elif not labelled.findings.count:
-            unlabelled.add(chunk, None)
-    rows = labelled if labelled.findings.count else unlabelled
-    if left_out := total - rows.findings.count:
-        log.warning("Left out %s without a label.", counted(left_out, "sample"))
-    return rows.evaluation()
+    """`evaluate` by these measures alone, and with no complaint if none applies."""
+    rate, tasks = usual_rate(fitted) if rate is None else rate, dict(measures.tasks)
+    if rate is not None:
+        tasks[_REJECTIONS] = _Rejections(rejection_of(fitted, rate))
+    found = measure(outputs_of(fitted, chunks), replace(measures, tasks=tasks))
+    classes, groups, by_class, alarms = list(found.classes), found.groups, None, None
+    if rows := found.rows.get("classify"):
+        by_class = ClassReport(classes, rows["labels"], rows["class_scores"].argmax(axis=1), groups)
+    if rate and (rows := found.rows.get(_REJECTIONS)):
+        alarms = AlarmReport(rate, classes, rows["labels"], rows["rejected"], groups)
+        warn_if_none_is_normal(classes[0], [classes[label] for label in np.unique(rows["labels"])])
+    return Evaluation(
+        fitted.combination,
+        found.count,
+        None if groups is None else len(np.unique(groups)),
+        {name: Estimate.of([score], groups) for name, score in found.scores.items()},
+        found.not_measured,
+        by_class,
+        alarms,
+        {name: score.warning for name, score in found.scores.items() if score.warning},
+    )
 
 
-@dataclass
-class _Rows:
-    """What is kept of the chunks so far."""
-
-    experiment: Experiment
-    tasks: Mapping[str, Task]
-    metrics: Mapping[str, Metric]
-    rate: float | None
-    """At which a detector's rejections are counted."""
-    alarms: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
-    """Each chunk's labels and rejections."""
-    whole: list[Outputs] = field(default_factory=list)
-    """Only for plugins' metrics, which read all the rows at once."""
-
-    def __post_init__(self) -> None:
-        fitted = self.experiment.fitted
-        self.findings = Findings(self.experiment, self.tasks)
-        self.grouping = Grouping(fitted.preparation)
-        self.rejection = None if self.rate is None else rejection_of(fitted, self.rate)
-        self.positions = {name: index for index, name in enumerate(fitted.classes)}
-
-    def add(self, chunk: Rows, labelled: np.ndarray | None) -> None:
-        samples, x, gaps, labels = chunk.samples, chunk.filled, chunk.gaps, None
-        if labelled is not None and not labelled.all():
-            samples, x = samples.take(labelled), x[labelled]
-            gaps = None if gaps is None else gaps[labelled]
-        if labelled is not None:
-            names, known = np.asarray(samples.labels).tolist(), self.positions
-            labels = np.array([known.setdefault(name, len(known)) for name in names], np.int32)
-        if len(self.positions) > len(self.experiment.fitted.classes) + limits.CLASSES:
+def outputs_of(fitted: Fitted, chunks: Iterable[Rows]) -> Iterator[Outputs]:
+    """Each chunk as tasks read it. Of a chunk that has labels, only the labelled rows count."""
+    own_priors = partial(own_scores, fitted) if fitted.balanced else None
+    experiment, classes = Experiment(fitted, score_classes=own_priors), fitted.classes
+    total = labelled = 0
+    for rows in chunks:
+        before = total
+        total += len(rows)
+        if (labels := rows.samples.labels) is not None:
+            rows = rows.with_labels(labels, classes).known
+        if rows.y is not None:
+            classes, before, labelled = rows.classes, labelled, labelled + len(rows)
+        if len(classes) > len(fitted.classes) + limits.CLASSES:
             raise AezooError(
-                f"{samples.origin} has more than {limits.CLASSES:,} labels that are none of the "
-                "model's classes. Name the column of classes with --label-column."
+                f"{rows.samples.origin} has more than {limits.CLASSES:,} labels that are none of "
+                "the model's classes. Name the column of classes with --label-column."
             )
-        masks = self.experiment.fitted.preparation.masks(samples)
-        outputs = Outputs(self.experiment, x, x, labels, gaps, self.findings.count, masks=masks)
-        try:
-            self.findings.add(outputs)
-            if self.rejection and labels is not None:
-                self.alarms.append(
-                    (labels, rejections(self.rejection, outputs.anomaly_scores, gaps))
-                )
-        except NotFinite as error:
-            raise AezooError(
-                f"{samples.origin}, sample {samples.names[error.row]}: the model's answer is not "
-                "finite. Its values may be far outside those that the model was fitted on."
-            ) from error
-        self.grouping.add(samples, x)
-        if self.metrics:
-            gaps = np.zeros(x.shape, np.int8) if gaps is None else gaps
-            self.whole.append(Outputs(self.experiment, x, x, labels, gaps))
+        masks = fitted.preparation.masks(rows.samples)
+        yield Outputs(experiment, rows.filled, rows.filled, rows.y, rows.gaps, before, masks, rows)
+    if 0 < labelled < total:
+        log.warning("Left out %s without a label.", counted(total - labelled, "sample"))
 
-    def evaluation(self) -> Evaluation:
-        found, groups = self.findings, self.grouping.groups()
-        found.score()
-        if self.whole:
-            x, labels, gaps = (
-                None if parts[0] is None else np.concatenate(parts)
-                for parts in zip(*((o.clean, o.labels, o.gaps) for o in self.whole), strict=True)
-            )
-            assert x is not None
-            found.score_metrics(self.metrics, Outputs(self.experiment, x, x, labels, gaps))
-        by_class = None
-        if rows := found.rows.get("classify"):
-            predictions = rows["class_scores"].argmax(axis=1)
-            by_class = ClassReport(list(self.positions), rows["labels"], predictions, groups)
-        alarms = None
-        if self.rate and self.alarms:
-            classes, (labels, rejected) = (
-                list(self.positions),
-                map(np.concatenate, zip(*self.alarms, strict=True)),
-            )
-            alarms = AlarmReport(self.rate, classes, labels, rejected, groups)
-            warn_if_none_is_normal(classes[0], [classes[label] for label in np.unique(labels)])
-        return Evaluation(
-            self.experiment.fitted.combination,
-            found.count,
-            None if groups is None else len(np.unique(groups)),
-            {name: Estimate.of([score], groups) for name, score in found.scores.items()},
-            found.not_measured,
-            by_class,
-            alarms,
-            {name: score.warning for name, score in found.scores.items() if score.warning},
-        )
+
+@dataclass(frozen=True)
+class _Rejections:
+    """A task with no metric, which keeps a detector's verdict on each labelled row."""
+
+    rule: Rejection
+    ranked_by = ()
+
+    def per_row(self, outputs: Outputs) -> Arrays:
+        if outputs.labels is None:
+            return {}
+        rejected = rejections(self.rule, outputs.anomaly_scores, outputs.gaps)
+        return {"labels": outputs.labels, "rejected": rejected}
+
+    def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Any]:
+        return {}

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from aezoo.data import limits, sorted_classes
-from aezoo.data.preparing import class_indices
+from aezoo.data.preparation import class_indices
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline import Fitted, Stage, StageCache

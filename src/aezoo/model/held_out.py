@@ -6,24 +6,22 @@ import numpy as np
 from scipy.special import softmax
 
 from aezoo.data import Dataset, Samples
-from aezoo.data.preparing import class_indices
 from aezoo.data.rows import Rows
 from aezoo.errors import counted
 from aezoo.metrics import classification
-from aezoo.model.class_report import ClassReport
-from aezoo.model.evaluation import experiment_of, measure
+from aezoo.model.evaluation import evaluation_of, outputs_of
+from aezoo.model.tally import ClassReport
 from aezoo.pipeline import Fitted, StageCache, fit_combination
-from aezoo.pipeline.answers import temperature, with_equal_priors
+from aezoo.pipeline.answers import in_chunks, temperature, with_equal_priors
 from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, HeldOutScores
-from aezoo.pipeline.streaming import in_chunks
 from aezoo.progress import log
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import span
 from aezoo.registry import Combination
 from aezoo.splits import Splitter, taken
 from aezoo.tasks import Anomaly, Embed, Reconstruct
-from aezoo.tasks.evaluate import Grouping
-from aezoo.tasks.experiment import Outputs
+from aezoo.tasks.evaluate import Measures, measure
+from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
 _MOST_TRIAL_ROWS, _MOST_HELD_OUT = 10_000, 2_000
 _MOST_NAMED = 10
@@ -91,7 +89,7 @@ def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
         tasks: dict[str, Any] = {"anomaly": Anomaly()} if detects else {}
         if not chain.head:
             tasks["own"] = Reconstruct() if chain.decoder else Embed()
-        found = measure(fitted, in_chunks(fitted, test), tasks, {})
+        found = evaluation_of(fitted, in_chunks(fitted, test), Measures(tasks, {}))
         wanted = [metric for task in tasks.values() for metric in task.ranked_by]
         if metric := next(filter(found.metrics.__contains__, wanted), None):
             _say(metric, found.metrics[metric], rows, found.groups)
@@ -102,19 +100,29 @@ def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
 
 
 def _say_test_classes(fitted: Fitted, test: Samples, rows: str) -> None:
-    """Not by the whole task, whose other metrics would take another pass through the model."""
-    assert test.labels is not None
-    grouping, predictions, chances = Grouping(fitted.preparation), [], []
-    for chunk in in_chunks(fitted, test):
-        outputs = Outputs(experiment_of(fitted), chunk.filled, chunk.filled, gaps=chunk.gaps)
-        grouping.add(chunk.samples, chunk.filled)
-        predictions.append(outputs.predictions)
-        own = outputs.probabilities
-        chances.append(softmax(outputs.class_scores.astype(float), axis=1) if own is None else own)
-    classes = tuple(dict.fromkeys([*fitted.classes, *test.labels.tolist()]))
-    labels = class_indices(test.labels, classes)
-    report = ClassReport(classes, labels, np.concatenate(predictions), grouping.groups())
-    _say_classes(fitted, report, np.concatenate(chances), np.ones(len(test)), rows)
+    batches = outputs_of(fitted, in_chunks(fitted, test))
+    found = measure(batches, Measures({"classify": _Verdicts()}, {}))
+    kept = found.rows["classify"]
+    report = ClassReport(found.classes, kept["labels"], kept["predictions"], found.groups)
+    _say_classes(fitted, report, kept["probabilities"], np.ones(found.count), rows)
+
+
+class _Verdicts:
+    """Less than the task "classify", whose other metrics take another pass through the model."""
+
+    ranked_by = ()
+
+    def per_row(self, outputs: Outputs) -> Arrays:
+        if (chances := outputs.probabilities) is None:
+            chances = softmax(outputs.class_scores.astype(float), axis=1)
+        return {
+            "labels": outputs.labels,
+            "predictions": outputs.predictions,
+            "probabilities": chances,
+        }
+
+    def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Any]:
+        return {}
 
 
 def _say(metric: str, estimate: Estimate, rows: str, groups: int | None) -> None:

@@ -15,7 +15,7 @@ from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError, counted
 from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import say_what_was_read
-from aezoo.model.frames import answers_for
+from aezoo.model.results import answers_for
 from aezoo.pipeline import StageCache, fit_combination
 from aezoo.pipeline.answers import named_columns, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
@@ -114,7 +114,9 @@ def find_outliers(
             f"{chosen.name} is no detector. Name one, such as anomaly-local, or an autoencoder "
             "that needs no labels."
         )
-    dataset = read_dataset(data.source, data.options, keep_unlabelled=True, pooled=True)
+    dataset = read_dataset(
+        data.source, data.options, keep_unlabelled=True, pooled=True, kinds=data.kinds
+    )
     dataset = with_order(dataset, data.options.order)
     samples = replace(dataset.train, labels=None)
     if dataset.train.labels is not None:

@@ -1,6 +1,11 @@
-"""Classes, anomaly scores, rejections and probabilities for new samples."""
+"""A fitted combination's answers for new samples: classes, scores, rejections and probabilities.
 
-from collections.abc import Callable
+`prepared` turns chunks of samples into rows, and a `Predictor` answers each. `answers` and what it
+calls take NumPy's or JAX's arrays, because an export is this same code, traced.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,18 +13,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from aezoo.data import Samples
+from aezoo.data import Samples, limits
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
 from aezoo.pipeline.calibration import USUAL_RATE, Rejection, rows_needed
-from aezoo.pipeline.chain import Stage
+from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.fitting import Fitted
-from aezoo.progress import log
+from aezoo.progress import bar, log
 from aezoo.protocols import NoveltyScorer, PriorWeighted, Probabilistic
 
 
-# JOINED: A classifier's probabilities, as `predict` gives them and as tasks measure them.
 def class_probabilities(
     fitted: Fitted, scores: np.ndarray, own: Callable[[], np.ndarray]
 ) -> np.ndarray:
@@ -46,7 +50,6 @@ def temperature(fitted: Fitted) -> float:
     return float(np.nan_to_num(fitted.calibration.temperature, nan=1)) if fitted.calibration else 1
 
 
-# JOINED: Equal class priors in place of the training rows', and the scores that follow from them.
 def with_equal_priors(fitted: Fitted) -> Fitted:
     """The same model, answering as if all classes were equally common."""
     stage = classifier_of(fitted)
@@ -307,3 +310,48 @@ def warn_of_rare_classes(fitted: Fitted, rate: float) -> None:
             f" and {len(rare) - 10} more" * (len(rare) > 10),
             *(100 * rate, rows_needed(rate)),
         )
+
+
+_NAMED = 10
+
+
+def in_chunks(fitted: Fitted, samples: Samples) -> Iterator[Rows]:
+    """Samples that are at hand, prepared a bounded number at a time."""
+    step = limits.chunk_rows(len(samples), math.prod(fitted.preparation.shape))
+    runs = np.split(np.arange(len(samples)), range(step, len(samples), step))
+    return prepared(fitted, map(samples.take, runs), name_gaps=False)
+
+
+def prepared(fitted: Fitted, parts: Iterable[Samples], *, name_gaps: bool = True) -> Iterator[Rows]:
+    """Prepare each part. At the end, with `name_gaps`, say which rows had gaps."""
+    named: list[str] = []
+    count = total = 0
+    with bar("samples", None) as advance:
+        for samples in filter(len, parts):
+            filled, gaps = fitted.preparation.transform_with_gaps(samples)
+            chunk = Rows(fitted.chain.model_input(filled, gaps), filled, gaps=gaps, source=samples)
+            count, total = count + int(chunk.incomplete.sum()), total + len(samples)
+            if len(named) < _NAMED and chunk.incomplete.any():
+                named += samples.take(chunk.incomplete).names[: _NAMED - len(named)]
+            yield chunk
+            advance(len(samples))
+    if not total:
+        raise AezooError("the data has no samples.")
+    if count and name_gaps:
+        log.warning(
+            "%s in %s: %s%s.",
+            *(
+                _treatment_of_gaps(fitted.chain),
+                "row" if count == 1 else f"{count:,} rows",
+                ", ".join(named),
+                ", ..." * (count > _NAMED),
+            ),
+        )
+
+
+def _treatment_of_gaps(chain: Chain) -> str:
+    if not chain.marginalises:
+        return "Empty cells or unseen categories were imputed"
+    if math.isnan(chain.new_category):
+        return "Empty cells or unseen categories were read as unknown, not imputed,"
+    return "Empty cells were read as unknown, and unseen categories as strange,"

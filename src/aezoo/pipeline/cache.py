@@ -1,6 +1,11 @@
-"""Fitted stages by key: a finished stage is never refitted, and a stale one never reused."""
+"""Fitted stages by key: a finished stage is never refitted, and a stale one never reused.
+
+A key digests all that decides a fit: the recipe's settings, its code, the contents of the files
+that it loads, the rows, the seed, and the core's numerical code.
+"""
 
 import json
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,16 +19,69 @@ import jax
 import numpy as np
 from flax import serialization
 
-from aezoo.files import discard
+from aezoo.errors import AezooError
+from aezoo.files import discard, remembered_sha256
 from aezoo.pipeline.codes import CodeCache
-from aezoo.pipeline.recipe_files import file_hashes
 from aezoo.pipeline.timing import Duration
-from aezoo.recipes import RecipeOptions
+from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.records import Store
 from aezoo.records.pretrained import SharedArrays
 from aezoo.registry.sources import core_digest, digest, source_digest
 from aezoo.settings import is_recipe, map_paths, nested, settings_of
 from aezoo.training.weights import Snapshots, Weights, under_prefix, with_prefix
+
+
+def recipe_files(recipe: Recipe) -> Iterator[tuple[str, Path]]:
+    """Each file or folder that `recipe` or a recipe within it loads, after what names it."""
+    for part in nested(recipe):
+        for setting, value in settings_of(part).items():
+            for item in _items(value):
+                # Unlike `Path.is_file`, this takes any text, however long.
+                names_a_file = isinstance(item, str) and os.path.isfile(item)  # noqa: PTH113
+                if names_a_file or isinstance(item, Path):
+                    yield f"{type(part).__name__}.{setting}", Path(item)
+        for item in _items(RecipeOptions.of(part).loaded_files):
+            if item is not None:
+                yield f"{type(part).__name__}.loaded_files", Path(item)
+
+
+def require_files(model: str, recipe: Recipe) -> None:
+    """Refuse to fit the model of this name if a file that it loads is not there."""
+    if RecipeOptions.of(recipe).opened:
+        return
+    for setting, path in recipe_files(recipe):
+        if not path.exists():
+            raise AezooError(
+                f'model "{model}" loads {path}, which does not exist. '
+                f"Put the file there, or change {setting}."
+            )
+
+
+def file_hashes(recipe: Recipe) -> list[tuple[str, dict[str, str]]]:
+    """The contents of `recipe_files`, wherever they lie."""
+    return [(setting, path_hashes(path)) for setting, path in recipe_files(recipe)]
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple | Iterator):
+        for each in value:
+            yield from _items(each)
+    else:
+        yield value
+
+
+def path_hashes(path: Path) -> dict[str, str]:
+    """The SHA-256 of a file, or of every file below a folder."""
+    try:
+        files = filter(Path.is_file, (path, *path.rglob("*")))
+        return {file.relative_to(path).as_posix(): remembered_sha256(file) for file in files}
+    except OSError as error:
+        raise AezooError(f"cannot read {error.filename or path}: {error.strerror}.") from None
+
 
 _OWN, _SHARED = "arrays.msgpack", "shared.json"
 

@@ -19,8 +19,7 @@ from aezoo.data import Preparation, limits
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.lazy_rows import LazyRows, Pixels, as_floats, stored
-from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, stage_key
-from aezoo.pipeline.recipe_files import require_files
+from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, require_files, stage_key
 from aezoo.pipeline.rounds import Postponed, Waiting, concurrency, fit_together, may_wait
 from aezoo.pipeline.stage import Blueprint, saved_weights
 from aezoo.pipeline.timing import Duration, Stopwatch, total

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Preparation, limits
-from aezoo.data.preparing import spec_of
+from aezoo.data.preparation import spec_of
 from aezoo.data.rows import NORMAL, Rows
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError, Diverged, Unsuitable

@@ -15,10 +15,10 @@ from aezoo.data.samples import quoted
 from aezoo.data.sources import pooled
 from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
+from aezoo.pipeline.steps import Split
 from aezoo.progress import log
 from aezoo.recipes import PictureSize
 from aezoo.registry.sources import digest
-from aezoo.runner.split import Split
 from aezoo.splits import Splitter, stratified_subset
 from aezoo.table_options import TableOptions
 
@@ -78,6 +78,7 @@ class Benchmark:
             located.options,
             need_labels=need_labels or bool(unknown),
             keep_unlabelled=True,
+            kinds=located.kinds,
         )
         implied = implied_normal(dataset)
         normal = implied if normal is None else normal_class(normal, dataset.train, dataset.test)

@@ -12,6 +12,7 @@ from aezoo.errors import AezooError
 from aezoo.files import WriteError
 from aezoo.observers import open_observers
 from aezoo.pipeline import StageCache
+from aezoo.pipeline.steps import Step, Workflow, do_here, side_by_side, stacks
 from aezoo.progress import bar, log
 from aezoo.records import Record, Store, overlap_note
 from aezoo.registry import Combination, Plugins, Registry
@@ -19,9 +20,8 @@ from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.ledger import Ledger
 from aezoo.runner.measuring import Evaluation, Pending
 from aezoo.runner.planning import Job, Request, plan
-from aezoo.runner.steps import Step, Workflow, do_here, side_by_side, stacks
-from aezoo.runner.trials import TrialCache
 from aezoo.tasks.evaluate import Measures
+from aezoo.tuning.trials import TrialCache
 
 _MOST_SIDE_BY_SIDE, _VALUES_SIDE_BY_SIDE = 32, 2**30
 """Each of a group's jobs may hold its own copy of the training rows."""
@@ -99,7 +99,7 @@ def _workflow(
 ) -> Workflow:
     """Any search, which is given the training rows alone; and then the one fit that is tested."""
     if job.search:
-        from aezoo.runner.tuning import tune  # only a search pays for importing Optuna
+        from aezoo.tuning.search import tune
 
         rows = benchmark.training_rows(job.draw)
         cache = TrialCache(ledger.store, ledger.force)

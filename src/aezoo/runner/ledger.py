@@ -11,8 +11,8 @@ from typing import Any
 from aezoo import modelfile
 from aezoo.observers import Event, Observer, Watch, flat_settings
 from aezoo.pipeline import combination_key
+from aezoo.pipeline.cache import path_hashes, recipe_files
 from aezoo.pipeline.fitting import combination_digest
-from aezoo.pipeline.recipe_files import path_hashes, recipe_files
 from aezoo.progress import log
 from aezoo.records import Record, Store
 from aezoo.registry import Combination, Plugins

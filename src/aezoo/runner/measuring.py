@@ -1,4 +1,4 @@
-"""Measuring one fit: the part that is the same in this process and on a cluster's worker."""
+"""One run's step: fitting a combination, and filling in its records from the test rows."""
 
 import math
 import platform
@@ -18,15 +18,15 @@ from aezoo.pipeline import Fitted, StageCache, fit_combination
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.fitting import MOST_SEED
 from aezoo.pipeline.sampling import with_code_mixtures
+from aezoo.pipeline.steps import Split
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
+from aezoo.protocols import NoveltyScorer, Probabilistic
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import Addition, curves_before
 from aezoo.registry import Combination
-from aezoo.runner.one_class import require_a_test, require_classes
-from aezoo.runner.split import Split
-from aezoo.tasks.evaluate import Findings, Measures
-from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
+from aezoo.tasks.evaluate import Findings, Measures, measure, ranking_metrics
+from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import thumbnails
 from aezoo.threads import usable_cores
 
@@ -72,8 +72,8 @@ class Evaluation:
     pending: Sequence[Pending]
 
     def fit(self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None) -> Fitted:
-        require_a_test(self.combination, split)
-        require_classes(self.combination, split)
+        _require_a_test(self.combination, split)
+        _require_classes(self.combination, split)
         seed = _fit_seed(self.pending[0].record)
         return fit_combination(self.combination, split.train, seed, cache, on_epoch=on_epoch)
 
@@ -116,15 +116,39 @@ class Evaluation:
         return [Result(_filled(each.record, fate)) for each in self.pending]
 
 
+def _require_a_test(combination: Combination, split: Split) -> None:
+    """Decline, before it is fitted, a detector that the test rows could say nothing of."""
+    labels, classes = split.test.y, split.train.classes
+    if combination.one_class and labels is None:
+        raise Unsuitable(
+            "a detector is measured on labelled test rows, and needs --normal to say which label "
+            "is the normal one. To find the odd rows of data without labels, use `aezoo outliers`."
+        )
+    only_detects = len(classes) == 1 and combination.head and not combination.decoder
+    if only_detects and labels is not None and not split.novel and labels.any() == labels.all():
+        raise Unsuitable(
+            f'the training rows are all of the class "{classes[0]}", so it is measured as a '
+            f"detector, and the test rows hold no {'normal rows' if labels.any() else 'anomalies'}."
+        )
+
+
+def _require_classes(combination: Combination, split: Split) -> None:
+    """Decline, on rows of one class, a classifier whose one probability could say nothing."""
+    name = combination.classifier
+    if len(split.train.classes) != 1 or not name or combination.one_class or combination.decoder:
+        return
+    model = combination.recipes[name].model
+    if issubclass(model, Probabilistic) and not issubclass(model, NoveltyScorer):
+        raise Unsuitable(
+            f"{name} tells classes apart, and the training rows have one. Try the suite anomalies."
+        )
+
+
 def _fit_seed(record: Record) -> int:
     """Each fold has its own. One lucky seed would move them all, which no interval could show."""
     if record.fold is None:
         return record.seed
     return int(np.random.default_rng((record.seed, record.fold)).integers(MOST_SEED))
-
-
-def ranking_metrics(task: Task) -> list[str]:
-    return [task.ranked_by] if isinstance(task.ranked_by, str) else list(task.ranked_by)
 
 
 def _filled(blank: Record, fields: dict[str, Any]) -> Record:
@@ -135,10 +159,13 @@ def _test(fitted: Fitted, split: Split, pending: Pending) -> Result:
     """Measure at one level of test noise."""
     test, bounded, novel = split.test, fitted.preparation.bounded, split.novel
     noise = pending.record.test_noise
-    novel = novel and (np.asarray(_with_noise(novel[0], noise, bounded, fitted.seed + 1)), novel[1])
-    experiment = Experiment(fitted, split.train.data, novel, unlabelled=split.train.unlabelled)
+    unknown = novel and (
+        np.asarray(_with_noise(novel.x, noise, bounded, fitted.seed + 1)),
+        novel.gaps,
+    )
+    experiment = Experiment(fitted, split.train.data, unknown, unlabelled=split.train.unlabelled)
     noisy = _with_noise(test.x, noise, bounded, fitted.seed)
-    outputs = Outputs(experiment, test.x, noisy, test.y, split.gaps, masks=split.masks)
+    outputs = Outputs(experiment, test.x, noisy, test.y, test.gaps, masks=split.masks)
     fields, arrays = _usual(outputs, split, pending.usual) if pending.usual else ({}, {})
     additions = [
         Addition(name, measures.digest(), *_findings(outputs, split, measures))
@@ -152,7 +179,7 @@ def _usual(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str
     fitted, seconds = outputs.experiment.fitted, _predict_seconds(outputs)
     fields, arrays = _findings(outputs, split, measures)
     shown = outputs.take(rows := outputs.example_rows)
-    arrays |= {"example_clean": thumbnails(shown.clean), "example_input": thumbnails(shown.noisy)}
+    arrays |= thumbnails(fitted.preparation, example_clean=shown.clean, example_input=shown.noisy)
     arrays["example_rows"] = rows
     marks = {"labels": split.test.y, "groups": split.groups, "test_rows": split.test_rows}
     arrays |= {name: values for name, values in marks.items() if values is not None}
@@ -169,11 +196,8 @@ def _usual(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str
 
 def _findings(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str, Any], Arrays]:
     """What these tasks add to a record's fields, and to its arrays."""
-    found = Findings(outputs.experiment, measures.tasks)
-    found.add(outputs)
-    found.score()
-    found.score_metrics(measures.metrics, outputs)
-    plots, arrays = found.figures(outputs)
+    found = measure([outputs], measures)
+    plots, arrays = found.figures()
     metrics, boards = {}, {name: _board_name(name, found, split) for name in measures.tasks}
     for name, score in found.scores.items():
         metrics[name] = Measurement(

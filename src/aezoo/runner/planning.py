@@ -9,8 +9,8 @@ from typing import Any
 from aezoo.datasets import locate
 from aezoo.errors import AezooError
 from aezoo.observers import Observer
+from aezoo.pipeline.cache import require_files
 from aezoo.pipeline.fitting import check_seed
-from aezoo.pipeline.recipe_files import require_files
 from aezoo.registry import Combination, Registry, Suite
 from aezoo.registry.entries import MOST_FOLDS, grid
 from aezoo.registry.search import Search, check_reach, check_tuning, search_for

@@ -72,7 +72,8 @@ class Classify:
         chain, scores = outputs.experiment.chain, rows["class_scores"]
         worst = _worst_mistakes(scores, rows["labels"])
         kept = {"predictions": scores.argmax(axis=1).astype(np.int32), "mistake_rows": worst}
-        kept["mistake_input"] = thumbnails(outputs.take(worst).noisy)
+        preparation = outputs.experiment.fitted.preparation
+        kept |= thumbnails(preparation, mistake_input=outputs.take(worst).noisy)
         stage = chain.stages[str(chain.classifier)]
         if isinstance(stage.model, ClassReconstructor):
             own = outputs.classifier_input if chain.to_head else outputs.noisy
@@ -82,7 +83,8 @@ class Classify:
             kept["class_residuals"] = np.concatenate([_residuals(stage, part) for part in parts])
             if chain.decoder or not chain.to_head:
                 shown = own[outputs.example_rows[: min(_BY_CLASS, step)]]
-                kept["example_by_class"] = thumbnails(stage.apply("reconstruct_by_class", shown))
+                drawn = stage.apply("reconstruct_by_class", shown)
+                kept |= thumbnails(preparation, example_by_class=drawn)
         return kept
 
 

@@ -1,27 +1,127 @@
-"""Putting test rows through every task. `run`, `evaluate` and `fit`'s own score all come here."""
+"""The one way to measure a fitted model: `run`, a search, `evaluate` and `fit` call `measure`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from aezoo.data import Preparation, Samples
+from aezoo.data.rows import Grouping, not_finite
 from aezoo.errors import Diverged, Unsuitable, explain
 from aezoo.metrics import Score
 from aezoo.progress import log
 from aezoo.records import COSTS, Plot
 from aezoo.registry import Metric, Plugins
 from aezoo.registry.sources import core_digest, digest, source_digest
-from aezoo.splits import row_groups, time_blocks
-from aezoo.tasks.experiment import Arrays, Experiment, Outputs, Task
+from aezoo.tasks.experiment import Arrays, Experiment, NotFinite, Outputs, Task
+
+_RUNNER_FILES = ("runner/benchmark.py", "runner/measuring.py")
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Tasks and their further metrics, by name. Unlike `Plugins`, it can be sent to a worker."""
+
+    tasks: dict[str, Task]
+    metrics: dict[str, Metric]
+    kinds: tuple[str, ...] = ()
+    """Digests of the plugins' kinds of data, whose code decides what the rows are."""
+
+    @classmethod
+    def usual(cls, plugins: Plugins, also: Collection[str] = ()) -> "Measures":
+        """What is measured without being asked for, and what the names in `also` ask for."""
+        on_request = plugins.on_request()
+        tasks = {
+            name: on_request[name] if name in also else task
+            for name, task in plugins.offered("tasks").items()
+            if name in also or task is not on_request.get(name)
+        }
+        added = (each.offers["kinds"] for each in plugins.loaded.values() if not each.built_in)
+        kinds = tuple(source_digest(kind) for offers in added for kind in offers.values())
+        return replace(cls._of(tasks, plugins), kinds=kinds)
+
+    @classmethod
+    def on_request(cls, plugins: Plugins) -> dict[str, "Measures"]:
+        """What each name asks for."""
+        return {name: cls._of({name: task}, plugins) for name, task in plugins.on_request().items()}
+
+    @classmethod
+    def _of(cls, tasks: dict[str, Task], plugins: Plugins) -> "Measures":
+        return cls(
+            tasks, {k: one for k, one in plugins.offered("metrics").items() if one.task in tasks}
+        )
+
+    def digest(self) -> str:
+        """Of all the code that cuts rows and measures a fit."""
+        return digest(
+            core_digest("metrics/*.py", "tasks/*.py", "tuning/*.py", *_RUNNER_FILES),
+            self.kinds,
+            {name: source_digest(task) for name, task in self.tasks.items()},
+            {
+                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
+                for name, metric in self.metrics.items()
+            },
+        )
+
+
+def measure(batches: Iterable[Outputs], measures: Measures) -> "Findings":
+    """Put batches of test rows through every task that applies, and score them.
+
+    Only what the tasks keep of each batch stays in memory, unless a plugin's metric needs all the
+    rows at once. Where some batches have labels, those without are left out.
+    """
+    found, labelled = None, False
+    for outputs in batches:
+        if labelled and outputs.labels is None:
+            continue
+        if found is None or labelled != (outputs.labels is not None):
+            found, labelled = (
+                Findings(outputs.experiment, measures.tasks),
+                outputs.labels is not None,
+            )
+            grouping, kept = Grouping(outputs.experiment.fitted.preparation), []
+        rows = outputs.source
+        try:
+            found.add(outputs)
+        except NotFinite as error:
+            if rows is None:
+                raise
+            raise not_finite(rows.samples, error.row) from error
+        if rows is not None:
+            grouping.add(rows.samples, rows.filled)
+            found.classes = rows.classes
+        if rows is None or measures.metrics:
+            kept.append(outputs)
+    assert found
+    found.groups, found.whole = grouping.groups(), _joined(kept) if kept else None
+    found.score()
+    found.score_metrics(measures.metrics)
+    return found
+
+
+def _joined(batches: list[Outputs]) -> Outputs:
+    if len(batches) == 1:
+        return batches[0]
+    x = np.concatenate([each.clean for each in batches])
+    gaps = [
+        np.zeros(each.clean.shape, np.int8) if each.gaps is None else each.gaps for each in batches
+    ]
+    labels = [each.labels for each in batches if each.labels is not None]
+    experiment = batches[0].experiment
+    return Outputs(
+        experiment, x, x, np.concatenate(labels) if labels else None, np.concatenate(gaps)
+    )
+
+
+def ranking_metrics(task: Task) -> list[str]:
+    return [task.ranked_by] if isinstance(task.ranked_by, str) else list(task.ranked_by)
 
 
 @dataclass
 class Findings:
-    """Give it each batch of test rows with `add`, and then call `score`."""
+    """What `measure` found."""
 
     experiment: Experiment
     tasks: Mapping[str, Task]
@@ -35,6 +135,12 @@ class Findings:
     """Which of its boards the scores belong on, for each task that has several."""
     not_measured: dict[str, str] = field(default_factory=dict)
     """The reason for each task and metric that does not apply."""
+    whole: Outputs | None = None
+    """All the test rows at once, if they came so or a plugin's metric needed them."""
+    groups: np.ndarray | None = None
+    """Subjects, copies and blocks of time among rows that came from a user's file."""
+    classes: tuple[str, ...] = ()
+    """For such rows: the model's classes, and then any that only the labels have."""
     _batches: dict[str, dict[str, list]] = field(default_factory=dict)
 
     def add(self, outputs: Outputs) -> None:
@@ -63,7 +169,7 @@ class Findings:
                         self.scores[metric], self.task_of[metric] = score, name
                         self.not_measured.pop(metric, None)
 
-    def score_metrics(self, metrics: Mapping[str, Metric], whole: Outputs) -> None:
+    def score_metrics(self, metrics: Mapping[str, Metric]) -> None:
         """Add plugins' further metrics, which read all the test rows at once."""
         for name, metric in metrics.items():
             if self.scores.pop(name, None) or self.not_measured.pop(name, None):
@@ -71,20 +177,20 @@ class Findings:
             with self._attempt("metric", name):
                 if why := self.not_measured.get(metric.task):
                     raise Unsuitable(f"it is a metric of {metric.task}, and {why}")
-                values = np.asarray(metric.compute(whole), float)
+                values = np.asarray(metric.compute(self.whole), float)
                 if values.shape not in ((), (self.count,)) or not np.isfinite(values).all():
                     raise ValueError("it must give one finite number, or one for each test row")
                 higher = metric.higher_is_better
                 score = Score.mean(values, higher) if values.ndim else Score(float(values), higher)
                 self.scores[name], self.task_of[name] = score, metric.task
 
-    def figures(self, whole: Outputs) -> tuple[dict[str, Plot], Arrays]:
+    def figures(self) -> tuple[dict[str, Plot], Arrays]:
         """The tasks' plots, and the arrays from which the report draws its own figures."""
         plots, arrays = {}, {}
         for name, rows in self.rows.items():
             with self._attempt("figures", f"{name}.figures"):
                 draw: Any = getattr(self.tasks[name], "figures", lambda *_: {})
-                for key, figure in draw(whole, rows).items():
+                for key, figure in draw(self.whole, rows).items():
                     if isinstance(figure, Plot):
                         plots[key] = figure
                     elif isinstance(figure, np.ndarray) and figure.dtype != object:
@@ -123,90 +229,3 @@ class Findings:
         except Exception as error:
             self.not_measured[name] = explain(error)
             log.warning('%s "%s" is left out: %s', kind, name, self.not_measured[name])
-
-
-# JOINED: Which test rows are not independent: those of one subject, copies, and neighbours in time.
-_MOST_VALUES = 2**24
-"""Copies are looked for only while earlier batches hold fewer values, which bounds the memory."""
-
-
-@dataclass
-class Grouping:
-    """Give it each batch of test rows with `add`, and then call `groups`."""
-
-    preparation: Preparation
-    _x: list[np.ndarray] | None = field(default_factory=list)
-    _known: list[np.ndarray] = field(default_factory=list)
-    _times: list[np.ndarray] = field(default_factory=list)
-    _ids: list[Any] = field(default_factory=list)
-
-    def add(self, samples: Samples, x: np.ndarray) -> None:
-        """`x` is the samples in prepared units."""
-        fits = self._x is not None and sum(each.size for each in self._x) < _MOST_VALUES
-        self._x = [*(self._x or ()), x] if fits else None
-        self._times += [] if samples.times is None else [samples.times]
-        if samples.groups is not None:
-            self._known.append(samples.groups)
-        elif getattr(self.preparation, "left_out", None):
-            from aezoo.kinds.tables.subjects import id_columns
-
-            self._ids += filter(None, [id_columns(samples, self.preparation)])
-
-    def groups(self) -> np.ndarray | None:
-        """(n,) integers, or None if every row stands alone."""
-        known = np.concatenate(self._known) if self._known else None
-        if self._ids:
-            from aezoo.kinds.tables.subjects import subjects
-
-            known = subjects(self._ids)
-        if self._x:
-            known = row_groups(np.concatenate(self._x) if self._x[1:] else self._x[0], known)
-        return time_blocks(np.concatenate(self._times) if self._times else None, None, known)
-
-
-# JOINED: Which tasks and metrics are measured: the usual ones, and those that wait to be asked for.
-_CUTTING = ("benchmark", "split")
-_MEASURING = (*_CUTTING, "one_class", "measuring", "trials", "tuning", "proposals")
-
-
-@dataclass(frozen=True)
-class Measures:
-    """Tasks and their further metrics, by name. Unlike `Plugins`, it can be sent to a worker."""
-
-    tasks: dict[str, Task]
-    metrics: dict[str, Metric]
-
-    @classmethod
-    def usual(cls, plugins: Plugins, also: Collection[str] = ()) -> "Measures":
-        """What is measured without being asked for, and what the names in `also` ask for."""
-        on_request = plugins.on_request()
-        tasks = {
-            name: on_request[name] if name in also else task
-            for name, task in plugins.offered("tasks").items()
-            if name in also or task is not on_request.get(name)
-        }
-        return cls._of(tasks, plugins)
-
-    @classmethod
-    def on_request(cls, plugins: Plugins) -> dict[str, "Measures"]:
-        """What each name asks for."""
-        return {name: cls._of({name: task}, plugins) for name, task in plugins.on_request().items()}
-
-    @classmethod
-    def _of(cls, tasks: dict[str, Task], plugins: Plugins) -> "Measures":
-        return cls(
-            tasks, {k: one for k, one in plugins.offered("metrics").items() if one.task in tasks}
-        )
-
-    def digest(self) -> str:
-        """Of all the code that cuts rows and measures a fit."""
-        return digest(
-            core_digest(
-                "metrics/*.py", "tasks/*.py", *(f"runner/{name}.py" for name in _MEASURING)
-            ),
-            {name: source_digest(task) for name, task in self.tasks.items()},
-            {
-                name: (metric.task, metric.higher_is_better, source_digest(metric.compute))
-                for name, metric in self.metrics.items()
-            },
-        )

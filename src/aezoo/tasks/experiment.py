@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from aezoo.data.rows import Rows
 from aezoo.errors import Diverged
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain, Fitted
@@ -72,6 +73,7 @@ class Outputs:
         gaps: For a table, where its cells are empty or hold a new category.
         start: How many test rows came before these.
         masks: (n, height, width) for pictures: 1 in a defect, 0 outside, -1 where unknown; or None.
+        source: aezoo's own record of rows that came from a user's file, to name and group them by.
     """
 
     experiment: Experiment
@@ -81,6 +83,7 @@ class Outputs:
     gaps: np.ndarray | None = None
     start: int = 0
     masks: np.ndarray | None = None
+    source: Rows | None = None
     _reached: dict[tuple, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @property

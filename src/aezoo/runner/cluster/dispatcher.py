@@ -14,13 +14,12 @@ from distributed import Client, KilledWorker, Queue
 
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
-from aezoo.pipeline.recipe_files import file_hashes
+from aezoo.pipeline.cache import file_hashes
+from aezoo.pipeline.steps import Split, Step, Workflow
 from aezoo.registry import Combination, Plugins
 from aezoo.runner.cluster import connection
 from aezoo.runner.cluster.worker import BUSY, CLAIM, FIT, do_job
 from aezoo.runner.planning import Request
-from aezoo.runner.split import Split
-from aezoo.runner.steps import Step, Workflow
 from aezoo.tasks.evaluate import Measures
 
 _MOST_RESUBMISSIONS = 5

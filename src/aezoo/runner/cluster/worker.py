@@ -12,12 +12,11 @@ from distributed import Queue, get_client
 
 from aezoo.errors import AezooError
 from aezoo.pipeline import StageCache
-from aezoo.pipeline.cache import StageResult
+from aezoo.pipeline.cache import StageResult, file_hashes
 from aezoo.pipeline.codes import CodeCache
-from aezoo.pipeline.recipe_files import file_hashes
+from aezoo.pipeline.steps import Split
 from aezoo.records import Store
 from aezoo.runner.cluster.connection import differences
-from aezoo.runner.split import Split
 
 CLAIM, DONE, FIT, BUSY = "claim", "done", "fit", "busy"
 

@@ -5,9 +5,10 @@ fitting a quarter of the rows. Only those in the better half of all so far are t
 """
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +16,18 @@ from aezoo.data import Samples
 from aezoo.data.rows import splitter_of
 from aezoo.errors import AezooError, Unsuitable, explain
 from aezoo.metrics import merit
-from aezoo.pipeline import combination_key
+from aezoo.pipeline import StageCache, combination_key
+from aezoo.pipeline.steps import Split, Step, Workflow, do_here
 from aezoo.progress import bar, log
 from aezoo.recipes import PictureSize
 from aezoo.records import Tuning
 from aezoo.registry import Combination, Registry
 from aezoo.registry.entries import spell
-from aezoo.registry.search import Search
+from aezoo.registry.search import Search, check_reach, search_for
 from aezoo.registry.sources import digest
-from aezoo.runner.proposals import Proposal, Proposer
-from aezoo.runner.split import Split
-from aezoo.runner.steps import Step, Workflow
-from aezoo.runner.trials import TrialCache, TrialFault, TrialScore, Validation
 from aezoo.tasks.evaluate import Measures
+from aezoo.tuning.proposals import Proposal, Proposer
+from aezoo.tuning.trials import TrialCache, TrialFault, TrialScore, Validation
 
 _FOLDS = 3
 _LARGE = 5_000
@@ -56,6 +56,28 @@ def tune(
     tuner = _Tuner(combination, search, samples, seed, registry, cache)
     yield from tuner.workflow()
     return tuner.winner()
+
+
+def tuned_combination(
+    combination: Combination,
+    rows: Samples,
+    registry: Registry,
+    trials: int,
+    given: Mapping[str, Any],
+    seed: int,
+    stages: StageCache,
+) -> Combination | None:
+    """The winner of a search on `rows`, or None if there is nothing to tune."""
+    check_tunable(combination, rows)  # before any advice to name a search
+    check_reach(registry, given, [combination.name], combination.changes)
+    if not (search := search_for(registry, combination, trials, given)):
+        return None
+    log.info("tuning %s", combination.name)
+    workflow = tune(combination, search, rows, seed, registry, TrialCache())
+    winner = do_here(workflow, stages)
+    tuning = winner.tuning
+    log.info("  %d trials in %.1f s chose %s", tuning.trials, tuning.seconds, spell(tuning.chosen))
+    return winner.combination
 
 
 def check_tunable(combination: Combination, samples: Samples) -> None:

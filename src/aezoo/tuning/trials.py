@@ -14,14 +14,13 @@ from aezoo.errors import Diverged, Unsuitable, explain
 from aezoo.files import WriteError, discard, replacing
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain, Fitted, StageCache, fit_combination
+from aezoo.pipeline.steps import Split
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.protocols import LatentVariableModel
 from aezoo.records import Store
 from aezoo.registry import Combination
-from aezoo.runner.measuring import ranking_metrics
-from aezoo.runner.split import Split
-from aezoo.tasks.evaluate import Findings, Measures
+from aezoo.tasks.evaluate import Measures, measure, ranking_metrics
 from aezoo.tasks.experiment import Experiment, Outputs
 from aezoo.tasks.likelihood import binarised, log_likelihoods
 
@@ -80,7 +79,7 @@ class Validation:
     def _score(self, split: Split, cache: StageCache) -> TrialScore:
         fitted, test = self.fit(split, cache), split.test
         experiment = Experiment(fitted, split.train.data)
-        outputs = Outputs(experiment, test.x, test.x, test.y, split.gaps)
+        outputs = Outputs(experiment, test.x, test.x, test.y, test.gaps)
         with Stopwatch() as watch:
             if model := _variational(fitted.chain):
                 metric, score = "negative_elbo", _negative_elbo(model, outputs.clean)
@@ -99,11 +98,9 @@ class Validation:
     def _ranked(self, outputs: Outputs) -> tuple[str, Score]:
         """The metric that ranks the first task that applies."""
         for name, task in self.measures.tasks.items():
-            found, wanted = Findings(outputs.experiment, {name: task}), ranking_metrics(task)
-            found.add(outputs)
-            found.score()
-            further = {k: v for k, v in self.measures.metrics.items() if k in wanted}
-            found.score_metrics({k: v for k, v in further.items() if v.task == name}, outputs)
+            wanted = ranking_metrics(task)
+            own = {k: v for k, v in self.measures.metrics.items() if k in wanted and v.task == name}
+            found = measure([outputs], Measures({name: task}, own))
             if metric := next(filter(found.scores.__contains__, wanted), None):
                 return metric, found.scores[metric]
         raise Unsuitable("no task has a score for it on the validation rows.")

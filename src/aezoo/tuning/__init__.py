@@ -1,0 +1,1 @@
+"""Choosing a combination's settings on validation rows, for `run --tune` and `fit --tune`."""
