@@ -1,4 +1,4 @@
-"""The errors that aezoo raises on purpose."""
+"""The errors that aezoo raises on purpose, and the phrases that messages share."""
 
 import traceback
 from collections.abc import Iterable
@@ -45,6 +45,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else ''}."
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "2,000 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def require_extra(extra: str, *modules: str, needed_by: str = "it") -> None:
     """Refuse to go on without the `modules` that an optional `extra` of aezoo installs."""
     if not all(map(find_spec, modules)):
@@ -71,9 +76,3 @@ def _place(error: BaseException) -> str:
         elif module.partition(".")[0] not in _LIBRARIES:
             place = f" ({Path(frame.f_code.co_filename).name}, line {line})"
     return place
-
-
-# JOINED: Phrases that messages and tables share.
-def counted(count: int, noun: str) -> str:
-    """As in "1 row" and "2,000 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

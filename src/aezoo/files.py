@@ -1,4 +1,9 @@
-"""Writing files safely: only where nothing is lost, and whole or not at all."""
+"""aezoo's dealings with the disk, so that nothing is lost and a refused write is explained.
+
+`check_destination` refuses an output that would destroy something, and `replacing` then writes it
+whole or not at all. Checksums show later that it is unchanged. `allocate` keeps a large array in a
+file without a name, which the system may page out and always removes.
+"""
 
 import errno
 import hashlib
@@ -22,52 +27,18 @@ import platformdirs
 
 from aezoo.errors import AezooError
 
-
-# JOINED: Checksums of files.
-def sha256(path: Path) -> str:
-    with path.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()
-
-
-def remembered_sha256(path: Path) -> str:
-    """`sha256` for a file that is asked about often. It is read again only once it changes."""
-    status = path.stat()
-    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _sha256_as_of(path.absolute(), stamp)
-
-
-@lru_cache(maxsize=2**16)
-def _sha256_as_of(path: Path, stamp: tuple[int, ...]) -> str:
-    return sha256(path)
-
-
-def folder_hashes(folder: Path) -> dict[str, str]:
-    """The SHA-256 of every file below `folder`, by relative path."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): sha256(path) for path in files}
-
-
-# JOINED: Where aezoo keeps what it can always make again.
-def cache_folder() -> Path:
-    """The folder of downloaded datasets, which several people may share."""
-    return Path(
-        os.environ.get("AEZOO_CACHE_DIR") or platformdirs.user_cache_dir("aezoo")
-    ).expanduser()
-
-
-# JOINED: Keeping text from being run when a spreadsheet opens it.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
-
-def spreadsheet_text(cell: str) -> str:
-    """`cell`, with an apostrophe before it if a spreadsheet would run it as a formula."""
-    runs = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if runs and cell not in ("+", "-") and not _NUMBER.fullmatch(cell) else cell
-
-
-# JOINED: Writing files and folders so that a crash leaves either the old one or the new one, whole.
 PARTIAL = ".partial-"
 """How the name of something still being written begins."""
+
+MODEL_SUFFIXES = (".aezoo", ".model", ".zip", "")
+
+_NAMES_NO_FORMAT = re.compile(r"\.(v?\d+|bak|bin|dat|new|old|out|tmp)")
+
+_MOST_BYTES_IN_MEMORY = 2**28
+_ALIGNMENT = 64
+"""JAX reads an array that starts at a multiple of this without copying it."""
 
 
 class WriteError(AezooError):
@@ -82,60 +53,6 @@ def writing(path: Path | str) -> Iterator[None]:
     except OSError as error:
         cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or error
         raise WriteError(f"cannot write {path}: {cause}.") from error
-
-
-def is_stream(path: Path) -> bool:
-    """Whether `path` is a device, a pipe, or an open file's alias such as /dev/stdout."""
-    alias = path.parent in (Path("/dev"), Path("/dev/fd")) and path.is_file()
-    return alias or (path.exists() and not (path.is_file() or path.is_dir()))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path. The file or folder made there takes `path`'s place on success.
-
-    A folder can only take the place of nothing, or of an empty folder. A link is written through,
-    and a device or pipe is written to directly.
-    """
-    if is_stream(path):
-        with writing(path):
-            yield path
-        return
-    final = path.resolve()
-    # The suffix stays, because writers choose their format by it.
-    scratch = final.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
-    try:
-        with writing(path):
-            final.parent.mkdir(parents=True, exist_ok=True)
-            yield scratch
-            for written in (scratch, *scratch.rglob("*")):
-                if written.is_file():
-                    with written.open("r+b") as handle:
-                        os.fsync(handle.fileno())
-            if final.is_file() and scratch.is_file():
-                shutil.copymode(final, scratch)
-            scratch.replace(final)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch, ignore_errors=True)
-        elif scratch.exists():
-            scratch.unlink()
-
-
-def discard(folder: Path) -> None:
-    """Remove a folder, if it is there, so that nobody ever sees half of it under its name."""
-    doomed = folder.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}")
-    try:
-        folder.rename(doomed)
-    except FileNotFoundError:
-        return
-    shutil.rmtree(doomed, ignore_errors=True)
-
-
-# JOINED: Whether an output may be written at a path.
-MODEL_SUFFIXES = (".aezoo", ".model", ".zip", "")
-
-_NAMES_NO_FORMAT = re.compile(r"\.(v?\d+|bak|bin|dat|new|old|out|tmp)")
 
 
 def check_destination(
@@ -216,10 +133,88 @@ def _is_model(path: Path) -> bool:
         return start.startswith(b"PK") and b"manifest.json" in start
 
 
-# JOINED: Large arrays in files without a name, which the system may page out and always removes.
-_MOST_BYTES_IN_MEMORY = 2**28
-_ALIGNMENT = 64
-"""JAX reads an array that starts at a multiple of this without copying it."""
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a device, a pipe, or an open file's alias such as /dev/stdout."""
+    alias = path.parent in (Path("/dev"), Path("/dev/fd")) and path.is_file()
+    return alias or (path.exists() and not (path.is_file() or path.is_dir()))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path. The file or folder made there takes `path`'s place on success.
+
+    A folder can only take the place of nothing, or of an empty folder. A link is written through,
+    and a device or pipe is written to directly.
+    """
+    if is_stream(path):
+        with writing(path):
+            yield path
+        return
+    final = path.resolve()
+    # The suffix stays, because writers choose their format by it.
+    scratch = final.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        with writing(path):
+            final.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            for written in (scratch, *scratch.rglob("*")):
+                if written.is_file():
+                    with written.open("r+b") as handle:
+                        os.fsync(handle.fileno())
+            if final.is_file() and scratch.is_file():
+                shutil.copymode(final, scratch)
+            scratch.replace(final)
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch, ignore_errors=True)
+        elif scratch.exists():
+            scratch.unlink()
+
+
+def discard(folder: Path) -> None:
+    """Remove a folder, if it is there, so that nobody ever sees half of it under its name."""
+    doomed = folder.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}")
+    try:
+        folder.rename(doomed)
+    except FileNotFoundError:
+        return
+    shutil.rmtree(doomed, ignore_errors=True)
+
+
+def spreadsheet_text(cell: str) -> str:
+    """`cell`, with an apostrophe before it if a spreadsheet would run it as a formula."""
+    runs = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if runs and cell not in ("+", "-") and not _NUMBER.fullmatch(cell) else cell
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def remembered_sha256(path: Path) -> str:
+    """`sha256` for a file that is asked about often. It is read again only once it changes."""
+    status = path.stat()
+    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _sha256_as_of(path.absolute(), stamp)
+
+
+@lru_cache(maxsize=2**16)
+def _sha256_as_of(path: Path, stamp: tuple[int, ...]) -> str:
+    return sha256(path)
+
+
+def folder_hashes(folder: Path) -> dict[str, str]:
+    """The SHA-256 of every file below `folder`, by relative path."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): sha256(path) for path in files}
+
+
+def cache_folder() -> Path:
+    """The folder of downloaded datasets, which several people may share."""
+    return Path(
+        os.environ.get("AEZOO_CACHE_DIR") or platformdirs.user_cache_dir("aezoo")
+    ).expanduser()
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -255,19 +250,3 @@ def release(array: Any) -> None:
     """Give a mapped array's pages back to the system. Its values stay, in its file."""
     if (pages := mapping(array)) and hasattr(mmap, "MADV_DONTNEED"):
         pages.madvise(mmap.MADV_DONTNEED)
-
-
-__all__ = [
-    "MODEL_SUFFIXES",
-    "PARTIAL",
-    "WriteError",
-    "cache_folder",
-    "check_destination",
-    "discard",
-    "folder_hashes",
-    "remembered_sha256",
-    "replacing",
-    "sha256",
-    "spreadsheet_text",
-    "writing",
-]

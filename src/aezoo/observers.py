@@ -1,4 +1,9 @@
-"""Watching runs. The registry loads this module as it does any plugin."""
+"""Watching runs: the events that an observer hears, and the two built-in observers.
+
+An observer hears of a run's start, of each epoch once and in order, and of its end, whether the run
+was fitted here, on another machine or earlier. TensorBoard and MLflow are each an extra. The
+registry loads this module as it does any plugin.
+"""
 
 import os
 import re
@@ -20,8 +25,23 @@ from aezoo.registry import Combination, Registry, hookimpl
 from aezoo.registry.sources import digest
 from aezoo.settings import is_recipe, settings_of
 
-# JOINED: What an observer hears of a run: its start, each epoch once and in order, and its end.
 Ending = Literal["finished", "failed", "skipped"]
+
+_BATCH_SECONDS = 2
+
+_EXPERIMENT = "aezoo"
+_MOST_KEY_BYTES, _MOST_VALUE_CHARACTERS = 250, 5000
+_MLFLOW_DEFAULTS = {
+    # Left to itself, the client waits for a failing server for four minutes or more a request.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "7",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER": "false",
+    "MLFLOW_ALLOW_FILE_STORE": "true",  # which only a "file:" address asks for
+}
+_PAUSE, _BRIEF_SECONDS = 10, 1
+"""After a failure that was not brief, a server is left alone for ten times as long as that took."""
+_SEND_LATER = "The same command will send the stored run later, without fitting it again."
 
 
 @dataclass(frozen=True)
@@ -130,24 +150,6 @@ def flat_settings(combination: Combination) -> dict[str, Any]:
         **dict(flattened("", combination.recipes)),
         **dict(flattened("fine_tune.", tuning)),
     }
-
-
-# JOINED: The observers that write runs to TensorBoard and MLflow. Each library is an extra.
-_BATCH_SECONDS = 2
-
-_EXPERIMENT = "aezoo"
-_MOST_KEY_BYTES, _MOST_VALUE_CHARACTERS = 250, 5000
-_MLFLOW_DEFAULTS = {
-    # Left to itself, the client waits for a failing server for four minutes or more a request.
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "7",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
-    "MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER": "false",
-    "MLFLOW_ALLOW_FILE_STORE": "true",  # which only a "file:" address asks for
-}
-_PAUSE, _BRIEF_SECONDS = 10, 1
-"""After a failure that was not brief, a server is left alone for ten times as long as that took."""
-_SEND_LATER = "The same command will send the stored run later, without fitting it again."
 
 
 class TensorBoard:

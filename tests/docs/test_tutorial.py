@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import aezoo
+from aezoo import testing
 from aezoo.cli import main
 from aezoo.registry import plugins
-from aezoo.testing import conformance
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
@@ -121,10 +121,9 @@ def test_the_pytest_example_is_given_the_checks():
 
 def test_every_check_is_described():
     functions = {
-        *vars(conformance.basics),
-        *vars(conformance.abilities),
-        *vars(conformance.generative),
+        *vars(testing.basics),
+        *vars(testing.abilities),
     }
     described = re.findall(r"(?m)^\| `(\w+(?:-\w+)+)` \|", PAGE)
     assert {name.replace("-", "_") for name in described} <= functions
-    assert len(described) == len(conformance._FOR_ALL) + len(conformance._BY_METHOD) + 2
+    assert len(described) == len(testing._FOR_ALL) + len(testing._BY_METHOD) + 2

@@ -4,7 +4,7 @@ from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 
 from aezoo.metrics import generation
-from aezoo.metrics.generation import outline, picture_features, table_features
+from aezoo.metrics.generation import picture_features, picture_outline, sketch, table_features
 
 
 @pytest.fixture
@@ -86,5 +86,7 @@ def test_a_ramp_has_gradients_in_one_direction_alone():
 @pytest.mark.parametrize("shape", [(50_000,), (1,), (1, 2, 1), (70, 40, 3), (5, 5, 30)])
 def test_features_are_few_and_finite_for_samples_of_any_shape(rng, shape):
     rows = rng.random((3, *shape), np.float32)
-    for features in (table_features if len(shape) == 1 else picture_features, outline):
+    for features in (
+        (table_features, sketch) if len(shape) == 1 else (picture_features, picture_outline)
+    ):
         assert features(rows).shape[1] <= 192 and np.isfinite(features(rows)).all()

@@ -37,7 +37,7 @@ class Score:
             Without it, an interval comes from the repeats alone.
         limits: The least and the greatest possible value.
         grain: For a rate, n times how far one more wrong answer would move it: 1 for accuracy. It
-            keeps a perfect rate from getting an interval of no width. Other metrics have 0.
+            keeps a perfect rate's interval from having no width. It is 0 for errors and losses.
         is_mean: Whether `value + influence` are the rows' own values.
         warning: A reason to distrust the score, such as "it copies its training rows". The board
             flags the row with it, and ranks it below the rows that have none.

@@ -1,17 +1,20 @@
-"""Metrics of classes. `labels` and `predictions` are (n,) class indices.
+"""Metrics of predicted classes, and of anomaly scores and maps, which are higher where stranger.
 
-A label may lie past the last column of the scores, for a class that the model lacks.
+`labels` and `predictions` are (n,) class indices. A label may lie past the last column of the
+scores, for a class that the model lacks.
 """
 
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
 
 from aezoo.metrics import NON_NEGATIVE, RATE, Score
 
 _PSEUDO_ROWS = 3.84
-"""A 95% score interval reaches as far as this many more wrong rows would move a rate."""
+"""z² at 95%: Wilson's interval is centred as if a rate had this many further rows."""
+
+_QUANTILES = 1024
+"""Kept of each picture's sound pixels, and of its defects. The AUROC is within 1/1024 of exact."""
 
 
 def accuracy(
@@ -34,7 +37,7 @@ def balanced_accuracy(labels: np.ndarray, predictions: np.ndarray) -> Score:
 
 
 def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> Score:
-    """The mean of 2 right / (rows + predicted rows), over the classes that have either."""
+    """The mean of 2 TP / (2 TP + FP + FN), over the classes that have rows or predictions."""
     right, classes = labels == predictions, int(max(labels.max(), predictions.max())) + 1
     counts = np.bincount(labels, minlength=classes)
     mentions = counts + np.bincount(predictions, minlength=classes)
@@ -64,7 +67,8 @@ def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> Score:
 def auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> Score:
     """The chance that a positive row outscores a negative one, with ties counting half.
 
-    The influence is DeLong's: from the share of the other side that each row outranks.
+    A row's influence comes from its placement value, the share of the other side that it is ranked
+    rightly against (DeLong, DeLong and Clarke-Pearson, 1988).
     """
     weights = np.ones(len(scores)) if weights is None else weights
     level = np.unique(scores, return_inverse=True)[1]
@@ -106,18 +110,6 @@ def roc_auc(
     return macro_auroc(labels, probabilities, weights) if probabilities.shape[1] > 1 else None
 
 
-def leverage(counts: np.ndarray) -> float:
-    """How much more a row of the rarest class weighs in a mean over classes than over rows."""
-    counts = counts[counts > 0]
-    even = (counts.sum() + _PSEUDO_ROWS) / len(counts)
-    return max(1.0, float(even / (counts.min() + _PSEUDO_ROWS)))
-
-
-# JOINED: Metrics of anomaly scores, which are higher for stranger rows, and of anomaly maps.
-_QUANTILES = 1024
-"""Kept of each picture's sound pixels, and of its defects. The AUROC is within 1/1024 of exact."""
-
-
 def average_precision(anomalous: np.ndarray, scores: np.ndarray) -> Score:
     """The mean, over the anomalies, of the share of anomalies among the rows that score as high."""
     level = np.unique(-scores, return_inverse=True)[1]
@@ -139,8 +131,17 @@ def average_precision(anomalous: np.ndarray, scores: np.ndarray) -> Score:
     return Score(value, True, influence, RATE, leverage(np.bincount(anomalous)))
 
 
+def leverage(counts: np.ndarray) -> float:
+    """The `grain` of a mean over classes: how much more a row of the rarest class weighs in it."""
+    counts = counts[counts > 0]
+    even = (counts.sum() + _PSEUDO_ROWS) / len(counts)
+    return max(1.0, float(even / (counts.min() + _PSEUDO_ROWS)))
+
+
 def resized(grid: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """A (rows, columns) array stretched bilinearly to (height, width)."""
+    from PIL import Image
+
     picture = Image.fromarray(np.asarray(grid, np.float32))
     return np.asarray(picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 

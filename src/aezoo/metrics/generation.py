@@ -1,6 +1,7 @@
-"""Metrics of generated samples against real rows, both as (rows, features).
+"""Metrics of generated samples against real rows, and the features in which they are compared.
 
-scikit-learn is imported only where it is used.
+The metrics take (rows, features). The features are fixed, with nothing learned, and a kind of data
+chooses its own among them. scikit-learn is imported only where it is used.
 """
 
 import math
@@ -18,6 +19,9 @@ SCALE_NEIGHBOUR = 10
 
 _DISTANCES_PER_BLOCK = 2**22
 _CLOSE_SHARE, _SAME_ROW = 0.05, 1e-3
+
+_GRID, _DIRECTIONS, _OUTLINE_GRID = 4, 8, 32
+_SKETCH_WIDTH, _WAVES = 64, 128
 
 
 def frechet_distance(real: np.ndarray, samples: np.ndarray) -> Score:
@@ -95,11 +99,6 @@ def copying(train: np.ndarray, held_out: np.ndarray, samples: np.ndarray) -> Cop
     return Copying(float(max(found - usual, 0) / (1 - usual)), float(found - usual) / (error or 1))
 
 
-# JOINED: The fixed features in which samples are compared with real rows. Nothing in them is learned.
-_GRID, _DIRECTIONS, _OUTLINE_GRID = 4, 8, 32
-_SKETCH_WIDTH, _WAVES = 64, 128
-
-
 def picture_features(pictures: np.ndarray) -> np.ndarray:
     """(n, height, width, channels) -> (n, features), from each cell of a 4 by 4 grid.
 
@@ -111,7 +110,7 @@ def picture_features(pictures: np.ndarray) -> np.ndarray:
     across = padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]
     strength = np.sqrt(down**2 + across**2)
     direction = np.arctan2(down, across) * (_DIRECTIONS / (2 * math.pi))
-    features = [_sketch(_cell_means(pictures, _GRID)) / math.sqrt(pictures.shape[3])]
+    features = [sketch(_cell_means(pictures, _GRID)) / math.sqrt(pictures.shape[3])]
     for middle in range(1 - _DIRECTIONS // 2, 1 + _DIRECTIONS // 2):
         turn = np.abs(direction - middle)
         votes = strength * np.maximum(1 - np.minimum(turn, _DIRECTIONS - turn), 0)
@@ -141,17 +140,23 @@ def table_features(rows: np.ndarray) -> np.ndarray:
     pairs = rng.integers(x.shape[1], size=(2, _WAVES))
     frequencies, phases = rng.normal(0, 2, (2, _WAVES)), rng.uniform(0, 2 * math.pi, _WAVES)
     waves = np.cos((x[:, pairs] * frequencies[None]).sum(axis=1) + phases)
-    parts = [_sketch(x) / math.sqrt(x.shape[1]), waves * math.sqrt(2 / _WAVES)]
+    parts = [sketch(x) / math.sqrt(x.shape[1]), waves * math.sqrt(2 / _WAVES)]
     return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def picture_outline(pictures: np.ndarray) -> np.ndarray:
+    """(n, height, width, channels) -> (n, up to 64), for finding copies. It shrinks large ones."""
+    is_large = max(pictures.shape[1:3]) > _OUTLINE_GRID
+    return sketch(_cell_means(pictures, _OUTLINE_GRID) if is_large else pictures)
 
 
 def outline(rows: np.ndarray) -> np.ndarray:
     """(n, *sample) -> (n, up to 64), for finding copies. A large picture is shrunk first."""
     is_large = rows.ndim == 4 and max(rows.shape[1:3]) > _OUTLINE_GRID
-    return _sketch(_cell_means(rows, _OUTLINE_GRID) if is_large else rows)
+    return sketch(_cell_means(rows, _OUTLINE_GRID) if is_large else rows)
 
 
-def _sketch(rows: np.ndarray) -> np.ndarray:
+def sketch(rows: np.ndarray) -> np.ndarray:
     """(n, *sample) -> (n, up to 64): flat rows, or a random projection that keeps distances."""
     flat = rows.reshape(len(rows), -1)
     return flat if flat.shape[1] <= _SKETCH_WIDTH else flat @ _projection(flat.shape[1])

@@ -1,6 +1,8 @@
 """Ranking stored runs: statistics, boards and head-to-head comparisons.
 
-A run's record holds all that is needed, so nothing here knows a task or a metric by name.
+`runs` reads the stores, `entries` pools each configuration's repeats into the `Estimate`s of
+`statistics` and `folds`, and `boards` puts those in order. `standings` and `comparison` print them,
+through `tables`. A run's record holds all that is needed, so nothing here knows a task by name.
 """
 
 import os
@@ -9,16 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
 from aezoo.errors import AezooError
-from aezoo.ranking.comparison import Comparison
+from aezoo.ranking.comparison import Comparison, head_to_heads
+from aezoo.ranking.runs import stored_runs
 from aezoo.ranking.standings import Leaderboard
 from aezoo.records import DEFAULT_STORE, Store
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# JOINED: The Python face of ranking: plain paths and names in, DataFrames and comparisons out.
 Names = str | Iterable[str] | None
 Stores = str | Path | Store | Sequence[str | Path | Store]
+
+__all__ = ["Comparison", "Leaderboard", "compare", "leaderboard"]
 
 
 @overload
@@ -105,9 +109,7 @@ def compare(
         store = DEFAULT_STORE
     if a is None or b is None:
         raise AezooError('compare needs two names, as in compare("mlp", "residual-svd").')
-    return Comparison.of(
-        _open(store), a, b, metric=metric, datasets=_listed(dataset), test_noise=test_noise
-    )
+    return head_to_heads(stored_runs(_open(store)), a, b, metric, _listed(dataset), test_noise)
 
 
 def ranked_runs(
@@ -127,6 +129,3 @@ def _open(store: Stores) -> list[Store]:
 
 def _listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
-
-
-__all__ = ["Comparison", "Leaderboard", "compare", "leaderboard"]

@@ -1,4 +1,9 @@
-"""Boards: the entries of one condition and task, in order."""
+"""Entries in order: on one dataset, and across datasets.
+
+A `Board` ranks the entries of one condition and task by the paired tests of `statistics.beats`.
+An `Overall` takes the boards of several datasets, and compares the methods' mean ranks as in
+Demšar (2006), Statistical comparisons of classifiers over multiple data sets, JMLR 7.
+"""
 
 import math
 from collections import Counter
@@ -55,20 +60,15 @@ class Board:
         return f"{self.metric}, {'higher' if self.higher_is_better else 'lower'} is better"
 
     @property
-    def tuning_notes(self) -> list[str]:
-        return [f"{one.name} {tuned.sentence()}." for one in self.entries if (tuned := one.tuning)]
-
-    @property
     def row_notes(self) -> list[str]:
         """Why rows are flagged, and how they were tuned."""
-        flagged = ((one.name, why) for one in self.entries for why in one.warnings(self.task))
-        return [
-            *(
-                f"{FLAG} {name}: {why.rstrip('.')}, so it ranks below the others."
-                for name, why in flagged
-            ),
-            *self.tuning_notes,
+        flags = [
+            f"{FLAG} {entry.name}: {why.rstrip('.')}, so it ranks below the others."
+            for entry in self.entries
+            for why in entry.warnings(self.task)
         ]
+        tuned = ((entry.name, entry.tuning) for entry in self.entries)
+        return flags + [f"{name} {tuning.sentence()}." for name, tuning in tuned if tuning]
 
     def featured(self) -> list["Board"]:
         """Its entries, ranked by each other metric that their runs were set up to measure."""
@@ -126,8 +126,8 @@ def _board(condition: Condition, task: str, metric: str, rivals: Sequence[Entry]
         return None
     higher = entries[0].record.metrics[metric].higher_is_better
     estimates = [entry.estimates[metric] for entry in entries]
-    # The seeds that survive are a flattering sample, so whatever never failed goes first.
-    # So does whatever is not flagged: a model that copies its training rows would otherwise win.
+    # A mean over only the seeds that survived is biased, so entries that never failed rank first.
+    # So do entries without a warning: a model that copies its training rows would otherwise win.
     sound = np.array([entry.is_sound(task) for entry in entries])
     wins = np.where(sound[:, None] == sound, beats(estimates, higher), sound[:, None])
 
@@ -144,7 +144,6 @@ def _board(condition: Condition, task: str, metric: str, rivals: Sequence[Entry]
     return Board(condition, task, metric, higher, [standings[j] for j in order])
 
 
-# JOINED: Methods across datasets: their mean ranks, and the tests of Demšar (2006).
 @dataclass(frozen=True)
 class OverallStanding:
     name: str
@@ -178,7 +177,10 @@ class Overall:
 
     @property
     def critical_difference(self) -> float | None:
-        """Nemenyi's test: mean ranks that lie further apart than this differ, at 5%."""
+        """Nemenyi's test: mean ranks that lie further apart than this differ, at 5%.
+
+        For k methods on N datasets it is q √(k (k + 1) / (12 N)), with q the studentised range.
+        """
         if self.ranks is None:
             return None
         datasets, methods = self.ranks.shape
@@ -186,7 +188,11 @@ class Overall:
 
     @property
     def p_value(self) -> float | None:
-        """Friedman's test, corrected for ties, of whether the methods differ at all."""
+        """Friedman's test, corrected for ties, of whether the methods differ at all.
+
+        With c[i, j] for method j's rank on dataset i less (k + 1) / 2, the statistic is
+        (k - 1) sum_j (sum_i c[i, j])² / sum_ij c[i, j]². It is χ² with k - 1 degrees of freedom.
+        """
         if self.ranks is None:
             return None
         methods = self.ranks.shape[1]
@@ -237,6 +243,7 @@ def _places(board: Board, standings: Sequence[Standing]) -> list[float]:
 def _normal_range(count: int) -> float:
     """What the range of `count` standard normals exceeds with probability `ALPHA`.
 
+    P(range < r) = count ∫ φ(x) (Φ(x) - Φ(x - r))^(count - 1) dx is summed on a grid.
     scipy.stats has it, but takes longer to import than the whole leaderboard takes to print.
     """
     top, ranges = np.linspace(-8, 8, 161), np.linspace(2, 9, 701)

@@ -23,11 +23,10 @@ from aezoo.ranking.runs import (
     grouped,
     require,
     select,
-    stored_runs,
 )
 from aezoo.ranking.statistics import ALPHA, Difference, Estimate, difference
 from aezoo.ranking.tables import NOTHING, Notes, Table
-from aezoo.records import COSTS, Store, overlap_note
+from aezoo.records import COSTS, overlap_note
 
 FORMATS = ("table", "json", "markdown")
 
@@ -36,7 +35,7 @@ _CLASSES_SHOWN, _ROWS_SHOWN = 30, 10
 
 @dataclass(frozen=True)
 class Gap:
-    """One number of A's against the same of B's."""
+    """A's and B's means of one metric, over all the test rows or one class's."""
 
     name: str
     rows: int
@@ -169,51 +168,6 @@ class Comparison:
 
     results: list[HeadToHead]
 
-    @classmethod
-    def of(
-        cls,
-        store: Store | Sequence[Store],
-        a: str,
-        b: str,
-        *,
-        metric: str | None = None,
-        datasets: Collection[str] = (),
-        test_noise: float | None = None,
-    ) -> "Comparison":
-        runs = stored_runs(store)
-        a, b = _resolve(a, runs), _resolve(b, runs)
-        if a == b:
-            raise AezooError(f'both sides are "{a}". Name two different combinations or variants.')
-        chosen = [
-            run
-            for run in select(runs, datasets, ())
-            if run.name in (a, b) and test_noise in (None, run.record.test_noise)
-        ]
-        entries, unranked = pool(chosen)
-        warn_of_left_out(unranked)
-        conditions = grouped(entries, lambda entry: entry.condition).values()
-        named = [{entry.name: entry for entry in rivals} for rivals in conditions]
-        pairs = [(sides[a], sides[b]) for sides in named if len(sides) == 2]
-        if not pairs:
-            raise AezooError(
-                f'"{a}" and "{b}" have no finished runs on the same data'
-                + ("" if test_noise is None else f" at test noise {test_noise:g}")
-                + ". Run them together with `aezoo run`, or see `aezoo leaderboard`."
-            )
-        if metric is not None:
-            require("metric", [metric], {name for entry in entries for name in entry.estimates})
-        results = [
-            _head_to_head(*pair, decisive)
-            for pair in pairs
-            if (decisive := _shared_metric(*pair, metric))
-        ]
-        if not results:
-            raise AezooError(
-                f'"{a}" and "{b}" do not both have {metric or "a score on any one task"}. '
-                f"Give a --metric that they share, such as {COSTS[0]}."
-            )
-        return cls(results)
-
     def objects(self) -> list[dict[str, Any]]:
         return [result.fields() for result in self.results]
 
@@ -229,6 +183,49 @@ class Comparison:
 
     def __repr__(self) -> str:
         return self.render()
+
+
+def head_to_heads(
+    runs: Sequence[Run],
+    a: str,
+    b: str,
+    metric: str | None,
+    datasets: Collection[str],
+    test_noise: float | None,
+) -> Comparison:
+    """The combinations that `a` and `b` name, wherever both ran. See `aezoo.compare`."""
+    a, b = _resolve(a, runs), _resolve(b, runs)
+    if a == b:
+        raise AezooError(f'both sides are "{a}". Name two different combinations or variants.')
+    chosen = [
+        run
+        for run in select(runs, datasets, ())
+        if run.name in (a, b) and test_noise in (None, run.record.test_noise)
+    ]
+    entries, unranked = pool(chosen)
+    warn_of_left_out(unranked)
+    conditions = grouped(entries, lambda entry: entry.condition).values()
+    named = [{entry.name: entry for entry in rivals} for rivals in conditions]
+    pairs = [(sides[a], sides[b]) for sides in named if len(sides) == 2]
+    if not pairs:
+        raise AezooError(
+            f'"{a}" and "{b}" have no finished runs on the same data'
+            + ("" if test_noise is None else f" at test noise {test_noise:g}")
+            + ". Run them together with `aezoo run`, or see `aezoo leaderboard`."
+        )
+    if metric is not None:
+        require("metric", [metric], {name for entry in entries for name in entry.estimates})
+    results = [
+        _head_to_head(*pair, decisive)
+        for pair in pairs
+        if (decisive := _shared_metric(*pair, metric))
+    ]
+    if not results:
+        raise AezooError(
+            f'"{a}" and "{b}" do not both have {metric or "a score on any one task"}. '
+            f"Give a --metric that they share, such as {COSTS[0]}."
+        )
+    return Comparison(results)
 
 
 def _resolve(name: str, runs: Sequence[Run]) -> str:
@@ -258,7 +255,7 @@ def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:
 
 
 def _in_common(a: Entry, b: Entry) -> list[str]:
-    """The metrics that both have on one board. One at another picture size is on another."""
+    """The metrics that both have under the same task, so that their values are comparable."""
     both = (name for name in a.estimates if name in b.estimates)
     return [name for name in both if a.record.metrics[name].task == b.record.metrics[name].task]
 
@@ -285,6 +282,7 @@ def _head_to_head(a: Entry, b: Entry, metric: str) -> HeadToHead:
     ]
     labels, test_rows = answers[0][0]["labels"], answers[0][0]["test_rows"]
 
+    # The table by class shows the task's first metric that is a mean over all the test rows.
     by_class = []
     task = a.record.metrics[metric].task
     alike = (name for name in shared if task in (None, a.record.metrics[name].task))

@@ -1,4 +1,8 @@
-"""From stored runs to entries: one configuration's repeats, pooled."""
+"""From stored runs to entries, which are the rows of a board.
+
+An entry is one configuration under one condition, with an `Estimate` of each metric over its
+repeats. `pool` makes the entries, and says why any other run is not ranked.
+"""
 
 import json
 from collections import defaultdict
@@ -17,59 +21,6 @@ from aezoo.ranking.runs import Repeat, Run, Samples, class_names, grouped
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import duration
 from aezoo.records import Curve, DamagedRun, Record, Tuning
-
-
-# JOINED: What tuning chose for the fits of one row, and what it cost.
-@dataclass(frozen=True)
-class TunedFits:
-    fits: Sequence[tuple[Record, Tuning]]
-    """By seed and fold."""
-
-    @classmethod
-    def of(cls, records: Sequence[Record]) -> "TunedFits | None":
-        fits = [(record, record.tuning) for record in records if record.tuning]
-        return cls(fits) if fits else None
-
-    @property
-    def choices(self) -> list[dict[str, Any]]:
-        return [tuning.chosen for _, tuning in self.fits]
-
-    @property
-    def chosen(self) -> dict[str, Any]:
-        """The commonest choice, taken whole: settings from different winners may not suit."""
-        return max(self.choices, key=self.choices.count)
-
-    @property
-    def trials(self) -> int:
-        """The most that any one fit had."""
-        return max(tuning.trials for _, tuning in self.fits)
-
-    @property
-    def seconds(self) -> float:
-        return sum(tuning.seconds for _, tuning in self.fits)
-
-    def fields(self) -> dict[str, Any]:
-        fits = [
-            {"seed": record.seed, "fold": record.fold} | tuning.model_dump(mode="json")
-            for record, tuning in self.fits
-        ]
-        return {"trials": self.trials, "seconds": self.seconds, "fits": fits}
-
-    def sentence(self) -> str:
-        settings = " ".join(f"{key}={value_text(value)}" for key, value in self.chosen.items())
-        settings, trials = settings or "its usual settings", counted(self.trials, "trial")
-        if len(self.fits) == 1:
-            return f"chose {settings}; {trials}, {duration(self.seconds)}"
-        share = f"{self.choices.count(self.chosen)} of {len(self.fits)} fits"
-        return f"chose {settings} in {share}; {trials} a fit, {duration(self.seconds)} in all"
-
-
-def value_text(value: Any) -> str:
-    """A setting's value as `--set` would take it, to four digits."""
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
 
 OUTDATED, INCOMPLETE = "outdated", "incomplete"
 _WHY_OUTDATED = (
@@ -125,6 +76,59 @@ class Condition:
         return cross_validated(repeats, subsampled=bool(self.train_limit or self.label_limit))
 
 
+@dataclass(frozen=True)
+class TunedFits:
+    """What tuning chose for the fits of one entry, and what it cost."""
+
+    fits: Sequence[tuple[Record, Tuning]]
+    """By seed and fold."""
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "TunedFits | None":
+        fits = [(record, record.tuning) for record in records if record.tuning]
+        return cls(fits) if fits else None
+
+    @property
+    def choices(self) -> list[dict[str, Any]]:
+        return [tuning.chosen for _, tuning in self.fits]
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The commonest choice, taken whole: settings from different winners may not suit."""
+        return max(self.choices, key=self.choices.count)
+
+    @property
+    def trials(self) -> int:
+        """The most that any one fit had."""
+        return max(tuning.trials for _, tuning in self.fits)
+
+    @property
+    def seconds(self) -> float:
+        return sum(tuning.seconds for _, tuning in self.fits)
+
+    def fields(self) -> dict[str, Any]:
+        fits = [
+            {"seed": record.seed, "fold": record.fold} | tuning.model_dump(mode="json")
+            for record, tuning in self.fits
+        ]
+        return {"trials": self.trials, "seconds": self.seconds, "fits": fits}
+
+    def sentence(self) -> str:
+        settings = " ".join(f"{key}={value_text(value)}" for key, value in self.chosen.items())
+        settings, trials = settings or "its usual settings", counted(self.trials, "trial")
+        if len(self.fits) == 1:
+            return f"chose {settings}; {trials}, {duration(self.seconds)}"
+        share = f"{self.choices.count(self.chosen)} of {len(self.fits)} fits"
+        return f"chose {settings} in {share}; {trials} a fit, {duration(self.seconds)} in all"
+
+
+def value_text(value: Any) -> str:
+    """A setting's value as `--set` would take it, to four digits."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     condition: Condition
@@ -145,7 +149,7 @@ class Entry:
 
     @cached_property
     def record(self) -> Record:
-        """The first repeat, which speaks for all in what they share."""
+        """The first repeat's record, for the fields that all the repeats share."""
         first, *others = (repeat.whole for repeat in self.repeats)
         for other in others:  # a task on request may have been asked of later repeats alone
             if other.requested.keys() - first.requested.keys():
@@ -311,9 +315,14 @@ def _entry(
     records = [record for repeat in repeats for record in repeat.records]
     estimates = {}
     for name in dict.fromkeys(name for record in records for name in record.metrics):
-        # Leaving out a repeat for which a metric failed would flatter the rest.
+        # A metric on request counts only the repeats that were asked for it. Each of those must
+        # have it, since leaving out a repeat where it failed would bias the mean.
         tasks = {task for record in records for task in record.requested_with(name)}
-        sought = [(repeat, kept) for repeat, kept in finished if repeat.was_asked_for(tasks)]
+        sought = [
+            (repeat, kept)
+            for repeat, kept in finished
+            if all(tasks <= record.requested.keys() for record in repeat.records)
+        ]
         if sought and all(repeat.has(name) for repeat, _ in sought):
             folds = [repeat.folds(name, kept) for repeat, kept in sought]
             estimates[name] = condition.estimate(folds, groups)
@@ -332,7 +341,7 @@ def _groups_of_folds(repeat: Repeat, samples: Sequence[Samples]) -> np.ndarray |
 
 
 def _origins(records: Sequence[Record]) -> dict[tuple[str, str], str]:
-    """For each (dataset, data hash), the least that tells it from its namesakes."""
+    """For each (dataset, data hash), a label that tells it from other data of the same name."""
     origins: dict[tuple[str, str], str] = {}
     for (dataset, _), runs in grouped(records, lambda one: (one.dataset, one.normal)).items():
         versions = grouped(runs, lambda record: record.data_hash)

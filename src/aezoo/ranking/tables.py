@@ -1,4 +1,7 @@
-"""Tables of text, for a terminal or Markdown, and numbers as people like to read them."""
+"""Tables as text for a terminal, Markdown, CSV and LaTeX, and numbers as people like to read them.
+
+Names come from users, so every format escapes them. The LaTeX needs only booktabs.
+"""
 
 import csv
 import io
@@ -23,6 +26,28 @@ NOTHING = "-"
 _GAP = "  "
 # An underscore inside a word is never emphasis, and metric names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|#&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+LATEX_PREAMBLE = "% Needs \\usepackage{booktabs}.\n"
+
+_LATEX_COMMANDS = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    # At the start of a row, these would be read as arguments of the \\ before them.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
+    '"': r"\texttt{\char34}",
+}
+_LATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_LONGEST_NAME, _LONGEST_HEADING = 24, 14
+
+LatexColumn = tuple[str, Sequence[str]]
+"""A heading as plain text, and cells as LaTeX."""
 
 
 @dataclass(frozen=True)
@@ -136,107 +161,6 @@ def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     return text.getvalue()
 
 
-def number_format(values: Iterable[float]) -> str:
-    """One format for a column: four decimals for rates, and three digits or more for the rest."""
-    sizes = [abs(value) for value in values if value] or [1.0]
-    if max(sizes) >= 1e9 or min(sizes) < 1e-5:
-        return ".3g"
-    by_largest = min(4, 3 - math.floor(math.log10(max(sizes) * 0.9999)))
-    by_smallest = 2 - math.floor(math.log10(min(sizes)))
-    return f".{max(by_largest, min(by_smallest, 6), 0)}f"
-
-
-def span(interval: tuple[float, float] | None, format: str, to: str = " to ") -> str:
-    return f"{interval[0]:{format}}{to}{interval[1]:{format}}" if interval else NOTHING
-
-
-def pieces(name: str, longest: int) -> list[str]:
-    """`name`, cut where a line may break: between the parts of a setting, not within a number."""
-    parts = re.split(r"(?<=[=,/_ ])|(?<=\.)(?!\d)", name)
-    return [part[i : i + longest] for part in parts for i in range(0, len(part), longest)]
-
-
-def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return NOTHING
-    if seconds >= 6000:
-        return f"{seconds / 3600:.1f} h"
-    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 100 else 0}f} s"
-
-
-def count(number: float | None) -> str:
-    if number is None:
-        return NOTHING
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if number >= size * 0.9995:
-            return f"{number / size:.3g}{suffix}"
-    return f"{number:.0f}"
-
-
-# JOINED: LaTeX tables that need only booktabs, and in which users' text stays text.
-LATEX_PREAMBLE = "% Needs \\usepackage{booktabs}.\n"
-
-_COMMANDS = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # At the start of a row, these would be read as arguments of the \\ before them.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    "'": r"\textquotesingle{}",
-    '"': r"\texttt{\char34}",
-}
-_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
-_LONGEST_NAME, _LONGEST_HEADING = 24, 14
-
-LatexColumn = tuple[str, Sequence[str]]
-"""A heading as plain text, and cells as LaTeX."""
-
-
-def latex_text(raw: str) -> str:
-    """`raw` as it reads. pdfLaTeX stops at a letter that it lacks, so it gets the code point."""
-    pieces = []
-    for known, run in groupby(unicodedata.normalize("NFC", printable(raw)), _is_in_pdflatex):
-        letters = "".join(run)
-        if known:
-            pieces.append("".join(_COMMANDS.get(letter, letter) for letter in letters))
-        else:
-            codes = r"\allowbreak".join(f"{{[U+{ord(letter):04X}]}}" for letter in letters)
-            pieces.append(rf"\ifdefined\Umathcode{{{letters}}}\else{codes}\fi{{}}")
-    return re.sub("-(?=-)", "-{}", "".join(pieces))
-
-
-def _is_in_pdflatex(letter: str) -> bool:
-    accent = unicodedata.normalize("NFD", letter)[1:]
-    accented = ord(letter) < 0x180 and accent != "" and accent in _ACCENTS
-    return letter.isascii() or accented or letter in "ßæÆøØœŒłŁ"
-
-
-def _breakable(raw: str, room: int) -> str:
-    """The same, for a narrow column: a variant's settings have few spaces to break at."""
-    words = ([word] if len(word) <= room else pieces(word, room) for word in raw.split(" "))
-    return " ".join(r"\allowbreak{}".join(map(latex_text, parts)) for parts in words)
-
-
-def latex_score(
-    mean: float, interval: tuple[float, float] | None, format: str, *, bold: bool
-) -> str:
-    number = f"{mean:{format}}".replace("-", "$-$")
-    number = rf"\textbf{{{number}}}" if bold else number
-    if interval is None:
-        return number
-    below, above = (f"{abs(end - mean):{format}}".replace("e", r"\mathrm{e}") for end in interval)
-    return f"{number}$^{{+{above}}}_{{-{below}}}$"
-
-
 def latex_table(caption: str, names: Sequence[str], columns: Sequence[LatexColumn]) -> str:
     """A floating table, with a row for each of `names`."""
     head = [
@@ -276,3 +200,80 @@ def _tabular(names: Sequence[str], columns: Sequence[LatexColumn]) -> str:
             r"\end{tabular}",
         ]
     )
+
+
+def latex_score(
+    mean: float, interval: tuple[float, float] | None, format: str, *, bold: bool
+) -> str:
+    number = f"{mean:{format}}".replace("-", "$-$")
+    number = rf"\textbf{{{number}}}" if bold else number
+    if interval is None:
+        return number
+    below, above = (f"{abs(end - mean):{format}}".replace("e", r"\mathrm{e}") for end in interval)
+    return f"{number}$^{{+{above}}}_{{-{below}}}$"
+
+
+def latex_text(raw: str) -> str:
+    """`raw`, escaped. A letter that pdfLaTeX lacks, and would stop at, shows as a code point."""
+    parts = []
+    for known, run in groupby(unicodedata.normalize("NFC", printable(raw)), _is_in_pdflatex):
+        letters = "".join(run)
+        if known:
+            parts.append("".join(_LATEX_COMMANDS.get(letter, letter) for letter in letters))
+        else:
+            codes = r"\allowbreak".join(f"{{[U+{ord(letter):04X}]}}" for letter in letters)
+            parts.append(rf"\ifdefined\Umathcode{{{letters}}}\else{codes}\fi{{}}")
+    return re.sub("-(?=-)", "-{}", "".join(parts))
+
+
+def _is_in_pdflatex(letter: str) -> bool:
+    accent = unicodedata.normalize("NFD", letter)[1:]
+    accented = ord(letter) < 0x180 and accent != "" and accent in _LATEX_ACCENTS
+    return letter.isascii() or accented or letter in "ßæÆøØœŒłŁ"
+
+
+def _breakable(raw: str, room: int) -> str:
+    """`latex_text` for a narrow column: a variant's settings have few spaces to break at."""
+    words = ([word] if len(word) <= room else pieces(word, room) for word in raw.split(" "))
+    return " ".join(r"\allowbreak{}".join(map(latex_text, parts)) for parts in words)
+
+
+def number_format(values: Iterable[float]) -> str:
+    """One format for a column: four decimals for rates, and three digits or more for the rest."""
+    sizes = [abs(value) for value in values if value] or [1.0]
+    if max(sizes) >= 1e9 or min(sizes) < 1e-5:
+        return ".3g"
+    by_largest = min(4, 3 - math.floor(math.log10(max(sizes) * 0.9999)))
+    by_smallest = 2 - math.floor(math.log10(min(sizes)))
+    return f".{max(by_largest, min(by_smallest, 6), 0)}f"
+
+
+def span(interval: tuple[float, float] | None, format: str, to: str = " to ") -> str:
+    return f"{interval[0]:{format}}{to}{interval[1]:{format}}" if interval else NOTHING
+
+
+def pieces(name: str, longest: int) -> list[str]:
+    """`name`, cut where a line may break: between the parts of a setting, not within a number."""
+    parts = re.split(r"(?<=[=,/_ ])|(?<=\.)(?!\d)", name)
+    return [part[i : i + longest] for part in parts for i in range(0, len(part), longest)]
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds >= 6000:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 100 else 0}f} s"
+
+
+def count(number: float | None) -> str:
+    if number is None:
+        return NOTHING
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.0f}"

@@ -45,6 +45,8 @@ FORMAT = 2
 
 COSTS = ("fit_seconds", "compile_seconds", "predict_seconds", "parameters")
 
+_Arrays = dict[str, np.ndarray]
+
 
 class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -136,7 +138,7 @@ class Tuning(_Stored):
     failed: int
     metric: str
     validation_score: float
-    """The winner's. As the best of several, it flatters the model."""
+    """The winner's. As the best of several, it is optimistic."""
     seconds: float
     """Spent on the trials, each at what it first took. The winner's refit is in `fit_seconds`."""
 
@@ -269,13 +271,9 @@ def overlap_note(records: Iterable[Record]) -> str:
     return f"{bound}{most:,} {rows} also in the training part, which favours models that memorise."
 
 
-# JOINED: Adding the results of a task that was asked for to a run, which may have been stored long ago.
-_Arrays = dict[str, np.ndarray]
-
-
 @dataclass(frozen=True)
 class Addition:
-    """What one task on request found."""
+    """What one task on request found, to be added to a run that may have been stored long ago."""
 
     task: str
     digest: str
@@ -285,6 +283,7 @@ class Addition:
 
     def onto(self, record: Record, samples: _Arrays) -> tuple[Record, _Arrays]:
         """The run with this in place of what the task gave before. No other result is changed."""
+        # `requested` lists the names that the task added before, so that just those can be removed.
         earlier = record.requested[self.task].gave if self.task in record.requested else {}
         run: dict[str, Any] = {field: getattr(record, field) for field in self.fields}
         run["samples"] = samples

@@ -1,4 +1,12 @@
-"""The folder that holds runs, fitted stages and checkpoints."""
+"""The folder that holds runs, fitted stages and checkpoints.
+
+    runs/ID/         record.json, samples.npz and model.aezoo
+    stages/KEY/      a fitted stage, and checkpoints/KEY/ one that is still being fitted
+    pretrained/      large arrays that many runs share, and codes/ what their encoders gave
+    locks/           so that several processes can use one store
+
+A run of format 1 is brought up to date as it is read.
+"""
 
 import json
 import uuid
@@ -22,7 +30,7 @@ from aezoo.records.record import FORMAT, Record
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-# JOINED: Runs of format 1, as today's. They stored the arrays behind each metric, and no influences.
+# What format 1 left unsaid.
 _RANKED_BY = {
     "classify": ["accuracy"],
     "reconstruct": ["reconstruction_mse"],
@@ -44,23 +52,6 @@ _DERIVED: dict[str, tuple[Callable[..., Score | None], list[str]]] = {
     "cluster_ari": (embedding.adjusted_rand_index, ["labels", "clusters"]),
 }
 
-
-def record_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    # Only a code two wide had a uniformity. No other width was recorded.
-    width = 2 if "uniformity" in fields.get("metrics", ()) else None
-    return fields | {"ranked_by": _RANKED_BY, "code_width": width}
-
-
-def score_arrays(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays that `Score.stored` reads."""
-    means = [name.removeprefix("row:") for name in arrays if name.startswith("row:")]
-    scores = {name: Score.mean(arrays[f"row:{name}"], limits=_LIMITS.get(name)) for name in means}
-    for name, (derive, needs) in _DERIVED.items():
-        if set(needs) <= set(arrays) and (score := derive(*(arrays[each] for each in needs))):
-            scores[name] = score
-    return {k: v for name, score in scores.items() for k, v in score.arrays(name).items()}
-
-
 DEFAULT_STORE = Path("aezoo-runs")
 GATE, IN_USE = "gate", "in-use-"
 
@@ -69,10 +60,6 @@ _RECORD, _SAMPLES, _MODEL = "record.json", "samples.npz", "model.aezoo"
 
 class DamagedRun(AezooError):
     """A stored run cannot be read. It costs nothing else: the next `run` redoes it."""
-
-
-class NewerRun(DamagedRun):
-    """A stored run is in a format that this release does not know."""
 
 
 @dataclass(frozen=True)
@@ -148,9 +135,9 @@ class Store:
         with _reading(path):
             fields = json.loads(path.read_bytes())
             if fields["format"] > FORMAT:
-                raise NewerRun(f"{path} has format {fields['format']}; upgrade aezoo to read it.")
+                raise DamagedRun(f"{path} has format {fields['format']}; upgrade aezoo to read it.")
             if fields["format"] == 1:
-                fields = record_fields(fields)
+                fields = _fields_from_format_1(fields)
             record = Record.model_validate(fields)
             if record.id != run_id:
                 raise ValueError("it belongs to another run")
@@ -175,7 +162,7 @@ class Store:
         with _reading(path), path.open("rb") as handle, np.load(handle) as arrays:
             found = {name: arrays[name] for name in arrays.files if wanted(name)}
             if record.format == 1 and any(name.startswith("row:") for name in found):
-                found |= score_arrays(arrays)
+                found |= _scores_from_format_1(arrays)
             return found
 
     def intact(self, run_id: str) -> Record | None:
@@ -239,3 +226,19 @@ def _reading(path: Path) -> Iterator[None]:
     ) as error:
         cause = str(getattr(error, "strerror", None) or error).splitlines()[0]
         raise DamagedRun(f"{path} is damaged ({cause}). `aezoo run` will redo it.") from error
+
+
+def _fields_from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    # Only a code two wide had a uniformity. No other width was recorded.
+    width = 2 if "uniformity" in fields.get("metrics", ()) else None
+    return fields | {"ranked_by": _RANKED_BY, "code_width": width}
+
+
+def _scores_from_format_1(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays that `Score.stored` reads. Format 1 kept each metric's inputs, not influences."""
+    means = [name.removeprefix("row:") for name in arrays if name.startswith("row:")]
+    scores = {name: Score.mean(arrays[f"row:{name}"], limits=_LIMITS.get(name)) for name in means}
+    for name, (derive, needs) in _DERIVED.items():
+        if set(needs) <= set(arrays) and (score := derive(*(arrays[each] for each in needs))):
+            scores[name] = score
+    return {k: v for name, score in scores.items() for k, v in score.arrays(name).items()}

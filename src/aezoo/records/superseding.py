@@ -1,4 +1,9 @@
-"""Which of a store's runs newer ones have replaced, and which they have put out of date."""
+"""Which of a store's runs still count, and removing the rest.
+
+A run is superseded once a newer one has the same name, data and condition. It is outdated once its
+combination has been run anywhere with other code or settings. Neither is ranked, but `clean` keeps
+an outdated run, since going back to that code ranks it again.
+"""
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
@@ -68,7 +73,6 @@ def _source(record: Record) -> Hashable:
     return record.name, record.dataset, place, record.condition
 
 
-# JOINED: Removing what no run still needs.
 @dataclass(frozen=True)
 class Cleaned:
     runs: list[Record]

@@ -16,7 +16,6 @@ from aezoo.registry.plugins import Plugin
 from aezoo.registry.resolve import Registry
 from aezoo.settings import ROLES, setting_fields, setting_types
 
-# JOINED: The names of the built-in metrics, which `aezoo list` shows.
 BUILT_IN_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1", "roc_auc", "log_loss"),
     *("one_class_auroc", "open_set_auroc"),

@@ -1,4 +1,8 @@
-"""The entries of a registry file: as written, and once resolved."""
+"""What a user writes: the tables of a registry file, and settings changed by `--set` or a sweep.
+
+A table is kept as `Written` until it is used. It is then parsed into an `_Entry`, so that a mistake
+can name its file, and a combination's entry is resolved into a `Combination`.
+"""
 
 import itertools
 import json
@@ -23,6 +27,11 @@ MOST_FOLDS, MOST_TRIALS = 100, 1000
 
 _Item = TypeVar("_Item")
 _OneOrMore = Annotated[list[_Item], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+
+Overrides = dict[str, dict[str, Any]]
+"""Changed settings, by the model or combination that they belong to."""
+
+MOST_GRID_POINTS = 10_000
 
 
 class _Entry(BaseModel):
@@ -232,13 +241,6 @@ def located(origin: str, kind: str, name: str) -> Iterator[None]:
         raise
     except ValueError as error:
         raise RegistryError(f'{origin}, {kind} "{name}": {error}') from None
-
-
-# JOINED: Settings changed for one run: `--set MODEL.KEY=VALUE`, and a suite's sweep.
-Overrides = dict[str, dict[str, Any]]
-"""Changed settings, by the model or combination that they belong to."""
-
-MOST_GRID_POINTS = 10_000
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -1,9 +1,12 @@
-"""Finding plugins, and loading each by itself so that a broken one costs only its own names."""
+"""What a plugin can offer, and finding and checking the plugins.
+
+Each is loaded by itself, so that a broken one costs only its own names. A hook `aezoo_SECTION`
+takes no arguments and returns a dict by name.
+"""
 
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, is_dataclass
 from functools import partial
 from importlib import import_module
@@ -25,7 +28,6 @@ from aezoo.registry.sources import (
 )
 from aezoo.settings import is_recipe, nested, setting_types, settings_of
 
-# JOINED: What a plugin can offer. Each hook takes no arguments and returns a dict by name.
 hookspec = pluggy.HookspecMarker("aezoo")
 hookimpl = pluggy.HookimplMarker("aezoo")
 
@@ -83,10 +85,10 @@ class Hooks(Protocol):
         """For `--observe`: each takes a place to write, and returns a function of `aezoo.Event`."""
 
 
-KINDS = (
-    *("recipes", "models", "combinations", "datasets"),
-    *("metrics", "tasks", "kinds", "observers"),
-)
+HOOKS = {name.removeprefix("aezoo_"): name for name in vars(Hooks) if name.startswith("aezoo_")}
+"""Each section's hook."""
+Offers = dict[str, dict[str, Any]]
+"""By section, then by name."""
 
 _OWN_MODULES = ("aezoo.kinds", "aezoo.tasks", "aezoo.observers")
 _REGISTERED = "aezoo.register"
@@ -98,7 +100,7 @@ class Plugin:
     name: str
     origin: str
     """The distribution and its version, or the file."""
-    offers: dict[str, dict[str, Any]]
+    offers: Offers
     code: dict[str, str] = field(default_factory=dict)
     """A digest of each recipe's code as it was loaded. A built-in plugin has none."""
 
@@ -125,8 +127,6 @@ class Plugins:
         plugins = cls()
         own = f"aezoo {version('aezoo')}"
         for module in _OWN_MODULES:
-            if module == "aezoo.kinds" and not hasattr(import_module(module), "aezoo_kinds"):
-                continue
             plugins._add(module, own, partial(import_module, module))
         points = entry_points(group="aezoo")
         # Once for each distribution, whose metadata is parsed again whenever it is asked for.
@@ -141,11 +141,12 @@ class Plugins:
             plugins._add(name, _REGISTERED, partial(lambda it: it, plugin))
         return plugins
 
-    def offered(self, kind: str) -> dict[str, Any]:
-        return {k: v for plugin in self.loaded.values() for k, v in plugin.offers[kind].items()}
+    def offered(self, section: str) -> dict[str, Any]:
+        """By name. Built-in plugins are loaded first, so a user's offer wins."""
+        return {k: v for plugin in self.loaded.values() for k, v in plugin.offers[section].items()}
 
-    def owner(self, kind: str, name: str) -> Plugin:
-        return next(each for each in reversed(self.loaded.values()) if name in each.offers[kind])
+    def owner(self, section: str, name: str) -> Plugin:
+        return next(each for each in reversed(self.loaded.values()) if name in each.offers[section])
 
     def kinds(self) -> dict[str, Any]:
         """The kinds of data by name, with what other plugins add to them."""
@@ -158,7 +159,7 @@ class Plugins:
         return kinds
 
     def on_request(self) -> dict[str, Any]:
-        """What waits to be asked for, by its task's name: the task itself, or its `in_full`.
+        """By name, the tasks that run only on request, and the `in_full` of any other task.
 
         A user's come first, so that their metrics' names win.
         """
@@ -176,9 +177,9 @@ class Plugins:
                 raise AezooError(self.unknown("task", str(name), known))
         return tuple(name for name in self.on_request() if name in tasks)
 
-    def unknown(self, kind: str, name: str, known: Iterable[str]) -> str:
+    def unknown(self, noun: str, name: str, known: Iterable[str]) -> str:
         """The message for a name that nothing has."""
-        message = f'no {kind} named "{name}". {suggestion(name, known)}'
+        message = f'no {noun} named "{name}". {suggestion(name, known)}'
         if self.broken:
             message += f" It may belong to a plugin that was left out: {', '.join(self.broken)}."
         return message
@@ -193,7 +194,8 @@ class Plugins:
 
     def describe(self, recipe: Any) -> dict[str, Any]:
         """A recipe as plain data, with the recipes among its settings spelled out in turn."""
-        name, plugin = self._recipe_names().get(type(recipe), (type(recipe).__qualname__, None))
+        offered = self._offering({type(recipe)})
+        name, plugin = offered[-1] if offered else (type(recipe).__qualname__, None)
         settings = settings_of(recipe).items()
         return {
             "recipe": name,
@@ -204,20 +206,16 @@ class Plugins:
     def code_of(self, recipes: Iterable[Any]) -> dict[str, str]:
         """By name, a digest of the code of these recipes and those within them, or "built in"."""
         classes = {type(part) for recipe in recipes for part in nested(recipe)}
-        return {
-            name: plugin.code.get(name, "built in")
+        return {name: plugin.code.get(name, "built in") for name, plugin in self._offering(classes)}
+
+    def _offering(self, classes: Collection[type]) -> list[tuple[str, Plugin]]:
+        """The names and plugins of these recipe classes, even where a name has been taken since."""
+        return [
+            (name, plugin)
             for plugin in self.loaded.values()
             for name, offered in plugin.offers["recipes"].items()
             if offered in classes
-        }
-
-    def _recipe_names(self) -> dict[type, tuple[str, Plugin]]:
-        """Each recipe class's name and plugin, even where the name now stands for another."""
-        return {
-            offered: (name, plugin)
-            for plugin in self.loaded.values()
-            for name, offered in plugin.offers["recipes"].items()
-        }
+        ]
 
     def _add(self, name: str, origin: str, load: Callable[[], object]) -> None:
         try:
@@ -262,23 +260,23 @@ class Plugins:
                     raise AezooError(f'the {section[:-1]} name "{name}" is taken by {holder}.')
 
 
-def add_from_python(
-    plugin: object, offers: dict[str, dict[str, Any]], discover: Callable[[], Plugins]
-) -> None:
+@dataclass(frozen=True)
+class _Given:
+    """A plugin without hooks: what `aezoo.register` was given by keyword."""
+
+    offers: Offers
+
+
+def add_from_python(plugin: object, offers: Offers, discover: Callable[[], Plugins]) -> None:
     """Keep what `aezoo.register` was given, unless `discover` then finds that it cannot load."""
-    for kind in offers.keys() - set(KINDS):
-        raise AezooError(f'a plugin cannot offer "{kind}". {suggestion(kind, KINDS)}')
+    for section in offers.keys() - HOOKS.keys():
+        raise AezooError(f'a plugin cannot offer "{section}". {suggestion(section, HOOKS)}')
     if plugin is not None:
         plugin = plugin() if isinstance(plugin, type) else plugin
         _keep(getattr(plugin, "__name__", type(plugin).__name__), plugin, discover)
     if offers:
-        earlier = _offers(_from_python["python"]) if "python" in _from_python else {}
-        given = _offers(_as_plugin(offers))
-        _keep(
-            "python",
-            _as_plugin({kind: earlier.get(kind, {}) | given[kind] for kind in KINDS}),
-            discover,
-        )
+        earlier, given = _offers(_from_python.get("python", _Given({}))), _offers(_Given(offers))
+        _keep("python", _Given({each: earlier[each] | given[each] for each in HOOKS}), discover)
 
 
 def _keep(name: str, plugin: object, discover: Callable[[], Plugins]) -> None:
@@ -296,15 +294,19 @@ def _keep(name: str, plugin: object, discover: Callable[[], Plugins]) -> None:
         raise
 
 
-def _as_plugin(offers: dict[str, dict[str, Any]]) -> object:
-    def hook(kind: str) -> Callable[[], dict[str, Any]]:
-        return hookimpl(lambda: offers[kind])
+def _offers(plugin: object) -> Offers:
+    """All that a plugin offers, checked."""
+    given = plugin.offers if isinstance(plugin, _Given) else _call_hooks(plugin)
+    offers = {section: given.get(section, {}) for section in HOOKS}
+    for section, offered in offers.items():
+        if not isinstance(offered, dict) or not all(isinstance(name, str) for name in offered):
+            raise AezooError(f"{HOOKS[section]} must return a dict by name, not {offered!r:.60}.")
+        for name, offer in offered.items():
+            _check_offer(section, name, offer)
+    return offers
 
-    hooks = {f"aezoo_{kind}": staticmethod(hook(kind)) for kind in offers}
-    return type("Registered", (), hooks)()
 
-
-def _offers(plugin: object) -> dict[str, dict[str, Any]]:
+def _call_hooks(plugin: object) -> dict[str, Any]:
     manager = pluggy.PluginManager("aezoo")
     manager.add_hookspecs(Hooks)
     try:
@@ -314,7 +316,7 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
         raise AezooError(
             f"{named[0] if named else 'a hook'} must be a plain function that takes no arguments."
         ) from error
-    hooks = [f"aezoo_{kind}" for kind in KINDS]
+    hooks = list(HOOKS.values())
     implemented = [caller.name for caller in manager.get_hookcallers(plugin) or []]
     meant = [n for n in dir(plugin) if n.startswith("aezoo_") and callable(getattr(plugin, n))]
     for name in (*implemented, *meant):
@@ -325,24 +327,21 @@ def _offers(plugin: object) -> dict[str, dict[str, Any]]:
             raise AezooError(f"{name} needs the decorator @aezoo.hookimpl.")
     if not implemented:
         raise AezooError(f"it has none of the hooks {', '.join(hooks)}.")
-    offers = {}
-    for kind, hook in zip(KINDS, hooks, strict=True):
-        # pluggy drops a result of None, which is what a forgotten `return` gives.
-        offered = next(iter(getattr(manager.hook, hook)()), None) if hook in implemented else {}
-        if not isinstance(offered, dict) or not all(isinstance(name, str) for name in offered):
-            raise AezooError(f"{hook} must return a dict by name, not {offered!r:.60}.")
-        for name, offer in offered.items():
-            _check_offer(kind, name, offer)
-        offers[kind] = offered
-    return offers
+    # pluggy drops a result of None, which is what a forgotten `return` gives.
+    return {
+        section: next(iter(getattr(manager.hook, hook)()), None)
+        for section, hook in HOOKS.items()
+        if hook in implemented
+    }
 
 
-def _check_offer(kind: str, name: str, offer: Any) -> None:
+def _check_offer(section: str, name: str, offer: Any) -> None:
+    noun = section[:-1]
     types = {"metrics": Metric, "recipes": type, "tasks": object, "kinds": object}
-    expected: Any = Callable if kind in ("datasets", "observers") else types.get(kind, dict)
+    expected: Any = Callable if section in ("datasets", "observers") else types.get(section, dict)
     if not isinstance(offer, expected):
-        raise AezooError(f'{kind[:-1]} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
-    if kind == "recipes":
+        raise AezooError(f'{noun} "{name}" must be a {expected.__name__}, not {offer!r:.60}.')
+    if section == "recipes":
         if not (isinstance(offer, type) and is_dataclass(offer)):
             raise AezooError(f'recipe "{name}" must be a dataclass of settings.')
         if not hasattr(offer, "model"):
@@ -350,10 +349,10 @@ def _check_offer(kind: str, name: str, offer: Any) -> None:
         if not (hasattr(offer, "build") or hasattr(offer, "fit")):
             raise AezooError(f'recipe "{name}" has no `build`, and no `fit`.')
         setting_types(offer)
-    if kind == "tasks":
-        _check_object("task", name, offer, ("ranked_by", "per_row", "scores"))
-    if kind == "kinds" and not hasattr(offer, "extends"):
-        _check_object("kind", name, offer, ("name", "preparation", "defaults", "read", "learn"))
+    if section == "tasks":
+        _check_object(noun, name, offer, ("ranked_by", "per_row", "scores"))
+    if section == "kinds" and not hasattr(offer, "extends"):
+        _check_object(noun, name, offer, ("name", "preparation", "defaults", "read", "learn"))
         if offer.name != name:
             raise AezooError(f'kind "{name}" has the `name` "{offer.name}". Make them the same.')
 
@@ -368,7 +367,7 @@ def _check_object(noun: str, name: str, offer: object, parts: Iterable[str]) -> 
 
 
 def _read_source(plugin: Plugin, loaded: Any) -> None:
-    """Now, while it is still the source of the code that was loaded."""
+    """Digest a plugin's source at once, before an edit can make it differ from what is running."""
     if plugin.built_in:
         # It imports no local code from outside its package, so it need not be parsed until used.
         remember_source(loaded.__name__)
@@ -386,16 +385,10 @@ def _run_file(path: Path) -> object:
     if spec is None or not path.is_file():
         raise AezooError(f"{path} is not a Python file.")
     module = sys.modules[name] = module_from_spec(spec)
-    with _importing_from(path.parent):
+    sys.path.append(str(path.parent))
+    try:
         # Not through the bytecode cache, which misses an edit of equal length within a second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    sys.path.append(str(folder))
-    try:
-        yield
     finally:
-        sys.path.remove(str(folder))
+        sys.path.remove(str(path.parent))
+    return module

@@ -1,4 +1,11 @@
-"""Digests of source code, which tell when a fit is stale or a model's plugin has changed."""
+"""Digests of source code, which tell when a fit is stale or a model's plugin has changed.
+
+`source_digest` covers a class or a function, and `code_behind` all that its module imports, which
+is found without importing anything. A plugin's own package and its local modules are followed from
+import to import, and keyed by their text. An installed library is keyed by its version. Any other
+package that is too large to parse quickly is keyed by the text of all its files. Code with no file,
+as in a notebook, is keyed by its bytecode.
+"""
 
 import ast
 import dis
@@ -22,178 +29,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-# JOINED: Keys for the code that a module rests on, found without importing anything.
-# JOINED:
-# JOINED: A plugin's own package and its local modules are followed from import to import, and keyed by their
-# JOINED: text. An installed library is keyed by its version. Any other package that is too large to parse
-# JOINED: quickly is keyed by the text of all its files.
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MOST_PARSED_BYTES = 2**19
 _IMPORT_LINE = re.compile(r"\n[ \t]*(?:from +(\w[\w.]*) +)?import +(\([^)]*|.*)")
 
-
-class _Source(NamedTuple):
-    key: str
-    imports: set[str]
-    installed: bool = False
-
-
 _texts: dict[str, tuple[object, bytes]] = {}
-_sources: dict[str, tuple[bytes, _Source]] = {}
-
-
-def code_behind(module: str, own_package: str = "", *, with_libraries: bool = True) -> list[str]:
-    """A key for `module`, and for each module or library that it leads to.
-
-    `own_package` is keyed by its text even where it is installed, unless it is large. Without
-    libraries, there is no key for any other installed package, nor for the built-in plugins.
-    """
-    left_out = {"aezoo"} if with_libraries else {"aezoo", "aezoo_plugins"}
-    spec_of = cache(source_spec)
-
-    @cache
-    def as_library(root: str) -> _Source | None:
-        spec = spec_of(root)
-        return _library(spec, own=root.partition(".")[0] == own_package) if spec else None
-
-    keys, libraries = [], set()
-    waiting, seen = [module], {module}
-    for name in waiting:
-        # A namespace package has no file of its own, and may hold several libraries.
-        root = next(filter(spec_of, accumulate(name.split("."), "{}.{}".format)), None)
-        if root is None or root in left_out or root in libraries:
-            continue
-        if source := as_library(root):
-            libraries.add(root)
-        elif spec := spec_of(name):
-            source = _source(name, Path(str(spec.origin)), partial(_parsed_imports, spec))
-        else:
-            continue
-        if with_libraries or not source.installed or root.partition(".")[0] == own_package:
-            keys.append(source.key)
-        waiting += source.imports - seen
-        seen |= source.imports
-    return sorted(filter(None, keys))
-
-
-def remember_source(package: str) -> None:
-    """Read a package's loaded modules, so that a later key is of the code that is running."""
-    prefix = f"{package}."
-    for name in [package, *(each for each in list(sys.modules) if each.startswith(prefix))]:
-        if spec := source_spec(name):
-            _text(name, Path(str(spec.origin)))
-
-
-def source_spec(name: str) -> ModuleSpec | None:
-    """Where the Python source of a module is, if it has any."""
-    spec = _spec(name)
-    is_source = spec and str(spec.origin).endswith(".py") and Path(str(spec.origin)).is_file()
-    return spec if is_source and name != "__main__" else None
-
-
-def _spec(name: str) -> ModuleSpec | None:
-    if name in sys.modules:
-        return getattr(sys.modules[name], "__spec__", None)
-    if not (parent := name.rpartition(".")[0]):
-        return PathFinder.find_spec(name) if name else None
-    # Not by `PathFinder`, which fails on a folder without __init__.py until its parent is imported.
-    folders = getattr(_spec(parent), "submodule_search_locations", None) or ()
-    specs = (finder.find_spec(name) for finder in map(get_importer, folders) if finder)
-    return next(filter(None, specs), None)
-
-
-def _library(root: ModuleSpec, *, own: bool) -> _Source | None:
-    """A package or a lone module as a whole; or None, if it is to be followed file by file."""
-    file = Path(str(root.origin))
-    path = file.parent if root.submodule_search_locations else file
-    folder = path.parents[root.name.count(".")]
-    # An environment may borrow another's packages through its path, so any such folder counts.
-    installed = {"site-packages", "dist-packages"}.intersection(file.parts)
-    if not installed and file.is_relative_to(_STANDARD_LIBRARY):
-        return _Source("", set())
-    if own and not _is_large(path):
-        return None
-    if (version := _version(file, folder)) or installed:
-        return _Source(version and f"{root.name} {version}", set(), installed=True)
-    if not _is_large(path):
-        return None
-    keys, imports = [], set()
-    for each in sorted(_files(path)):
-        parts = each.relative_to(folder).with_suffix("").parts
-        name = root.name if each == file else ".".join(parts).removesuffix(".__init__")
-        source = _source(name, each, _scanned_imports)
-        keys.append(f"{parts} {source.key}")
-        imports |= source.imports
-    return _Source(hashlib.sha256(ascii(keys).encode()).hexdigest(), imports)
-
-
-def _files(path: Path) -> Iterable[Path]:
-    return filter(Path.is_file, path.rglob("*.py")) if path.is_dir() else [path]
-
-
-@cache
-def _is_large(path: Path) -> bool:
-    totals = accumulate(file.stat().st_size for file in _files(path))
-    return any(total > _MOST_PARSED_BYTES for total in totals)
-
-
-@cache
-def _version(file: Path, folder: Path) -> str:
-    """Of the distribution that installed `file` in `folder`, or "". An editable one has none."""
-    line = f"\n{file.relative_to(folder).as_posix()},"
-    return next((each.version for each, record in _records(folder) if line in record), "")
-
-
-@cache
-def _records(folder: Path) -> list[tuple[Distribution, str]]:
-    """Left as text, since `Distribution.files` takes a second over a whole environment."""
-    return [(each, f"\n{each.read_text('RECORD')}") for each in distributions(path=[str(folder)])]
-
-
-def _source(name: str, file: Path, find_imports: Callable[[bytes], Iterable[str]]) -> _Source:
-    text = _text(name, file)
-    if name not in _sources or _sources[name][0] is not text:
-        _sources[name] = text, _Source(hashlib.sha256(text).hexdigest(), set(find_imports(text)))
-    return _sources[name][1]
-
-
-def _text(name: str, file: Path) -> bytes:
-    """What counts is the text that is running, so a loaded module is read once for each load.
-
-    Python reads all kinds of line end alike, and Git changes them from one system to another.
-    """
-    if spec := getattr(sys.modules.get(name), "__spec__", None):
-        stamp: object = id(spec), spec  # a reload makes a new spec, which equals the old one
-    else:
-        status = file.stat()
-        stamp = file, status.st_mtime_ns, status.st_size
-    if name not in _texts or _texts[name][0] != stamp:
-        _texts[name] = stamp, file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return _texts[name][1]
-
-
-def _parsed_imports(spec: ModuleSpec, text: bytes) -> Iterator[str]:
-    """Every name that may be a module which this source imports, its own package included."""
-    yield spec.name.rpartition(".")[0]
-    statements: list[ast.AST] = [ast.parse(text)]
-    for node in statements:
-        # An expression holds no import, and walking those too would slow every start-up.
-        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-            statements += getattr(node, block, ())
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (spec.parent or not node.level):
-            base = resolve_name("." * node.level + (node.module or ""), spec.parent)
-            yield base
-            yield from (f"{base}.{alias.name}" for alias in node.names)
-
-
-def _scanned_imports(text: bytes) -> Iterator[str]:
-    """The same for absolute imports that begin a line, at a small part of the cost of parsing."""
-    for base, names in _IMPORT_LINE.findall("\n" + text.decode(errors="replace")):
-        for name in re.findall(r"\w[\w.]*", names):
-            yield from (base, f"{base}.{name}") if base else (name,)
-
 
 _CORE = Path(__file__).parent.parent
 _INNER = re.compile(r"__|_abc_|_pytree_|_object_")
@@ -353,3 +193,165 @@ def _globals(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _globals(constant)
+
+
+class _Source(NamedTuple):
+    key: str
+    imports: set[str]
+    installed: bool = False
+
+
+_sources: dict[str, tuple[bytes, _Source]] = {}
+
+
+def code_behind(module: str, own_package: str = "", *, with_libraries: bool = True) -> list[str]:
+    """A key for `module`, and for each module or library that it leads to.
+
+    `own_package` is keyed by its text even where it is installed, unless it is large. Without
+    libraries, there is no key for any other installed package, nor for the built-in plugins.
+    """
+    left_out = {"aezoo"} if with_libraries else {"aezoo", "aezoo_plugins"}
+    spec_of = cache(source_spec)
+
+    @cache
+    def as_library(root: str) -> _Source | None:
+        spec = spec_of(root)
+        return _library(spec, own=root.partition(".")[0] == own_package) if spec else None
+
+    keys, libraries = [], set()
+    waiting, seen = [module], {module}
+    for name in waiting:
+        # A namespace package has no file of its own, and may hold several libraries.
+        root = next(filter(spec_of, accumulate(name.split("."), "{}.{}".format)), None)
+        if root is None or root in left_out or root in libraries:
+            continue
+        if source := as_library(root):
+            libraries.add(root)
+        elif spec := spec_of(name):
+            source = _source(name, Path(str(spec.origin)), partial(_parsed_imports, spec))
+        else:
+            continue
+        if with_libraries or not source.installed or root.partition(".")[0] == own_package:
+            keys.append(source.key)
+        waiting += source.imports - seen
+        seen |= source.imports
+    return sorted(filter(None, keys))
+
+
+def remember_source(package: str) -> None:
+    """Read a package's loaded modules, so that a later key is of the code that is running."""
+    prefix = f"{package}."
+    for name in [package, *(each for each in list(sys.modules) if each.startswith(prefix))]:
+        if spec := source_spec(name):
+            _text(name, Path(str(spec.origin)))
+
+
+def source_spec(name: str) -> ModuleSpec | None:
+    """Where the Python source of a module is, if it has any."""
+    spec = _spec(name)
+    is_source = spec and str(spec.origin).endswith(".py") and Path(str(spec.origin)).is_file()
+    return spec if is_source and name != "__main__" else None
+
+
+def _spec(name: str) -> ModuleSpec | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    if not (parent := name.rpartition(".")[0]):
+        return PathFinder.find_spec(name) if name else None
+    # Not by `PathFinder`, which fails on a folder without __init__.py until its parent is imported.
+    folders = getattr(_spec(parent), "submodule_search_locations", None) or ()
+    specs = (finder.find_spec(name) for finder in map(get_importer, folders) if finder)
+    return next(filter(None, specs), None)
+
+
+def _library(root: ModuleSpec, *, own: bool) -> _Source | None:
+    """A package or a lone module as a whole; or None, if it is to be followed file by file."""
+    file = Path(str(root.origin))
+    path = file.parent if root.submodule_search_locations else file
+    folder = path.parents[root.name.count(".")]
+    # An environment may borrow another's packages through its path, so any such folder counts.
+    installed = {"site-packages", "dist-packages"}.intersection(file.parts)
+    if not installed and file.is_relative_to(_STANDARD_LIBRARY):
+        return _Source("", set())
+    if own and not _is_large(path):
+        return None
+    if (version := _version(file, folder)) or installed:
+        return _Source(version and f"{root.name} {version}", set(), installed=True)
+    if not _is_large(path):
+        return None
+    keys, imports = [], set()
+    for each in sorted(_files(path)):
+        parts = each.relative_to(folder).with_suffix("").parts
+        name = root.name if each == file else ".".join(parts).removesuffix(".__init__")
+        source = _source(name, each, _scanned_imports)
+        keys.append(f"{parts} {source.key}")
+        imports |= source.imports
+    return _Source(hashlib.sha256(ascii(keys).encode()).hexdigest(), imports)
+
+
+def _files(path: Path) -> Iterable[Path]:
+    return filter(Path.is_file, path.rglob("*.py")) if path.is_dir() else [path]
+
+
+@cache
+def _is_large(path: Path) -> bool:
+    totals = accumulate(file.stat().st_size for file in _files(path))
+    return any(total > _MOST_PARSED_BYTES for total in totals)
+
+
+@cache
+def _version(file: Path, folder: Path) -> str:
+    """Of the distribution that installed `file` in `folder`, or "". An editable one has none."""
+    line = f"\n{file.relative_to(folder).as_posix()},"
+    return next((each.version for each, record in _records(folder) if line in record), "")
+
+
+@cache
+def _records(folder: Path) -> list[tuple[Distribution, str]]:
+    """Left as text, since `Distribution.files` takes a second over a whole environment."""
+    return [(each, f"\n{each.read_text('RECORD')}") for each in distributions(path=[str(folder)])]
+
+
+def _source(name: str, file: Path, find_imports: Callable[[bytes], Iterable[str]]) -> _Source:
+    text = _text(name, file)
+    if name not in _sources or _sources[name][0] is not text:
+        _sources[name] = text, _Source(hashlib.sha256(text).hexdigest(), set(find_imports(text)))
+    return _sources[name][1]
+
+
+def _text(name: str, file: Path) -> bytes:
+    """What counts is the text that is running, so a loaded module is read once for each load.
+
+    Python reads all kinds of line end alike, and Git changes them from one system to another.
+    """
+    if spec := getattr(sys.modules.get(name), "__spec__", None):
+        stamp: object = id(spec), spec  # a reload makes a new spec, which equals the old one
+    else:
+        status = file.stat()
+        stamp = file, status.st_mtime_ns, status.st_size
+    if name not in _texts or _texts[name][0] != stamp:
+        _texts[name] = stamp, file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return _texts[name][1]
+
+
+def _parsed_imports(spec: ModuleSpec, text: bytes) -> Iterator[str]:
+    """Every name that may be a module which this source imports, its own package included."""
+    yield spec.name.rpartition(".")[0]
+    statements: list[ast.AST] = [ast.parse(text)]
+    for node in statements:
+        # An expression holds no import, and walking those too would slow every start-up.
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            statements += getattr(node, block, ())
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (spec.parent or not node.level):
+            base = resolve_name("." * node.level + (node.module or ""), spec.parent)
+            yield base
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _scanned_imports(text: bytes) -> Iterator[str]:
+    """The same for absolute imports that begin a line, at a small part of the cost of parsing."""
+    for base, names in _IMPORT_LINE.findall("\n" + text.decode(errors="replace")):
+        for name in re.findall(r"\w[\w.]*", names):
+            yield from (base, f"{base}.{name}") if base else (name,)

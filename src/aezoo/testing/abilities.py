@@ -1,4 +1,4 @@
-"""The checks of further abilities, each for the models that have it."""
+"""The checks of further abilities, such as sampling, each for the models that have it."""
 
 from dataclasses import replace
 from typing import Any
@@ -35,6 +35,10 @@ from aezoo.training.weights import weights_of
 _DISTANCES = (1e1, 1e2, 1e3)
 _LEAST_AUROC = 0.8
 _CORNERS = ((0, 1), (1, 0))
+
+_IMITATED, _PROBES, _DRAWS = 1000, 512, 25
+_STANDARD_ERRORS = 4
+_MOST_CORRELATED_FEATURES = 32
 
 
 def probabilities_are_in_range(subject: Subject) -> None:
@@ -230,12 +234,6 @@ def gaps_are_marginalised(subject: Subject) -> None:
             "`impute` must fill every NaN and change nothing else. End it with "
             "jnp.where(jnp.isnan(x), expected, x).",
         )
-
-
-# JOINED: The checks of models that draw samples or give a likelihood.
-_IMITATED, _PROBES, _DRAWS = 1000, 512, 25
-_STANDARD_ERRORS = 4
-_MOST_CORRELATED_FEATURES = 32
 
 
 def samples_follow_the_key(subject: Subject) -> None:

@@ -18,13 +18,48 @@ CLASSES = 3
 FEW_ROWS, MANY_ROWS, TEST_ROWS = 60, 1500, 32
 
 # Not square, so that swapping height and width shows.
-COLOUR, GREY, TABLE = (8, 12, 3), (8, 12, 1), (13,)
+COLOUR, GREY = (8, 12, 3), (8, 12, 1)
 _LARGEST_SIDE = 256
+
+
+@dataclass(frozen=True)
+class Pictures:
+    shape: tuple[int, ...]
+    noun = "pictures"
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.shape, CLASSES, bounded=True, kind="pictures")
+
+    def patterns(self, rng: np.random.Generator) -> np.ndarray:
+        """Level stripes, upright stripes and a spot, which differ in edges as well as in pixels."""
+        down, across, _ = np.meshgrid(*(np.linspace(-1, 1, n) for n in self.shape), indexing="ij")
+        spot = np.cos(np.pi * np.hypot(down, across))
+        return np.stack([np.cos(2 * np.pi * down), np.cos(2 * np.pi * across), spot, down, across])
+
+    def prepared(self, samples: np.ndarray) -> np.ndarray:
+        return np.round(255 * np.clip(0.4 + 0.5 * samples, 0, 1)) / 255
+
+
+class FlatRows:
+    shape = (13,)
+    noun = "flat rows"
+    spec = Spec(shape, shape, CLASSES, False, (1.0,) * 13, (1,) * 13, kind="table")
+
+    def patterns(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(size=(CLASSES + 2, *self.shape))
+
+    def prepared(self, samples: np.ndarray) -> np.ndarray:
+        return (samples - samples.mean(axis=0)) / samples.std(axis=0)
+
+
+MadeUp = Pictures | FlatRows
 
 
 @dataclass(frozen=True)
 class Problem:
     name: str
+    made_up: MadeUp
     spec: Spec
     train: Batch
     validation: Batch
@@ -76,38 +111,25 @@ def as_handed_over(rows: Batch, spec: Spec) -> Batch:
 
 
 def make_problem(
-    shape: tuple[int, ...], rows: int = FEW_ROWS, *, decoding: bool, unlabelled: int = 0
+    made_up: MadeUp, rows: int = FEW_ROWS, *, decoding: bool, unlabelled: int = 0
 ) -> Problem:
     """Each row is its class's pattern, plus some of two shared patterns, plus a little noise.
 
     With `decoding`, the input is the amount of each pattern, as a lone decoder would get a code.
     """
-    rng = np.random.default_rng(0)
-    pictures, count = len(shape) == 3, rows + unlabelled + 2 * TEST_ROWS
-    patterns = _waves(shape) if pictures else rng.normal(size=(CLASSES + 2, *shape))
+    rng, count = np.random.default_rng(0), rows + unlabelled + 2 * TEST_ROWS
+    patterns = made_up.patterns(rng)
     y = np.arange(count, dtype=np.int32) % CLASSES
     codes = np.hstack([np.eye(CLASSES)[y], rng.normal(0, 0.2, (count, 2))]).astype(np.float32)
-    samples = np.tensordot(codes, patterns, 1) + rng.normal(0, 0.1, (count, *shape))
-    if pictures:
-        samples = np.round(255 * np.clip(0.4 + 0.5 * samples, 0, 1)) / 255
-    else:
-        samples = (samples - samples.mean(axis=0)) / samples.std(axis=0)
-    samples = samples.astype(np.float32)
-    columns = 0 if pictures else shape[0]
-    spec = Spec(shape, shape, CLASSES, pictures, (1.0,) * columns, (1,) * columns)
+    samples = np.tensordot(codes, patterns, 1) + rng.normal(0, 0.1, (count, *made_up.shape))
+    samples = made_up.prepared(samples).astype(np.float32)
     data = Batch(codes if decoding else samples, y, samples)
     return Problem(
-        f"pictures of shape {shape}" if pictures else f"flat rows of shape {shape}",
-        spec.of_decoder(codes.shape[1:]) if decoding else spec,
+        f"{made_up.noun} of shape {made_up.shape}",
+        made_up,
+        made_up.spec.of_decoder(codes.shape[1:]) if decoding else made_up.spec,
         data.take(slice(rows)),
         data.take(slice(rows + unlabelled, -TEST_ROWS)),
         data.take(slice(-TEST_ROWS, None)),
         data.take(slice(rows, rows + unlabelled)),
     )
-
-
-def _waves(shape: tuple[int, ...]) -> np.ndarray:
-    """Level stripes, upright stripes and a spot, which differ in edges as well as in pixels."""
-    down, across, _ = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
-    spot = np.cos(np.pi * np.hypot(down, across))
-    return np.stack([np.cos(2 * np.pi * down), np.cos(2 * np.pi * across), spot, down, across])

@@ -1,4 +1,8 @@
-"""A recipe under examination, and the fits that its checks share."""
+"""A recipe under examination, and the fits that its checks share.
+
+A `Subject` fits the recipe once to each made-up problem, and keeps all that the model says of the
+test rows. A check reads those answers, and ends through `require`, `CheckFailed` or `Blocked`.
+"""
 
 import math
 from collections.abc import Callable
@@ -22,7 +26,9 @@ from aezoo.testing.problems import (
     FEW_ROWS,
     GREY,
     MANY_ROWS,
-    TABLE,
+    FlatRows,
+    MadeUp,
+    Pictures,
     Problem,
     as_handed_over,
     make_problem,
@@ -33,8 +39,19 @@ from aezoo.training.losses import named_parts
 from aezoo.training.schedule import fit_recipe
 from aezoo.training.weights import weights_of
 
+Answers = dict[str, np.ndarray]
+"""By the name of the method."""
 
-# JOINED: How a check ends, when it does not pass.
+ROUNDING = 1e-3
+"""Kernels differ by batch size, and so does their rounding, by up to this share of the output."""
+CLASSWISE = ("class_scores", "class_probabilities", "class_novelty", "reconstruct_by_class")
+
+SEED, SAMPLES = 0, 5
+_MOST_EPOCHS, _MOST_VALUES = 100, 2**23
+FEW_EPOCHS = 10
+"""For the fits that need not learn anything."""
+
+
 class CheckFailed(AssertionError):
     """A recipe breaks a promise. The message says what to change."""
 
@@ -52,88 +69,6 @@ def described(error: BaseException) -> str:
     """An error as a sentence."""
     text = str(error) if isinstance(error, CheckFailed) else explain(error)
     return text if text.endswith((".", "?")) else f"{text}."
-
-
-# JOINED: All that a model says of a batch, from one compiled call.
-Answers = dict[str, np.ndarray]
-"""By the name of the method."""
-
-ROUNDING = 1e-3
-"""Kernels differ by batch size, and so does their rounding, by up to this share of the output."""
-CLASSWISE = ("class_scores", "class_probabilities", "class_novelty", "reconstruct_by_class")
-
-
-class Answerer:
-    """Models of equal structure share their compilations."""
-
-    def __init__(self) -> None:
-        # A list, since the structure of a faulty model may not be hashable.
-        self._compiled: list[tuple[Any, Callable[..., Any]]] = []
-
-    def __call__(self, model: Any, spec: Spec, x: np.ndarray) -> Answers:
-        if not isinstance(model, nnx.Module):
-            return _answers(model, spec, x.copy())
-        graph, state = nnx.split(model)
-        call = next((call for known, call in self._compiled if known == (graph, spec)), None)
-        if call is None:
-            call = jax.jit(lambda state, x: _answers(nnx.merge(graph, state, copy=True), spec, x))
-            self._compiled.append(((graph, spec), call))
-        return {method: np.asarray(output) for method, output in call(state, x).items()}
-
-
-def _answers(model: Any, spec: Spec, x: Any) -> dict[str, Any]:
-    n, found = len(x), {}
-    if hasattr(model, "encode"):
-        code = found["encode"] = model.encode(x)
-        require(
-            isinstance(code, jax.Array | np.ndarray) and code.ndim >= 2 and len(code) == n,
-            f"`encode` gave {_shape(code)} for a batch of {n}. Return one array, ({n}, *code).",
-        )
-    if hasattr(model, "decode"):
-        found["decode"] = model.decode(found.get("encode", x))
-        require_shape("decode", found["decode"], (n, *spec.target_shape), "n, *spec.target_shape")
-    for method in filter(partial(hasattr, model), CLASSWISE):
-        found[method] = getattr(model, method)(x)
-        drawn = spec.input_shape if method == "reconstruct_by_class" else ()
-        words = "n, spec.classes, *spec.input_shape" if drawn else "n, spec.classes"
-        require_shape(method, found[method], (n, spec.classes, *drawn), words)
-    if hasattr(model, "anomaly_scores"):
-        found["anomaly_scores"] = model.anomaly_scores(x)
-        require_shape("anomaly_scores", found["anomaly_scores"], (n,), "n,")
-    if hasattr(model, "anomaly_map") and len(spec.input_shape) == 3:
-        grid = found["anomaly_map"] = model.anomaly_map(x)
-        require(
-            getattr(grid, "ndim", 0) == 3 and len(grid) == n,
-            f"`anomaly_map` gave {_shape(grid)}. Return ({n}, rows, columns).",
-        )
-    return found
-
-
-def require_shape(method: str, output: Any, shape: tuple[int, ...], words: str) -> None:
-    if getattr(output, "shape", None) != shape:
-        raise CheckFailed(f"`{method}` gave {_shape(output)}. Return ({words}), here {shape}.")
-
-
-def _shape(output: Any) -> str:
-    return f"shape {output.shape}" if hasattr(output, "shape") else f"a {type(output).__name__}"
-
-
-def first_difference(ours: Answers, theirs: Answers, tolerance: float = 0.0) -> str | None:
-    """The first name whose arrays differ by more than this share of their largest value."""
-    for name in {**ours, **theirs}:
-        if name not in ours or name not in theirs or ours[name].shape != theirs[name].shape:
-            return name
-        one, other = ours[name].astype(float), theirs[name].astype(float)
-        room = tolerance * np.abs(one[np.isfinite(one)]).max(initial=0)
-        if not np.allclose(one, other, rtol=0, atol=room, equal_nan=True):
-            return name
-    return None
-
-
-SEED, SAMPLES = 0, 5
-_MOST_EPOCHS, _MOST_VALUES = 100, 2**23
-FEW_EPOCHS = 10
-"""For the fits that need not learn anything."""
 
 
 @dataclass(frozen=True)
@@ -205,10 +140,10 @@ class Subject:
         """
         size = RecipeOptions.of(self.recipe).picture_size
         for shape in shapes_for(size) if size else (COLOUR, GREY):
-            pictures = self.attempt(self._problem(shape))
+            pictures = self.attempt(self._problem(Pictures(shape)))
             if not (isinstance(pictures, Mishap) and (size or pictures.declined)):
                 break
-        return [pictures, self.attempt(self._problem(TABLE))]
+        return [pictures, self.attempt(self._problem(FlatRows()))]
 
     @property
     def fits(self) -> list[SampleFit]:
@@ -225,14 +160,14 @@ class Subject:
     @cached_property
     def thorough(self) -> SampleFit:
         """A fit with the recipe's own epochs and many rows, for when a brief one learns little."""
-        shape = self.fits[0].problem.spec.target_shape
-        rows = max(FEW_ROWS, min(MANY_ROWS, _MOST_VALUES // math.prod(shape)))
-        return self.fit(self._problem(shape, rows=rows), self.recipe)
+        made_up = self.fits[0].problem.made_up
+        rows = max(FEW_ROWS, min(MANY_ROWS, _MOST_VALUES // math.prod(made_up.shape)))
+        return self.fit(self._problem(made_up, rows), self.recipe)
 
-    def _problem(self, shape: tuple[int, ...], **size: int) -> Problem:
+    def _problem(self, made_up: MadeUp, rows: int = FEW_ROWS) -> Problem:
         found = roles(self.recipe)
         decoding = "decoder" in found and "encoder" not in found
-        return make_problem(shape, decoding=decoding, unlabelled=self.unlabelled, **size)
+        return make_problem(made_up, rows, decoding=decoding, unlabelled=self.unlabelled)
 
     def attempt(self, problem: Problem, epochs: int = _MOST_EPOCHS) -> SampleFit | Mishap:
         try:
@@ -324,3 +259,70 @@ class _Watched:
     def fit(self, data: Batch, ctx: Context) -> nnx.Module:
         self.returned.append(fit_recipe(self.recipe, data, ctx))
         return self.returned[0]
+
+
+class Answerer:
+    """Asks a model for all its outputs in one compiled call, which equal structures share."""
+
+    def __init__(self) -> None:
+        # A list, since the structure of a faulty model may not be hashable.
+        self._compiled: list[tuple[Any, Callable[..., Any]]] = []
+
+    def __call__(self, model: Any, spec: Spec, x: np.ndarray) -> Answers:
+        if not isinstance(model, nnx.Module):
+            return _answers(model, spec, x.copy())
+        graph, state = nnx.split(model)
+        call = next((call for known, call in self._compiled if known == (graph, spec)), None)
+        if call is None:
+            call = jax.jit(lambda state, x: _answers(nnx.merge(graph, state, copy=True), spec, x))
+            self._compiled.append(((graph, spec), call))
+        return {method: np.asarray(output) for method, output in call(state, x).items()}
+
+
+def _answers(model: Any, spec: Spec, x: Any) -> dict[str, Any]:
+    n, found = len(x), {}
+    if hasattr(model, "encode"):
+        code = found["encode"] = model.encode(x)
+        require(
+            isinstance(code, jax.Array | np.ndarray) and code.ndim >= 2 and len(code) == n,
+            f"`encode` gave {_shape(code)} for a batch of {n}. Return one array, ({n}, *code).",
+        )
+    if hasattr(model, "decode"):
+        found["decode"] = model.decode(found.get("encode", x))
+        require_shape("decode", found["decode"], (n, *spec.target_shape), "n, *spec.target_shape")
+    for method in filter(partial(hasattr, model), CLASSWISE):
+        found[method] = getattr(model, method)(x)
+        drawn = spec.input_shape if method == "reconstruct_by_class" else ()
+        words = "n, spec.classes, *spec.input_shape" if drawn else "n, spec.classes"
+        require_shape(method, found[method], (n, spec.classes, *drawn), words)
+    if hasattr(model, "anomaly_scores"):
+        found["anomaly_scores"] = model.anomaly_scores(x)
+        require_shape("anomaly_scores", found["anomaly_scores"], (n,), "n,")
+    if hasattr(model, "anomaly_map") and len(spec.input_shape) == 3:
+        grid = found["anomaly_map"] = model.anomaly_map(x)
+        require(
+            getattr(grid, "ndim", 0) == 3 and len(grid) == n,
+            f"`anomaly_map` gave {_shape(grid)}. Return ({n}, rows, columns).",
+        )
+    return found
+
+
+def require_shape(method: str, output: Any, shape: tuple[int, ...], words: str) -> None:
+    if getattr(output, "shape", None) != shape:
+        raise CheckFailed(f"`{method}` gave {_shape(output)}. Return ({words}), here {shape}.")
+
+
+def _shape(output: Any) -> str:
+    return f"shape {output.shape}" if hasattr(output, "shape") else f"a {type(output).__name__}"
+
+
+def first_difference(ours: Answers, theirs: Answers, tolerance: float = 0.0) -> str | None:
+    """The first name whose arrays differ by more than this share of their largest value."""
+    for name in {**ours, **theirs}:
+        if name not in ours or name not in theirs or ours[name].shape != theirs[name].shape:
+            return name
+        one, other = ours[name].astype(float), theirs[name].astype(float)
+        room = tolerance * np.abs(one[np.isfinite(one)]).max(initial=0)
+        if not np.allclose(one, other, rtol=0, atol=room, equal_nan=True):
+            return name
+    return None
