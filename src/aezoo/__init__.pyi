@@ -10,6 +10,7 @@ from aezoo.errors import Unsuitable as Unsuitable
 from aezoo.estimators import ZooClassifier as ZooClassifier
 from aezoo.estimators import ZooDetector as ZooDetector
 from aezoo.estimators import ZooTransformer as ZooTransformer
+from aezoo.kinds.tables.columns import ColumnType as ColumnType
 from aezoo.metrics import Score as Score
 from aezoo.model import Explanation as Explanation
 from aezoo.model import Model as Model

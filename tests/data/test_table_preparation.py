@@ -197,7 +197,6 @@ NUMBER, CATEGORY = FORMAT_1["columns"]
 @pytest.mark.parametrize(
     "change",
     [
-        {"kind": "sound"},
         {"columns": []},
         {"columns": [NUMBER, NUMBER]},
         {"columns": [NUMBER | {"scale": 0}]},
@@ -210,6 +209,11 @@ NUMBER, CATEGORY = FORMAT_1["columns"]
 def test_a_tampered_stored_form_is_refused(change):
     with pytest.raises(AezooError, match="stored preparation"):
         preparation_from_json(FORMAT_1 | change)
+
+
+def test_a_stored_form_of_an_unknown_kind_is_refused():
+    with pytest.raises(AezooError, match='no kind of data named "sound"'):
+        preparation_from_json(FORMAT_1 | {"kind": "sound"})
 
 
 @pytest.mark.parametrize("form", ["{} mm", "{}kg", "{} °C", "{} m/s2", "{}\u00a0µg"])

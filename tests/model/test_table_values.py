@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import aezoo
-from aezoo.kinds.tables.bounds import bounds_of
+from aezoo.kinds.tables.scaling import bounds_of
 
 
 def customers(count, seed=0):

@@ -1,11 +1,17 @@
-"""What the text in a table's cell means: a number, a date, or nothing."""
+"""What the text in a table means: a cell's number, date or gap, and a header's column names."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from numbers import Integral
+
+from aezoo.data import limits
+from aezoo.data.labels import folded, meaning
+from aezoo.data.samples import listed, quoted
+from aezoo.errors import AezooError, suggestion
+from aezoo.progress import printable
 
 Line = tuple[int, list[str]]
 """A row's place in its file, from 1, and its cells."""
@@ -30,8 +36,6 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _MEASURED = re.compile(r"(?P<number>.{0,40}\d)\s?(?P<unit>(?:°|[^\W\d_])[^\d\s]{0,11}[23]?)")
-# A leading zero makes a code, and the comma of 1,500 may not be a decimal mark.
-_BARE_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[+-]?\d{1,3})?")
 _SYMBOL = re.compile(f"%|{_CURRENCY}")
 _INFINITE = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 
@@ -54,20 +58,14 @@ _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896
 """The years 1 to 9999, in days since 1970."""
 
 
-def tidy(text: str) -> str:
-    """`text` without the differences that people can't see: spacing, and how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+def is_gap(cell: str) -> bool:
+    """Whether, among numbers, the cell stands for an empty one."""
+    return folded(cell) in MISSING_NUMBER
 
 
-def folded(text: str) -> str:
-    """`text` without the differences that people don't mean: letter case and spacing."""
-    return tidy(text).casefold()
-
-
-def meaning(text: str) -> str | Decimal:
-    """What the spellings of one name share: "True" and "TRUE", or "1" and "1.0", but not "01"."""
-    text = folded(text).replace("\u2212", "-")
-    return Decimal(text.replace(",", ".")) if _BARE_NUMBER.fullmatch(text) else text
+def is_number(cell: str) -> bool:
+    """With or without a unit."""
+    return bool(readings(without_unit(cell)))
 
 
 def is_date(cell: str) -> bool:
@@ -161,7 +159,7 @@ def shared_unit(texts: Iterable[str]) -> str:
     """
     unit, numbers, words = "", [], 0
     for text in texts:
-        if folded(text) in MISSING_NUMBER or readings(text):
+        if is_gap(text) or readings(text):
             continue
         match = _MEASURED.fullmatch(text)
         if match and readings(match["number"]):
@@ -186,3 +184,56 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
             if len(votes) == 1 and votes.total() == _ENOUGH_VOTES:
                 break
     return None if votes["."] == votes[","] else max(".,", key=votes.__getitem__)
+
+
+# The header's cells, which name the columns.
+
+
+def column_names(origin: str, header: Iterable[str]) -> list[str]:
+    # Blank names are spelled as pandas spells them, so that a file and its DataFrame match.
+    names = [name.strip() or f"Unnamed: {position}" for position, name in enumerate(header)]
+    limits.check_size(origin, 0, len(names))
+    return names
+
+
+def frame_name(name: object) -> str:
+    """A DataFrame's numbered columns are called as an array's are: x0, x1 and so on."""
+    return f"x{name}" if isinstance(name, Integral) else str(name)
+
+
+def is_unnamed(column: str) -> bool:
+    return re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", column) is not None
+
+
+def match_columns(wanted: Sequence[str], present: Sequence[str]) -> dict[str, str]:
+    """The present name of each wanted column: the same, or else its only other spelling."""
+    exact = set(wanted) & set(present)
+    spare: dict[object, list[str]] = {}
+    for name in present:
+        if name not in exact:
+            spare.setdefault(meaning(name), []).append(name)
+    found = {name: name for name in exact}
+    for name in wanted:
+        if name not in exact and len(spare.get(meaning(name), ())) == 1:
+            found[name] = spare[meaning(name)].pop()
+    return found
+
+
+def find_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str | None:
+    """The one of `names` that is `wanted`, or else is another spelling of it."""
+    if (wanted := frame_name(wanted).strip()) in names:
+        return wanted
+    key = meaning(wanted)
+    alike = [name for name in names if meaning(name) == key]
+    if len(alike) > 1:
+        raise AezooError(f"{origin} has the columns {listed(alike)}. Choose one with {option}.")
+    return alike[0] if alike else None
+
+
+def named_column(origin: str, wanted: str, names: Sequence[str], option: str) -> str:
+    """The column that the user named with `option`. It must be there."""
+    wanted = frame_name(wanted)
+    if name := find_column(origin, wanted, names, option):
+        return name
+    hint = printable(suggestion(wanted, names))
+    raise AezooError(f"{origin} has no column {quoted(wanted)}. {hint} ({option})")

@@ -1,19 +1,41 @@
-"""Deciding what each column of a table is: numbers, categories, or something to leave out."""
+"""The types of column: what a model stores about each, and how its cells become features.
 
+Numbers and categories are built in. A plugin adds a type by offering a `ColumnType`, which
+`PluginColumn` presents to the rest of this package as one more `Column`.
+"""
+
+import math
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
+from pydantic import Field, JsonValue, TypeAdapter, model_validator
 
 from aezoo.data import limits
-from aezoo.data.samples import quoted
-from aezoo.errors import AezooError
-from aezoo.kinds.tables import cells, identifiers
-from aezoo.kinds.tables.missing import empty_texts
-from aezoo.kinds.tables.numbers import Numbers, read_numbers
-from aezoo.kinds.tables.reasons import EMPTY, FREE_TEXT
-from aezoo.kinds.tables.samples import TableSamples
+from aezoo.data.labels import folded, lookalikes, spelling_among, tidy
+from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY, Stored
+from aezoo.data.samples import listed, quoted
+from aezoo.errors import AezooError, counted
+from aezoo.kinds.tables import cells
+from aezoo.kinds.tables.scaling import (
+    FARTHEST,
+    Summary,
+    are_whole,
+    bounds_of,
+    learn_scaling,
+    standardised,
+    summary_of,
+)
 
+if TYPE_CHECKING:
+    from aezoo.kinds.tables.samples import TableSamples
+
+# Why a column has no type, and is left out. Model files hold these words.
+EMPTY = "it is empty"
+FREE_TEXT = "its text differs from row to row, as ids and remarks do"
 ID = "it is an id"
 DATES = "it holds dates or times"
 REASON_BY_ROLE = {
@@ -21,100 +43,360 @@ REASON_BY_ROLE = {
     "group": "it groups the rows",
     "index": "it is the saved DataFrame's index",
 }
-_AS_CATEGORIES = ", or read the column as categories with --category-column"
+
+_EMPTY, _UNSEEN = -1, -2
+"""The codes of an empty cell, and of a category that the training rows lacked."""
 
 
-def examine(table: TableSamples, name: str) -> Numbers | Counter[str] | str:
-    """A column's numbers, or the rows in each of its categories, or the reason to leave it out."""
-    role = table.roles.get(name)
-    if role in REASON_BY_ROLE:
-        return REASON_BY_ROLE[role]
-    if role == "category":
-        return category_counts(table, name) or EMPTY
-    numbers = read_numbers(table, name)
-    if numbers.words.any() and (unit := cells.shared_unit(table.texts(name)[0])):
-        numbers = read_numbers(table, name, unit)
-    if not numbers.words.any():
-        return _examine_numbers(numbers, keep=role == "keep")
+class Column(Stored, ABC):
+    """One column that a model uses. Its cells are read as values, and those are encoded."""
 
-    counts = category_counts(table, name)
-    all_differ = len(counts) == counts.total() >= 8
-    is_free = all_differ or len(counts) > max(20, counts.total() / 2)
-    if role == "keep":
-        if times := _kept_times(table, name, counts):
-            return times
-    elif identifiers.is_id(name, len(counts), counts.total()):
-        return FREE_TEXT if is_free and not identifiers.has_id_name(name) else ID
-    elif _mostly(counts, cells.is_date):
-        return DATES
-    if _is_mistyped(numbers):
-        numbers.check_cells(_AS_CATEGORIES)
-    if role != "keep" and is_free:
-        return DATES if _mostly(counts, cells.seconds) else FREE_TEXT
-    return counts or EMPTY
+    kind: str
+    name: str
+
+    numeric: ClassVar[bool] = False
+    """Whether `read` and `decode` give the cells' own numbers."""
+
+    @property
+    @abstractmethod
+    def features(self) -> list[str]:
+        """The name of each of its features."""
+
+    @property
+    def width(self) -> int:
+        return len(self.features)
+
+    @property
+    def feature_unit(self) -> float | None:
+        """The original size of one prepared unit. None if the features are one-hot."""
+        return 1.0
+
+    @abstractmethod
+    def read(self, table: "TableSamples", name: str) -> np.ndarray:
+        """(n,) the values in the table's column `name`."""
+
+    @abstractmethod
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Write the features of what `read` gave into `out`, (n, width) of zeros."""
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """(n,) 0, `EMPTY_CELL` or `NEW_CATEGORY`."""
+        return np.zeros(len(values), np.int8)
+
+    @abstractmethod
+    def decode(self, features: np.ndarray, figures: int | None = None) -> np.ndarray:
+        """(..., width) -> (...) texts; or numbers, to these significant figures of their scale."""
+
+    def estimate(self, features: np.ndarray) -> np.ndarray:
+        """What `decode` gives, as a value that an empty cell may be filled with."""
+        return self.decode(features)
+
+    def written(self, value: Any, like: Sequence[str] = (), decimal: str = ".") -> str:
+        """A decoded value as a cell, in the manner of the cells `like`."""
+        return str(value)
+
+    def widened(self, values: np.ndarray, groups: np.ndarray | None) -> Self:
+        """The column once it has also seen these values, of further training rows."""
+        return self
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Its lines in `aezoo info`."""
 
 
-def category_counts(table: TableSamples, name: str) -> Counter[str]:
-    texts, positions = table.texts(name)
-    counts: Counter[str] = Counter()
-    empty = empty_texts(table, name)
-    for text, count in zip(texts, np.bincount(positions).tolist(), strict=True):
-        if text not in empty:
-            counts[cells.tidy(text)] += count
-    return counts
+class NumberColumn(Column):
+    """One standardised feature. An empty cell is read as NaN, and encoded as the mean."""
+
+    kind: Literal["number"] = "number"
+    mean: float
+    scale: float = Field(gt=0)
+    limit: float = Field(default=FARTHEST, gt=0, le=FARTHEST)
+    """Standardised values are clipped to this size."""
+    knee: float = Field(default=FARTHEST, gt=0, le=FARTHEST)
+    """Beyond this size, they grow only as a square root."""
+    bounds: tuple[float, float] | None = None
+    """The least and the greatest value that an empty cell may be given. See `bounds_of`."""
+    unit: str = ""
+    """What its cells had after their numbers, as in "39.1 mm"."""
+    symbol: str | None = None
+    """The percent or currency sign of its cells, or "" for none. None if that is not known."""
+    notation: Literal["number", "time", "date"] = "number"
+    """Times are read as seconds, and dates as days since 1970."""
+    whole: bool = False
+    """Whether its training cells were all written as whole numbers."""
+
+    numeric: ClassVar[bool] = True
+
+    @property
+    def features(self) -> list[str]:
+        return [self.name]
+
+    @property
+    def feature_unit(self) -> float:
+        return self.scale
+
+    @property
+    def scaling(self) -> tuple[float, float, float, float]:
+        """The arguments of `standardised`."""
+        return self.mean, self.scale, self.limit, self.knee
+
+    def read(self, table: "TableSamples", name: str) -> np.ndarray:
+        from aezoo.kinds.tables.numbers import read_numbers
+
+        numbers = read_numbers(table, name, self.unit, self.notation)
+        numbers.check_cells()
+        if self.symbol is not None:
+            numbers.check_symbol_is(self.symbol or self.unit)
+        return numbers.values
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        out[:, 0] = standardised(values, *self.scaling)
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        return np.isnan(values) * EMPTY_CELL
+
+    def decode(self, features: np.ndarray, figures: int | None = None) -> np.ndarray:
+        values = features[..., 0].astype(float) * self.scale + self.mean
+        if figures is None or not 1e-15 < self.scale < 1e15:  # where rounding would overflow
+            return values
+        return values.round(figures - 1 - math.floor(math.log10(self.scale))) + 0.0
+
+    def estimate(self, features: np.ndarray) -> np.ndarray:
+        values = self.decode(features, figures=4)
+        if self.bounds:
+            values = values.clip(*self.bounds)
+        return values.round(2 if self.symbol == "%" else 0) + 0.0 if self.whole else values
+
+    def written(self, value: float, like: Sequence[str] = (), decimal: str = ".") -> str:
+        if self.notation != "number":
+            return cells.time_text(value) if self.notation == "time" else cells.date_text(value)
+        return cells.number_text(value, self.unit or self.symbol or "", like, decimal)
+
+    def widened(self, values: np.ndarray, groups: np.ndarray | None) -> Self:
+        if not self.bounds:
+            return self
+        both = *self.bounds, *(bounds_of(values, groups) or ())
+        return self.model_copy(update={"bounds": (min(both), max(both))})
+
+    def describe(self) -> list[str]:
+        unit = {"time": "seconds", "date": "days since 1970"}.get(self.notation)
+        return [f"{quoted(self.name)} is read as {unit}"] if unit else []
 
 
-def check_category_count(table: TableSamples, name: str, categories: int) -> None:
-    if categories > limits.CATEGORIES:
-        raise AezooError(
-            f"{table.origin}, column {quoted(name)} has {categories:,} categories; the limit is "
-            f"{limits.CATEGORIES:,}. Group them, or leave the column out with --ignore-column."
+class NumberLearner:
+    """Learns a table's columns of numbers. Each one's scale may depend on the others' ranges.
+
+    It takes one at a time: all of them in float64 would be the largest thing in memory.
+    """
+
+    def __init__(self, groups: np.ndarray | None) -> None:
+        self.groups = groups
+        self.found: list[tuple[dict[str, Any], Summary]] = []
+
+    def add(self, values: np.ndarray, **fields: Any) -> None:
+        """`fields` are those of `NumberColumn` that name it and say how its cells are written."""
+        fields["whole"] = are_whole(values, percent=fields.get("symbol") == "%")
+        if fields.get("notation") != "date":  # new dates lie beyond the old
+            fields["bounds"] = bounds_of(values, self.groups)
+        self.found.append((fields, summary_of(values)))
+
+    def columns(self) -> list[NumberColumn]:
+        scaling = learn_scaling([summary for _, summary in self.found])
+        return [
+            NumberColumn(mean=mean, scale=scale, knee=knee, **fields)
+            for (fields, _), (mean, scale, knee) in zip(self.found, scaling, strict=True)
+        ]
+
+
+class CategoryColumn(Column):
+    """One-hot features. A cell is read as its position among the categories."""
+
+    kind: Literal["category"] = "category"
+    categories: tuple[str, ...] = Field(min_length=1, max_length=limits.CATEGORIES)
+    shares: tuple[Annotated[float, Field(ge=0, le=1)], ...]
+    """Of the training rows. They stand in for an empty cell, as the mean does for a number."""
+    typed: bool = False
+    """Whether the training data had nulls of its own, and so no word for an empty cell."""
+
+    @model_validator(mode="after")
+    def _one_share_each(self) -> Self:
+        if len(self.shares) != len(self.categories):
+            raise ValueError("each category needs one share")
+        return self
+
+    @classmethod
+    def of(cls, name: str, counts: Counter[str], *, typed: bool) -> Self:
+        """From the number of training rows in each category."""
+        categories = tuple(sorted(counts, key=lambda text: (folded(text), text)))
+        rows = counts.total()
+        shares = tuple(counts[category] / rows for category in categories)
+        return cls(name=name, categories=categories, shares=shares, typed=typed)
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name}={category}" for category in self.categories]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    @property
+    def feature_unit(self) -> None:
+        return None
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    @cached_property
+    def _spelling(self) -> Callable[[str], str]:
+        return spelling_among(self.categories)
+
+    def _code(self, text: str, unknown: int = _UNSEEN) -> int:
+        return self._codes.get(self._spelling(tidy(text)), unknown)
+
+    def missing(self) -> frozenset[str]:
+        """The folded texts that are empty cells even in typed data, unless they are categories."""
+        return frozenset([""]) if self.typed else cells.MISSING
+
+    def read(self, table: "TableSamples", name: str) -> np.ndarray:
+        texts, positions = table.texts(name)
+        missing = self.missing() if table.typed else cells.MISSING
+        unknown = (_EMPTY if folded(text) in missing else _UNSEEN for text in texts)
+        return np.array(list(map(self._code, texts, unknown)), int)[positions]
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        known = np.flatnonzero(values >= 0)
+        out[known, values[known]] = 1
+        out[values == _EMPTY] = self.shares
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        return (values == _EMPTY) * EMPTY_CELL + (values == _UNSEEN) * NEW_CATEGORY
+
+    def decode(self, features: np.ndarray, figures: int | None = None) -> np.ndarray:
+        return np.array(self.categories, object)[features.argmax(axis=-1)]
+
+    def written(self, value: str, like: Sequence[str] = (), decimal: str = ".") -> str:
+        return next((text for text in like if self._code(text) == self._codes[value]), value)
+
+    def describe(self) -> list[str]:
+        name = quoted(self.name)
+        lines = [f"category column {name}: {listed(self.categories, 10)}"]
+        if words := [each for each in self.categories if folded(each) in cells.MISSING]:
+            lines.append(f"in {name}, {listed(words)} is a category, not an empty cell")
+        if alike := lookalikes(set(self.categories)):
+            lines.append(f"in {name}, {listed(alike, 6)} differ only in letter case")
+        return lines
+
+
+class ColumnType(Protocol):
+    """A plugin's type of column: a frozen dataclass, whose fields a model file holds as JSON.
+
+    A plugin offers one through the hook `aezoo_kinds`. In each method, `cells` is (n,) text as it
+    was written, with "" for an empty cell. The manual's page on types of column has an example.
+    """
+
+    extends: ClassVar[str]
+    """The kind of data that it adds to, which is "table"."""
+
+    def recognises(self, name: str, cells: np.ndarray) -> bool:
+        """Whether the column `name` is of this type. It is asked before the built-in types."""
+
+    def learn(self, cells: np.ndarray) -> Self:
+        """A copy whose fields hold what it needs to know of the training rows."""
+
+    def encode(self, cells: np.ndarray) -> np.ndarray:
+        """(n,) -> (n, features) finite numbers, each row from its own cell alone."""
+
+
+class Offer(NamedTuple):
+    """A type of column, with its name and that of the plugin that offers it."""
+
+    name: str
+    column_type: ColumnType
+    plugin: str
+
+
+class MissingType(LookupError):
+    """A stored column's plugin is absent. Pydantic would take a ValueError for a damaged file."""
+
+
+class PluginColumn(Column):
+    """A column of a plugin's type. To a model, each of its features is a number that is never
+    missing. It is validated with the `Offer`s as the context, which must hold its own.
+    """
+
+    kind: Literal["plugin"] = "plugin"
+    type: str
+    plugin: str
+    size: int = Field(ge=1, le=limits.FEATURES)
+    """The number of features."""
+    state: dict[str, JsonValue]
+    """The fields of what `ColumnType.learn` returned."""
+    _learned: ColumnType
+
+    @classmethod
+    def learn(cls, name: str, texts: np.ndarray, offer: Offer) -> Self:
+        """By way of JSON, so that a model answers the same before and after it is saved."""
+        learned = offer.column_type.learn(texts)
+        fields = {
+            "name": name,
+            "type": offer.name,
+            "plugin": offer.plugin,
+            "size": np.size(learned.encode(texts[:1])),
+            "state": TypeAdapter(type(offer.column_type)).dump_python(learned, mode="json"),
+        }
+        return cls.model_validate(fields, context=[offer])
+
+    def model_post_init(self, offers: Sequence[Offer] | None, /) -> None:
+        types = {offer.name: type(offer.column_type) for offer in offers or ()}
+        if self.type not in types:
+            raise MissingType(
+                f"its column {quoted(self.name)} has the type {quoted(self.type)} of the plugin "
+                f"{quoted(self.plugin)}, which is not loaded. Install it, or name its file in "
+                "registry.toml."
+            )
+        self._learned = TypeAdapter(types[self.type]).validate_python(self.state)
+
+    def refusal(self, action: str) -> AezooError:
+        return AezooError(
+            f"cannot {action} this model: its column {quoted(self.name)} has the type "
+            f"{quoted(self.type)}, which does not offer that."
         )
 
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name}[{position}]" for position in range(self.size)]
 
-def _examine_numbers(numbers: Numbers, *, keep: bool) -> Numbers | str:
-    numbers.check_cells()
-    values = numbers.values[~np.isnan(numbers.values)]
-    if not len(values):
-        return EMPTY
-    # A unit or a sign, like a fraction, shows a measurement.
-    if not (keep or numbers.unit or numbers.symbol):
-        if identifiers.are_dates(numbers.name, values):
-            return DATES
-        if (values == np.round(values)).all():
-            if identifiers.is_id(numbers.name, len(np.unique(values)), len(values)):
-                return ID
-            if identifiers.counts_rows(values):
-                return "it numbers the rows"
-    numbers.check_symbols_agree()
-    return numbers
+    def read(self, table: "TableSamples", name: str) -> np.ndarray:
+        return table.cells(name)
 
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        features = np.asarray(self._learned.encode(values), float)
+        if features.shape != out.shape or not np.isfinite(features).all():
+            raise AezooError(
+                f"the type {quoted(self.type)} must encode column {quoted(self.name)} as finite "
+                f"numbers of shape {out.shape}, and gave the shape {features.shape}."
+            )
+        out[:] = features.clip(-FARTHEST, FARTHEST)
 
-def _kept_times(table: TableSamples, name: str, counts: Counter[str]) -> Numbers | None:
-    """A column of times in seconds, or of dates in days."""
-    if _mostly(counts, lambda text: cells.seconds(text) is not None):
-        numbers = read_numbers(table, name, notation="time")
-    elif _mostly(counts, lambda text: cells.is_date(text) or ("-" in text and cells.days(text))):
-        numbers = read_numbers(table, name, notation="date")
-    else:
-        return None
-    numbers.check_cells(_AS_CATEGORIES)
-    return numbers
+    def decode(self, features: np.ndarray, figures: int | None = None) -> np.ndarray:
+        raise self.refusal("write the rows of")
+
+    def describe(self) -> list[str]:
+        features = counted(self.size, "feature")
+        return [f"column {quoted(self.name)} has the type {quoted(self.type)}: {features}"]
 
 
-def _mostly(counts: Counter[str], holds: Callable[[str], object]) -> bool:
-    return sum(count for text, count in counts.items() if holds(text)) > counts.total() / 2
-
-
-def _is_mistyped(numbers: Numbers) -> bool:
-    """Whether the words among these numbers are slips, and not categories such as 2, 4, "more"."""
-    values = numbers.values[~np.isnan(numbers.values)]
-    if not len(values):
-        return False
-    counts = Counter(numbers.samples.cells(numbers.name)[numbers.words])
-    fractions = bool((values != np.round(values)).any())
-    if len(np.unique(values)) <= 10 and not fractions and min(counts.values()) >= 3:
-        return False
-    if len(values) <= counts.total():
-        return len(counts) <= 3 and len(np.unique(values)) > 10
-    return fractions or len(counts) <= 3 or counts.total() <= 0.05 * len(values)
+def ways_in(reasons: Collection[str]) -> list[str]:
+    """Advice for the columns that were left out for these reasons, a line each."""
+    lines = []
+    # As categories, texts that never recur would teach nothing about a new row.
+    if FREE_TEXT in reasons:
+        lines.append(
+            "aezoo does not read the words in a text: to learn from sentences, first turn them "
+            "into columns of numbers, such as word counts or embeddings"
+        )
+    if set(reasons) - {EMPTY, FREE_TEXT}:
+        lines.append("fitting with --keep-column brings in a column of ids, row numbers or dates")
+    return lines

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
 
+from aezoo.data.labels import folded
 from aezoo.data.samples import listed
 from aezoo.errors import counted
 from aezoo.kinds.tables import cells
@@ -44,7 +45,7 @@ def without_footer(
             yield line
     if not all(_is_remark(row) for _, row in closing):
         above = _Columns(decimal or ".", fewest_cells)
-        above.words.update(cells.folded(_first_text(row)) for _, row in closing)
+        above.words.update(folded(_first_text(row)) for _, row in closing)
         for _, row in takewhile(lambda line: line[0] < closing[0][0], again()):
             above.add(row)
         while not all(_is_remark(row) or above.are_totalled_by(row) for _, row in closing):
@@ -98,7 +99,7 @@ class _Columns:
 
     def add(self, row: list[str]) -> None:
         if _TOTAL.fullmatch(first := _first_text(row)):
-            self.words[cells.folded(first)] += 1
+            self.words[folded(first)] += 1
         for position, value in self._values(row).items():
             column = self.columns[position]
             if value is None:
@@ -113,7 +114,7 @@ class _Columns:
         """Whether a row that begins with "Total" sums the columns, or else cannot be a sample."""
         values = self._values(row)
         numbers = [(self.columns[i], value) for i, value in values.items() if value is not None]
-        is_value = self.words[cells.folded(_first_text(row))] > 1
+        is_value = self.words[folded(_first_text(row))] > 1
         # A sum of few terms can match by chance, which is likelier if other rows begin so too.
         fewest_terms = 5 if is_value else 2
         summed = any(c.has_total(value) and c.terms >= fewest_terms for c, value in numbers)
@@ -141,7 +142,7 @@ class _Columns:
 @lru_cache(4096)
 def _value(cell: str, decimal: str) -> float | None:
     """NaN for an empty cell or a formula without its result, and None for a word."""
-    if cells.folded(cell) in cells.MISSING_NUMBER or cell.startswith("="):
+    if cells.is_gap(cell) or cell.startswith("="):
         return math.nan
     found = cells.readings(cells.without_unit(cell.strip()))
     return found.get(decimal, next(iter(found.values()), None))

@@ -1,9 +1,14 @@
-"""Where the table lies among rows of text: below titles and its header, and above its footer."""
+"""Where the table lies among rows of text.
 
+Its samples come below any titles, the header and any rows of units, and above the footer. Where
+files were joined, that whole heading may come again among them.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +16,66 @@ import pyarrow.compute as pc
 
 from aezoo.data.samples import listed
 from aezoo.errors import AezooError, counted
-from aezoo.kinds.tables.cells import MISSING_NUMBER, Line, decimal_mark, folded, readings
+from aezoo.kinds.tables.cells import (
+    Line,
+    column_names,
+    decimal_mark,
+    is_date,
+    is_gap,
+    is_number,
+    readings,
+)
 from aezoo.kinds.tables.footers import without_footer
-from aezoo.kinds.tables.headings import Headings, unit_rows
-from aezoo.kinds.tables.names import column_names
 from aezoo.kinds.tables.samples import AsRead, TableSamples
 
 _HEAD_ROWS = 1000
 _HEAD_CELLS = 100_000
 _LONGEST_TITLE = 50
+_MOST_UNIT_ROWS = 3
+_ENOUGH_ROWS = 200
+_RATIO = re.compile(r"1(e-\d)?")
+"""The unit of a pure number, as data servers write it."""
 _RUN_CELLS = 500_000
 """Python's strings cost about 60 bytes a cell until they are packed into Arrow's."""
+
+
+class Headings:
+    """A table's rows above its first sample: any titles, the header, and any units."""
+
+    def __init__(self, rows: Iterable[list[str]]) -> None:
+        # A row of numbers alone, such as the header 0,1,2, may be a sample as well.
+        self.rows = {
+            row for row in map(_tidied, rows) if not all(map(is_number, filter(None, row)))
+        }
+        self.endings = {(len(row) - 1, row[-1]) for row in self.rows}
+
+    def skipped_in(self, lines: Iterable[Line], origin: str, notes: list[str]) -> Iterator[Line]:
+        """The `lines` that are none of these rows again."""
+        first = count = 0
+        for number, row in lines:
+            if self._may_be(row) and _tidied(row) in self.rows:
+                first, count = first or number, count + 1
+            else:
+                yield number, row
+        if count:
+            notes.append(
+                f"{origin}: skipped {counted(count, 'row')} where the heading comes again, "
+                f"first on line {first}."
+            )
+
+    def _may_be(self, row: list[str]) -> bool:
+        """A quick test, of one cell for each heading."""
+        return any(i < len(row) and text in row[i].lower() for i, text in self.endings)
+
+    def may_be_among(self, by_row: pa.Array, width: int) -> bool:
+        """Whether one may be among the rows whose trimmed cells these are, one after another."""
+        for place, text in self.endings:
+            if place < width:
+                column = by_row.take(np.arange(place, len(by_row), width))
+                column = pc.utf8_lower(pc.utf8_ltrim(column, "\ufeff"))
+                if pc.any(pc.equal(column, pc.utf8_lower(text))).as_py():
+                    return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -89,7 +143,7 @@ def find_table(
     if start:
         notes.append(f"{origin}: skipped {counted(start, 'row')} above the header.")
     body = head[start + 1 :]
-    if units := unit_rows(head[start][1], [row for _, row in body]):
+    if units := _unit_rows(head[start][1], [row for _, row in body]):
         skipped = listed([cell for _, row in body[:units] for cell in row if cell.strip()], 3)
         notes.append(f"{origin}: skipped the units under the header: {skipped}.")
     body = body[units:]
@@ -197,10 +251,10 @@ def _is_long_title(lines: list[Line]) -> bool:
     if len(lines) < 3:
         return False
     (number, first), (next_number, names), *body = lines
-    _, values = body[unit_rows(names, [row for _, row in body])]
+    _, values = body[_unit_rows(names, [row for _, row in body])]
     apart = next_number > number + 1 or len(first) != len(names) == len(values)
     named = _filled(values) <= _filled(names) and not _has_numbers(names)
-    gaps = any(folded(name) in MISSING_NUMBER for name in names if name.strip())
+    gaps = any(is_gap(name) for name in names if name.strip())
     return apart and named and not gaps and _has_numbers(values)
 
 
@@ -218,3 +272,56 @@ def _is_data(first: list[str], rows: list[list[str]]) -> bool:
     if words and not recurs:
         return False
     return recurs or not (rising and (len(numbers) >= 8 or all(n.is_integer() for n in numbers)))
+
+
+def _unit_rows(header: list[str], body: Sequence[list[str]]) -> int:
+    """How many of the first rows of `body`, under the `header`, describe the columns.
+
+    Such a row has words over the columns of numbers, and no cell like those below it.
+    """
+    count = 0
+    # Any sample with numbers in its cells ends the search, which is the usual case.
+    while count < min(_MOST_UNIT_ROWS, len(body) // 2) and not any(map(_is_value, body[count])):
+        count += 1
+    while count:
+        heading = set(map(_tidied, [header, *body[:count]]))
+        below = [row for row in body[count:_ENOUGH_ROWS] if _tidied(row) not in heading]
+        columns = list(zip_longest(*below, fillvalue=""))
+        if all(_describes(row, columns) for row in body[:count]):
+            break
+        count -= 1
+    return count
+
+
+def _is_value(cell: str) -> bool:
+    cell = cell.strip()
+    return (is_number(cell) and not _RATIO.fullmatch(cell)) or is_date(cell)
+
+
+def _describes(row: list[str], columns: Sequence[Sequence[str]]) -> bool:
+    words = ratios = 0
+    for cell, column in zip(map(str.strip, row), columns, strict=False):
+        if is_gap(cell):
+            continue
+        filled = [each.strip() for each in column if not is_gap(each)]
+        holds_numbers = sum(map(is_number, filled)) > 0.9 * len(filled)
+        if holds_numbers and _RATIO.fullmatch(cell):
+            ratios += 1
+        elif _shape(cell) in map(_shape, filled):
+            return False
+        else:
+            words += holds_numbers
+    return words > 0 and words >= ratios
+
+
+def _shape(cell: str) -> str:
+    """What ids and readings of one kind share."""
+    return re.sub(r"\d+", "0", cell)
+
+
+def _tidied(row: list[str]) -> tuple[str, ...]:
+    """A second file's byte-order mark also keeps csv from taking the quotes off its first cell."""
+    texts = [cell.strip('\ufeff"').strip().lower() for cell in row]
+    while texts and not texts[-1]:
+        texts.pop()
+    return tuple(texts)

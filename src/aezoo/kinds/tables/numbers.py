@@ -2,10 +2,9 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +13,13 @@ import pyarrow.compute as pc
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError
 from aezoo.kinds.tables import cells
-from aezoo.kinds.tables.decimals import Cell, Habits
 from aezoo.kinds.tables.samples import TableSamples
 
 Notation = Literal["number", "time", "date"]
 
+_HALFWAY = math.sqrt(1000)
+"""A number this many times the usual size is nearer to it when read a thousand times smaller."""
+_AS_FLOAT = pc.CastOptions(pa.float64())
 _USUAL_GAPS = pa.array(["", "NA"])
 _EXPECTED = {
     "number": "a number, but this is a column of numbers",
@@ -56,7 +57,7 @@ class Numbers:
         `way_out` is a further remedy to name for a word.
         """
         wrong = self.words | np.isinf(self.values)
-        if not wrong.any():
+        if not np.count_nonzero(wrong):
             if habits := self.samples.habits.get(self.name):
                 habits.check(self.samples.origin, self.name)
             return
@@ -107,20 +108,30 @@ def read_numbers(
     samples: TableSamples, name: str, unit: str = "", notation: Notation = "number"
 ) -> Numbers:
     """The column `name`, whose cells may end in `unit`. Times become seconds, and dates days."""
-    values = None if notation == "date" else _plain_numbers(samples, samples.column(name))
-    if values is not None:
-        _note_plain_habits(samples, name, values)
-        nonzero = np.abs(values) > 0
-        symbols = {"": int(nonzero.argmax())} if nonzero.any() else {}
-        return Numbers(samples, name, unit, notation, values, np.zeros(len(values), bool), symbols)
+    column = samples.column(name)
+    values = None if notation == "date" else _plain_numbers(samples, column)
+    if values is None:
+        return _written_numbers(samples, name, unit, notation)
+    # Plain numbers all have one mark, so only another run of the file's rows can differ.
+    if samples.as_read and samples.stored_numbers is None and pa.types.is_string(column.type):
+        habits, mark = Habits.of(samples, name), samples.decimal or "."
+        if mark not in habits.fractions:
+            habits.add_fractions(mark, np.floor(values) < values, values, samples, name)
+    nonzero = np.abs(values) > 0
+    symbols = {"": first} if len(values) and nonzero[first := int(nonzero.argmax())] else {}
+    return Numbers(samples, name, unit, notation, values, np.zeros(len(values), bool), symbols)
 
+
+def _written_numbers(samples: TableSamples, name: str, unit: str, notation: Notation) -> Numbers:
+    """Cells with signs, units, separators or words. Each distinct text is read once."""
     texts, positions = samples.texts(name)
     found = [_readings(text.removesuffix(unit).rstrip(), notation) for text in texts]
-    words = np.array(
-        [not options and cells.folded(text) not in cells.MISSING_NUMBER
-         for text, options in zip(texts, found, strict=True)]
-    )[positions]  # fmt: skip
+    is_word = [
+        not (options or cells.is_gap(text)) for text, options in zip(texts, found, strict=True)
+    ]
+    words = np.array(is_word)[positions]
     _, firsts = np.unique(positions, return_index=True)
+    # The cells that can be read in only one way settle those, such as 1,500, that have two.
     marks = {mark for options in found if len(options) == 1 for mark in options}
     mark = next(iter(marks), samples.decimal)
     distinct, symbols, mostly_words = np.full(len(texts), np.nan), {}, words.mean() > 0.5
@@ -147,7 +158,7 @@ def read_numbers(
     if notation == "number":
         bare = (text.removesuffix(unit) for text in texts)
         ways = np.array(list(map(_way, bare, found, distinct.tolist())))[positions]
-        _note_habits(samples, name, values, ways)
+        Habits.of(samples, name).add(ways, values, samples, name)
     return Numbers(samples, name, unit, notation, values, words, symbols)
 
 
@@ -160,32 +171,6 @@ def _way(text: str, options: dict[str, float], value: float) -> str:
     if marks:
         return "both" * ("." in text and "," in text) + marks[0]
     return "thousands" if len(set(options.values())) > 1 else ""
-
-
-def _note_habits(samples: TableSamples, name: str, values: np.ndarray, ways: np.ndarray) -> None:
-    habits, at = samples.habits.setdefault(name, Habits()), partial(_cell_at, samples, name)
-    if samples.stored_numbers is not None:  # where only text has a decimal mark
-        ways = np.where(np.isnan(samples.stored_numbers[name].to_numpy()), ways, "")
-    habits.add_thousands(ways == "thousands", values, at)
-    others = np.where(ways == "thousands", np.nan, values)
-    for mark in ".,":
-        grouped = ways == f"both{mark}"
-        habits.add_fractions(mark, grouped | (ways == mark), others, at)
-        habits.groups_digits |= bool(grouped.any())
-
-
-def _note_plain_habits(samples: TableSamples, name: str, values: np.ndarray) -> None:
-    """Plain numbers all have one mark, so only another run of the file's rows can differ."""
-    is_text = samples.stored_numbers is None and pa.types.is_string(samples.table[name].type)
-    if samples.as_read and is_text:
-        habits, mark = samples.habits.setdefault(name, Habits()), samples.decimal or "."
-        if mark not in habits.fractions:
-            fractional = np.floor(values) < values
-            habits.add_fractions(mark, fractional, values, partial(_cell_at, samples, name))
-
-
-def _cell_at(samples: TableSamples, name: str, position: int) -> Cell:
-    return Cell(int(samples.rows[position]), samples.table[name][position].as_py())
 
 
 def _readings(text: str, notation: Notation) -> dict[str, float]:
@@ -208,7 +193,84 @@ def _plain_numbers(samples: TableSamples, column: pa.ChunkedArray) -> np.ndarray
         column = pc.replace_substring(column, ",", ".")
     # In a wide table the calls cost more than the cells, so the likeliest case is tried first.
     with suppress(pa.ArrowInvalid):
-        return column.cast(pa.float64()).to_numpy()
+        return pc.call_function("cast", [column], _AS_FLOAT).to_numpy()
     with suppress(pa.ArrowInvalid):
         return pc.if_else(pc.is_in(column, _USUAL_GAPS), None, column).cast(pa.float64()).to_numpy()
     return None
+
+
+class _Cell(NamedTuple):
+    row: int
+    text: str
+
+    @classmethod
+    def first(cls, rows: np.ndarray, samples: TableSamples, name: str) -> "_Cell":
+        position = int(rows.argmax())
+        return cls(int(samples.rows[position]), samples.table[name][position].as_py())
+
+
+@dataclass
+class Habits:
+    """Notices that a column changes its decimal mark, as where two exports were joined.
+
+    It holds the first cell that shows each way in which the column writes its numbers. All the
+    runs of a file's rows share it, so that a change is seen however the file is cut up.
+    """
+
+    fractions: dict[str, _Cell] = field(default_factory=dict)
+    """By decimal mark."""
+    usual_size: float = math.inf
+    """Of the numbers that have a decimal mark, if most have."""
+    thousands: tuple[_Cell, float] | None = None
+    """A cell such as 1,234 that was read as thousands, and the usual size of those."""
+    groups_digits: bool = False
+    """Whether a cell such as 1,234.5 leaves no doubt about those."""
+
+    @classmethod
+    def of(cls, samples: TableSamples, name: str) -> "Habits":
+        return samples.habits.get(name) or samples.habits.setdefault(name, cls())
+
+    def add(self, ways: np.ndarray, values: np.ndarray, samples: TableSamples, name: str) -> None:
+        """Take note of the `values` in a run of rows, and of each one's `_way`."""
+        if samples.stored_numbers is not None:  # where only text has a decimal mark
+            ways = np.where(np.isnan(samples.stored_numbers[name].to_numpy()), ways, "")
+        thousands = ways == "thousands"
+        if not self.thousands and thousands.any():
+            self.thousands = _Cell.first(thousands, samples, name), _size(values[thousands])
+        others = np.where(thousands, np.nan, values)
+        for mark in ".,":
+            grouped = ways == f"both{mark}"
+            self.groups_digits |= bool(grouped.any())
+            if mark not in self.fractions:
+                self.add_fractions(mark, grouped | (ways == mark), others, samples, name)
+
+    def add_fractions(
+        self, mark: str, rows: np.ndarray, values: np.ndarray, samples: TableSamples, name: str
+    ) -> None:
+        """`rows` is a mask of the `values` that were written with the decimal `mark`."""
+        if count := np.count_nonzero(rows):
+            self.fractions[mark] = _Cell.first(rows, samples, name)
+            if 2 * count > np.count_nonzero(np.abs(values) > 0):
+                self.usual_size = _size(values[rows])
+
+    def check(self, origin: str, name: str) -> None:
+        """Refuse two decimal marks, or thousands that would fit the other cells as fractions."""
+        clash = list(self.fractions.values())
+        if len(clash) == 1 and self.thousands and not self.groups_digits:
+            cell, size = self.thousands
+            if size > _HALFWAY * self.usual_size:
+                clash.append(cell)
+        if len(clash) > 1:
+            before, after = sorted(clash)
+            raise AezooError(
+                f"{origin}, data row {after.row}, column {quoted(name)}: the decimal mark seems to "
+                f"change at {quoted(after.text)}, since data row {before.row} has "
+                f"{quoted(before.text)}. Write the whole column with one decimal mark, and without "
+                "thousands separators."
+            )
+
+
+def _size(values: np.ndarray) -> float:
+    """The median size of a few that are evenly spread."""
+    sizes = np.sort(np.abs(values[:: 1 + len(values) // 100]))
+    return float(sizes[len(sizes) // 2])

@@ -1,6 +1,5 @@
 """A table's training and test parts as one table."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,9 @@ import pyarrow as pa
 
 from aezoo.data.samples import cannot_pool, listed
 from aezoo.errors import AezooError
-from aezoo.kinds.tables.columns import EMPTY, examine
-from aezoo.kinds.tables.identifiers import has_id_name
-from aezoo.kinds.tables.names import match_columns
+from aezoo.kinds.tables.cells import match_columns
+from aezoo.kinds.tables.columns import EMPTY
+from aezoo.kinds.tables.learning import examine, has_id_name
 from aezoo.kinds.tables.samples import TableSamples
 
 
@@ -56,7 +55,7 @@ def pooled_values(first: TableSamples, second: TableSamples) -> dict[str, Any]:
 def _reason(table: TableSamples, name: str) -> str | None:
     """Why a column is left out, if it is."""
     try:
-        found = examine(replace(table.whole or table, roles=table.roles), name)
+        found = examine(table.in_full, name)
     except AezooError:  # a faulty column is refused when a model uses it
         return None
     return found if isinstance(found, str) else None

@@ -1,24 +1,28 @@
 """Tables as model input: numbers standardised, categories one-hot, columns found by name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Literal, Self, TypeGuard
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeGuard
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from aezoo.data import limits
-from aezoo.data.labels import lookalikes
+from aezoo.data.labels import folded
 from aezoo.data.preparation import EMPTY_CELL, Preparation
 from aezoo.data.samples import ArraySamples, Samples, listed, quoted
 from aezoo.errors import AezooError, counted
-from aezoo.kinds.tables.bounds import bounds_of
-from aezoo.kinds.tables.cells import MISSING, folded
-from aezoo.kinds.tables.features import CategoryColumn, Column, NumberColumn
-from aezoo.kinds.tables.names import is_unnamed, match_columns
-from aezoo.kinds.tables.reasons import ways_in
-from aezoo.kinds.tables.scaling import are_whole, learn_scaling, standardised
+from aezoo.kinds.tables.cells import is_unnamed, match_columns
+from aezoo.kinds.tables.columns import (
+    CategoryColumn,
+    Column,
+    NumberColumn,
+    NumberLearner,
+    PluginColumn,
+    ways_in,
+)
+from aezoo.kinds.tables.scaling import standardised
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
@@ -26,10 +30,16 @@ if TYPE_CHECKING:
 
     from aezoo.kinds.tables.samples import TableSamples
 
+_StoredColumn = Annotated[NumberColumn | CategoryColumn | PluginColumn, Field(discriminator="kind")]
+
 
 class TablePreparation(Preparation):
+    """The columns that a model uses, each of which reads and encodes its own cells."""
+
+    noun = "rows"
+
     kind: Literal["table"] = "table"
-    columns: tuple[Column, ...] = Field(min_length=1)
+    columns: tuple[_StoredColumn, ...] = Field(min_length=1)
     left_out: dict[str, str] = Field(default_factory=dict)
     """The reason for each column that the training data had and the model does not use."""
     label_column: str | None = None
@@ -40,11 +50,25 @@ class TablePreparation(Preparation):
     def _consistent(self) -> Self:
         if len({column.name for column in self.columns}) < len(self.columns):
             raise ValueError("two columns have one name")
-        if not self.named and any(column.kind != "number" for column in self.columns):
+        if not self.named and not all(column.numeric for column in self.columns):
             raise ValueError("an array has only numbers")
         if self.shape[0] > limits.FEATURES:
             raise ValueError(f"there are more than {limits.FEATURES} features")
         return self
+
+    @classmethod
+    def learn(cls, train: Any) -> Self:
+        """From `TableSamples`; or from an array of rows, which needs no pyarrow."""
+        if not isinstance(train, ArraySamples):
+            from aezoo.kinds.tables.learning import learn_columns
+
+            columns, left_out = learn_columns(train)
+            return cls(columns=columns, left_out=left_out, label_column=train.label_column)
+        _refuse_infinite(train)
+        numbers = NumberLearner(train.groups)
+        for position, values in enumerate(train.values.T):
+            numbers.add(np.ascontiguousarray(values), name=f"x{position}")
+        return cls(columns=tuple(numbers.columns()), named=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,15 +89,22 @@ class TablePreparation(Preparation):
 
     @property
     def feature_units(self) -> list[float | None]:
-        return [
-            column.scale if isinstance(column, NumberColumn) else None
-            for column in self.columns
-            for _ in column.features
-        ]
+        return [column.feature_unit for column in self.columns for _ in range(column.width)]
 
     @property
     def column_widths(self) -> list[int]:
-        return np.diff(self._starts).tolist()
+        """As a model sees them: only one-hot features belong together."""
+        spans = ([c.width] if c.feature_unit is None else [1] * c.width for c in self.columns)
+        return list(chain.from_iterable(spans))
+
+    def built_in_columns(self, action: str) -> list[NumberColumn | CategoryColumn]:
+        """The columns, for an `action` such as "export" that a plugin's type of column declines."""
+        columns = []
+        for column in self.columns:
+            if isinstance(column, PluginColumn):
+                raise column.refusal(action)
+            columns.append(column)
+        return columns
 
     def transform(self, samples: Samples) -> np.ndarray:
         return self._features(samples, self._read(samples))
@@ -86,6 +117,24 @@ class TablePreparation(Preparation):
             return super().transform_with_gaps(samples)
         read = list(self._read(samples))
         return self._features(samples, read), self._gaps(samples, read)
+
+    def usual_labels(self) -> tuple[str, ...]:
+        """The training data's label column; then "label", unless that is one of the features."""
+        taken = map(folded, (*(column.name for column in self.columns), *self.left_out))
+        remembered = (self.label_column,) if self.label_column else ()
+        return remembered + (() if "label" in taken else ("label",))
+
+    def subject_ids(self, samples: Samples) -> Samples | None:
+        if not self.left_out:
+            return None
+        from aezoo.kinds.tables.groups import id_columns
+
+        return id_columns(samples, self.left_out)
+
+    def subjects(self, ids: Sequence[Any]) -> np.ndarray | None:
+        from aezoo.kinds.tables.groups import subjects
+
+        return subjects(ids)
 
     def source_names(self, samples: Samples) -> list[str]:
         """What `samples` calls each column that the model uses."""
@@ -108,23 +157,18 @@ class TablePreparation(Preparation):
         read = zip(self._read(table), self._present_names(table), strict=True)
         for position, ((column, values), name) in enumerate(read):
             texts[:, position] = np.where(column.gaps(values) == EMPTY_CELL, "", table.cells(name))
-            if isinstance(column, NumberColumn):
+            if column.numeric:
                 numbers[:, position] = values
         return texts, numbers
 
     def widened(self, samples: Samples) -> Self:
         """With bounds that also cover `samples`, which are further training rows."""
-        columns = []
-        for column, values in self._read(samples):
-            if column.kind == "number" and column.bounds:
-                both = *column.bounds, *(bounds_of(values, samples.groups) or ())
-                column = column.model_copy(update={"bounds": (min(both), max(both))})
-            columns.append(column)
+        columns = (column.widened(values, samples.groups) for column, values in self._read(samples))
         return self.model_copy(update={"columns": tuple(columns)})
 
     def empty_row(self) -> np.ndarray:
         """(features,) what a row of empty cells is filled with."""
-        fillings = (c.shares if isinstance(c, CategoryColumn) else (0,) for c in self.columns)
+        fillings = (getattr(column, "shares", [0] * column.width) for column in self.columns)
         return np.fromiter(chain.from_iterable(fillings), np.float32)
 
     def _is_plain_array(self, samples: Samples) -> TypeGuard[ArraySamples]:
@@ -151,7 +195,7 @@ class TablePreparation(Preparation):
         else:
             gaps = np.zeros((len(samples), *self.shape), np.int8)
             for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
-                if (found := column.gaps(values)).any():
+                if np.count_nonzero(found := column.gaps(values)):
                     gaps[:, start:end] = found[:, None]
         return gaps if gaps.any() else None
 
@@ -169,7 +213,7 @@ class TablePreparation(Preparation):
         return samples.values
 
     def _read(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
-        """Each column with its numbers, or with the codes of its categories."""
+        """Each column with the values that it reads."""
         table = self._as_table(samples)
         for column, name in zip(self.columns, self._present_names(table), strict=True):
             yield column, column.read(table, name)
@@ -225,32 +269,18 @@ class TablePreparation(Preparation):
             return x * scale + mean
         import pandas as pd
 
-        restored = {}
-        for start, column in zip(self._starts, self.columns, strict=False):
-            if isinstance(column, NumberColumn):
-                restored[column.name] = x[:, start] * column.scale + column.mean
-            else:
-                best = x[:, start : start + len(column.categories)].argmax(axis=1)
-                restored[column.name] = np.array(column.categories, object)[best]
-        return pd.DataFrame(restored)
+        placed = zip(self.columns, pairwise(self._starts), strict=True)
+        return pd.DataFrame(
+            {each.name: each.decode(x[:, start:end]) for each, (start, end) in placed}
+        )
 
     def describe(self) -> list[str]:
         if not self.named:
             return [f"rows of {counted(self.shape[0], 'number')}, without column names"]
         lines = []
-        if numbers := [column.name for column in self.columns if column.kind == "number"]:
+        if numbers := [column.name for column in self.columns if column.numeric]:
             lines.append(f"{counted(len(numbers), 'number column')}: {listed(numbers, 100)}")
-        for column in self.columns:
-            name = quoted(column.name)
-            if isinstance(column, CategoryColumn):
-                lines.append(f"category column {name}: {listed(column.categories, 10)}")
-                if words := [c for c in column.categories if folded(c) in MISSING]:
-                    lines.append(f"in {name}, {listed(words)} is a category, not an empty cell")
-                if alike := lookalikes(set(column.categories)):
-                    lines.append(f"in {name}, {listed(alike, 6)} differ only in letter case")
-            elif column.notation != "number":
-                unit = "seconds" if column.notation == "time" else "days since 1970"
-                lines.append(f"{name} is read as {unit}")
+        lines += [line for column in self.columns for line in column.describe()]
         lines += [
             f"left out {quoted(name)}: {printable(why)}" for name, why in self.left_out.items()
         ]
@@ -267,22 +297,3 @@ def _refuse_infinite(samples: ArraySamples) -> None:
             f"{samples.origin}, row {samples.rows[row]}, column {column + 1}: "
             f"{samples.values[row, column]} is not a finite number. Correct it, or make it NaN."
         )
-
-
-def learn_array(train: ArraySamples) -> TablePreparation:
-    _refuse_infinite(train)
-    whole, bounds = [], []
-
-    def number_values() -> Iterator[np.ndarray]:
-        for column in train.values.T:
-            whole.append(are_whole(values := np.ascontiguousarray(column)))
-            bounds.append(bounds_of(values, train.groups))
-            yield values
-
-    columns = (
-        NumberColumn(
-            name=f"x{i}", mean=mean, scale=scale, knee=knee, whole=whole[i], bounds=bounds[i]
-        )
-        for i, (mean, scale, knee) in enumerate(learn_scaling(number_values()))
-    )
-    return TablePreparation(columns=tuple(columns), named=False)

@@ -1,5 +1,6 @@
 """A table's rows as Arrow columns, with what the file and the user say about those columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,17 +9,30 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from aezoo.data.samples import ArraySamples, Samples, array_content, quoted
+from aezoo.data.labels import folded
+from aezoo.data.samples import (
+    IF_ALL_NORMAL,
+    ArraySamples,
+    Samples,
+    array_content,
+    as_frame,
+    listed,
+    quoted,
+)
 from aezoo.errors import AezooError
-from aezoo.kinds.tables.decimals import Habits
-from aezoo.kinds.tables.names import named_column
+from aezoo.kinds.tables.cells import MISSING, MISSING_NUMBER, frame_name, is_number, named_column
 from aezoo.table_options import TableOptions
 
 Role = Literal["ignore", "group", "keep", "category", "index"]
 """The option that names a column, or "index" for the index of a saved DataFrame."""
 
 _FEATURE_ROLES = ("keep", "category")
+_GAP_OR_NAME = re.compile(r"(?i:na|n/a|n\.a\.|null)|Na[nt]|NA[NT]")
+_CODE = re.compile(r"[A-Z]{2,5}")
+_GAP_WORDS = pa.array(sorted(MISSING_NUMBER))
+_ENOUGH_CELLS = 20
 
 
 @dataclass(frozen=True)
@@ -55,8 +69,8 @@ class TableSamples(Samples):
     """The decimal mark of the file's numbers, where they show it."""
     plain_points: bool = True
     """Whether 1.234 may be taken for a fraction when nothing shows the decimal mark."""
-    habits: dict[str, Habits] = field(default_factory=dict)
-    """How each column has written its numbers so far. Reading them adds to it."""
+    habits: dict[str, Any] = field(default_factory=dict)
+    """Each column's `numbers.Habits` so far. Reading its numbers adds to them."""
     stored_numbers: pa.Table | None = None
     """For a workbook, the value of each cell that is stored as a number, and NaN elsewhere."""
     whole: "TableSamples | None" = None
@@ -140,6 +154,44 @@ class TableSamples(Samples):
         return {name: role for name, role in roles.items()
                 if (role, self.roles.get(name)) != ("keep", "category")}  # fmt: skip
 
+    def why_no_labels(self) -> str:
+        fault = 'has no column named "label"'
+        if self.label_column:
+            fault = f"has nothing in its column {quoted(self.label_column)}"
+        return (
+            f"{self.origin} {fault}. Name the column of classes with --label-column. "
+            f"The columns are {listed(self.table.column_names, 60)}. {IF_ALL_NORMAL}"
+        )
+
+    def labels_are_text(self) -> bool:
+        """They are if they are a Parquet column of strings."""
+        if not self.origin.lower().endswith((".parquet", ".pq")):
+            return False
+        import pyarrow.parquet as pq
+
+        labels = (each for each in pq.read_schema(self.origin) if "string" in str(each.type))
+        return any(each.name.strip() == self.label_column for each in labels)
+
+    def given_labels(self, source: Any) -> Any:
+        frame = as_frame(source)
+        columns = getattr(frame, "columns", ())
+        return next((frame[c] for c in columns if frame_name(c).strip() == self.label_column), None)
+
+    def sketch(self) -> np.ndarray:
+        # Judging the columns on the whole table would cost more than the test of order does.
+        return Samples.sketch(replace(self, whole=None))
+
+    def dates(self) -> Iterator[tuple[str, np.ndarray]]:
+        return self.kind.dates(self)
+
+    def _values_with(self, test: Self) -> dict[str, Any]:
+        return self.kind.pooled_values(self, test)
+
+    @property
+    def in_full(self) -> "TableSamples":
+        """The table that these rows were taken from, as the user now wants it read."""
+        return self if self.whole is None else replace(self.whole, roles=self.roles, kind=self.kind)
+
     def place(self, position: int, column: str) -> str:
         return f"{self.origin}, data row {self.rows[position]}, column {quoted(column)}"
 
@@ -158,6 +210,12 @@ class TableSamples(Samples):
         """(n,): a column's cells as they were written."""
         texts, positions = self.texts(name)
         return np.array(texts, object)[positions]
+
+    def is_empty(self, name: str) -> np.ndarray:
+        """(n,): which cells are empty, in a column of text."""
+        texts, positions = self.texts(name)
+        empty = set(empty_texts(self, name))
+        return np.array([text in empty for text in texts], bool)[positions]
 
 
 def joined(pieces: Sequence[TableSamples]) -> TableSamples:
@@ -178,3 +236,54 @@ def array_table(samples: ArraySamples) -> TableSamples:
     """An array's columns, named x0, x1 and so on."""
     columns = {f"x{i}": column.astype(np.float64) for i, column in enumerate(samples.values.T)}
     return TableSamples(origin=samples.origin, rows=samples.rows, table=pa.table(columns))
+
+
+# Whether a word such as NA, in a column of text, is a category or stands for an empty cell.
+
+
+def may_be_category(text: str) -> bool:
+    """Whether people also use this word for an empty cell as a name. "#N/A" and "NaN" are none."""
+    return _GAP_OR_NAME.fullmatch(text) is not None
+
+
+def empty_texts(table: TableSamples, name: str) -> list[str]:
+    """Which of the distinct texts in a column of categories stand for an empty cell.
+
+    A source with types has its own nulls, so there every word is a category. So it is in a column
+    that the user says holds categories. Otherwise the other cells of the whole file decide.
+    """
+    whole = table.whole or table
+    texts = whole.texts(name)[0]
+    gaps = [text for text in texts if folded(text) in MISSING]
+    if table.typed or table.roles.get(name) == "category":
+        return [text for text in gaps if not text.strip()]
+    if not (doubtful := list(filter(may_be_category, gaps))):
+        return gaps
+    others, spellings = [text for text in texts if text not in gaps], set(map(folded, gaps))
+    sure_gaps = _gaps_among_numbers(whole) | (spellings & {""})
+    # A program writes all its gaps in one way. A file with several ways shows nothing.
+    has_other_gaps = len(sure_gaps) == len(spellings - {""}) == 1
+    names = {
+        folded(word) for word in doubtful if has_other_gaps or _is_written_like(word, others)
+    } - sure_gaps
+    return [text for text in gaps if folded(text) not in names]
+
+
+def _is_written_like(word: str, others: Sequence[str]) -> bool:
+    """As NA is beside the codes EU and APAC, or Na beside K and Cl."""
+    if _CODE.fullmatch(word):
+        return len(others) > 1 and all(map(_CODE.fullmatch, others))
+    return word.isalpha() and word.istitle() and all(text[0].isupper() for text in others)
+
+
+def _gaps_among_numbers(table: TableSamples) -> set[str]:
+    """How the columns of numbers, where no word is a category, write their empty cells."""
+    found: set[str] = set()
+    for column in table.table.columns:
+        if pa.types.is_string(column.type):
+            lower = pc.utf8_lower(column)
+            is_gap = pc.is_in(lower, _GAP_WORDS)
+            filled = column.filter(pc.invert(is_gap))[:_ENOUGH_CELLS].to_pylist()
+            if filled and all(cell and is_number(cell) for cell in filled):
+                found.update(lower.filter(is_gap).unique().to_pylist())
+    return found

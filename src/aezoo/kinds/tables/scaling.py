@@ -1,26 +1,31 @@
-"""Standardising numbers, in float64 and without overflow."""
+"""What is learned from a column of numbers, and how they are standardised without overflow."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 
 PerColumn = np.ndarray | float
+Summary = tuple[float, float, float, float, bool]
+"""A column's mean, deviation, least and greatest, and whether nine tenths of it are one value."""
 
 FARTHEST = 1e6
 """No prepared value is larger, so that sums of their squares stay finite in float32."""
 
 _KNEE_STEP = 10.0
+_FEWEST_SHARING = 6
+"""As many rows as stand behind any other summary in a model file."""
 
 
-def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, float]]:
-    """Each column's mean, scale and knee, for `standardised`. NaN is empty.
+def learn_scaling(columns: Sequence[Summary]) -> list[tuple[float, float, float]]:
+    """Each column's mean, scale and knee, for `standardised`.
 
     The scale is the standard deviation, unless the column is nearly constant. Then that says little
     about how far it may move, and dividing by it would let one rare value outweigh all the rest.
     Only such a column has a knee, which lies beyond all its training values.
     """
-    summaries = np.array([_summary(column) for column in columns]).reshape(-1, 5)
+    summaries = np.array(columns, float).reshape(-1, 5)
     mean, deviation, low, high = summaries.T[:4]
     steady: np.ndarray = summaries[:, 4] > 0
     scale = np.maximum(np.abs(mean), 1.0)
@@ -34,10 +39,10 @@ def learn_scaling(columns: Iterable[np.ndarray]) -> list[tuple[float, float, flo
     return list(zip(mean.tolist(), scale.tolist(), knee.tolist(), strict=True))
 
 
-def _summary(column: np.ndarray) -> tuple[float, float, float, float, bool]:
-    values = column.astype(np.float64)
-    values = values[~np.isnan(values)]
-    if not len(values):
+def summary_of(column: np.ndarray) -> Summary:
+    """NaN is empty."""
+    values = column[~np.isnan(column)].astype(np.float64)
+    if not (count := len(values)):
         return 0, 0, 0, 0, True
     low, high = float(values.min()), float(values.max())
     if high / 2 - low / 2 <= 1e-14 * abs(high):
@@ -45,16 +50,12 @@ def _summary(column: np.ndarray) -> tuple[float, float, float, float, bool]:
     # Dividing by a power of two is exact, and keeps the squares of huge values finite.
     unit = math.ldexp(1, math.frexp(max(-low, high))[1] - 1)
     values /= unit
-    middle = np.partition(values, len(values) // 2)[len(values) // 2]
-    steady = bool(np.count_nonzero(values == middle) / len(values) >= 0.9)
-    return values.mean() * unit, values.std() * unit, low, high, steady
-
-
-def are_whole(values: np.ndarray, *, percent: bool = False) -> bool:
-    """Whether each is NaN or a whole number, or with `percent` a whole number of hundredths."""
-    if values.dtype.kind != "f":
-        return True
-    return not (np.abs(values - values.round(2 * percent)) > 1e-12 * percent).any()
+    # In a wide table, the overhead of NumPy's own `mean` and `std` outweighs their sums.
+    mean = values.sum() / count
+    deviation = math.sqrt(np.square(values - mean).sum() / count)
+    values.partition(count // 2)
+    steady = bool(np.count_nonzero(values == values[count // 2]) / count >= 0.9)
+    return mean * unit, deviation * unit, low, high, steady
 
 
 def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
@@ -77,8 +78,50 @@ def standardised(
     xp = values.__array_namespace__()
     with np.errstate(over="ignore"):
         scaled = (values.astype(np.float64) - mean) / scale
+        if xp is np and (np.abs(scaled) <= np.minimum(knee, limit)).all():  # the usual case
+            return scaled
         scaled = xp.where(xp.isnan(scaled), 0, scaled)
-        size = xp.abs(scaled)
-        if xp is not np or (size > knee).any():
-            limit = xp.minimum(xp.sqrt(knee * size), limit)
+        limit = xp.minimum(xp.sqrt(knee * xp.abs(scaled)), limit)
     return scaled.clip(-limit, limit)
+
+
+def are_whole(values: np.ndarray, *, percent: bool = False) -> bool:
+    """Whether each is NaN or a whole number, or with `percent` a whole number of hundredths."""
+    if percent:
+        return not (np.abs(values - values.round(2)) > 1e-12).any()
+    return values.dtype.kind != "f" or not (np.floor(values) < values).any()
+
+
+def bounds_of(values: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float] | None:
+    """The least and the greatest of `values`, or round numbers a little inside those.
+
+    An extreme that six subjects share is a natural limit, such as a debt of 0, and is kept. Any
+    other may be one person's value, which a model file must not hold. NaN is empty, and without
+    `groups` each row is a subject.
+
+    >>> bounds_of(np.array([0] * 6 + [12.5, 31, 48, 70, 75, 80, 863.2]))
+    (0.0, 800.0)
+    """
+    values = values.astype(float, copy=False)
+    ordered = np.sort(values)
+    ordered = ordered[: ordered.searchsorted(np.nan)]
+    if not len(ordered):
+        return None
+
+    def subjects_with(value: float) -> int:
+        sharing = values == value
+        return int(np.count_nonzero(sharing)) if groups is None else len(np.unique(groups[sharing]))
+
+    lowest = 0.0 - _upper_bound(-ordered[::-1], subjects_with(ordered[0]))
+    return lowest, _upper_bound(ordered, subjects_with(ordered[-1]))
+
+
+def _upper_bound(ordered: np.ndarray, subjects_at_top: int) -> float:
+    top = float(ordered[-1])
+    if subjects_at_top >= _FEWEST_SHARING or not (below := int(ordered.searchsorted(top))):
+        return top
+    # It is rounded down to a power of ten that is under half its lead over the sixth value.
+    sixth = float(ordered[max(below - (_FEWEST_SHARING - 1), 0)])
+    exact = Decimal(repr(top))
+    step = Decimal(10) ** ((exact - Decimal(repr(sixth))) / 2).adjusted()
+    return float((math.ceil(exact / step) - 1) * step)

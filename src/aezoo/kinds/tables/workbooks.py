@@ -4,11 +4,11 @@ import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -18,11 +18,12 @@ from aezoo.data.samples import quoted, reading
 from aezoo.errors import AezooError
 from aezoo.kinds.tables.cells import Line
 from aezoo.kinds.tables.layout import find_table
-from aezoo.kinds.tables.merged import merged_ranges, spread_down
 from aezoo.kinds.tables.samples import TableSamples
 
 _FORM = "an xlsx workbook"
 _FORMAT_LITERAL = re.compile(r'"[^"]*"|\\.')
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+_BLOCK, _LONGEST_TAG = 1 << 20, 100
 
 
 class _Number(str):
@@ -52,9 +53,9 @@ def pieces(path: Path, request: ReadRequest, notes: list[str], rows: int) -> Ite
                 yield from enumerate(twin.iter_rows(), start=1)
 
         def lines() -> Iterator[Line]:
-            return spread_down(_lines(path, sheet, formulas()), merged)
+            return _spread_down(_lines(path, sheet, formulas()), merged)
 
-        merged = merged_ranges(sheet)
+        merged = _merged_ranges(sheet)
         table = find_table(str(path), lines, notes, ragged=True)
         for name in table.header:
             if isinstance(name, _Formula):
@@ -131,3 +132,41 @@ def _with_stored_values(piece: TableSamples, names: list[str], run: list[Line]) 
         if formula := next((cell for cell in column if isinstance(cell, _Formula)), None):
             unreadable[name] = formula.fault
     return replace(piece, stored_numbers=pa.table(stored), unreadable=unreadable)
+
+
+class _Span(NamedTuple):
+    """The rows, from 1, that a merged cell covers in its first column, from 0."""
+
+    first: int
+    last: int
+    place: int
+
+
+def _merged_ranges(sheet: Any) -> list[_Span]:
+    """Merged cells of several rows. openpyxl lists them only for a sheet that it holds whole."""
+    from openpyxl.utils import range_boundaries
+
+    references, text = set(), b""
+    with sheet._get_source() as source:
+        while block := source.read(_BLOCK):
+            text = text[-_LONGEST_TAG:] + block
+            if b"mergeCell" in text:
+                references.update(_MERGE.findall(text))
+    corners = (range_boundaries(reference.decode()) for reference in references)
+    return [_Span(top, bottom, left - 1) for left, top, _, bottom in corners if bottom > top]
+
+
+def _spread_down(lines: Iterable[Line], spans: Iterable[_Span]) -> Iterator[Line]:
+    """`lines`, with each span's value in all its rows. A row with nothing else stays blank."""
+    waiting, covering = sorted(spans, reverse=True), dict[_Span, str]()
+    for number, row in lines:
+        covering = {span: text for span, text in covering.items() if number <= span.last}
+        if any(map(str.strip, row)):
+            for span, text in covering.items():
+                row += [""] * (span.place + 1 - len(row))
+                row[span.place] = text
+        while waiting and waiting[-1].first <= number:
+            span = waiting.pop()
+            if span.place < len(row):
+                covering[span] = row[span.place]
+        yield number, row
