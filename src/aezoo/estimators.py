@@ -1,5 +1,6 @@
 """Any combination as a scikit-learn estimator."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,8 +28,8 @@ from sklearn.utils.validation import (
 
 from aezoo.data import limits, read_dataset
 from aezoo.data.labels import check_minus_one, label_texts, marked
+from aezoo.data.samples import as_frame
 from aezoo.errors import AezooError
-from aezoo.kinds.tables.records import as_frame
 from aezoo.model import Model
 from aezoo.model.creation import fit_dataset
 from aezoo.model.defaults import resolve
@@ -83,43 +84,48 @@ class _ZooEstimator(BaseEstimator):
         )
         return X if self._columns is None else pd.DataFrame(X, columns=self._columns)
 
-    def _has_label(self, y: np.ndarray) -> np.ndarray:
-        texts = y.astype(str)
+    def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`y` as text, with "" for no label; and its classes, in scikit-learn's order."""
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         if self.unlabelled is None:
-            check_minus_one(texts, 'pass unlabelled=-1. If it is a class, pass unlabelled="none"')
-            return np.ones(len(y), bool)
-        if (found := marked(texts, str(self.unlabelled))).all():
+            way_out = 'pass unlabelled=-1. If it is a class, pass unlabelled="none"'
+            check_minus_one(y.astype(str), way_out)
+            known = np.ones(len(y), bool)
+        elif not (known := ~marked(y.astype(str), str(self.unlabelled))).any():
             raise AezooError(f"every label in y is {self.unlabelled}, which means none.")
-        return ~found
+        check_classification_targets(y[known])
+        classes, positions = np.unique(y[known], return_inverse=True)
+        if len(classes) > limits.CLASSES:
+            raise AezooError(f"y has {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
+        names = _class_names(classes)
+        labels = np.zeros(len(y), names.dtype)
+        labels[known] = names[positions]
+        return labels, classes
 
-    def _fit(self, X: Any, y: Any, *, balanced: bool = False) -> np.ndarray:
-        """Returns the classes in scikit-learn's order, which may not be the model's own."""
-        samples, classes, labels = self._samples(X, reset=True), np.array([]), None
-        if y is not None:
-            y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
-            check_consistent_length(samples, y)
-            known = self._has_label(y)
-            check_classification_targets(y[known])
-            classes, positions = np.unique(y[known], return_inverse=True)
-            if len(classes) > limits.CLASSES:
-                raise AezooError(
-                    f"y has {len(classes):,} classes; the limit is {limits.CLASSES:,}."
-                )
-            labels = np.zeros(len(y), (texts := _class_names(classes)).dtype)
-            labels[known] = texts[positions]
+    def _seed(self) -> int:
         seed = self.random_state
-        if not (isinstance(seed, int | np.integer) and seed <= MOST_SEED):
-            seed = check_random_state(seed).randint(MOST_SEED)
-        names = Registry.load(self.registry)
+        if isinstance(seed, int | np.integer) and seed <= MOST_SEED:
+            return check_seed(int(seed))
+        return int(check_random_state(seed).randint(MOST_SEED))
+
+    def _fit(self, samples: Any, y: Any, *, balanced: bool = False) -> np.ndarray:
+        """Sets `model_`. Returns the classes in scikit-learn's order, which may not be its own."""
+        labels, classes = (None, np.array([])) if y is None else self._labels(y)
+        check_consistent_length(samples, labels)
+        names, seed = Registry.load(self.registry), self._seed()
         chosen = resolve(self.combination, names, self.settings) if self.combination else None
         # Read without asking whether the labels look like classes: those of an estimator are.
-        dataset = read_dataset((samples, labels), keep_unlabelled=True)
-        seed = check_seed(int(seed))
+        dataset = read_dataset((samples, labels), kinds=names.plugins.kinds(), keep_unlabelled=True)
         fitted = fit_dataset(dataset, chosen, names, self.settings, seed=seed, balanced=balanced)
         given = dict(zip(_class_names(classes).tolist(), classes, strict=True))
         values = tuple(value_of(given[name], str(given[name])) for name in fitted.classes)
         self.model_ = Model(replace(fitted, label_values=values), names)
         return classes
+
+    def _chunks(self, X: Any) -> Iterator[Any]:
+        """New samples, prepared for the fitted model."""
+        check_is_fitted(self)
+        return self.model_.chunks(self._samples(X, reset=False))
 
 
 class ZooClassifier(ClassifierMixin, _ZooEstimator):
@@ -158,18 +164,18 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         """Fit to the samples `X`, an array or a DataFrame, and their labels `y`."""
         if y is None:
             raise AezooError("ZooClassifier requires y to be passed, but the target y is None.")
-        if self.combination and self._resolved().one_class:
+        combination = self._resolved() if self.combination else None
+        if combination and combination.one_class:
             raise AezooError(f'"{self.combination}" is a detector. Use ZooDetector.')
-        if self.combination and not self._resolved().classifier:
+        if combination and not combination.classifier:
             raise AezooError(f'"{self.combination}" has no classifier. Use ZooTransformer.')
-        self.classes_ = self._fit(X, y, balanced=self.balanced)
+        self.classes_ = self._fit(self._samples(X, reset=True), y, balanced=self.balanced)
         return self
 
     def _answer(self, X: Any, field: str) -> np.ndarray:
         """One of the predictions' arrays, with its columns in the order of `classes_`."""
-        check_is_fitted(self)
+        chunks = self._chunks(X)
         predictor = Predictor(self.model_.fitted, probabilities=field == "probabilities")
-        chunks = self.model_.chunks(self._samples(X, reset=False))
         values = np.concatenate([getattr(predictor(chunk), field) for chunk in chunks])
         return values[:, [self.model_.classes.index(name) for name in _class_names(self.classes_)]]
 
@@ -237,7 +243,8 @@ class ZooDetector(OutlierMixin, _ZooEstimator):
         check_rate(self.false_reject_rate)
         if self.combination and not can_reject(self._resolved(), classes=1):
             raise AezooError(f'"{self.combination}" is no detector. Try "anomaly".')
-        self._fit(X, np.full(len(self._samples(X, reset=True)), NORMAL))
+        samples = self._samples(X, reset=True)
+        self._fit(samples, np.full(len(samples), NORMAL))
         calibration = self.model_.fitted.calibration
         if not (calibration and (rows := len(calibration.labels))):
             raise AezooError("one sample, or its copies, cannot show what is normal. Give more.")
@@ -248,13 +255,12 @@ class ZooDetector(OutlierMixin, _ZooEstimator):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """(samples,) minus each row's anomaly score. One without values is put below `offset_`."""
-        check_is_fitted(self)
-        chain, scores = self.model_.fitted.chain, []
-        outlying = self.offset_ - max(abs(self.offset_), 1)
-        for chunk in self.model_.chunks(self._samples(X, reset=False)):
-            scores.append(-chunk.finite(chain.anomaly_scores(chunk.x)).astype(float))
+        scores = []
+        for chunk in self._chunks(X):
+            anomaly = chunk.finite(self.model_.fitted.chain.anomaly_scores(chunk.x))
+            scores.append(-anomaly.astype(float))
             if chunk.gaps is not None:
-                scores[-1][without_values(chunk.gaps)] = outlying
+                scores[-1][without_values(chunk.gaps)] = self.offset_ - max(abs(self.offset_), 1)
         return np.concatenate(scores)
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -308,7 +314,7 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
             raise AezooError(
                 f'"{self.combination}" requires y to be passed, but the target y is None.'
             )
-        self._fit(X, y if combination.uses_labels else None)
+        self._fit(self._samples(X, reset=True), y if combination.uses_labels else None)
         fitted = self.model_.fitted
         blank = np.zeros((1, *fitted.preparation.shape), np.float32)
         self._n_features_out = fitted.chain.encode(blank).size
