@@ -88,10 +88,8 @@ def test_a_runs_model_can_sample_once_generate_was_asked_for_and_ever_after(blob
     assert evaluation.metrics["frechet_distance"].interval
 
 
-def test_rows_that_arrive_in_order_are_thinned_evenly_and_anomalies_are_left_out(
-    blobs, monkeypatch
-):
-    monkeypatch.setattr(generate, "_MOST_TEST_ROWS", 100)
+def test_rows_that_arrive_in_order_are_thinned_evenly_and_anomalies_are_left_out(blobs, shrink):
+    shrink(generate, _MOST_TEST_ROWS=100)
     x = np.float32(blobs[0][:50])
     experiment = aezoo.Experiment(aezoo.fit((x, ["normal"] * 50), "pca").fitted)
     labels = (np.arange(50) >= 40).astype(int)

@@ -115,8 +115,8 @@ def arrays_of(model):
     return (np.asarray(each[...], float) for each in (linear.mean, linear.loadings, linear.noise))
 
 
-def test_a_linear_gaussian_models_nll_is_its_closed_form(blobs, monkeypatch):
-    monkeypatch.setattr(likelihood, "_VALUES_AT_ONCE", 6 * 300)  # so that the draws come in pieces
+def test_a_linear_gaussian_models_nll_is_its_closed_form(blobs, shrink):
+    shrink(likelihood, _VALUES_AT_ONCE=6 * 300)  # so that the draws come in pieces
     train, test = blobs[0][:100], blobs[0][100:]
     [row] = aezoo.run("ppca", data={"train": train, "test": test}, tasks="likelihood").iloc
     _, arrays, model = stored()

@@ -10,7 +10,7 @@ import numpy as np
 from aezoo.data.preparation import spec_of
 from aezoo.errors import Unsuitable
 from aezoo.metrics import RATE, Score, generation
-from aezoo.metrics.generation import outline, picture_features, table_features
+from aezoo.metrics.generation import picture_features, picture_outline, sketch, table_features
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.sampling import SAMPLER_BATCH, generated
 from aezoo.tasks.experiment import EXAMPLES, Arrays, Experiment, Outputs
@@ -128,8 +128,8 @@ def _features(fitted: Fitted, x: np.ndarray) -> np.ndarray:
 def _outline(fitted: Fitted, x: np.ndarray) -> np.ndarray:
     """Where copies are looked for."""
     if isinstance(fitted.preparation, Drawable):
-        return outline(fitted.preparation.images(x))
-    return outline(x.reshape(len(x), -1))
+        return picture_outline(fitted.preparation.images(x))
+    return sketch(x)
 
 
 def _summaries(fitted: Fitted, parts: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:

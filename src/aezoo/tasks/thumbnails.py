@@ -16,13 +16,13 @@ class Drawable(Protocol):
         """(n, height, width, channels) from 0 to 1, for (n, *sample) prepared values."""
 
 
-def thumbnails(preparation: Preparation, side: int = 64, **arrays: np.ndarray) -> dict[str, np.ndarray]:
+def thumbnails(
+    preparation: Preparation, side: int = 64, **arrays: np.ndarray
+) -> dict[str, np.ndarray]:
     """Each (..., *sample) array as small images, or as it is if its features have names.
 
     Samples that can be shown in neither way are left out.
     """
-    if not arrays:  # OLD CALL
-        return shrunk(preparation.reshape(-1, *preparation.shape[-3:])).reshape(*preparation.shape[:-3], *shrunk(preparation.reshape(-1, *preparation.shape[-3:])[:1]).shape[1:]) if preparation.ndim > 3 else preparation
     if not isinstance(preparation, Drawable):
         return arrays if preparation.feature_names else {}
     found = {}

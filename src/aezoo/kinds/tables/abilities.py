@@ -30,8 +30,9 @@ class TableAbilities:
     ) -> None:
         from aezoo.output import write_npz
 
+        columns = preparation.built_in_columns("write the rows of")
         suffix, offered = path.suffix.lower(), [".csv", ".tsv", ".parquet", ".xlsx"]
-        if all(column.numeric for column in preparation.columns):
+        if all(column.numeric for column in columns):
             offered.append(".npz")
         with writing(path):
             is_folder = path.is_dir()
@@ -44,7 +45,7 @@ class TableAbilities:
 
     def can_explain(self, fitted: "Fitted") -> bool:
         columns = cast(Any, fitted.preparation).columns
-        built_in = all(column.kind in ("number", "category") for column in columns)
+        built_in = all(column.kind != "plugin" for column in columns)
         return built_in and bool(fitted.chain.classifier or fitted.chain.detects)
 
     def explain(

@@ -1,8 +1,8 @@
 """The inputs of a table's ONNX file: one a column, with categories given as text.
 
 The file finds a text's category by regular expressions in RE2's syntax. ONNX can match those, but
-can neither tidy a text nor fold its case the way `cells` does. RE2's own folding is not Python's,
-as with "İ" and "ß", so each letter's spellings are written out.
+can neither tidy a text nor fold its case as `labels.folded` does. RE2's own folding is not
+Python's, as with "İ" and "ß", so each letter's spellings are written out.
 """
 
 import re
@@ -20,10 +20,9 @@ import numpy as np
 import onnx_ir as ir
 import pandas as pd
 
-from aezoo.data import Samples
+from aezoo.data import Samples, labels
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.export.graph import OUTPUTS, Builder
-from aezoo.kinds.tables import cells
 from aezoo.kinds.tables.cells import MISSING
 from aezoo.kinds.tables.columns import CategoryColumn, NumberColumn
 from aezoo.kinds.tables.preparation import TablePreparation
@@ -59,10 +58,10 @@ def _weighted_patterns(categories: Sequence[str]) -> Iterator[tuple[str, int]]:
 
     Each pattern stands for one binary digit, so a few of them tell many categories apart.
     """
-    meanings = Counter(map(cells.meaning, categories))
+    meanings = Counter(map(labels.meaning, categories))
     # Where two categories have one meaning, each must be spelled as it was.
     by_position = [
-        _any_spelling(text) if meanings[cells.meaning(text)] == 1 else _literal(text)
+        _any_spelling(text) if meanings[labels.meaning(text)] == 1 else _literal(text)
         for text in categories
     ]
     groups = np.cumsum(list(map(len, by_position))) // _GROUP_LENGTH
@@ -78,10 +77,10 @@ def _any_of(patterns: Iterable[str]) -> str:
 
 
 def _any_spelling(text: str) -> str:
-    meaning = cells.meaning(text)
-    if isinstance(meaning, Decimal):
-        return f"{_number(meaning)}|{_any_case(cells.folded(text))}"  # for one such as "1e3"
-    return _any_case(meaning)
+    meant = labels.meaning(text)
+    if isinstance(meant, Decimal):
+        return f"{_number(meant)}|{_any_case(labels.folded(text))}"  # for one such as "1e3"
+    return _any_case(meant)
 
 
 def _literal(text: str) -> str:
@@ -130,8 +129,8 @@ def _unfolded() -> dict[str, list[str]]:
     """For each text that other characters fold to, those characters."""
     found = defaultdict(list, {"-": ["\u2212"]})
     for character in map(chr, range(_LAST_FOLDED + 1)):
-        if (folded := cells.folded(character)) not in ("", character):
-            found[folded].append(character)
+        if (plain := labels.folded(character)) not in ("", character):
+            found[plain].append(character)
     return dict(found)
 
 
