@@ -32,3 +32,11 @@ def test_the_page_says_truly_which_families_have_a_likelihood_and_a_prior():
         if issubclass(kind, Architecture)
     }
     assert said == {k: (hasattr(m, "log_weights"), hasattr(m, "sample")) for k, m in models.items()}
+
+
+def test_every_command_that_draws_samples_works(cli):
+    section = PAGE.partition("\n## Drawing samples\n")[2].partition("\n## ")[0]
+    [block] = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    said = [cli(*shlex.split(line)[1:]).out for line in block.splitlines()]
+    assert Path("sevens.png").exists() and "digits: generate" in said[3]
+    assert "Interpolations between codes" in Path("aezoo-report.html").read_text(encoding="utf-8")

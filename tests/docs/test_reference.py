@@ -12,12 +12,12 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def reference():
-    return runpy.run_path(str(ROOT / "tools" / "generate_reference.py"))["reference"]
+    return runpy.run_path(str(ROOT / "tools/release/generate_reference.py"))["reference"]
 
 
 def test_the_reference_has_not_drifted(reference):
     page = (ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")
-    assert page == reference(), "Run: python tools/generate_reference.py"
+    assert page == reference(), "Run: python tools/release/generate_reference.py"
 
 
 def test_a_users_own_names_stay_out_of_the_reference(reference, tmp_path, monkeypatch):

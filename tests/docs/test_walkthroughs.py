@@ -61,7 +61,7 @@ def test_the_page_on_tables_leads_to_predictions(follow):
 
 
 def test_the_page_on_pictures_drops_a_class_and_adds_it_again(follow, cli):
-    follow(page("docs/pictures.md"))
+    follow(page("docs/pictures.md").partition("\n## ")[0])
     assert "2 classes: across, down" in cli("info", "again.aezoo").out
 
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from aezoo import Training
 from aezoo.files import replacing
 from aezoo.registry import Registry
 from aezoo.registry.catalogue import Entry, assignments, catalogue, default_of
@@ -18,12 +19,20 @@ PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
 INTRODUCTION = """\
 # Recipes and built-in names
 
-`python tools/release/generate_reference.py` writes this page from the code. `aezoo list` shows the same,
-with your own plugins and names.
+`python tools/release/generate_reference.py` writes this page from the code. `aezoo list` shows the
+same, with your own plugins and names.
 
 Every recipe is also a model of the same name, with the defaults below unless [Models](#models) has
 that name. Change a setting in `registry.toml`, or for one run with `--set MODEL.KEY=VALUE`.
+Settings that many recipes share are given once. Where a recipe lists one again, its own
+meaning holds.
 """
+
+SHARED = {
+    "training": "These are also the settings of a combination's `fine_tune`.",
+    "body": "These choose a [family](families.md)'s networks. The decoder mirrors the encoder.",
+    "variational": "A variational family has these, with this `sizes` in place of its body's.",
+}
 
 
 def reference() -> str:
@@ -46,13 +55,18 @@ def _blocks(found: dict[str, list[Entry]]) -> Iterator[str]:
             for r in recipes
         ),
     )
-    yield "## Training settings"
-    yield "These are shared by the recipes that say so, and by a combination's `fine_tune`."
-    yield _settings(found["training_settings"])
+    shared = _shared_settings(found)
+    for group, settings in shared.items():
+        yield f"## {group.capitalize()} settings"
+        yield SHARED[group]
+        yield _settings(settings)
     yield "## Recipes"
-    usual = {each["name"]: each["default"] for each in found["training_settings"]}
+    yield (
+        "Unless a recipe with training settings says otherwise, `--tune` searches "
+        f"`{assignments(Training().search_space)}`."
+    )
     for recipe in recipes:
-        yield from _recipe(recipe, usual)
+        yield from _recipe(recipe, shared)
     for section in ("models", "combinations", "datasets", "suites"):
         yield f"## {section.capitalize()}"
         columns = 2 if section == "models" else 3
@@ -65,17 +79,46 @@ def _blocks(found: dict[str, list[Entry]]) -> Iterator[str]:
     yield ", ".join(f"`{metric['name']}`" for metric in found["metrics"])
 
 
-def _recipe(recipe: Entry, usual: dict[str, object]) -> Iterator[str]:
+def _shared_settings(found: dict[str, list[Entry]]) -> dict[str, list[Entry]]:
+    """Each group's settings, taken from a recipe that inherits them unchanged."""
+    settings = {r["name"]: {s["name"]: s for s in r["settings"]} for r in found["recipes"]}
+    return {
+        "training": found["training_settings"],
+        "body": [settings["wae"][name] for name in ("body", "sizes", "channels", "activation")],
+        "variational": [settings["iwae"][name] for name in ("sizes", "observation", "binarise")],
+    }
+
+
+def _recipe(recipe: Entry, shared: dict[str, list[Entry]]) -> Iterator[str]:
     yield f"### {recipe['name']}"
     yield _prose(recipe["description"])
-    if own := [each for each in recipe["settings"] if not each["training"]]:
-        yield _settings(own)
-    if shared := {each["name"]: each["default"] for each in recipe["settings"] if each["training"]}:
-        changed = {name: value for name, value in shared.items() if value != usual[name]}
+
+    own = {_meaning(setting): setting for setting in recipe["settings"]}
+    groups, changed = [], {}
+    for group, settings in shared.items():
+        inherited = [(own.pop(_meaning(s)), s) for s in settings if _meaning(s) in own]
+        if inherited:
+            groups.append(f"[{group}](#{group}-settings)")
+        for setting, usual in inherited:
+            if setting["default"] != usual["default"]:
+                changed[setting["name"]] = setting["default"]
+    if own:
+        yield _settings(own.values())
+    if groups:
         defaults = f", with `{assignments(changed)}`" if changed else ""
-        yield f"It takes the [training settings](#training-settings){defaults}."
-    if space := recipe["search_space"]:
-        yield f"`--tune` searches `{assignments(space)}`."
+        names = " and ".join(", ".join(groups).rsplit(", ", 1))
+        yield f"It takes the {names} settings{defaults}."
+
+    space = recipe["search_space"]
+    if space != (Training().search_space if groups else {}):
+        yield (
+            f"`--tune` searches `{assignments(space)}`." if space else "`--tune` searches nothing."
+        )
+
+
+def _meaning(setting: Entry) -> tuple[str, str, str]:
+    """All but the default, which a recipe may change and still share the setting."""
+    return setting["name"], setting["type"], setting["description"]
 
 
 def _settings(settings: Iterable[Entry]) -> str:
