@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
+import aezoo
 from aezoo.cli import app
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +44,22 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_the_readme_leads_to_every_page():
     linked = {target for target, _ in links(PAGES[0])}
     assert not [page.name for page in PAGES[1:] if page.resolve() not in linked]
+
+
+def test_the_sites_menu_has_every_page():
+    menu = re.findall(r"(?m)^ +- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"))
+    assert sorted(menu) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = re.findall(r"(?m)^::: aezoo\.(\w+)$", prose(ROOT / "docs/api.md"))
+    assert sorted(listed) == aezoo.__all__
+
+
+def test_every_script_that_the_manual_names_exists():
+    texts = (page.read_text(encoding="utf-8") for page in PAGES if page.name != "CHANGELOG.md")
+    named = {path for text in texts for path in re.findall(r"\btools/[\w/]+\.\w+", text)}
+    assert named and not [path for path in named if not (ROOT / path).exists()]
 
 
 def test_every_command_in_the_manual_parses():
