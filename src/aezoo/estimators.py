@@ -28,6 +28,7 @@ from sklearn.utils.validation import (
 
 from aezoo.data import limits, read_dataset
 from aezoo.data.labels import check_minus_one, label_texts, marked
+from aezoo.data.rows import NORMAL
 from aezoo.data.samples import as_frame
 from aezoo.errors import AezooError
 from aezoo.model import Model
@@ -38,7 +39,6 @@ from aezoo.pipeline.answers import Predictor, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
-from aezoo.pipeline.prepared import NORMAL
 from aezoo.protocols import Probabilistic
 from aezoo.registry import Combination, Registry
 

@@ -1,3 +1,4 @@
+import inspect
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from aezoo.data import read_dataset
 from aezoo.data.rows import Rows
 from aezoo.pipeline import StageCache, fit_combination
 from aezoo.registry import Combination, Registry
+from aezoo_plugins.references import Pca
 
 REGISTRY = """
 [models.sae]
@@ -108,3 +110,12 @@ def test_a_label_free_recipe_is_not_shown_the_labels(fit):
 def test_learning_that_would_not_be_saved_is_refused(fit):
     with pytest.raises(aezoo.AezooError, match=r"Scaler\.factor.*nnx\.Variable"):
         fit(replace(SPYING, recipes={"spy": Spy(2.0)}))
+
+
+def test_few_frames_lie_between_fit_and_a_recipes_own(blobs, monkeypatch):
+    stacks, fit = [], Pca.fit
+    monkeypatch.setattr(Pca, "fit", lambda *given: stacks.append(inspect.stack(0)) or fit(*given))
+    aezoo.fit(blobs, "pca")
+    between = [frame.function for frame in stacks[0][1:]]
+    between = between[: between.index("fit_dataset") + 1]
+    assert len(between) <= 6, between

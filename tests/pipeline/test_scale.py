@@ -51,8 +51,8 @@ def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatc
     np.testing.assert_allclose(scores(uneven), in_memory, rtol=1e-5)
 
 
-def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, monkeypatch):
-    monkeypatch.setattr(preparation, "_CHUNK_VALUES", 160)
+def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, shrink):
+    shrink(preparation, _CHUNK_VALUES=160)
     x = uneven[0] / np.float32(255)
     x[99, 0, 0] = 0.123
     np.testing.assert_allclose(Rows.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)

@@ -127,7 +127,7 @@ def test_the_preparation_is_learned_from_all_rows_and_the_unlabelled_are_set_apa
     x = np.array([[0.0], [1.0], [np.nan], [11.0]])
     train = Rows.of(read_dataset((x, ["a", "b", "", ""]), keep_unlabelled=True).train)
     assert train.preparation == Rows.of(read_dataset(x).train).preparation
-    assert (train.classes, train.data.y.tolist(), train.gaps) == (("a", "b"), [0, 1], None)
+    assert (train.classes, train.data.y.tolist(), train.known.gaps) == (("a", "b"), [0, 1], None)
     assert (len(train.unlabelled.x), train.unlabelled.y) == (2, None)
 
 

@@ -195,3 +195,11 @@ def test_pictures_are_learned_from_one_label_a_class_and_explained(digits):
 def test_parts_that_do_not_suit_are_refused(blobs, setting, message):
     with pytest.raises(aezoo.AezooError, match=message):
         fit(blobs, setting)
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_calibrating_on_blocks_of_time_costs_the_model_no_rows(digits, seed):
+    """These digits come writer by writer, and a class can hang on one writer's."""
+    x, y = (each[digits[1] < 4] for each in digits)
+    model = fit((x[:500], hidden(y[:500], 1)), {"gradients.grid": 4}, seed=seed, order="time")
+    assert np.mean(predicted(model, x[500:]) == y[500:]) > 0.88

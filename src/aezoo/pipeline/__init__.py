@@ -1,6 +1,5 @@
 """Fitting a combination, and the fitted combination."""
 
-from aezoo.data.rows import Rows as Prepared
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.fitting import Fitted, combination_key, fit_combination
@@ -9,7 +8,6 @@ from aezoo.pipeline.stage import Stage
 __all__ = [
     "Chain",
     "Fitted",
-    "Prepared",
     "Stage",
     "StageCache",
     "combination_key",

@@ -144,7 +144,7 @@ def requirements(combinations: Iterable[Combination], plugins: Plugins) -> dict[
     used = {plugins.describe(recipe)["plugin"] for recipe in recipes}
     for kind in ("metrics", "tasks"):
         used |= {name for name, plugin in plugins.loaded.items() if plugin.offers[kind]}
-    installed = Plugins.discover([], {}).loaded
+    installed = Plugins.discover([]).loaded
     needed = {
         name: plugin
         for name, plugin in installed.items()
@@ -159,7 +159,7 @@ _own_versions: dict[str, str] = {}
 def differences(required: dict[str, str]) -> list[str]:
     """Run on a worker: how it falls short."""
     if not _own_versions:
-        _own_versions.update(_versions(Plugins.discover([], {})))
+        _own_versions.update(_versions(Plugins.discover([])))
     return [
         f"has {name} at {_own_versions[name]}, not {wanted}"
         if name in _own_versions

@@ -1,1 +1,0 @@
-from aezoo.pipeline.stage import limited_draws as limited_draws
