@@ -91,3 +91,35 @@ def test_every_method_of_a_model_documents_its_arguments_or_points_to_one_that_d
 def test_a_key_cannot_name_source_files_that_are_not_there():
     with pytest.raises(FileNotFoundError, match="moved"):
         core_digest("splits.py", "moved/*.py")
+
+
+def outside_the_kinds():
+    """Each node of the core's code that is not in `aezoo.kinds`, with its place."""
+    root = Path(aezoo.__file__).parent
+    for path in sorted(root.rglob("*.py")):
+        if root / "kinds" not in path.parents:
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                yield f"{path.relative_to(root)}:{getattr(node, 'lineno', '')}", node
+
+
+def test_only_the_kinds_import_the_kinds():
+    def imported(node):
+        if isinstance(node, ast.ImportFrom):
+            return [f"{node.module}.{alias.name}" for alias in node.names]
+        return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+    assert not [
+        place
+        for place, node in outside_the_kinds()
+        if any(name.split(".")[:2] == ["aezoo", "kinds"] for name in imported(node))
+    ]
+
+
+def test_only_the_kinds_ask_whether_data_is_a_table_or_pictures():
+    assert not [
+        place
+        for place, node in outside_the_kinds()
+        if isinstance(node, ast.Compare | ast.MatchValue)
+        for part in ast.walk(node)
+        if isinstance(part, ast.Constant) and part.value in ("table", "pictures")
+    ]

@@ -1,4 +1,4 @@
-"""What the user can say about how a table is read."""
+"""What the user can say about how data is read. Most of it concerns a table's columns."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace

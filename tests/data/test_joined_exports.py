@@ -142,5 +142,5 @@ def test_a_merged_cell_gives_its_value_to_each_of_its_rows(prepare):
     found = preparation.restore(x)
     assert found["site"].tolist() == ["north"] * 3 + ["south"]
     np.testing.assert_allclose(found["depth"], [1.125, 1.125, 2.5, 3.5], rtol=1e-6)
-    assert preparation.incomplete(train).tolist() == [False] * 3 + [True]
+    assert preparation.gaps(train).any(axis=1).tolist() == [False] * 3 + [True]
     np.testing.assert_array_equal(streamed(path, preparation, 1), x)

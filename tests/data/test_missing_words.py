@@ -60,7 +60,7 @@ def test_in_a_source_with_types_only_its_nulls_are_empty(source, prepare):
     words = ["n/a", "NA", "None", "NULL", "red"]
     train, preparation, x = prepare(source(pd.DataFrame({"kind": [*words, None]})))
     np.testing.assert_array_equal(x[:5], np.eye(5))
-    assert preparation.incomplete(train).tolist() == [False] * 5 + [True]
+    assert preparation.gaps(train).any(axis=1).tolist() == [False] * 5 + [True]
 
 
 def gaps(preparation, source):

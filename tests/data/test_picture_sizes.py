@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from aezoo import AezooError, PictureSize, Unsuitable
-from aezoo import files as mapped
+from aezoo import AezooError, PictureSize, Unsuitable, files
 from aezoo.data import (
     learn_preparation,
     limits,
@@ -14,9 +13,9 @@ from aezoo.data import (
     stream,
 )
 from aezoo.data.preparation import groups_of
+from aezoo.data.rows import Rows
 from aezoo.kinds.pictures.learning import are_photographs
 from aezoo.lazy_rows import LazyRows
-from aezoo.pipeline import Prepared
 
 SMALL = PictureSize(28, 14)
 
@@ -52,7 +51,7 @@ def test_files_and_arrays_get_pillows_bicubic_bytes_in_fitting_and_predicting(sh
     resized = [Image.fromarray(one).resize((28, 28), Image.Resampling.BICUBIC) for one in pictures]
     expected = np.stack([one.convert("RGB") for one in resized])
     for train in saved(tmp_path, pictures), read_dataset(pictures).train:
-        prepared = Prepared.of(train, SMALL)
+        prepared = Rows.of(train, SMALL)
         np.testing.assert_array_equal(np.asarray(prepared.data.x.raw), expected, strict=True)
         loaded = preparation_from_json(prepared.preparation.to_json())
         for source in tmp_path, pictures:
@@ -70,7 +69,7 @@ def test_colour_becomes_grey_bytes_for_a_model_that_asks_for_grey(tmp_path):
 def test_sixteen_bits_keep_their_depth_and_a_narrow_range_is_spread(tmp_path):
     ramp = np.tile(np.arange(1000, 1560, dtype=np.uint16), (140, 1))[None]
     for train in saved(tmp_path, ramp), read_dataset(ramp).train:
-        row = Prepared.of(train, PictureSize(280, channels=1)).data.x[0, 0, :, 0]
+        row = Rows.of(train, PictureSize(280, channels=1)).data.x[0, 0, :, 0]
         assert len(np.unique(row)) == 280
         np.testing.assert_allclose(row, np.linspace(0, 1, 280), atol=0.002)
 
@@ -125,7 +124,7 @@ def test_a_photograph_is_decoded_at_a_fraction_of_its_size_to_find_copies_and_on
     assert are_photographs(train) and train.digest()
     assert decoded == [(480, 400)] * 11
     decoded.clear()
-    assert Prepared.of(train, SMALL).groups.tolist() == [*range(10), 0]
+    assert Rows.of(train, SMALL).groups.tolist() == [*range(10), 0]
     assert decoded == [(60, 50)] * 11
 
 
@@ -138,8 +137,8 @@ def test_a_photograph_with_other_metadata_is_still_a_copy(tmp_path):
 
 def test_a_model_without_a_size_decodes_each_photograph_once_too(tmp_path, decoded):
     train = saved(tmp_path, noise(3, 130, 130))
-    assert Prepared.of(train).preparation.shape == (64, 64, 1)
-    Prepared.of(train.take([0, 2]))
+    assert Rows.of(train).preparation.shape == (64, 64, 1)
+    Rows.of(train.take([0, 2]))
     assert len(decoded) == 3
 
 
@@ -183,7 +182,7 @@ def test_large_arrays_are_photographs_if_in_colour_or_grey_bytes(shape, dtype, e
 
 def test_an_array_too_large_for_other_models_can_be_brought_to_a_size():
     train = read_dataset(np.zeros((1, 500, 500, 3), np.uint8)).train
-    assert Prepared.of(train, PictureSize(448)).data.x.shape == (1, 448, 448, 3)
+    assert Rows.of(train, PictureSize(448)).data.x.shape == (1, 448, 448, 3)
     with pytest.raises(AezooError, match="750,000 values in each sample; the limit is 200,000"):
         learn_preparation(train)
 
@@ -191,10 +190,10 @@ def test_an_array_too_large_for_other_models_can_be_brought_to_a_size():
 def test_too_many_or_too_large_pictures_are_refused_undecoded(tmp_path, decoded, monkeypatch):
     train = saved(tmp_path, noise(3, 130, 130))
     with pytest.raises(AezooError, match=r"2,000x2,000 pixels.*Set a smaller size"):
-        Prepared.of(train, PictureSize(2000))
+        Rows.of(train, PictureSize(2000))
     monkeypatch.setattr(limits, "SIZED_VALUES", 2 * 28 * 28 * 3)
     with pytest.raises(AezooError, match="3 pictures, and at 28x28 pixels the limit is 2"):
-        Prepared.of(train, SMALL)
+        Rows.of(train, SMALL)
     assert decoded == []
 
 
@@ -211,12 +210,12 @@ def test_originals_are_the_pictures_themselves_up_to_a_size(tmp_path):
         assert next(preparation.originals(train, 7500)).shape == (75, 100, 3)
 
 
-def test_rows_picked_from_a_mapped_file_are_read_only_when_asked(monkeypatch):
-    monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 10)
-    values, source = noise(9, 5), mapped.allocate((9, 5), np.uint8)
+def test_rows_picked_from_a_mapped_file_are_read_only_when_asked(shrink):
+    shrink(files, _MOST_BYTES_IN_MEMORY=10)
+    values, source = noise(9, 5), files.allocate((9, 5), np.uint8)
     source[:] = 0
     picked = LazyRows(source)[np.arange(9) % 2 == 0][[3, 1]]
     source[:] = values
-    mapped.release(source)
+    files.release(source)
     np.testing.assert_array_equal(np.asarray(picked), values[[6, 2]], strict=True)
     assert np.shares_memory(np.asarray(LazyRows(source)[:]), source)

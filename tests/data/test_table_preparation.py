@@ -20,7 +20,8 @@ RNG = np.random.default_rng(0)
 
 def applied(preparation, source):
     [samples] = stream(source, preparation)
-    return preparation.transform(samples), preparation.incomplete(samples)
+    x, gaps = preparation.transform_with_gaps(samples)
+    return x, np.zeros(len(x), bool) if gaps is None else gaps.any(axis=1)
 
 
 def used(name, values):

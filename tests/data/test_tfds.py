@@ -7,6 +7,7 @@ import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 
 import filelock
 import numpy as np
@@ -96,16 +97,16 @@ def test_no_network_names_the_offline_ways(offline):
         read_dataset("tfds:mnist")
 
 
-def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr("aezoo.kinds.tfds_download._WAIT_SECONDS", 0.1)
+def test_a_server_that_never_answers_is_given_up(monkeypatch, shrink):
+    shrink(import_module("aezoo.kinds.tfds_download"), _WAIT_SECONDS=0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AEZOO_TFDS_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(AezooError, match="cannot download"):
             read_dataset("tfds:mnist")
 
 
-def test_a_download_that_stalls_is_given_up_and_frees_its_lock(mirror, idx, tmp_path, monkeypatch):
-    monkeypatch.setattr("aezoo.kinds.tfds_download.STALL_SECONDS", 0.5)
+def test_a_download_that_stalls_is_given_up_and_frees_its_lock(mirror, idx, tmp_path, shrink):
+    shrink(import_module("aezoo.kinds.tfds_download"), _STALL_SECONDS=0.5)
     idx(mirror / "mnist")
     (mirror / "stall").touch()
     with pytest.raises(AezooError, match="download of tfds:mnist stalled"):

@@ -19,7 +19,6 @@ from scipy.ndimage import gaussian_filter
 
 import aezoo
 from aezoo.data import read_dataset
-from aezoo.data.preparation import prepared_rows
 from aezoo.splits import stratified_split
 
 CASES = ("held-out", "blurred", "one-class", "noise", "copier", "noisy-copier")
@@ -52,7 +51,7 @@ class Planted:
 
     def fit(self, data: aezoo.Batch, ctx: Any) -> Rows:
         samples, rng = held_out["samples"], np.random.default_rng(ctx.seed)
-        x = np.asarray(prepared_rows(ctx.preparation, samples)[0])
+        x = np.asarray(ctx.preparation.training_rows(samples)[0])
         if self.case == "blurred":  # pictures by a fourteenth of their side; tables by averaging
             sigma = max(x.shape[1] / 14, 1)
             mixed = (x + x[rng.permutation(len(x))]) / 2

@@ -1,4 +1,4 @@
-"""Reading data, preparing it for a model, and splitting it."""
+"""Reading any kind of data, and preparing it for a model."""
 
 from aezoo.data.kinds import learn_preparation, preparation_from_json
 from aezoo.data.labels import check_classes, sorted_classes, spelling_among

@@ -20,7 +20,11 @@ from aezoo.table_options import TableOptions
 
 
 class Kind(Protocol):
-    """A kind of data. It inherits nothing, and `docs/kinds.md` has a whole example."""
+    """A kind of data. It inherits nothing, and `docs/kinds.md` has a whole example.
+
+    It may also follow the protocols below, and those in `aezoo.model.abilities`. If each of its
+    samples is a file, its `suffixes` keep an output from replacing one that a table lists.
+    """
 
     @property
     def name(self) -> str:
@@ -40,7 +44,7 @@ class Kind(Protocol):
         """The samples in `source`, or None if it is not data of this kind.
 
         Args:
-            source: A `Path` that exists, or an object that the caller gave, without its labels.
+            source: A `Path` that exists, "tfds:NAME", or the caller's object without its labels.
             options: What the user said. `options.kind` is this kind's name if they asked for it.
             notes: Takes a line for each thing that was skipped or assumed.
 

@@ -113,8 +113,13 @@ def _first_reading(
     if isinstance(source, str) and source.startswith("builtin:"):
         return None, _builtin(source.removeprefix("builtin:"))
     for kind in kinds:
-        if (found := kind.read(source, options, notes)) is not None:
+        if isinstance(found := kind.read(source, options, notes), Samples | Dataset | Parts):
             return kind, found
+        if found is not None:
+            raise AezooError(
+                f'the kind "{kind.name}": `read` must return samples, such as '
+                f"aezoo.ArraySamples.of(...), or None, and not a {type(found).__name__}."
+            )
     if isinstance(source, Path) or is_catalogued(source):
         raise _not_of_kind(source, kinds)
     if options.kind and hasattr(source, "columns"):

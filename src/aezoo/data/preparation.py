@@ -47,7 +47,7 @@ class Preparation(Stored, ABC):
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """One prepared sample: (height, width, channels) or (features,)."""
+        """Of one prepared sample, such as (height, width, channels) or (features,)."""
 
     @property
     def bounded(self) -> bool:
@@ -104,11 +104,6 @@ class Preparation(Stored, ABC):
             )
         return x, self.gaps(samples)
 
-    def incomplete(self, samples: Samples) -> np.ndarray:
-        """(n,): true where an empty cell is filled in or a category is new."""
-        gaps = self.gaps(samples)
-        return np.zeros(len(samples), bool) if gaps is None else gaps.max(axis=1) > 0
-
     def training_rows(self, samples: Samples) -> tuple[Any, np.ndarray | None]:
         """`transform_with_gaps`, whose array may be one of the stand-ins in `aezoo.lazy_rows`."""
         return self.transform_with_gaps(samples)
@@ -147,10 +142,6 @@ class Preparation(Stored, ABC):
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s", message)
-
-
-def prepared_rows(preparation: Preparation, samples: Samples) -> tuple[Any, np.ndarray | None]:
-    return preparation.training_rows(samples)
 
 
 def groups_of(samples: Samples) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""Samples as they were read, before any preparation."""
+"""Samples as they were read, before any preparation, and how messages speak of them."""
 
 import hashlib
 import os
@@ -144,7 +144,10 @@ class Samples(ABC):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArraySamples(Samples):
-    """Samples that are the rows of one array.
+    """Samples that are the rows of one array. Make them with `of`.
+
+    `Samples` describes the fields that they inherit: `origin`, `rows`, `labels`, `groups`, `times`,
+    `ids`, `mark`, `kind` and `kind_was_named`.
 
     >>> samples = ArraySamples.of("sounds", np.zeros((2, 8000)), labels=["bell", "horn"])
     >>> samples.take([1]).labels.tolist(), samples.names
@@ -152,6 +155,7 @@ class ArraySamples(Samples):
     """
 
     values: np.ndarray
+    """(n, ...) as they were read."""
     paths: Sequence[Path] = ()
     """The file that each sample came from, if each has its own."""
 
@@ -230,9 +234,14 @@ class ArraySamples(Samples):
 
 @dataclass(frozen=True)
 class Dataset:
+    """Samples in the parts that their source gives them."""
+
     name: str
+    """What boards call it."""
     train: Samples
+    """The samples to learn from."""
     test: Samples | None = None
+    """The samples to measure on, if the source sets some aside."""
     notes: tuple[str, ...] = ()
     """What was skipped or assumed, a line each."""
 

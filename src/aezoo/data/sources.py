@@ -142,7 +142,7 @@ def stream(
         source: The data, as for `read_dataset`.
         preparation: That of the model which is to read the samples. It names the label column,
             and any label that means none.
-        options: Only the label column, the encoding, the id column and `unlabelled` matter.
+        options: Only the label column, encoding, id column, `unlabelled` and `kind` matter.
         kinds: As for `read_dataset`.
         classes: The model's classes. A label with the value of one is spelled as it is.
         rows: The longest chunk. Wide samples come in shorter ones.
@@ -151,8 +151,9 @@ def stream(
     options, kinds = options.over(preparation.options), kinds or built_in_kinds()
     # Kinds that share their readers say for themselves what is wrong with each other's samples.
     own = kind_named(preparation.kind, kinds)
-    alike = {name: kind for name, kind in kinds.items() if isinstance(kind, Adopter)}
-    parts = find_parts(source, notes, options, alike if own.name in alike else {own.name: own})
+    sharing = [kind for kind in kinds.values() if isinstance(kind, Adopter) and kind is not own]
+    asked = [*sharing, own] if isinstance(own, Adopter) else [own]
+    parts = find_parts(source, notes, options, {kind.name: kind for kind in asked})
     request = ReadRequest(options, preparation.usual_labels())
     if parts.test:
         notes.append(f"{parts.name} has a training and a test part; using the test part.")

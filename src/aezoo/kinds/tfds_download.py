@@ -30,7 +30,7 @@ from aezoo.errors import AezooError, suggestion
 from aezoo.kinds.pictures.sizing import conformed
 from aezoo.progress import bar, log, printable
 
-STALL_SECONDS = 20
+_STALL_SECONDS = 20
 """A download fails when its server has sent nothing for this long."""
 
 # If two threads overlapped, the later one would put back the earlier one's changes.
@@ -50,7 +50,7 @@ def download(dataset: str, variant: str, folder: Path) -> dict[str, np.ndarray]:
     """x_train and, where the dataset has them, y_train, x_test and y_test. Works in `folder`."""
     name = f"tfds:{dataset}{variant}"
     try:
-        with patched():
+        with _patched():
             builder = _prepared(name, dataset, variant, folder)
             return _arrays(name, builder)
     except (AezooError, MemoryError):
@@ -216,7 +216,7 @@ def _examples(builder: Any, split: str) -> Iterable[Any]:
 
 
 @contextmanager
-def patched() -> Iterator[None]:
+def _patched() -> Iterator[None]:
     """TFDS has no options for these things, so its modules' attributes are replaced."""
     with _lock, ExitStack() as undo:
 
@@ -231,7 +231,7 @@ def patched() -> Iterator[None]:
         if hasattr(file_adapters, "_batched"):
             replace(file_adapters, "_batched", _batched)
         # It sets no timeout, and would sit through ours eleven times.
-        timed = partial(downloader._open_with_requests, timeout=STALL_SECONDS)
+        timed = partial(downloader._open_with_requests, timeout=_STALL_SECONDS)
         replace(downloader, "_open_with_requests", timed)
         replace(downloader, "_open_with_urllib", _open_ftp)
         replace(downloader, "MAX_RETRIES", 2)
@@ -259,5 +259,5 @@ def _batched(examples: Iterable[Any], n: int) -> Iterator[list[Any]]:
 
 @contextmanager
 def _open_ftp(url: str, **_: Any) -> Iterator[tuple[Any, Iterable[bytes]]]:
-    with urlopen(url, timeout=STALL_SECONDS) as response:
+    with urlopen(url, timeout=_STALL_SECONDS) as response:
         yield response, iter(partial(response.read, io.DEFAULT_BUFFER_SIZE), b"")
