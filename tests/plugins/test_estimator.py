@@ -20,8 +20,7 @@ from aezoo.data import read_dataset
 from aezoo.data.rows import Rows
 from aezoo.pipeline import fit_combination
 from aezoo.pipeline.cache import recipe_digest
-from aezoo.registry import Registry, plugins
-from aezoo.registry import sources as imports
+from aezoo.registry import Registry, plugins, sources
 from aezoo.testing import check, checks_of
 from aezoo_plugins.references import Pca
 
@@ -117,9 +116,9 @@ def test_an_estimator_needs_only_fit_and_predict_and_is_keyed_by_its_code(blobs,
 
 def test_the_key_holds_the_librarys_version(monkeypatch):
     before = recipe_digest(recipe := Registry.load().model("svm"))
-    real = imports._version
+    real = sources._version
     monkeypatch.setattr(
-        imports, "_version", lambda file, at: "9" if "sklearn" in file.parts else real(file, at)
+        sources, "_version", lambda file, at: "9" if "sklearn" in file.parts else real(file, at)
     )
     assert recipe_digest(recipe) != before
 

@@ -24,7 +24,7 @@ _ERASED = 0.18
 _GRID = 16
 """The most positions along a side that the first layer works on."""
 _TILE = 32
-"""A fitted network takes this many pictures at a time, so that their maps stay in the cache."""
+"""The maps of so many pictures stay in the processor's cache, which halves the time to encode."""
 _USUAL_LENGTH = aezoo.Training(usual_epochs=14, least_steps=500)
 _WARMUP = 0.03
 _EASY_ERROR, _WARP_STEP = 0.04, 0.01

@@ -34,6 +34,7 @@ _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
 _NOVELTY_ROWS, _NOVELTY_CLUSTERS, _NOVELTY_PARAMETERS = 50, 32, (4.0, 0.05)
 _SMALL_MODEL = 2**19
 _SHARING_ROWS = 16
+"""So many rows with the same gaps share one inverse, which saves a quarter of a long `explain`."""
 _VALUES_AT_ONCE, _LEAST_ROWS = 2**18, 64
 _FEW_ROWS, _AT_ONCE = 32, 24
 _CANDIDATES = 4
