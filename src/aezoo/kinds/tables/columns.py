@@ -136,6 +136,11 @@ class NumberColumn(Column):
         return self.scale
 
     @property
+    def plain(self) -> bool:
+        """Whether its cells are neither times nor dates, and have no unit."""
+        return self.notation == "number" and not self.unit
+
+    @property
     def scaling(self) -> tuple[float, float, float, float]:
         """The arguments of `standardised`."""
         return self.mean, self.scale, self.limit, self.knee

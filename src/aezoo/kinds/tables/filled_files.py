@@ -58,7 +58,10 @@ def write_filled(
     parts = find_parts(source, []) if isinstance(first.samples, ArraySamples) else None
     part = getattr(parts and (parts.test or parts.train), "part", None)
     array = part.x if isinstance(part, ArrayPart) else None
-    own = [".npz" if array.member else ".npy"] if array else [".txt", ""] * bool(read.separator)
+    # The source's own format is offered too, where that is not one of the usual ones.
+    own = [".txt", ""] if read.separator else []
+    if array:
+        own = [".npz" if array.member else ".npy"]
     check_destination(path, [*SUFFIXES, *own], inputs)
     if array and suffix in own:
         _copy_arrays(path, array, runs)
@@ -77,7 +80,7 @@ def write_filled(
 def _keeps_separator(suffix: str, source: Path, separator: str) -> bool:
     if suffix not in SUFFIXES or suffix == source.suffix.lower():
         return True
-    return suffix in (_TABBED if separator == "\t" else [".csv"] * (separator != " "))
+    return suffix in _TABBED if separator == "\t" else suffix == ".csv" and separator != " "
 
 
 def filled_in_memory(
@@ -107,11 +110,8 @@ def _with_numbers(preparation: TablePreparation, run: FilledRun) -> pa.Table:
     columns, places = table.columns, _as_read(samples).places
     fills = {fill.name: fill for fill in run.fills}
     for column, name in zip(preparation.columns, preparation.source_names(samples), strict=True):
-        if not isinstance(column, NumberColumn) or not pa.types.is_string(
-            columns[places[name]].type
-        ):
-            continue
-        if column.notation == "number" and not (column.unit or column.symbol):
+        bare = isinstance(column, NumberColumn) and column.plain and not column.symbol
+        if bare and pa.types.is_string(columns[places[name]].type):
             values = column.read(samples, name).copy()
             if name in fills:
                 values[fills[name].positions] = fills[name].numbers
@@ -213,9 +213,8 @@ def _unmerge(sheet: Any, span: Any, merged: dict[tuple[int, int], Any]) -> None:
 
 def _fill_sheet_cells(cells: list[Any], fill: Fill) -> None:
     assert isinstance(fill.samples, TableSamples) and fill.samples.stored_numbers is not None
-    column = fill.column
-    if isinstance(column, NumberColumn):
-        as_numbers = column.notation == "number" and not column.unit
+    if isinstance(fill.column, NumberColumn):
+        as_numbers = fill.column.plain
     else:
         as_numbers = not np.isnan(fill.samples.stored_numbers[fill.name].to_numpy()).all()
     for cell, number, text in zip(cells, fill.numbers.tolist(), fill.texts, strict=True):

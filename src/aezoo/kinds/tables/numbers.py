@@ -134,7 +134,8 @@ def _written_numbers(samples: TableSamples, name: str, unit: str, notation: Nota
     # The cells that can be read in only one way settle those, such as 1,500, that have two.
     marks = {mark for options in found if len(options) == 1 for mark in options}
     mark = next(iter(marks), samples.decimal)
-    distinct, symbols, mostly_words = np.full(len(texts), np.nan), {}, words.mean() > 0.5
+    distinct, mostly_words = np.full(len(texts), np.nan), words.mean() > 0.5
+    symbols: dict[str, int] = {}
     for index, (text, options) in enumerate(zip(texts, found, strict=True)):
         if len(set(options.values())) < 2:
             distinct[index] = next(iter(options.values()), math.nan)

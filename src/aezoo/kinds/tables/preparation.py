@@ -1,8 +1,8 @@
 """Tables as model input: numbers standardised, categories one-hot, columns found by name."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeGuard
 
 import numpy as np
@@ -72,16 +72,18 @@ class TablePreparation(Preparation):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self._starts[-1],)
+        return (self._slices[-1].stop,)
 
     @cached_property
-    def _starts(self) -> list[int]:
-        return np.cumsum([0, *(column.width for column in self.columns)]).tolist()
+    def _slices(self) -> list[slice]:
+        """Each column's features."""
+        edges = accumulate((column.width for column in self.columns), initial=0)
+        return [slice(start, end) for start, end in pairwise(edges)]
 
     @cached_property
     def column_starts(self) -> list[int]:
         """Each column's first feature."""
-        return self._starts[:-1]
+        return [features.start for features in self._slices]
 
     @property
     def feature_names(self) -> list[str]:
@@ -107,16 +109,28 @@ class TablePreparation(Preparation):
         return columns
 
     def transform(self, samples: Samples) -> np.ndarray:
-        return self._features(samples, self._read(samples))
+        return self.transform_with_gaps(samples)[0]
 
     def gaps(self, samples: Samples) -> np.ndarray | None:
-        return self._gaps(samples, self._read(samples))
+        return self.transform_with_gaps(samples)[1]
 
     def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
+        limits.check_size(samples.origin, len(samples), self.shape[0])
+        x = np.zeros((len(samples), *self.shape), np.float32)
+        gaps = np.zeros(x.shape, np.int8)  # which takes up memory only where it is written
         if self._is_plain_array(samples):
-            return super().transform_with_gaps(samples)
-        read = list(self._read(samples))
-        return self._features(samples, read), self._gaps(samples, read)
+            array, scaling = self._array(samples), self._scaling()
+            step = limits.chunk_rows(limits.ROWS, x.shape[1])
+            for start in range(0, len(x), step):
+                rows = slice(start, start + step)
+                x[rows] = standardised(array[rows], *scaling)
+                gaps[rows][np.isnan(array[rows])] = EMPTY_CELL
+        else:
+            for (column, values), features in zip(self._read(samples), self._slices, strict=True):
+                column.encode(values, x[:, features])
+                if np.count_nonzero(found := column.gaps(values)):
+                    gaps[:, features] = found[:, None]
+        return x, gaps if gaps.any() else None
 
     def usual_labels(self) -> tuple[str, ...]:
         """The training data's label column; then "label", unless that is one of the features."""
@@ -174,31 +188,6 @@ class TablePreparation(Preparation):
     def _is_plain_array(self, samples: Samples) -> TypeGuard[ArraySamples]:
         return isinstance(samples, ArraySamples) and not self.named
 
-    def _features(self, samples: Samples, read: Iterable[tuple[Column, np.ndarray]]) -> np.ndarray:
-        limits.check_size(samples.origin, len(samples), self.shape[0])
-        x = np.zeros((len(samples), *self.shape), np.float32)
-        if self._is_plain_array(samples):
-            values, step = self._array(samples), limits.chunk_rows(limits.ROWS, x.shape[1])
-            scaling = self._scaling()
-            for start in range(0, len(x), step):
-                x[start : start + step] = standardised(values[start : start + step], *scaling)
-            return x
-        for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
-            column.encode(values, x[:, start:end])
-        return x
-
-    def _gaps(
-        self, samples: Samples, read: Iterable[tuple[Column, np.ndarray]]
-    ) -> np.ndarray | None:
-        if self._is_plain_array(samples):
-            gaps = np.isnan(self._array(samples)).astype(np.int8) * EMPTY_CELL
-        else:
-            gaps = np.zeros((len(samples), *self.shape), np.int8)
-            for (start, end), (column, values) in zip(pairwise(self._starts), read, strict=True):
-                if np.count_nonzero(found := column.gaps(values)):
-                    gaps[:, start:end] = found[:, None]
-        return gaps if gaps.any() else None
-
     def _scaling(self) -> np.ndarray:
         numbers = (column for column in self.columns if isinstance(column, NumberColumn))
         return np.array([column.scaling for column in numbers]).T
@@ -221,14 +210,13 @@ class TablePreparation(Preparation):
     def _as_table(self, samples: Samples) -> "TableSamples":
         from aezoo.kinds.tables.samples import TableSamples, array_table
 
-        names = [column.name for column in self.columns]
         if isinstance(samples, TableSamples):
             return samples
         if not isinstance(samples, ArraySamples) or samples.values.ndim != 2:
             raise AezooError(
                 f"{samples.origin} holds pictures, but the model was fitted on a table."
             )
-        table = array_table(samples)
+        table, names = array_table(samples), [column.name for column in self.columns]
         if {*names, *self.left_out} != set(table.table.column_names):
             raise AezooError(
                 f"{samples.origin} has no column names, but the model finds its columns by name. "
@@ -237,6 +225,7 @@ class TablePreparation(Preparation):
         return table
 
     def _present_names(self, samples: "TableSamples") -> list[str]:
+        """What `samples` calls each used column. Refuses a missing one, and warns of extra ones."""
         wanted, present = [column.name for column in self.columns], samples.table.column_names
         found = match_columns([*wanted, *self.left_out], present)
         spare = {name for name, role in samples.roles.items() if role == "index"}
@@ -269,10 +258,8 @@ class TablePreparation(Preparation):
             return x * scale + mean
         import pandas as pd
 
-        placed = zip(self.columns, pairwise(self._starts), strict=True)
-        return pd.DataFrame(
-            {each.name: each.decode(x[:, start:end]) for each, (start, end) in placed}
-        )
+        placed = zip(self.columns, self._slices, strict=True)
+        return pd.DataFrame({column.name: column.decode(x[:, own]) for column, own in placed})
 
     def describe(self) -> list[str]:
         if not self.named:
