@@ -1,7 +1,8 @@
 """The model that `aezoo.fit` and `aezoo.load` return."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from aezoo.model.abilities import Explainer, Exporter, Imputer, kind_with
 from aezoo.model.description import describe
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
-from aezoo.model.results import answers_for, codes, drawn, indexed_as
+from aezoo.model.results import answers_for, drawn, indexed_as
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.answers import Predictor, class_scores, prepared, with_equal_priors
 from aezoo.pipeline.reconstruction import decoded, reconstructor
@@ -139,16 +140,13 @@ class Model:
 
     def anomaly_scores(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples,) higher for stranger `data`: from a detector, a decoder or a lone class."""
-        chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
-        return np.concatenate([chunk.finite(chain.anomaly_scores(chunk.x)) for chunk in chunks])
+        return self._applied(self.fitted.chain.anomaly_scores, data, encoding)
 
     def class_scores(
         self, data: Any, *, balanced: bool = False, encoding: str | None = None
     ) -> np.ndarray:
         """(samples, classes) scores of `data`, of which the highest wins. The quickest way."""
-        fitted = self._with_priors(balanced)
-        chunks = self.chunks(data, TableOptions(encoding=encoding))
-        return np.concatenate([each.finite(class_scores(fitted, each.x)) for each in chunks])
+        return self._applied(partial(class_scores, self._with_priors(balanced)), data, encoding)
 
     def predict_proba(
         self, data: Any, *, balanced: bool = False, encoding: str | None = None
@@ -228,8 +226,7 @@ class Model:
         >>> model.decode(model.encode(line[3:4])).round().tolist()
         [[3.0, 30.0, 300.0]]
         """
-        chain, chunks = self.fitted.chain, self.chunks(data, TableOptions(encoding=encoding))
-        return np.concatenate([chunk.finite(chain.encode(chunk.x)) for chunk in chunks])
+        return self._applied(self.fitted.chain.encode, data, encoding)
 
     def decode(self, codes: ArrayLike) -> "pd.DataFrame | np.ndarray":
         """Samples in their own units, from `codes` such as `encode` or `embed` gives."""
@@ -237,14 +234,12 @@ class Model:
 
     def embed(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples, width) flat codes of `data`: positions, where the last encoder is two wide."""
-        chunks = self.chunks(data, TableOptions(encoding=encoding))
-        return np.concatenate([codes(self.fitted.chain, chunk) for chunk in chunks])
+        codes = self.encode(data, encoding=encoding)
+        return codes.reshape(len(codes), -1)
 
     def reconstruct(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
         """`data` as the decoder, or else the winning class, draws it, in its own units."""
-        draw = reconstructor(self.fitted)
-        chunks = self.chunks(data, TableOptions(encoding=encoding))
-        rebuilt = np.concatenate([chunk.finite(draw(chunk.x)) for chunk in chunks])
+        rebuilt = self._applied(reconstructor(self.fitted), data, encoding)
         restored = self.fitted.preparation.restore(rebuilt)
         return restored if isinstance(restored, np.ndarray) else indexed_as(data, restored)
 
@@ -323,6 +318,13 @@ class Model:
     def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Rows]:
         """What `read` gives, in prepared units."""
         return prepared(self.fitted, self.read(data, options))
+
+    def _applied(
+        self, function: Callable[[Any], Any], data: Any, encoding: str | None
+    ) -> np.ndarray:
+        """`function` of all the prepared samples, a chunk at a time."""
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        return np.concatenate([chunk.finite(function(chunk.x)) for chunk in chunks])
 
     def _kind_with(self, ability: Any) -> Any:
         return kind_with(ability, self.fitted.preparation, self.registry.plugins)

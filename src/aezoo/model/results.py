@@ -51,14 +51,16 @@ def _frame(data: Any) -> Any:
     return x if hasattr(x, "iloc") else None
 
 
-def codes(chain: Chain, chunk: Rows) -> np.ndarray:
+def _codes(chain: Chain, chunk: Rows) -> np.ndarray:
     """(samples, width) the last encoder's codes."""
     return chunk.finite(chain.encode(chunk.x)).reshape(len(chunk.x), -1)
 
 
 def write_embedding(path: Path | None, chain: Chain, chunks: Iterable[Rows]) -> None:
+    """The samples' codes as a CSV file, or as a scatter plot if `path` names a figure."""
+
     def columns(chunk: Rows) -> dict[str, Any]:
-        axes = codes(chain, chunk).T
+        axes = _codes(chain, chunk).T
         names = ["x", "y"] if len(axes) == 2 else [f"code:{i + 1}" for i in range(len(axes))]
         return {"sample": chunk.samples.names} | dict(zip(names, axes, strict=True))
 
@@ -72,7 +74,7 @@ def write_embedding(path: Path | None, chain: Chain, chunks: Iterable[Rows]) -> 
         if count >= _MOST_POINTS:
             log.warning("The picture shows the first %s samples. A .csv holds all.", f"{count:,}")
             break
-        positions.append(codes(chain, chunk))
+        positions.append(_codes(chain, chunk))
         labels.append(chunk.samples.labels)
         count += len(chunk.x)
         if (width := positions[0].shape[1]) != 2:

@@ -194,7 +194,7 @@ class TableInterface:
 
     def joined(self, op: Builder, inputs: list[ir.Value]) -> ir.Value:
         cells = (
-            values if column.numeric else category_codes(op, column, values)
+            category_codes(op, column, values) if isinstance(column, CategoryColumn) else values
             for column, values in zip(self._columns, inputs, strict=True)
         )
         return op("Concat", *cells, axis=1)
