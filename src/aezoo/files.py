@@ -20,22 +20,21 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 import platformdirs
 
 from aezoo.errors import AezooError
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+if TYPE_CHECKING:  # `aezoo --help` imports this module, and must not wait for NumPy
+    import numpy as np
 
+MODEL_SUFFIXES = (".aezoo", ".model", ".zip", "")
 PARTIAL = ".partial-"
 """How the name of something still being written begins."""
 
-MODEL_SUFFIXES = (".aezoo", ".model", ".zip", "")
-
 _NAMES_NO_FORMAT = re.compile(r"\.(v?\d+|bak|bin|dat|new|old|out|tmp)")
-
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MOST_BYTES_IN_MEMORY = 2**28
 _ALIGNMENT = 64
 """JAX reads an array that starts at a multiple of this without copying it."""
@@ -217,8 +216,10 @@ def cache_folder() -> Path:
     ).expanduser()
 
 
-def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def allocate(shape: tuple[int, ...], dtype: Any) -> "np.ndarray":
     """An empty array: in memory if it is small, and otherwise in a mapped file."""
+    import numpy as np
+
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= _MOST_BYTES_IN_MEMORY:
         return aligned(shape, dtype)
@@ -230,8 +231,10 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: Any) -> "np.ndarray":
     """An empty array in memory."""
+    import numpy as np
+
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(size + _ALIGNMENT, np.uint8)
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
@@ -239,6 +242,8 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def mapping(array: Any) -> mmap.mmap | None:
     """The map that holds an array from `allocate`, or None if the array is in memory."""
+    import numpy as np
+
     while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base
     # A map that copies on writing would lose its changes when it was released.

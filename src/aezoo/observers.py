@@ -28,7 +28,7 @@ from aezoo.settings import is_recipe, settings_of
 Ending = Literal["finished", "failed", "skipped"]
 
 _BATCH_SECONDS = 2
-
+"""How long either observer gathers values before it writes them."""
 _EXPERIMENT = "aezoo"
 _MOST_KEY_BYTES, _MOST_VALUE_CHARACTERS = 250, 5000
 _MLFLOW_DEFAULTS = {
@@ -83,6 +83,7 @@ class Watch:
     def __init__(self, observers: Mapping[str, Observer], start: Event) -> None:
         self._observers, self._start = dict(observers), start
         self._told: Counter[str] = Counter()
+        """By stage, the last epoch that the observers have heard of."""
         self._turn = threading.Lock()  # a bank's members train in threads
         self._tell()
 

@@ -91,6 +91,12 @@ BROKEN = {
     "an instance": (hook("aezoo_recipes", "return {'a': Idea()}"), 'recipe "a" must be a type'),
     "the model": (hook("aezoo_recipes", "return {'a': Flat}"), "must be a dataclass"),
     "a bare metric": (hook("aezoo_metrics", "return {'a': len}"), "must be a Metric"),
+    "a kind's class": (hook("aezoo_kinds", "return {'a': Idea}"), "as in Idea()"),
+    "half a kind": (hook("aezoo_kinds", "return {'a': Idea()}"), 'kind "a" has no `name`'),
+    "extends nothing": (
+        hook("aezoo_kinds", "return {'a': type('A', (), {'extends': 'sound'})}"),
+        'cannot extend the kind "sound"',
+    ),
     "no such task": (hook("aezoo_metrics", "return {'a': aezoo.Metric('x', len)}"), "classify"),
 }
 

@@ -89,6 +89,22 @@ def test_a_model_without_a_recipe_changes_only_the_settings_that_it_names():
     assert (recipe.epochs, recipe.sizes) == (3, (128, 64))
 
 
+def test_a_copy_of_the_built_in_file_replaces_only_what_it_changes(caplog):
+    built_in = (Path(__file__).parents[2] / "registry.toml").read_text("utf-8")
+    with caplog.at_level("INFO", "aezoo"):
+        registry = load(built_in.replace("[models.sae1]\n", "[models.sae1]\nepochs = 3\n"))
+    assert [note for note in caplog.messages if "takes the place" in note] == [
+        'Your "sae1" takes the place of the built-in one.'
+    ]
+    assert "sae-layer1" in registry.suite("classic").combinations
+
+
+def test_a_combination_trains_if_a_recipe_within_it_has_a_loss():
+    registry = Registry.load()
+    assert registry.combination("residual-ae").trains
+    assert not registry.combination("residual-svd").trains
+
+
 def test_a_dataset_path_is_relative_to_its_registry(tmp_path):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere/r.toml").write_text('[datasets.mine]\nsource = "rows.csv"')

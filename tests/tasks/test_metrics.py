@@ -33,8 +33,8 @@ def test_cross_entropy_matches_log_loss():
 
 
 @pytest.mark.parametrize("features", [7, 300])
-def test_trustworthiness_in_blocks_matches_scikit_learn(monkeypatch, features):
-    monkeypatch.setattr(embedding, "_DISTANCES_PER_BLOCK", 5000)
+def test_trustworthiness_in_blocks_matches_scikit_learn(shrink, features):
+    shrink(embedding, _DISTANCES_PER_BLOCK=5000)
     x = rng.normal(size=(333, features)).astype(np.float32)
     codes = x[:, :2] + rng.normal(size=(333, 2))
     assert embedding.trustworthiness(x, codes).mean() == pytest.approx(

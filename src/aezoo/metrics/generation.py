@@ -13,13 +13,12 @@ import numpy as np
 from aezoo.metrics import NON_NEGATIVE, Score
 
 NEIGHBOURS = 3
-"""A row's ball reaches to this neighbour, for precision and recall."""
+"""For precision and recall, a row's radius is its distance from this neighbour."""
 SCALE_NEIGHBOUR = 10
 """The distance to this training row is the local scale, for finding copies."""
 
 _DISTANCES_PER_BLOCK = 2**22
 _CLOSE_SHARE, _SAME_ROW = 0.05, 1e-3
-
 _GRID, _DIRECTIONS, _OUTLINE_GRID = 4, 8, 32
 _SKETCH_WIDTH, _WAVES = 64, 128
 
@@ -49,7 +48,7 @@ def frechet_distance(real: np.ndarray, samples: np.ndarray) -> Score:
 
 
 def share_within(reference: np.ndarray, rows: np.ndarray) -> float:
-    """The share of `rows` inside any reference row's ball, which reaches to its third neighbour.
+    """The share of `rows` nearer to some reference row than that row's third neighbour is.
 
     With real rows as the reference this is the precision of Kynkäänniemi and others (2019), and
     with samples as the reference it is their recall.
@@ -59,7 +58,7 @@ def share_within(reference: np.ndarray, rows: np.ndarray) -> float:
 
     reference, rows = np.asarray(reference, float), np.asarray(rows, float)
     radii = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(reference).kneighbors()[0][:, -1]
-    # Where rows repeat, a ball is a point, and rounding must not put its copies outside.
+    # Where rows repeat, a radius is zero, and rounding must not put its copies outside.
     reach = np.square(radii + _SAME_ROW)
     blocks = np.array_split(rows, math.ceil(len(rows) * len(reference) / _DISTANCES_PER_BLOCK))
     inside = (euclidean_distances(block, reference, squared=True) <= reach for block in blocks)
@@ -148,12 +147,6 @@ def picture_outline(pictures: np.ndarray) -> np.ndarray:
     """(n, height, width, channels) -> (n, up to 64), for finding copies. It shrinks large ones."""
     is_large = max(pictures.shape[1:3]) > _OUTLINE_GRID
     return sketch(_cell_means(pictures, _OUTLINE_GRID) if is_large else pictures)
-
-
-def outline(rows: np.ndarray) -> np.ndarray:
-    """(n, *sample) -> (n, up to 64), for finding copies. A large picture is shrunk first."""
-    is_large = rows.ndim == 4 and max(rows.shape[1:3]) > _OUTLINE_GRID
-    return sketch(_cell_means(rows, _OUTLINE_GRID) if is_large else rows)
 
 
 def sketch(rows: np.ndarray) -> np.ndarray:

@@ -30,6 +30,12 @@ from aezoo.records.record import FORMAT, Record
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+DEFAULT_STORE = Path("aezoo-runs")
+GATE, IN_USE = "gate", "in-use-"
+"""Each process at work holds an `IN_USE` lock. `clean` holds `GATE` to keep new ones out."""
+
+_RECORD, _SAMPLES, _MODEL = "record.json", "samples.npz", "model.aezoo"
+
 # What format 1 left unsaid.
 _RANKED_BY = {
     "classify": ["accuracy"],
@@ -51,11 +57,6 @@ _DERIVED: dict[str, tuple[Callable[..., Score | None], list[str]]] = {
     "uniformity": (embedding.uniformity, ["cells"]),
     "cluster_ari": (embedding.adjusted_rand_index, ["labels", "clusters"]),
 }
-
-DEFAULT_STORE = Path("aezoo-runs")
-GATE, IN_USE = "gate", "in-use-"
-
-_RECORD, _SAMPLES, _MODEL = "record.json", "samples.npz", "model.aezoo"
 
 
 class DamagedRun(AezooError):

@@ -23,15 +23,13 @@ from aezoo.settings import has_loss, nested, roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 SECTIONS = ("models", "combinations", "datasets", "suites")
-MOST_FOLDS, MOST_TRIALS = 100, 1000
+MOST_FOLDS, MOST_TRIALS, MOST_GRID_POINTS = 100, 1000, 10_000
 
 _Item = TypeVar("_Item")
 _OneOrMore = Annotated[list[_Item], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 Overrides = dict[str, dict[str, Any]]
 """Changed settings, by the model or combination that they belong to."""
-
-MOST_GRID_POINTS = 10_000
 
 
 class _Entry(BaseModel):

@@ -102,7 +102,7 @@ def _give_way(entries: Sections, plugins: Plugins, replaced: set[tuple[str, str]
                 found |= needed(fields.get(key, setting_fields(kind)[key].default) for key in inner)
         return found
 
-    orphans = {name for name in models if ("recipes", models[name].fields["recipe"]) in replaced}
+    orphans = {k for k, one in models.items() if ("recipes", one.fields.get("recipe")) in replaced}
     needs = {name: needed(_slots(written)) for name, written in combinations.items()}
     if left_out := [name for name in models if needed([name]) & orphans]:
         note = "The built-in %s are left out: they need a recipe which yours replaces."

@@ -86,6 +86,7 @@ class Registry:
         return self._model(name, (), set())
 
     def _model(self, name: str, within: tuple[str, ...], mentions: set[str]) -> Recipe:
+        """`within` are the models whose settings led here. Each name met is added to `mentions`."""
         if name in within:
             raise AezooError(f"models name each other in a cycle: {' -> '.join([*within, name])}.")
         written = self._written_model(name)
@@ -97,6 +98,7 @@ class Registry:
             if "search" not in setting_fields(kind) and type(fields.pop("search", {})) is not dict:
                 raise AezooError("search must be a table of the settings to tune.")
             settings = {}
+            # First the settings that name other models, which may do so by default.
             for key, declared in setting_fields(kind).items():
                 if key not in fields and declared.default is declared.default_factory is MISSING:
                     raise AezooError(f"it needs the setting `{key}`.")
@@ -164,6 +166,7 @@ class Registry:
             combination = replace(
                 self._combine(name, entry), tasks=self.plugins.asked_for(entry.tasks)
             )
+        # What this variant has in common with the others: an edit to any of it outdates them all.
         changed = {key.partition(".")[0] for key in changes}
         shared = entry.model_dump(exclude={"description", "search", "tasks", *changed})
         for model in combination.mentions - {f"combination {name}"}:
@@ -285,7 +288,7 @@ class Registry:
         return replace(self, overrides=overrides)
 
     def target(self, path: str) -> tuple[str, str]:
-        """What MODEL.KEY sets: a model's setting, or a combination's slot or fine-tuning."""
+        """The model or "combination NAME" that MODEL.KEY changes, and the key within it."""
         for name in self.entries["combinations"]:
             key = path.removeprefix(f"{name}.")
             own = key != path and key.partition(".")[0] in CombinationEntry.model_fields

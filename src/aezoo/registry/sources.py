@@ -29,24 +29,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+LOCAL_MODULE = "aezoo_local_"
+"""How the name of a plugin file's module begins. The rest is a digest of the file's path."""
+
+_CORE = Path(__file__).parent.parent
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MOST_PARSED_BYTES = 2**19
 _IMPORT_LINE = re.compile(r"\n[ \t]*(?:from +(\w[\w.]*) +)?import +(\([^)]*|.*)")
-
-_texts: dict[str, tuple[object, bytes]] = {}
-
-_CORE = Path(__file__).parent.parent
+_ADDRESS = r" at 0x[0-9a-fA-F]+"
 _INNER = re.compile(r"__|_abc_|_pytree_|_object_")
 """The attributes that Python and Flax add to a class."""
 _WRAPPERS = (property, cached_property, classmethod, partial, MethodType)
 _WRAPPED = ("fget", "func", "__func__", "__self__", "args", "keywords")
 
-LOCAL_MODULE = "aezoo_local_"
-"""How the name of a plugin file's module begins. The rest is a digest of the file's path."""
-_ADDRESS = r" at 0x[0-9a-fA-F]+"
-
 _KeysOfModule = Callable[[str], list[str]]
-
+_texts: dict[str, tuple[object, bytes]] = {}
 _last_digest: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 
 
@@ -122,12 +119,12 @@ def _definitions(thing: Any) -> Iterator[tuple[Any, str]]:
 
 
 def _is_more_than_its_file(thing: Any, module: str) -> bool:
-    """A class, a closure or an object that a function makes depends on what that was given."""
+    """Whether it has no file, or was made by a function whose arguments the file does not show."""
     return not source_spec(module) or "<locals>" in getattr(thing, "__qualname__", "<locals>")
 
 
 def _placeless(texts: Iterator[str], module: str) -> list[str]:
-    """`texts` without what only says where a plugin's file and its objects happen to lie."""
+    """`texts` without paths and memory addresses, which change though the code does not."""
     places = [rf"{LOCAL_MODULE}\w+"]
     if spec := source_spec(module):
         folder = Path(str(spec.origin)).parent
@@ -196,6 +193,8 @@ def _globals(code: CodeType) -> Iterator[str]:
 
 
 class _Source(NamedTuple):
+    """A module or a library: its key, and the names that it may import."""
+
     key: str
     imports: set[str]
     installed: bool = False
