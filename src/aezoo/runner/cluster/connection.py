@@ -126,8 +126,11 @@ def _versions(plugins: Plugins) -> dict[str, str]:
     found["aezoo"] = f"source {core_digest('**/*.py')[:8]}"
     for name, plugin in plugins.loaded.items():
         code = [
-            *plugin.offers["recipes"].values(),
-            *plugin.offers["tasks"].values(),
+            *(
+                each
+                for hook in ("recipes", "tasks", "kinds")
+                for each in plugin.offers[hook].values()
+            ),
             *(m.compute for m in plugin.offers["metrics"].values()),
         ]
         found[f'plugin "{name}"'] = (
@@ -142,8 +145,8 @@ def requirements(combinations: Iterable[Combination], plugins: Plugins) -> dict[
         r for each in combinations for recipe in each.recipes.values() for r in nested(recipe)
     )
     used = {plugins.describe(recipe)["plugin"] for recipe in recipes}
-    for kind in ("metrics", "tasks"):
-        used |= {name for name, plugin in plugins.loaded.items() if plugin.offers[kind]}
+    for hook in ("metrics", "tasks", "kinds"):
+        used |= {name for name, plugin in plugins.loaded.items() if plugin.offers[hook]}
     installed = Plugins.discover([]).loaded
     needed = {
         name: plugin
