@@ -31,7 +31,8 @@ class Stored(BaseModel):
 class Preparation(Stored, ABC):
     """How samples become a model's input. A subclass's fields are what its kind has learned.
 
-    They are stored as JSON in the model file. A subclass needs `shape` and `transform`.
+    They are stored as JSON in the model file, so that later data is prepared in the same way. A
+    subclass needs `shape` and `transform`.
     """
 
     noun: ClassVar[str] = "samples"
