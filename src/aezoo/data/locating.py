@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -112,6 +113,10 @@ def _first_reading(
         return None, source
     if isinstance(source, str) and source.startswith("builtin:"):
         return None, _builtin(source.removeprefix("builtin:"))
+    if isinstance(source, list) and source and type(source[0]) is list:
+        # Nested lists of numbers are converted once, and not by each kind that looks at them.
+        with suppress(ValueError):
+            source = values if (values := np.asarray(source)).dtype.kind in "biuf" else source
     for kind in kinds:
         if isinstance(found := kind.read(source, options, notes), Samples | Dataset | Parts):
             return kind, found
