@@ -121,6 +121,16 @@ def pack(payload: Any) -> bytes:
     return bytes(cloudpickle.dumps(payload))
 
 
+class Packed:
+    """Stands for `payload`, which travels as `pack` sends it and arrives as itself."""
+
+    def __init__(self, payload: Any) -> None:
+        self._payload = payload
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (pack(self._payload),)
+
+
 def _versions(plugins: Plugins) -> dict[str, str]:
     found = library_versions() | {"python": "{}.{}".format(*sys.version_info)}
     found["aezoo"] = f"source {core_digest('**/*.py')[:8]}"

@@ -51,7 +51,8 @@ def dispatch(
         connection.check_workers(client, required, code)
         local = cache.store if request.workers and not cache.force else None
         store = local.root.absolute() if local else None
-        _Dispatcher(client, cache, required, store).run(chain([first], pending))
+        dispatcher = _Dispatcher(client, cache, required, store, bool(measures.kinds))
+        dispatcher.run(chain([first], pending))
 
 
 @dataclass
@@ -60,6 +61,8 @@ class _Dispatcher:
     cache: StageCache
     required: dict[str, str]
     shared_store: Path | None = None
+    packs_data: bool = False
+    """Whether a split may hold a plugin's classes. Otherwise Dask sends its arrays uncopied."""
     tasks: dict[int, _Submitted] = field(default_factory=dict)
     owners: dict[str, int] = field(default_factory=dict)
     """The job that is fitting each stage. A job rerun after its worker died is still the owner."""
@@ -101,7 +104,8 @@ class _Dispatcher:
             # The newest data is kept even when idle, since the next job most likely needs it.
             in_use = {id(each.step.split) for each in self.tasks.values()}
             self.scattered = {key: kept for key, kept in self.scattered.items() if key in in_use}
-            [data] = self.client.scatter([split], broadcast=True, hash=False)
+            sent = connection.Packed(split) if self.packs_data else split
+            [data] = self.client.scatter([sent], broadcast=True, hash=False)
             self.scattered[id(split)] = split, data
         files = {name: file_hashes(recipe) for name, recipe in work.combination.recipes.items()}
         packed = connection.pack((work, files))
