@@ -60,7 +60,7 @@ def _lines(found: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
         yield from _recipe(recipe)
     yield "Training settings, which many recipes share"
     yield from map(_setting, found["training_settings"])
-    for section in ("models", "combinations", "datasets", "suites", "tasks"):
+    for section in ("models", "combinations", "datasets", "suites", "tasks", "kinds"):
         yield f"\n{section.capitalize()}"
         for entry in found[section]:
             about = f": {entry['description']}" if entry["description"] else ""
