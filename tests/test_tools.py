@@ -10,7 +10,11 @@ import pytest
 
 TOOLS = Path(__file__).parents[1] / "tools"
 SCRIPTS = sorted(TOOLS.glob("*/*.py"))
-NEEDS = {"photo_encoder.py": ("torch", "transformers"), "check_export.py": ("onnx",)}
+NEEDS = {
+    "photo_encoder.py": ("torch", "transformers"),
+    "check_export.py": ("onnx",),
+    "fence_examples.py": ("griffe",),
+}
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 log = logging.getLogger("aezoo")
+"""The logger of all aezoo's notes and warnings, which a plugin may write to as well."""
 
 _SHOW_AFTER_SECONDS, _REFRESH_SECONDS = 0.5, 0.25
 _lock = threading.Lock()

@@ -16,10 +16,15 @@ from aezoo.protocols import Classifier, Decoder, Detector, Encoder, Trainable
 from aezoo.recipes import Recipe, RecipeOptions
 
 Count = Annotated[int, Ge(1), Le(10_000_000)]
+"""The type of a setting that is a whole number from 1 to 10,000,000."""
 Positive = Annotated[float, Gt(0)]
+"""The type of a setting that is a number above 0."""
 NonNegative = Annotated[float, Ge(0)]
+"""The type of a setting that is a number of 0 or more."""
 Fraction = Annotated[float, Ge(0), Lt(1)]
+"""The type of a setting that is a number from 0 up to, but not including, 1."""
 Widths = Annotated[tuple[Annotated[int, Ge(1), Le(65_536)], ...], MinLen(1)]
+"""The type of a setting that lists one or more layers' widths, each from 1 to 65,536."""
 
 ROLES: dict[str, type] = {
     "encoder": Encoder,
