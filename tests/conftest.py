@@ -118,6 +118,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _with_nothing_registered(monkeypatch):
+    """What a test gives `aezoo.register` ends with that test."""
+    monkeypatch.setattr("aezoo.registry.plugins._from_python", {})
+
+
 @pytest.fixture
 def shrink(monkeypatch):
     """shrink(module, _MOST_ROWS=10) sets private limits, so that small data takes a large path."""

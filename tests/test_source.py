@@ -15,7 +15,6 @@ import grimp
 import pytest
 
 import aezoo
-from aezoo.registry import plugins
 from aezoo.registry.sources import core_digest
 
 ROOT = Path(__file__).parents[1]
@@ -43,8 +42,7 @@ def test_the_subpackages_that_the_docs_name_need_no_import_of_their_own():
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
-def test_the_examples_in_the_docstrings_run(name, monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def test_the_examples_in_the_docstrings_run(name):
     failed, attempted = doctest.testmod(import_module(name))
     assert attempted and not failed
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import aezoo
-from aezoo.registry import Registry, plugins
+from aezoo.registry import Registry
 from aezoo.registry.catalogue import catalogue
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +23,6 @@ def test_the_reference_has_not_drifted(reference):
 def test_a_users_own_names_stay_out_of_the_reference(reference, tmp_path, monkeypatch):
     plain = reference()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plugins, "_from_python", {})
     Path("registry.toml").write_text("[models.sae]\nsizes = [3]")
     aezoo.register(combinations={"mine": {"classifier": "mlp"}}, datasets={"own": list})
     assert reference() == plain

@@ -10,7 +10,6 @@ import pytest
 import aezoo
 from aezoo import testing
 from aezoo.cli import main
-from aezoo.registry import plugins
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
@@ -22,7 +21,6 @@ ESTIMATORS, ESTIMATOR_COMMAND, TORCH, SAVED, TEST = BLOCKS[6:]
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plugins, "_from_python", {})
     Path("tied.py").write_text(PLUGIN)
     Path("registry.toml").write_text(REGISTRY)
 

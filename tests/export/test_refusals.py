@@ -12,7 +12,6 @@ from flax import nnx
 
 import aezoo
 from aezoo.export import writing
-from aezoo.registry import plugins
 
 
 class Layers(nnx.Module):
@@ -46,8 +45,7 @@ class Stranger:
 
 
 @pytest.fixture
-def stranger(digits, monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def stranger(digits):
     aezoo.register(
         recipes={"stranger": Stranger}, combinations={"mine": {"classifier": "stranger"}}
     )

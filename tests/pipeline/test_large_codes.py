@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo import files as mapped
-from aezoo import lazy_rows as pixels
+from aezoo import files, lazy_rows
 from aezoo.lazy_rows import LazyRows
 from aezoo.pipeline import fitting
 
@@ -18,10 +17,10 @@ def pictures():
     return rng.integers(0, 60, (ROWS, 6, 6), np.uint8) * np.uint8(1 + labels)[:, None, None], labels
 
 
-def in_a_file(monkeypatch):
-    monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 2**12)
-    monkeypatch.setattr(fitting, "_ENCODED_ROWS", ROWS // 2)
-    monkeypatch.setattr(pixels, "_BYTES_AT_ONCE", 2**20)
+def in_a_file(shrink):
+    shrink(files, _MOST_BYTES_IN_MEMORY=2**12)
+    shrink(fitting, _ENCODED_ROWS=ROWS // 2)
+    shrink(lazy_rows, _BYTES_AT_ONCE=2**20)
 
 
 def fit(pictures, combination=None):

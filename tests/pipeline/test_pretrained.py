@@ -14,15 +14,14 @@ import pytest
 from flax import nnx
 
 import aezoo
-from aezoo import files as mapped
-from aezoo import records
+from aezoo import files, records
 from aezoo.data import read_dataset
 from aezoo.data.rows import Rows
 from aezoo.lazy_rows import LazyRows
 from aezoo.pipeline import StageCache, fit_combination, timing
 from aezoo.pipeline.codes import CodeCache
 from aezoo.records import Store
-from aezoo.registry import Registry, plugins
+from aezoo.registry import Registry
 from aezoo.training.inference import batched
 
 X = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), dtype=np.uint8)
@@ -108,8 +107,7 @@ class Centres:
 
 
 @pytest.fixture(autouse=True)
-def _project(monkeypatch, _in_an_empty_folder):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def _project(_in_an_empty_folder):
     aezoo.register(recipes={"frozen": Frozen, "centres": Centres})
     Path("registry.toml").write_text(REGISTRY)
     np.save("w.npy", WEIGHTS)
@@ -274,8 +272,8 @@ def test_damaged_weights_are_refused_and_the_next_run_mends_them():
     np.testing.assert_array_equal(stage.weights["matrix"], WEIGHTS)
 
 
-def test_large_codes_reach_the_next_stage_in_a_mapped_file(monkeypatch):
-    monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 2**20)
+def test_large_codes_reach_the_next_stage_in_a_mapped_file(shrink):
+    shrink(files, _MOST_BYTES_IN_MEMORY=2**20)
     given.clear()
     fit(StageCache(), **{"frozen.width": 2**16})
     assert isinstance(given[0], LazyRows)

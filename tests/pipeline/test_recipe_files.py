@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo import files as hashes
+from aezoo import files
 from aezoo.pipeline import cache as recipe_files
 from aezoo.pipeline.cache import recipe_digest
 from aezoo.registry import Registry
@@ -123,7 +123,7 @@ def test_text_that_names_no_file_is_only_text(text):
 
 def test_an_unchanged_file_is_read_once(monkeypatch):
     read = []
-    monkeypatch.setattr(hashes, "sha256", lambda path: read.append(path.name) or "")
+    monkeypatch.setattr(files, "sha256", lambda path: read.append(path.name) or "")
     Path("w.npy").write_bytes(b"one")
     for _ in range(3):
         recipe_digest(Reader(Reader(Path("w.npy"))))

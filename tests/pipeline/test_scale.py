@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo import files as mapped
+from aezoo import files
 from aezoo.data import read_dataset
 from aezoo.data.rows import Rows
 from aezoo.kinds.pictures import preparation
@@ -41,9 +41,9 @@ def test_classes_of_any_size_and_all_seeds_share_one_compilation(as_on_a_gpu, mo
     assert compilations() == before + 1
 
 
-def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatch):
+def test_pictures_stay_bytes_in_a_mapped_file_and_train_alike(uneven, monkeypatch, shrink):
     in_memory = scores(uneven)
-    monkeypatch.setattr(mapped, "_MOST_BYTES_IN_MEMORY", 100)
+    shrink(files, _MOST_BYTES_IN_MEMORY=100)
     monkeypatch.setenv("AEZOO_DEVICE_BYTES", "100")
     x = Rows.of(read_dataset(uneven).train).data.x
     assert isinstance(x.raw.base, np.memmap)
@@ -58,12 +58,12 @@ def test_pictures_that_bytes_cannot_hold_lose_nothing(uneven, shrink):
     np.testing.assert_allclose(Rows.of(read_dataset(x).train).data.x[..., 0], x, rtol=1e-6)
 
 
-def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class(monkeypatch):
+def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class(shrink):
     rng = np.random.default_rng(0)
     y = np.repeat(np.arange(6), [20, 20, 20, 20, 40, 1])
     data = rng.normal(size=(len(y), 6)) + 3 * np.eye(6)[y], y
     whole = aezoo.fit(data, "residual-svd").fitted.calibration
-    monkeypatch.setattr(cross_fitting, "_CLASSES_AT_ONCE", 2)
+    shrink(cross_fitting, _CLASSES_AT_ONCE=2)
     sparing = aezoo.fit(data, "residual-svd").fitted.calibration
     np.testing.assert_allclose(sparing.novelty, whole.novelty, atol=1e-4)
     assert np.bincount(sparing.labels).tolist() == [20, 20, 20, 20, 40]

@@ -54,14 +54,14 @@ def test_stacked_members_learn_what_they_would_alone(stacks):
     assert stacks == [(4, len(X))]
 
 
-def test_a_member_that_finishes_early_waits_unchanged_in_its_stack(stacks, monkeypatch):
-    monkeypatch.setattr(loader, "_LONG_CALL_STEPS", 4)
+def test_a_member_that_finishes_early_waits_unchanged_in_its_stack(stacks, shrink):
+    shrink(loader, _LONG_CALL_STEPS=4)
     assert_alike(fit(vmap=True), fit(vmap=False))
     assert stacks == [(4, len(X))] * 4
 
 
-def test_stacked_members_are_resumed_and_cached_one_by_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(loader, "_LONG_CALL_STEPS", 4)
+def test_stacked_members_are_resumed_and_cached_one_by_one(tmp_path, shrink):
+    shrink(loader, _LONG_CALL_STEPS=4)
     store, heard = Store(tmp_path / "store"), []
 
     def interrupt(report):

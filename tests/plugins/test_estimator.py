@@ -20,7 +20,7 @@ from aezoo.data import read_dataset
 from aezoo.data.rows import Rows
 from aezoo.pipeline import fit_combination
 from aezoo.pipeline.cache import recipe_digest
-from aezoo.registry import Registry, plugins, sources
+from aezoo.registry import Registry, sources
 from aezoo.testing import check, checks_of
 from aezoo_plugins.references import Pca
 
@@ -275,8 +275,7 @@ def test_a_users_name_wins_over_a_later_built_in_one(own, cli):
 
 
 @pytest.mark.parametrize("name", ["svm", "sklearn", "saved"])
-def test_a_plugins_recipe_wins_over_a_later_built_in_name(name, monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def test_a_plugins_recipe_wins_over_a_later_built_in_name(name):
     Path("registry.toml").write_text(f"models.{name}.components = 3")
     aezoo.register(recipes={name: Pca})
     names = Registry.load()
@@ -284,8 +283,7 @@ def test_a_plugins_recipe_wins_over_a_later_built_in_name(name, monkeypatch):
     assert ("svm" in names.suite("references").combinations) == (name == "saved")
 
 
-def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli, monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def test_a_users_recipe_named_sklearn_is_never_run_as_a_built_in_model(cli):
     Path("registry.toml").write_text("")
     aezoo.register(recipes={"sklearn": Pca})
     assert "isolation-forest, lof, svm are left out: they need a recipe" in cli("list").err

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import aezoo
-from aezoo.registry import Registry, plugins, sources
+from aezoo.registry import Registry, sources
 from aezoo.tasks.evaluate import Measures
 
 ROWS = np.random.default_rng(0).normal(size=(40, 3))
@@ -62,8 +62,7 @@ CHANGED = 'The code of the recipe "idea" in the plugin "mine"'
 
 
 @pytest.fixture(autouse=True)
-def _clean_slate(monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def _clean_slate():
     yield
     sys.modules.pop("halving", None)
 

@@ -10,7 +10,7 @@ import pytest
 
 import aezoo
 from aezoo.cli import main
-from aezoo.registry import Registry, plugins
+from aezoo.registry import Registry
 from aezoo.registry.sources import source_digest
 
 MODEL = """
@@ -67,7 +67,6 @@ def aezoo_metrics():
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plugins, "_from_python", {})
     Path("idea.py").write_text(MODEL + HOOKS)
 
 

@@ -11,7 +11,6 @@ import aezoo
 from aezoo.lazy_rows import Pixels
 from aezoo.pipeline.steps import Split
 from aezoo.records import Store
-from aezoo.registry import plugins
 
 
 class Blur:
@@ -42,7 +41,6 @@ class Sized:
 def splits(monkeypatch):
     """Each split that is prepared, for the combinations own, small, large and large-too."""
     sides = {"own": 0, "small": 4, "large": 160, "large-too": 160}
-    monkeypatch.setattr(plugins, "_from_python", {})
     aezoo.register(
         recipes={"sized": Sized},
         models={name: {"recipe": "sized", "side": side} for name, side in sides.items()},

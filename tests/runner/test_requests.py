@@ -8,7 +8,7 @@ import pytest
 
 import aezoo
 from aezoo.records import Store
-from aezoo.registry import Registry, plugins
+from aezoo.registry import Registry
 
 RUN = ("run", "residual-svd", "--data", "rows.npz", "--format", "json")
 
@@ -36,8 +36,7 @@ class Costly:
 
 
 @pytest.fixture(autouse=True)
-def _costly(monkeypatch, blobs, _in_an_empty_folder):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def _costly(blobs, _in_an_empty_folder):
     np.savez("rows.npz", x=blobs[0], y=blobs[1])
     aezoo.register(tasks={"costly": Costly(), "dear": Costly("price")})
     Path("measured").touch()

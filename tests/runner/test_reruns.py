@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import aezoo
-from aezoo.registry import plugins
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -75,8 +74,7 @@ def test_an_edit_to_a_setting_does_not_outdate_a_variant_that_overrides_it():
 
 
 @pytest.mark.parametrize("form", ["arrays", "frame", "function"])
-def test_other_data_from_memory_gets_a_board_beside_the_first(blobs, form, monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def test_other_data_from_memory_gets_a_board_beside_the_first(blobs, form):
     for x in (blobs[0], blobs[0] ** 2):
         aezoo.register(datasets={"made": lambda x=x: (x, blobs[1])})
         frame = pd.DataFrame(x, columns=list("abcdef")).assign(label=blobs[1])

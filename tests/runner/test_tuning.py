@@ -125,8 +125,8 @@ def test_poor_trials_are_stopped_after_one_fold(fits):
     assert [rows for _, rows in fits] == [160] * (30 - 2 * found.stopped_early)
 
 
-def test_large_data_is_tuned_on_one_validation_part_and_first_on_fewer_rows(fits, monkeypatch):
-    monkeypatch.setattr(tuning, "_LARGE", 200)
+def test_large_data_is_tuned_on_one_validation_part_and_first_on_fewer_rows(fits, shrink):
+    shrink(tuning, _LARGE=200)
     aezoo.run("knn", data=PARTS, tune=5)
 
     sizes = [rows for _, rows in fits]

@@ -12,7 +12,6 @@ from sklearn import metrics
 import aezoo
 from aezoo.metrics import classification
 from aezoo.records import Store
-from aezoo.registry import plugins
 
 
 @pytest.mark.parametrize("scores", [[1, 1, 1, 1], [0, 1, 2, 3], [3, 2, 1, 0], [2, 2, 0, 0]])
@@ -107,8 +106,7 @@ class MeanRecipe:
 
 
 @pytest.fixture
-def mean(monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def mean():
     wiring = {"encoder": "mean", "decoder": "mean"}
     aezoo.register(recipes={"mean": MeanRecipe}, combinations={"mean": wiring})
 

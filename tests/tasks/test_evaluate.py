@@ -16,7 +16,7 @@ import aezoo
 from aezoo.data import stream
 from aezoo.datasets import Located
 from aezoo.model.evaluation import evaluate
-from aezoo.pipeline.streaming import prepared
+from aezoo.pipeline.answers import prepared
 from aezoo.records import Store
 from aezoo.runner.benchmark import Benchmark, Draw
 from aezoo.splits import stratified_split

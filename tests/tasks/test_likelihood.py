@@ -15,7 +15,6 @@ from scipy import integrate, special, stats
 
 import aezoo
 from aezoo.records import Store
-from aezoo.registry import plugins
 from aezoo.tasks import likelihood
 from aezoo.testing import checks_of
 
@@ -94,8 +93,7 @@ class Ppca:
 
 
 @pytest.fixture(autouse=True)
-def _registered(monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
+def _registered():
     aezoo.register(
         recipes={"ppca": Ppca},
         models={"real": {"recipe": "ppca", "gaussian": True}},

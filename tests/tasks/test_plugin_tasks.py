@@ -12,18 +12,12 @@ import pytest
 
 import aezoo
 from aezoo.records import COSTS, Store
-from aezoo.registry import plugins
 from aezoo.registry.catalogue import BUILT_IN_METRICS
 from aezoo.tasks import aezoo_tasks
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8")
 PLUGIN, REGISTRY, COMMANDS = re.findall(r"(?ms)^```\w+\n(.*?)^```$", PAGE)
-
-
-@pytest.fixture(autouse=True)
-def _nothing_registered(monkeypatch):
-    monkeypatch.setattr(plugins, "_from_python", {})
 
 
 def test_a_plugins_task_gets_a_board_and_a_figure_that_outlive_the_plugin(cli, digits):

@@ -8,7 +8,6 @@ import pytest
 from flax import nnx
 
 import aezoo
-from aezoo.registry import plugins
 from aezoo.testing import checks_of
 
 
@@ -144,14 +143,13 @@ def test_a_recipe_gets_its_own_picture_size_only_if_a_small_one_will_not_do(size
     assert seen == [shape, (13,)]
 
 
-def test_weights_are_fetched_only_for_a_recipe_that_is_named(monkeypatch):
+def test_weights_are_fetched_only_for_a_recipe_that_is_named():
     asked = []
 
     def opened(self, plugins):
         asked.append(self)
         raise aezoo.Unavailable("its weights cannot be fetched.")
 
-    monkeypatch.setattr(plugins, "_from_python", {})
     aezoo.register(recipes={"heavy": variant({"opened": opened})})
     [bare] = [check for check in checks_of() if check.recipe == "heavy"]
     assert bare.result().status == "skipped" and "aezoo check heavy" in bare.skipped and not asked
