@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from aezoo.data.parts import Parts
 from aezoo.data.preparation import Preparation
-from aezoo.data.samples import Dataset, Samples
+from aezoo.data.samples import Dataset, Samples, with_kind_of
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
 from aezoo.recipes import PictureSize
@@ -104,18 +104,16 @@ def kind_named(name: str, kinds: Kinds) -> Kind:
 
 
 def learn_preparation(train: Samples, size: PictureSize | None = None) -> Preparation:
-    """The samples get the `size` that the model asks for, if their kind is a `Resizer`."""
+    """What the samples' kind learns from them: at the `size` asked for, if it is a `Resizer`."""
     if not len(train):
         raise AezooError(f"{train.origin} has no rows to learn from.")
     kind = train.kind
     resized = size is not None and isinstance(kind, Resizer)
-    learned: Preparation = kind.learn_at(train, size) if resized else kind.learn(train)
-    asked = {"unlabelled": train.mark or None, "kind_was_named": train.kind_was_named}
-    return learned.model_copy(update={"kind": kind.name, **asked})
+    return with_kind_of(train, kind.learn_at(train, size) if resized else kind.learn(train))
 
 
 def preparation_from_json(stored: dict[str, Any], kinds: Kinds | None = None) -> Preparation:
-    """The inverse of `Preparation.to_json`. A kind that needs to may do it in its `restored`."""
+    """The inverse of `Preparation.to_json`. A kind's method `restored` may take its place."""
     kind = kind_named(str(stored.get("kind")), kinds or built_in_kinds())
     restored = getattr(kind, "restored", kind.preparation.model_validate)
     try:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -97,13 +98,34 @@ class Preparation(Stored, ABC):
 
     def transform_with_gaps(self, samples: Samples) -> tuple[np.ndarray, np.ndarray | None]:
         """`transform` and `gaps` together, reading each cell once."""
-        x = np.asanyarray(self.transform(samples), np.float32)
-        if x.shape != (expected := (len(samples), *self.shape)):
+        return self._checked(self.transform(samples), samples), self.gaps(samples)
+
+    def _checked(self, prepared: Any, samples: Samples) -> np.ndarray:
+        """What `transform` gave, as float32, unless it breaks that method's promises."""
+        shape, kind = self.shape, f'the kind "{self.kind}"'
+        if not (isinstance(shape, tuple | list) and all(isinstance(n, Integral) for n in shape)):
             raise AezooError(
-                f'the kind "{self.kind}" prepared {samples.origin} to the shape {x.shape}, where '
-                f"its preparation's `shape` promises {expected}."
+                f"{kind}: its preparation's `shape` must be a @property that gives a tuple of "
+                f"whole numbers, such as (12,), and not {shape!r:.60}."
             )
-        return x, self.gaps(samples)
+        did, expected = f"{kind} prepared {samples.origin} to", (len(samples), *shape)
+        promise = f"where its preparation's `shape` promises {expected}."
+        try:
+            x = np.asanyarray(prepared)
+        except ValueError as error:
+            raise AezooError(f"{did} samples that differ in shape, {promise}") from error
+        if x.shape != expected:
+            raise AezooError(f"{did} the shape {x.shape}, {promise}")
+        if x.dtype.kind not in "biuf":
+            raise AezooError(f"{did} the type {x.dtype}. Its `transform` must give real numbers.")
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32, copy=False)
+        if not (finite := np.isfinite(x).all(axis=tuple(range(1, x.ndim)))).all():
+            raise AezooError(
+                f"{did} NaN or infinity, in sample {samples.names[finite.argmin()]}. Its "
+                "`transform` must give numbers that are finite as float32."
+            )
+        return x
 
     def training_rows(self, samples: Samples) -> tuple[Any, np.ndarray | None]:
         """`transform_with_gaps`, whose array may be one of the stand-ins in `aezoo.lazy_rows`."""

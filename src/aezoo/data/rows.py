@@ -1,4 +1,4 @@
-"""The prepared row set: samples as the arrays that models read, and what is known of each row.
+"""`Rows`: samples as the arrays that models read, and what is known of each row.
 
 Data has two forms. `Samples` are what was read, and `Rows` what is fitted and predicted. Every cut
 is an array of positions in one or the other.
@@ -41,8 +41,8 @@ class Rows:
             metric needs them. Otherwise it is `x`.
         y: (n,) positions in `classes`, or `UNLABELLED`. None if no row has a label.
         gaps: Which of a table's cells were filled in. See `Preparation.gaps`.
-        groups: (n,) what no cut may part. See `aezoo.splits`. None if that is not known.
-        subjects: (n,) whose each row is. See `Context.subjects`. None if that is not known.
+        groups: (n,) ids that no split separates. See `aezoo.splits`. None if not known.
+        subjects: (n,) each row's subject, such as a patient. See `Context.subjects`. Or None.
         ordered: Whether the groups are blocks of time.
         classes: The labels, as text.
         preparation: What made the samples into arrays.
@@ -66,8 +66,9 @@ class Rows:
     def of(cls, train: Samples, size: PictureSize | None = None, *, suspect: bool = False) -> Self:
         """Training rows, under a preparation that is learned from them.
 
-        Pictures get the `size` that a model asks for. The rows are taken to be good ones, whose
-        common values will come again, unless they are `suspect`.
+        Pictures get the `size` that a model asks for. Copies of a row form a group, unless it is
+        very common in its class. Rows that may hold outliers are `suspect`, and must be very common
+        in the whole data. See `aezoo.splits.subjects_and_groups`.
         """
         preparation, labels = learn_preparation(train, size), train.labels
         x, gaps = preparation.training_rows(train)

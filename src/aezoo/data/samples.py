@@ -4,7 +4,7 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -120,15 +120,18 @@ class Samples(ABC):
 
     def sketch(self) -> np.ndarray:
         """(n, features): enough of each sample to tell whether it is like its neighbours."""
-        return np.reshape(self.kind.learn(self).transform(self), (len(self), -1))
+        return self._prepared().reshape(len(self), -1)
 
     def fingerprints(self) -> np.ndarray:
         """(n, ...): values that are equal for the copies of a sample."""
-        return self.kind.learn(self).transform(self)
+        return self._prepared()
 
     def dates(self) -> Iterator[tuple[str, np.ndarray]]:
         """Other orders that might be the order in time: a name, and (n,) values to sort by."""
         return iter(())
+
+    def _prepared(self) -> np.ndarray:
+        return with_kind_of(self, self.kind.learn(self)).transform_with_gaps(self)[0]
 
     def _values_with(self, test: Self) -> dict[str, Any]:
         """The subclass's own fields, for these samples and then those of `test`."""
@@ -155,7 +158,7 @@ class ArraySamples(Samples):
     """
 
     values: np.ndarray
-    """(n, ...) as they were read."""
+    """(n, ...) as they were read; or (n,) objects, if they are texts or differ in shape."""
     paths: Sequence[Path] = ()
     """The file that each sample came from, if each has its own."""
 
@@ -164,13 +167,23 @@ class ArraySamples(Samples):
         cls,
         origin: object,
         values: ArrayLike,
-        labels: Sequence[str] | None = None,
+        labels: Sequence[str | None] | None = None,
         paths: Sequence[Path] = (),
     ) -> Self:
-        """Samples numbered from 1. Output calls them by their `paths`, if they have any."""
-        values = np.asarray(values)
+        """Samples numbered from 1.
+
+        Args:
+            origin: What messages call the place that they came from.
+            values: Each sample's array of numbers, in any shape, or its text.
+            labels: Each sample's class. "" and None mean that it has none.
+            paths: Each sample's file, by which output then calls it.
+        """
+        values = _stacked(origin, values)
         if labels is not None:
             check_label_count(str(origin), len(values), len(labels))
+            labels = ["" if label is None else label for label in labels]
+        if paths and len(paths) != len(values):
+            raise AezooError(f"{origin} has {len(values):,} samples but {len(paths):,} paths.")
         return cls(
             origin=str(origin),
             rows=np.arange(1, len(values) + 1),
@@ -203,9 +216,11 @@ class ArraySamples(Samples):
 
     @property
     def are_large(self) -> bool:
-        return self.values[0].size > 500
+        return self.values.dtype == object or self.values[0].size > 500
 
     def sketch(self) -> np.ndarray:
+        if self.values.dtype.kind not in "biuf":
+            return super().sketch()
         return np.nan_to_num(self.values.reshape(len(self), -1).astype(float))
 
     def fingerprints(self) -> np.ndarray:
@@ -229,7 +244,8 @@ class ArraySamples(Samples):
         return {"values": np.concatenate([one, other]), "paths": paths}
 
     def _content(self) -> Iterator[bytes | memoryview]:
-        return array_content(self.values)
+        arrays = map(np.asarray, self.values) if self.values.dtype == object else [self.values]
+        return chain.from_iterable(map(array_content, arrays))
 
 
 @dataclass(frozen=True)
@@ -244,6 +260,37 @@ class Dataset:
     """The samples to measure on, if the source sets some aside."""
     notes: tuple[str, ...] = ()
     """What was skipped or assumed, a line each."""
+
+
+def with_kind_of(train: Samples, learned: Any) -> Any:
+    """The preparation that was `learned` from `train`, with its kind's name filled in."""
+    kind = train.kind
+    # A model file is read back by `kind.preparation`, so any other class would fail only then.
+    can_be_read = type(learned) is kind.preparation or hasattr(kind, "restored")
+    if not (can_be_read and hasattr(learned, "transform_with_gaps")):
+        raise AezooError(
+            f'the kind "{kind.name}": `learn` returned a {type(learned).__name__}. It must return '
+            "an instance of the kind's `preparation`, a class that extends aezoo.Preparation."
+        )
+    asked = {"unlabelled": train.mark or None, "kind_was_named": train.kind_was_named}
+    return learned.model_copy(update={"kind": kind.name, **asked})
+
+
+def _stacked(origin: object, values: Any) -> np.ndarray:
+    # As one array of strings, every text would take the memory of the longest.
+    if not (isinstance(values, Sequence) and any(isinstance(each, str) for each in values)):
+        with suppress(ValueError):  # they differ in shape
+            if (array := np.asarray(values)).dtype != object:
+                return array
+    held = np.empty(len(values), object)
+    for index, each in enumerate(values):
+        held[index] = each if isinstance(each, str) else np.asarray(each)
+        if not isinstance(each, str) and held[index].dtype == object:
+            raise AezooError(
+                f"{origin}, sample {index + 1}, is a {type(each).__name__}. Give "
+                "aezoo.ArraySamples.of each sample as an array of numbers, or as text."
+            )
+    return held
 
 
 def check_label_count(origin: str, samples: int, labels: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from aezoo.data import Samples
 from aezoo.data.kinds import Specialist
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, suggestion
 from aezoo.progress import log
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination, Registry
@@ -28,10 +28,11 @@ def default_combination(
     """
     kind = samples.kind
     special, reason = (isinstance(kind, Specialist) and kind.special_defaults(samples)) or ({}, "")
-    preferred, usual = _for(job, special), _for(job, kind.defaults)
+    preferred, usual = _for(job, special), _for(job, _checked_defaults(kind, names))
     if not (preferred or usual):
         raise AezooError(
-            f'the kind "{kind.name}" has no default {job}. Name one with --combination.'
+            f'the kind "{kind.name}" has no default {job}: its `defaults` are {kind.defaults!r}. '
+            "Name one with --combination."
         )
     choices = list(filter(None, [preferred, usual, kind.defaults.get("classifier")]))
     chosen = next((name for name in choices if _takes(name, names, settings or {})), choices[0])
@@ -42,6 +43,23 @@ def default_combination(
     if not (combination.trains or any(RecipeOptions.of(each).pretrained for each in recipes)):
         spare_gpu()  # such a fit is nearly all NumPy's work
     return combination
+
+
+def _checked_defaults(kind: Any, names: Registry) -> Mapping[str, str]:
+    """A misspelt detector would otherwise be passed over for the classifier, without a word."""
+    if not isinstance(kind.defaults, Mapping):
+        raise AezooError(
+            f'the kind "{kind.name}": `defaults` must be a dict, as {{"classifier": "mlp"}} is.'
+        )
+    known = names.entries["combinations"]
+    for job, name in kind.defaults.items():
+        # A built-in kind's default may have given way to a user's model of the same name.
+        if name not in known and not names.plugins.owner("kinds", kind.name).built_in:
+            raise AezooError(
+                f'the kind "{kind.name}", default {job}: no combination named "{name}". '
+                f"{suggestion(str(name), known)}"
+            )
+    return kind.defaults
 
 
 def _for(job: Job, defaults: Mapping[str, str]) -> str | None:
