@@ -97,7 +97,7 @@ def _groups(jobs: list[Job], benchmark: Benchmark) -> Iterator[list[Job]]:
 def _workflow(
     job: Job, pending: list[Pending], benchmark: Benchmark, registry: Registry, ledger: Ledger
 ) -> Workflow:
-    """Any search, which is given the training rows alone; and then the one fit that is tested."""
+    """A job's rounds of steps: any trials, on the training rows alone, then the tested fit."""
     if job.search:
         from aezoo.tuning.search import tune
 
