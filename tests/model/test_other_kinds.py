@@ -72,6 +72,13 @@ def test_its_model_file_answers_the_same_and_names_a_missing_plugin():
         aezoo.load("m.aezoo")
 
 
+def test_its_model_warns_once_its_code_has_changed(cli):
+    cli("fit", "data.win", "-o", "m.aezoo", "--combination", "pca")
+    assert "has changed" not in cli("info", "m.aezoo").out
+    Path("windows.py").write_text(PLUGIN + "SCALE = 2\n")
+    assert 'The code of the kind "windows"' in cli("info", "m.aezoo").out
+
+
 def test_what_it_does_not_offer_is_declined_by_name_and_not_listed(cli):
     cli("fit", "data.win", "--combination", "residual-svd", "-o", "m.aezoo")
     assert "can: predict, add-class, drop-class\n" in cli("info", "m.aezoo").out

@@ -135,6 +135,11 @@ class Preparation(Stored, ABC):
         """The names under which later data may hold its labels, the likeliest first."""
         return ("label",)
 
+    @property
+    def offers_used(self) -> list[str]:
+        """The names, in the hook `aezoo_kinds`, of the code that prepares the samples."""
+        return [self.kind]
+
     def subject_ids(self, samples: Samples) -> Samples | None:
         """The little of a chunk of later data that says whose its samples are, if anything does."""
         return None

@@ -38,6 +38,7 @@ from aezoo.recipes import Spec
 from aezoo.records import Store
 from aezoo.records.pretrained import SHA256, SharedArrays
 from aezoo.registry import Plugins
+from aezoo.registry.plugins import KIND
 from aezoo.settings import checked, is_outside, takes_recipe
 from aezoo.training.weights import Weights, load_weights, save_weights, under_prefix, with_prefix
 from aezoo.xla import refuse_if_forked
@@ -325,25 +326,27 @@ def _recipe(saved: _Recipe, plugins: Plugins, path: Path) -> Any:
 
 
 def code_changes(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
-    """A warning for each recipe whose code is not what the model's file recorded.
+    """A warning for each recipe or kind whose code is not what the model's file recorded.
 
     A file holds only settings and arrays, so edited code may load them and give other answers.
     """
     recorded = _fitted_code(fitted, plugins)
-    for name, now in _code_now(fitted, plugins).items():
-        if recorded.get(name, now) != now:
-            plugin = plugins.owner("recipes", name)
+    for key, now in _code_now(fitted, plugins).items():
+        if recorded.get(key, now) != now:
+            what, name = ("kind", key.removeprefix(KIND)) if KIND in key else ("recipe", key)
+            plugin = plugins.owner(f"{what}s", name)
             yield (
-                f'The code of the recipe "{name}" in the plugin "{plugin.name}" ({plugin.origin}) '
+                f'The code of the {what} "{name}" in the plugin "{plugin.name}" ({plugin.origin}) '
                 "has changed since this model was fitted, so its answers may differ. Restore that "
                 "code, or fit the model again."
             )
 
 
 def _fitted_code(fitted: Fitted, plugins: Plugins) -> dict[str, str]:
-    """By recipe, the digest to record. A loaded model keeps its file's, so a copy warns too."""
+    """By name, the digest to record. A loaded model keeps its file's, so a copy warns too."""
     return _code_now(fitted, plugins) if fitted.plugin_code is None else fitted.plugin_code
 
 
 def _code_now(fitted: Fitted, plugins: Plugins) -> dict[str, str]:
-    return plugins.code_of(stage.recipe for stage in fitted.chain.stages.values())
+    recipes = (stage.recipe for stage in fitted.chain.stages.values())
+    return plugins.code_of(recipes, fitted.preparation.offers_used)

@@ -85,6 +85,8 @@ class Hooks(Protocol):
         """For `--observe`: each takes a place to write, and returns a function of `aezoo.Event`."""
 
 
+KIND = "kind:"
+"""Sets a kind's name apart from the recipes', among the digests of code."""
 HOOKS = {name.removeprefix("aezoo_"): name for name in vars(Hooks) if name.startswith("aezoo_")}
 """Each section's hook."""
 Offers = dict[str, dict[str, Any]]
@@ -102,7 +104,7 @@ class Plugin:
     """The distribution and its version, or the file."""
     offers: Offers
     code: dict[str, str] = field(default_factory=dict)
-    """A digest of each recipe's code as it was loaded. A built-in plugin has none."""
+    """A digest of each recipe's and kind's code as it was loaded. A built-in plugin has none."""
 
     @property
     def built_in(self) -> bool:
@@ -203,10 +205,11 @@ class Plugins:
             "settings": {k: self.describe(v) if is_recipe(v) else v for k, v in settings},
         }
 
-    def code_of(self, recipes: Iterable[Any]) -> dict[str, str]:
-        """By name, a digest of the code of these recipes and those within them, or "built in"."""
+    def code_of(self, recipes: Iterable[Any], kinds: Iterable[str]) -> dict[str, str]:
+        """By name, a digest or "built in" for these recipes, those within them, and these kinds."""
         classes = {type(part) for recipe in recipes for part in nested(recipe)}
-        return {name: plugin.code.get(name, "built in") for name, plugin in self._offering(classes)}
+        used = self._offering(classes) + [(KIND + k, self.owner("kinds", k)) for k in kinds]
+        return {name: plugin.code.get(name, "built in") for name, plugin in used}
 
     def _offering(self, classes: Collection[type]) -> list[tuple[str, Plugin]]:
         """The names and plugins of these recipe classes, even where a name has been taken since."""
@@ -376,7 +379,10 @@ def _read_source(plugin: Plugin, loaded: Any) -> None:
     code = (each for key in ("recipes", "tasks", "kinds") for each in plugin.offers[key].values())
     for offer in (*code, *metrics):
         source_digest(offer)
-    plugin.code.update({k: own_code_digest(v) for k, v in plugin.offers["recipes"].items()})
+    for name, recipe in plugin.offers["recipes"].items():
+        plugin.code[name] = own_code_digest(recipe, recipe.model)
+    for name, kind in plugin.offers["kinds"].items():
+        plugin.code[KIND + name] = own_code_digest(type(kind))
 
 
 def _run_file(path: Path) -> object:

@@ -93,15 +93,15 @@ def source_digest(thing: Any) -> str:
     return found
 
 
-def own_code_digest(recipe: Any) -> str:
-    """A digest of the code that a plugin's author wrote for a recipe class and its model.
+def own_code_digest(*classes: Any) -> str:
+    """A digest of the code that a plugin's author wrote for these classes, such as a recipe's.
 
     Libraries and aezoo are left out, so that it stays the same from one machine to another.
     """
-    package = recipe.__module__.partition(".")[0]
+    package = classes[0].__module__.partition(".")[0]
     behind = cache(partial(code_behind, own_package=package, with_libraries=False))
     parts: set[str] = set()
-    for owner, module in (*_definitions(recipe), *_definitions(recipe.model)):
+    for owner, module in (found for each in classes for found in _definitions(each)):
         parts.update(behind(module))
         is_own = behind(module) or not source_spec(module)
         if is_own and _is_more_than_its_file(owner, module):

@@ -140,6 +140,10 @@ class TablePreparation(Preparation):
         remembered = (self.label_column,) if self.label_column else ()
         return remembered + (() if "label" in taken else ("label",))
 
+    @property
+    def offers_used(self) -> list[str]:
+        return [self.kind, *(each.type for each in self.columns if each.kind == "plugin")]
+
     def subject_ids(self, samples: Samples) -> Samples | None:
         if not self.left_out:
             return None
