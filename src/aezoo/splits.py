@@ -16,6 +16,8 @@ BLOCKS, _BLOCKS_OF_A_CLASS = 10, 5
 """Of time. More would have more edges, across which rows are still alike."""
 _HASHED_VALUES = 2**20
 _LEAST_GROUPS = 10
+_REPEATED_SHARE, _MOST_VISITS = 0.75, 100
+"""With more rows a subject, it is a machine's log, in which what varies is the point."""
 _CHANCE_MATCHES = 0.1
 """Equal rows are no copies if this many other rows are expected to match them by chance."""
 _COMMON_SHARE, _CLASS_SHARE, _COMMON_COPIES = 0.1, 0.01, 10
@@ -31,13 +33,26 @@ def row_identities(*arrays: Any) -> list[np.ndarray]:
 def without_repeats(x: Any, subjects: np.ndarray) -> np.ndarray:
     """The sorted positions of the rows of `x`, less those that repeat a row of the same subject.
 
+    A row also repeats its subject's first if only a little of it differs, such as the number of a
+    visit. A cell counts by how rare its value is, so a table's zeros and usual categories do not.
+
     >>> without_repeats(np.array([[7], [7], [7], [8]]), subjects=np.array([0, 0, 1, 1]))
     array([0, 2, 3])
     """
     if len(np.unique(subjects)) == len(subjects):
         return np.arange(len(subjects))
     (identities,) = row_identities(x)
-    return np.sort(np.unique(identities * len(x) + renumbered(subjects), return_index=True)[1])
+    rows = np.sort(np.unique(identities * len(x) + renumbered(subjects), return_index=True)[1])
+    whose = renumbered(subjects[rows])
+    if len(x.shape) != 2 or not whose.max() + 1 < len(rows) <= _MOST_VISITS * (whose.max() + 1):
+        return rows
+    first = np.unique(whose, return_index=True)[1][whose]
+    shared, whole = np.zeros((2, len(rows)))
+    for column in np.asarray(x[rows]).T:
+        _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
+        information = np.log(len(rows) / counts)[value]
+        shared, whole = shared + information * (value == value[first]), whole + information
+    return rows[(first == np.arange(len(rows))) | (shared <= _REPEATED_SHARE * whole)]
 
 
 def _row_hashes(x: Any) -> Iterator[int]:

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy.signal import lfilter
 
 from aezoo import AezooError
-from aezoo.data import read_dataset
+from aezoo.data import learn_preparation, read_dataset
 from aezoo.data.order import with_order
 from aezoo.splits import time_blocks
 from aezoo.table_options import TableOptions
@@ -120,3 +120,48 @@ def test_blocks_are_equal_runs_of_time_that_keep_groups_whole():
 def test_a_class_that_is_one_recording_is_cut_into_blocks_of_its_own():
     blocks = time_blocks(np.arange(1000), np.arange(1000) // 50, None)
     assert blocks.tolist() == (np.arange(1000) // 10).tolist()
+
+
+@pytest.mark.parametrize("count", [3, 10, 25])
+@pytest.mark.parametrize("dated", [True, False])
+def test_machines_that_answer_in_any_order_within_a_tick_are_in_time_order(count, dated):
+    rows = 3000 // count
+    logs = [(sensors(rows, 0.98, seed=n) + n).assign(machine=f"m{n}") for n in range(count)]
+    log = pd.concat(logs).sample(frac=1, random_state=0).sort_index(kind="stable")
+    log = log.assign(date=pd.to_datetime(log.index, unit="h")) if dated else log
+    assert times(log.reset_index(drop=True)) is not None
+
+
+def test_a_log_that_is_sorted_by_machine_is_cut_by_its_timestamps():
+    logs = [sensors(300, 0.9, seed=n).assign(machine=f"m{n}") for n in range(10)]
+    log = pd.concat(logs).pipe(lambda log: log.assign(date=pd.to_datetime(log.index, unit="h")))
+    assert (times(log.reset_index(drop=True)) // 10).tolist() == log.index.tolist()
+
+
+def test_a_date_and_a_time_in_two_columns_give_one_order():
+    moments = pd.date_range("2024-03-13", periods=1000, freq="10min")
+    columns = {"Date": moments.strftime("%d/%m/%Y"), "Time": moments.strftime("%H:%M")}
+    log = sensors(1000, 0.9).assign(**columns).sample(frac=1, random_state=0)
+    assert times(log.reset_index(drop=True)).tolist() == log.index.tolist()
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_a_timestamp_without_separators_is_no_feature(spelling):
+    written = pd.date_range("2024-03-01", periods=200, freq="37min").strftime(spelling).astype(int)
+    train = read_dataset(sensors(200, 0).assign(timestamp=written)).train
+    assert "timestamp" in learn_preparation(train).left_out
+
+
+@pytest.mark.parametrize("towns", [15, 40])
+def test_a_table_sorted_by_one_of_many_towns_and_then_a_number_is_not_in_time_order(towns):
+    rng = np.random.default_rng(0)
+    age, town = rng.uniform(20, 70, 2000), rng.integers(towns, size=2000)
+    table = pd.DataFrame({"town": [f"town {n}" for n in town], "age": age})
+    table = table.assign(pay=age + rng.normal(0, 4, 2000), debt=rng.normal(age**2, 300))
+    assert times(table.sort_values(["town", "age"], ignore_index=True)) is None
+
+
+def test_a_table_sorted_by_a_date_that_its_columns_follow_is_not_in_time_order():
+    days = np.sort(np.random.default_rng(0).integers(5000, size=2000))
+    table = sensors(2000, 0, 3).add(days / 500, axis=0)
+    assert times(table.assign(hired=pd.to_datetime(days, unit="D"))) is None

@@ -165,3 +165,17 @@ def test_an_idle_row_of_any_share_does_not_set_the_threshold(idle):
     rows[rng.permutation(400)[:idle]] = 0
     model, faults = aezoo.fit(rows, "anomaly"), 10 + 5 * np.vstack([np.eye(4), -np.eye(4)])
     assert model.predict(faults, false_reject_rate=0.05)["rejected"].all()
+
+
+def test_outliers_gives_equal_rows_one_verdict():
+    rows = np.random.default_rng(0).normal(size=(800, 4))
+    rows[::8] = -9999
+    assert aezoo.outliers(rows)["anomaly_score"][::8].nunique() == 1
+
+
+def test_a_patients_row_is_not_stored_because_one_cell_differs_at_each_visit():
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame(rng.normal(size=(50, 20)).repeat(14, axis=0)).add_prefix("m")
+    visits = visits.assign(weight=rng.normal(size=700), patient_id=np.arange(700) // 14)
+    drawn, fixed = aezoo.fit(visits, "anomaly").reconstruct(visits), list(visits)[:20]
+    assert (drawn[fixed] - visits[fixed]).abs().max(axis=1).min() > 0.1

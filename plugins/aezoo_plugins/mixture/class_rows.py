@@ -41,7 +41,10 @@ class ClassRows(NamedTuple):
         filled = hot_deck(read, read, rng)
         (identities,) = aezoo.row_identities(filled)
         _, first, counts = np.unique(identities, return_index=True, return_counts=True)
-        subject_counts = np.bincount(identities[aezoo.without_repeats(filled, subjects[rows])])
+        once = identities[aezoo.without_repeats(filled, subjects[rows])]
+        # A row that nearly repeats another of its subject's is left out altogether.
+        kept, subject_counts = np.unique(once, return_counts=True)
+        first, counts = first[kept], counts[kept]
         distinct = (own if filled is read else filled)[first]  # rows in a file stay there
         return cls(distinct, counts.astype(np.float32), subject_counts)._with_synthetic_neighbours()
 

@@ -16,10 +16,15 @@ from aezoo.splits import renumbered, subjects_and_groups, taken
 _STRETCHES, _STRETCH_ROWS, _STRETCH_LARGE = 5, 500, 200
 """The test reads this many runs of consecutive samples, spread evenly over the data."""
 _MOST_FEATURES = 64
-_MOST_INTERLEAVED = 20
-"""Machines may take turns in one log, so that a row's neighbour is some lines further on."""
-_LEAST_SHARE, _LEAST_Z = 0.58, 4.0
-"""Eight sensors whose consecutive rows correlate at 0.1 give a share of about 0.58."""
+_CONTESTS = ((1, 4, 0.58), (1, 50, 0.58), (1, 500, 0.58), (6, 24, 0.75), (40, 120, 0.75))
+"""Each is a window of the next rows, how much later its rival starts, and the share to win.
+
+Eight sensors whose consecutive rows correlate at 0.1 win about 0.58. Wide windows are for machines
+that take turns in one log, so that a row's neighbour is some lines further on.
+"""
+_PIECES, _PIECE_ROWS = 8, 30
+"""A trend is taken to be straight within each of so many pieces, of at least so many rows."""
+_LEAST_Z = 4.0
 
 
 def with_order(dataset: Dataset, order: str | None) -> Dataset:
@@ -43,7 +48,7 @@ def with_order(dataset: Dataset, order: str | None) -> Dataset:
 
 
 def _dependent_order(samples: Samples) -> tuple[np.ndarray, str] | None:
-    """The first order in which neighbours are alike: the file's own, or that of a date column."""
+    """The first order in which neighbours are alike: that of a date column, or the file's own."""
 
     def alike(positions: np.ndarray, *, by_date: bool) -> bool:
         rows = positions[_stretches(samples)]
@@ -58,21 +63,29 @@ def _dependent_order(samples: Samples) -> tuple[np.ndarray, str] | None:
     classes, as_read = _classes(samples), np.arange(len(samples))
     # A faulty column is refused when a model uses it, and not before.
     with suppress(AezooError):
+        dates = list(samples.dates())
+        if any(_is_sorted(values) for _, values in dates):
+            return (as_read, "") if alike(as_read, by_date=True) else None
+        for name, values in dates:
+            # Another such column, such as the time beside the date, breaks the ties.
+            others = [each for other, each in dates if other != name]
+            if alike(positions := np.lexsort([*others[:1], values]), by_date=True):
+                return positions, f" in the order of {quoted(name)}"
         if alike(as_read, by_date=False):
             return as_read, ""
-        for name, dates in samples.dates():
-            positions = np.argsort(dates, kind="stable")
-            if (positions != as_read).any() and alike(positions, by_date=True):
-                return positions, f" in the order of {quoted(name)}"
     return None
 
 
-def neighbours_are_alike(x: np.ndarray, classes: np.ndarray, *, trending: bool = False) -> bool:
-    """A sign test: is the next row nearer to a row than a later one is, in well over half of them?
+def _is_sorted(values: np.ndarray) -> bool:
+    return bool((values[1:] > values[:-1]).any() != (values[1:] < values[:-1]).any())
 
-    Independent rows give a half, whatever their distribution. The three rows are always of one
-    class, and agree in any column that the rows are sorted by. Distances are sums of differences
-    in rank. A sorted column of distinct values brings a trend, which only short lags are safe from.
+
+def neighbours_are_alike(x: np.ndarray, classes: np.ndarray, *, trending: bool = False) -> bool:
+    """A sign test: is the nearest of the next few rows nearer than the nearest of some later ones?
+
+    For independent rows it is so in half of the rows, whatever their distribution. Rows are only
+    compared within a class, and where they agree in any column that they are sorted by. The trend
+    that a sorted column of distinct values brings is taken out. Distances are sums over ranks.
 
     Args:
         x: (n, features), in the order to test.
@@ -90,18 +103,41 @@ def neighbours_are_alike(x: np.ndarray, classes: np.ndarray, *, trending: bool =
     if not len(free):
         return False
     ranks = np.column_stack([_ranks(x[:, feature]) for feature in free[spread.astype(int)]])
-    lags = [(1, 50), (1, max(n // 4, 2)), *((k, 5 * k) for k in range(1, _MOST_INTERLEAVED + 1))]
-    longest = max(5, n // 100) if trending or ties is not None else n // 2
-    for near, far in (pair for pair in lags if pair[1] <= min(longest, n - 1)):
-        own = strata[:-far]
-        rows = np.flatnonzero((own == strata[near : n - far + near]) & (own == strata[far:]))
-        if ties is not None:
-            rows = rows[(ties[rows] == ties[rows + near]) == (ties[rows] == ties[rows + far])]
-        to_near, to_far = (np.abs(ranks[rows + lag] - ranks[rows]).sum(1) for lag in (near, far))
-        wins, contests = np.sum(to_near < to_far), np.sum(to_near != to_far)
-        if wins > max(_LEAST_SHARE * contests, (contests + _LEAST_Z * np.sqrt(contests)) / 2):
+    values = ranks
+    if trending or ties is not None:
+        values, strata = _detrended(ranks, strata)
+
+    def distance(one: slice, other: slice) -> np.ndarray:
+        """Equal cells stay equal, whatever the trend."""
+        return np.sum(np.abs(values[one] - values[other]) * (ranks[one] != ranks[other]), axis=1)
+
+    for window, delay, share in _CONTESTS:
+        delay = min(delay, max(n // 4, window))
+        nearest = np.full((2, count := max(n - window - delay, 0)), np.inf)
+        for lag in range(1, window + 1):
+            own, near, far = (slice(start, start + count) for start in (0, lag, lag + delay))
+            fair = (strata[own] == strata[near]) & (strata[own] == strata[far])
+            if ties is not None:
+                fair &= (ties[own] == ties[near]) == (ties[own] == ties[far])
+            np.minimum(nearest, [distance(own, near), distance(own, far)], out=nearest, where=fair)
+        wins, contests = np.sum(nearest[0] < nearest[1]), np.sum(nearest[0] != nearest[1])
+        # Windows overlap, so neighbouring contests are not independent.
+        by_chance = (contests + _LEAST_Z * np.sqrt(contests * window**0.5)) / 2
+        if wins > max(share * contests, by_chance):
             return True
     return False
+
+
+def _detrended(ranks: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What a least-squares line leaves in each piece of each stratum; and each row's piece."""
+    left, pieces = np.empty_like(ranks), np.empty_like(strata)
+    for stratum in np.unique(strata):
+        own = np.flatnonzero(strata == stratum)
+        for rows in np.array_split(own, np.clip(len(own) // _PIECE_ROWS, 1, _PIECES)):
+            place, centred = rows - rows.mean(), ranks[rows] - ranks[rows].mean(axis=0)
+            left[rows] = centred - np.outer(place, place @ centred) / max(place @ place, 1)
+            pieces[rows] = rows[0]
+    return left, pieces
 
 
 def _strata(x: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -13,6 +13,7 @@ from aezoo.data.order import with_order
 from aezoo.data.rows import Rows, finite
 from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError, counted
+from aezoo.lazy_rows import stored
 from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import say_what_was_read
 from aezoo.model.results import answers_for
@@ -22,7 +23,7 @@ from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.fitting import check_seed
 from aezoo.progress import bar, log
 from aezoo.registry import Combination, Registry
-from aezoo.splits import partition
+from aezoo.splits import partition, renumbered, row_identities
 from aezoo.table_options import ColumnNames, TableOptions
 
 if TYPE_CHECKING:
@@ -163,7 +164,11 @@ def _cross_fitted_scores(
                 chain.model_input(held.data.x, held.gaps)
             )
             advance()
-    return scores
+    # Equal rows in different folds get one score, and so one verdict.
+    (same,) = row_identities(stored(rows.x))
+    if rows.gaps is not None:
+        same = renumbered(same * count + row_identities(rows.gaps)[0])
+    return (np.bincount(same, scores) / np.bincount(same)).astype(np.float32)[same]
 
 
 def _highest(scores: np.ndarray, share: float) -> np.ndarray:

@@ -252,8 +252,11 @@ def _are_dates(name: str, values: np.ndarray) -> bool:
     # Spreadsheets count days from 1900: these are ten years or less, between 1982 and 2050.
     if whole and low >= 30_000 and high <= 55_000:
         return bool(high - low <= 3653)
-    if whole and low >= 1900_01_01 and high <= 2100_12_31:
-        return bool((values // 100 % 100 <= 12).all() and (values % 100 <= 31).all())
+    # Year, month and day run together, perhaps with the hour, minute and second after them.
+    for days in (values // 100**after for after in range(4)) if are_whole(values) else ():
+        in_calendar = ((days // 100 % 100 <= 12) & (days % 100 <= 31)).all()
+        if in_calendar and days.min() >= 1900_01_01 and days.max() <= 2100_12_31:
+            return True
     # Computers count seconds, or thousandths and less of them, from 1970.
     is_unix = any(low >= 1e9 * ticks and high <= 2.5e9 * ticks for ticks in (1, 1e3, 1e6, 1e9))
     return is_unix or _ticks_evenly(values)
