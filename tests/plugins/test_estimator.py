@@ -168,7 +168,7 @@ def test_a_neighbour_search_declines_fewer_rows_than_neighbours(blobs):
 
 def test_a_class_without_rows_never_wins(blobs):
     train = Rows.of(read_dataset(blobs).train)
-    train = replace(train, data=train.data.take(blobs[1] != 1), groups=None)
+    train = train.take(blobs[1] != 1)
     chain = fit_combination(Registry.load().combination("svm"), train, 0).chain
     np.testing.assert_array_equal(chain.class_scores(train.data.x).argmax(axis=1), train.data.y)
 

@@ -53,7 +53,7 @@ def test_garbage_in_the_anomalies_changes_nothing_that_a_fit_is_given(table, par
 
     assert given[0].preparation == given[1].preparation
     np.testing.assert_array_equal(given[0].data.x, given[1].data.x)
-    assert given[1].classes == ("ok",) and given[1].gaps is None and given[1].pool is None
+    assert given[1].classes == ("ok",) and given[1].gaps is None and given[1].unlabelled is None
     assert limit in (None, len(given[1].data.x))
 
 

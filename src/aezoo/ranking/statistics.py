@@ -77,8 +77,8 @@ class Estimate:
         grain: As in `Score`. It is not zero for a rate, or for a metric that acts like one.
         folds: Only for an estimate from cross-validation.
 
-    >>> accuracy = Estimate.of([Score.mean([1] * 60 + [0] * 40)])
-    >>> [round(end, 3) for end in accuracy.interval]  # Wilson's
+    >>> right = Estimate.of([Score.mean([1] * 60 + [0] * 40)])
+    >>> [round(end, 3) for end in right.interval]  # Wilson's
     [0.502, 0.691]
     """
 
@@ -161,7 +161,7 @@ class Estimate:
 
             d² = t² V + z² (slope d - d²) / n
 
-        For one run's accuracy p, V = p (1 - p) / n, m3 / m2 = 1 - 2 p, and t = z = 1.96, so this is
+        For one run's rate p, V = p (1 - p) / n, m3 / m2 = 1 - 2 p, and t = z = 1.96, so this is
         Wilson's (1927) interval. Ours: its use for other metrics and for repeats, where t and z are
         Student's quantiles, and z credits the repeats with one more degree of freedom than t does.
         """
