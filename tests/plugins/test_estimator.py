@@ -4,7 +4,6 @@ import json
 import pickle
 import sys
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np

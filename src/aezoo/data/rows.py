@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -98,7 +98,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> Literal[True]:
         return True  # so that `rows and ...` only asks whether there is a row set
 
     def take(self, rows: np.ndarray) -> Self:

@@ -112,54 +112,68 @@ def calibrated(
         offered: The held-out `rows` and `scores` that the classifier's recipe reported, if any.
         fitter: For refitting the classifier.
     """
-    name = str(chain.head or chain.decoder)
-    columns = chain.stages[name].spec.category_columns if chain.marginalises else []
+    last = chain.stages[str(chain.head or chain.decoder)]
+    columns = last.spec.category_columns if chain.marginalises else []
     asked, rates = as_if_new(rows.x, columns, rows.groups, chain.new_category)
-    places, known = roles.fitted[rows.labelled[roles.fitted]], codes.known
-    is_calibrated = False
+    # A recipe calibrates its own scores on every row, and so on any that chose its settings.
+    offered = offered if roles.calibrating is None and roles.untouched is None else {}
+    if roles.calibrating is not None:
+        labels, novelty, held_out = _scored(chain, asked, rows.y, roles.calibrating)
+    else:
+        labels, novelty, held_out = _cross_fitted(chain, asked, rows, roles, codes, offered, fitter)
+    temperature = math.nan
+    if held_out:
+        temperature = 1.0 if offered else held_out.temperature(np.bincount(rows.known.y))
+    starts = np.array([column.start for column in columns], int)
+    return Calibration(labels, novelty, temperature, starts, rates), held_out
+
+
+def _cross_fitted(
+    chain: Chain,
+    asked: Any,
+    rows: Rows,
+    roles: Roles,
+    codes: Rows,
+    offered: Weights,
+    fitter: Fitter,
+) -> tuple[np.ndarray, np.ndarray, HeldOutScores | None]:
+    """The labels, novelty and scores of fitted rows, each from a classifier refitted without it.
+
+    `asked` is all the `rows` as they would arrive were they new. The rest is as for `calibrated`.
+    """
+    name, known = str(chain.classifier), codes.known
+    stage, places = chain.stages[name], roles.fitted[rows.labelled[roles.fitted]]
+    x = asked[places] if chain.marginalises else known.x
 
     def without(held: np.ndarray) -> Stage:
         """Not by `refit`, which keeps what the classes share, and that came from every label."""
-        stage, rest = chain.stages[name], codes.take(codes.apart_from(held))
+        rest = codes.take(codes.apart_from(held))
         watched = rest.data if needs_validation(stage.recipe) else None
         _, found = fitter.fit(name, stage.recipe, stage.spec, rest, watched)
         return replace(stage, weights=found.weights)
 
-    if roles.calibrating is not None:
-        labels, novelty, held_out = _scored(chain, asked, rows.y, roles.calibrating)
+    if roles.untouched is not None:
+        folds = score_folds = np.where(np.isin(places, roles.untouched), 0, -1)
     else:
-        stage, own = chain.stages[name], asked[places] if columns else known.x
-        if roles.untouched is None:
-            folds = calibration_folds(known, fitter.seed)
-        else:
-            folds = np.where(np.isin(places, roles.untouched), 0, -1)
-        if len(roles.spare):
-            twin = without(np.searchsorted(roles.fitted, roles.spare)) if rows.ordered else stage
-            x = chain.through(chain.to_head, asked[roles.spare])
-            labels, novelty = _predicted_novelty(twin, x)
-        else:
-            labels, novelty = held_out_novelty(stage, known, own, folds, fitter)
-        held_out = None
-        if is_calibrated := bool(offered) and roles.untouched is None:
-            held_out = HeldOutScores(offered["rows"], known.y[offered["rows"]], offered["scores"])
-        elif stage.spec.classes > 1:
-            # With unlabelled rows, a fit costs as much however few the labels are.
-            if (
-                roles.untouched is None
-                and len(known) < len(codes)
-                and uses_unlabelled(stage.recipe)
-            ):
-                folds = folds_of(known, 5, fitter.seed)
-            among = np.flatnonzero(codes.labelled)
-            held_out = held_out_scores(
-                lambda kept: without(among[~kept]), known.y, own, folds, fitter.seed
-            )
-        held_out = held_out and replace(held_out, rows=places[held_out.rows])
-    temperature = math.nan
-    if held_out:
-        temperature = 1.0 if is_calibrated else held_out.temperature(np.bincount(rows.known.y))
-    starts = np.array([column.start for column in columns], int)
-    return Calibration(labels, novelty, temperature, starts, rates), held_out
+        folds = calibration_folds(known, fitter.seed)
+        # With unlabelled rows, a fit costs as much however few the labels are.
+        costly = len(known) < len(codes) and uses_unlabelled(stage.recipe)
+        score_folds = folds_of(known, 5, fitter.seed) if costly else folds
+
+    if len(roles.spare):
+        twin = without(np.searchsorted(roles.fitted, roles.spare)) if rows.ordered else stage
+        labels, novelty = _predicted_novelty(twin, chain.through(chain.to_head, asked[roles.spare]))
+    else:
+        labels, novelty = held_out_novelty(stage, known, x, folds, fitter)
+
+    held_out, labelled = None, np.flatnonzero(codes.labelled)
+    if offered:
+        held_out = HeldOutScores(offered["rows"], known.y[offered["rows"]], offered["scores"])
+    elif stage.spec.classes > 1:
+        held_out = held_out_scores(
+            lambda kept: without(labelled[~kept]), known.y, x, score_folds, fitter.seed
+        )
+    return labels, novelty, held_out and replace(held_out, rows=places[held_out.rows])
 
 
 def _scored(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from flax import nnx
@@ -85,6 +85,8 @@ class Fitter:
         if self.preparation and any(RecipeOptions.of(r).needs_preparation for r in nested(recipe)):
             inputs = inputs, self.preparation.to_json()
 
+        training: Any = plain_training(recipe)  # None if the recipe has a `fit` of its own
+
         def kept(model: Any) -> Any:
             if not isinstance(model, recipe.model):
                 kinds = recipe.model.__name__, type(model).__name__
@@ -94,15 +96,14 @@ class Fitter:
         def start(ctx: FitContext) -> Started:
             batch = ctx.data_for(recipe)
             model = initial_model(recipe, batch, ctx)
-            return Started(model, batch, plain_training(recipe), partial(kept, model))  # type: ignore[arg-type]
+            return Started(model, batch, training, partial(kept, model))
 
         def call_recipe(ctx: FitContext) -> Any:
             closed_form = not any(map(has_loss, nested(recipe)))
             with placed(small=closed_form and math.prod(rows.data.x.shape) < SMALL_VALUES):
-                own: Any = recipe
-                if plain_training(recipe):
+                if training:
                     return _trained_alone(start, ctx)
-                return kept(own.fit(ctx.data_for(recipe), ctx))
+                return kept(cast(Any, recipe).fit(ctx.data_for(recipe), ctx))
 
         key, given = self.key(inputs, rows, validation), (spec, rows, validation)
         if is_outside(recipe):  # it has no arrays, so no cache can hold it
@@ -111,7 +112,7 @@ class Fitter:
                 self.cache.fitted.add(key)
                 return blueprint, replace(ctx.result(key, {}), outside=model)
         pretrained = holds_pretrained(recipe)
-        if plain_training(recipe) and not pretrained:
+        if training and not pretrained:
             return blueprint, self.trained(name, key, *given, start)
         return blueprint, self.cached(name, key, *given, call_recipe, pretrained=pretrained)
 
