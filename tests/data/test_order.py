@@ -77,6 +77,10 @@ def test_adjacent_copies_and_visits_are_no_time_order(people):
     assert times(visits) is None
 
 
+def test_a_short_log_is_in_time_order_only_if_neighbours_are_very_alike():
+    assert times(sensors(120, 0.4)) is None and times(sensors(120, 0.95)) is not None
+
+
 def test_a_column_that_only_rises_does_not_hide_a_log():
     odometer = np.random.default_rng(1).exponential(size=2000).cumsum()
     assert times(sensors(2000, 0.9).assign(odometer=odometer)) is not None

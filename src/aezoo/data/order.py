@@ -24,6 +24,8 @@ that take turns in one log, so that a row's neighbour is some lines further on.
 """
 _PIECES, _PIECE_ROWS = 8, 30
 """A trend is taken to be straight within each of so many pieces, of at least so many rows."""
+_FEW_ROWS, _SHARE_OF_FEW = 200, 0.9
+"""Ten blocks of so few rows choose a model's settings badly, so only a strong likeness counts."""
 _LEAST_Z = 4.0
 
 
@@ -123,7 +125,7 @@ def neighbours_are_alike(x: np.ndarray, classes: np.ndarray, *, trending: bool =
         wins, contests = np.sum(nearest[0] < nearest[1]), np.sum(nearest[0] != nearest[1])
         # Windows overlap, so neighbouring contests are not independent.
         by_chance = (contests + _LEAST_Z * np.sqrt(contests * window**0.5)) / 2
-        if wins > max(share * contests, by_chance):
+        if wins > max((_SHARE_OF_FEW if n < _FEW_ROWS else share) * contests, by_chance):
             return True
     return False
 
