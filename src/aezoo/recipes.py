@@ -65,6 +65,24 @@ class PictureSize:
         return height, width, self.channels
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a combination asks of the preparation of its samples. A kind meets those that it can.
+
+    A first stage's recipe declares each under the same name: see `RecipeOptions`. Combinations with
+    equal needs share their prepared rows.
+    """
+
+    picture_size: PictureSize | None = None
+    scaling: str | None = None
+
+    @classmethod
+    def of(cls, recipe: object) -> Self:
+        return cls(**{field.name: getattr(recipe, field.name, None) for field in fields(cls)})
+
+
+NO_NEEDS = Needs()
+
 Module = TypeVar("Module", bound="nnx.Module")
 
 
@@ -161,6 +179,9 @@ class RecipeOptions:
             and an encoder's large or many codes stay in their file.
         picture_size: The size at which a combination's first stage wants its pictures. Without it,
             picture files are shrunk to at most 64 by 64, and arrays keep their size.
+        scaling: How a combination's first stage wants a table's numbers: "columns", each by
+            itself; "shared", all centred and divided by one number; or "none". `--scaling`
+            overrules it, and with neither it is "columns".
         pretrained: Promises that the model's `encode` depends only on the recipe's settings, code
             and files, and not on the rows or the seed. Each sample is then encoded once, and a run
             store holds the model's large arrays once. The weights must be among those files, or a
@@ -191,6 +212,7 @@ class RecipeOptions:
     needs_validation: bool = False
     reads_in_batches: bool = False
     picture_size: PictureSize | None = None
+    scaling: str | None = None
     pretrained: bool = False
     reads_new_categories: bool = False
     refits_by_subject: bool = False

@@ -8,6 +8,7 @@ from PIL import Image
 
 from aezoo import AezooError, PictureSize
 from aezoo.data import learn_preparation, read_dataset, stream
+from aezoo.recipes import Needs
 
 DEFECT = np.zeros((8, 16), np.uint8)
 DEFECT[2:4, 4:10] = 1
@@ -30,7 +31,7 @@ def part(tmp_path):
 
 def masks(source, size=None, **options):
     dataset = read_dataset(source, **options)
-    return learn_preparation(dataset.train, size).masks(dataset.test or dataset.train)
+    return learn_preparation(dataset.train, Needs(size)).masks(dataset.test or dataset.train)
 
 
 def test_the_layout_gives_a_mask_for_each_test_picture_and_no_other_samples(cases):
@@ -78,7 +79,7 @@ def test_a_mask_lies_where_the_prepared_picture_shows_the_defect(size, part):
     for name in "0", "1":
         put(part / f"train/good/{name}.png", np.zeros((32, 32), np.uint8))
     dataset = read_dataset(part)
-    preparation = learn_preparation(dataset.train, size)
+    preparation = learn_preparation(dataset.train, Needs(size))
     mask, x = preparation.masks(dataset.test), preparation.transform(dataset.test)
     assert np.mean((mask[0] == 1) != (x[0, ..., 0] > 100 / 255)) < 0.005 < np.mean(mask[0] == 1)
     padding = np.zeros((32, 32), bool)

@@ -16,6 +16,7 @@ from aezoo.data.preparation import groups_of
 from aezoo.data.rows import Rows
 from aezoo.kinds.pictures.learning import are_photographs
 from aezoo.lazy_rows import LazyRows
+from aezoo.recipes import Needs
 
 SMALL = PictureSize(28, 14)
 
@@ -51,7 +52,7 @@ def test_files_and_arrays_get_pillows_bicubic_bytes_in_fitting_and_predicting(sh
     resized = [Image.fromarray(one).resize((28, 28), Image.Resampling.BICUBIC) for one in pictures]
     expected = np.stack([one.convert("RGB") for one in resized])
     for train in saved(tmp_path, pictures), read_dataset(pictures).train:
-        prepared = Rows.of(train, SMALL)
+        prepared = Rows.of(train, Needs(SMALL))
         np.testing.assert_array_equal(np.asarray(prepared.data.x.raw), expected, strict=True)
         loaded = preparation_from_json(prepared.preparation.to_json())
         for source in tmp_path, pictures:
@@ -62,14 +63,14 @@ def test_files_and_arrays_get_pillows_bicubic_bytes_in_fitting_and_predicting(sh
 
 def test_colour_becomes_grey_bytes_for_a_model_that_asks_for_grey(tmp_path):
     train = saved(tmp_path, np.full((1, 40, 40, 3), (200, 100, 50), np.uint8))
-    x = learn_preparation(train, PictureSize(8, channels=1)).transform(train)
+    x = learn_preparation(train, Needs(PictureSize(8, channels=1))).transform(train)
     np.testing.assert_array_equal(x, np.full((1, 8, 8, 1), np.float32(124) / 255))
 
 
 def test_sixteen_bits_keep_their_depth_and_a_narrow_range_is_spread(tmp_path):
     ramp = np.tile(np.arange(1000, 1560, dtype=np.uint16), (140, 1))[None]
     for train in saved(tmp_path, ramp), read_dataset(ramp).train:
-        row = Rows.of(train, PictureSize(280, channels=1)).data.x[0, 0, :, 0]
+        row = Rows.of(train, Needs(PictureSize(280, channels=1))).data.x[0, 0, :, 0]
         assert len(np.unique(row)) == 280
         np.testing.assert_allclose(row, np.linspace(0, 1, 280), atol=0.002)
 
@@ -78,7 +79,7 @@ def test_sixteen_bits_keep_their_depth_and_a_narrow_range_is_spread(tmp_path):
 def test_fine_stripes_turn_grey_and_do_not_alias(suffix, tmp_path):
     stripes = np.tile(np.uint8([0, 0, 255]), (1, 960, 320))
     train = saved(tmp_path, stripes, suffix, quality=100)
-    x = learn_preparation(train, SMALL).transform(train)
+    x = learn_preparation(train, Needs(SMALL)).transform(train)
     np.testing.assert_allclose(x, 1 / 3, atol=0.03)
 
 
@@ -89,7 +90,7 @@ def test_the_usual_shape_is_that_of_the_upright_pictures(suffix, tmp_path):
     stored = np.zeros((3, 520, 130), np.uint8)
     stored[:, :260] = 255
     train = saved(tmp_path, stored, suffix, exif=exif)
-    preparation = learn_preparation(train, PictureSize(56, 14, keeps_shape=True))
+    preparation = learn_preparation(train, Needs(PictureSize(56, 14, keeps_shape=True)))
     assert preparation.shape == (28, 112, 3)
     x = preparation.transform(train)
     assert x[:, :, :50].max() < 0.05 and x[:, :, 62:].min() > 0.95
@@ -106,14 +107,15 @@ def test_the_usual_shape_is_that_of_the_upright_pictures(suffix, tmp_path):
 )
 def test_the_median_aspect_ratio_is_kept_up_to_four_to_one(sizes, shape, tmp_path):
     train = saved(tmp_path, [noise(*size) for size in sizes])
-    assert learn_preparation(train, PictureSize(448, 14, keeps_shape=True)).shape == (*shape, 3)
+    needs = Needs(PictureSize(448, 14, keeps_shape=True))
+    assert learn_preparation(train, needs).shape == (*shape, 3)
 
 
 def test_folds_of_pictures_of_mixed_shapes_get_one_size(tmp_path):
     train = saved(tmp_path, [noise(40, width) for width in range(46, 126, 4)])
     folds = (train.take(np.flatnonzero(np.arange(20) // 4 != fold)) for fold in range(5))
     size = PictureSize(448, 14, keeps_shape=True)
-    assert {learn_preparation(fold, size).shape for fold in folds} == {(322, 630, 3)}
+    assert {learn_preparation(fold, Needs(size)).shape for fold in folds} == {(322, 630, 3)}
 
 
 def test_a_photograph_is_decoded_at_a_fraction_of_its_size_to_find_copies_and_once_more(
@@ -124,7 +126,7 @@ def test_a_photograph_is_decoded_at_a_fraction_of_its_size_to_find_copies_and_on
     assert are_photographs(train) and train.digest()
     assert decoded == [(480, 400)] * 11
     decoded.clear()
-    assert Rows.of(train, SMALL).groups.tolist() == [*range(10), 0]
+    assert Rows.of(train, Needs(SMALL)).groups.tolist() == [*range(10), 0]
     assert decoded == [(60, 50)] * 11
 
 
@@ -182,7 +184,7 @@ def test_large_arrays_are_photographs_if_in_colour_or_grey_bytes(shape, dtype, e
 
 def test_an_array_too_large_for_other_models_can_be_brought_to_a_size():
     train = read_dataset(np.zeros((1, 500, 500, 3), np.uint8)).train
-    assert Rows.of(train, PictureSize(448)).data.x.shape == (1, 448, 448, 3)
+    assert Rows.of(train, Needs(PictureSize(448))).data.x.shape == (1, 448, 448, 3)
     with pytest.raises(AezooError, match="750,000 values in each sample; the limit is 200,000"):
         learn_preparation(train)
 
@@ -190,22 +192,22 @@ def test_an_array_too_large_for_other_models_can_be_brought_to_a_size():
 def test_too_many_or_too_large_pictures_are_refused_undecoded(tmp_path, decoded, monkeypatch):
     train = saved(tmp_path, noise(3, 130, 130))
     with pytest.raises(AezooError, match=r"2,000x2,000 pixels.*Set a smaller size"):
-        Rows.of(train, PictureSize(2000))
+        Rows.of(train, Needs(PictureSize(2000)))
     monkeypatch.setattr(limits, "SIZED_VALUES", 2 * 28 * 28 * 3)
     with pytest.raises(AezooError, match="3 pictures, and at 28x28 pixels the limit is 2"):
-        Rows.of(train, SMALL)
+        Rows.of(train, Needs(SMALL))
     assert decoded == []
 
 
 def test_pictures_of_other_channels_are_declined():
     with pytest.raises(Unsuitable, match="have 5 channels"):
-        learn_preparation(read_dataset(noise(1, 9, 9, 5)).train, SMALL)
+        learn_preparation(read_dataset(noise(1, 9, 9, 5)).train, Needs(SMALL))
 
 
 def test_originals_are_the_pictures_themselves_up_to_a_size(tmp_path):
     pictures = noise(2, 150, 200, 3)
     for train in saved(tmp_path, pictures), read_dataset(pictures).train:
-        preparation = learn_preparation(train, SMALL)
+        preparation = learn_preparation(train, Needs(SMALL))
         np.testing.assert_array_equal(list(preparation.originals(train)), pictures)
         assert next(preparation.originals(train, 7500)).shape == (75, 100, 3)
 

@@ -8,6 +8,7 @@ from PIL import Image, ImageCms, ImageOps
 from aezoo import PictureSize
 from aezoo.data import learn_preparation, preparation_from_json, read_dataset, stream
 from aezoo.errors import AezooError
+from aezoo.recipes import Needs
 
 # Four flat blocks: no turn or mirror leaves it the same, and JPEG keeps it well.
 SEEN = np.kron([[0, 85], [170, 255]], np.ones((16, 24))).astype(np.uint8)
@@ -40,7 +41,7 @@ def test_every_mode_and_depth_gives_the_picture_a_person_sees(name, tmp_path, pr
     picture.save(tmp_path / name, **options)
     train, _, x = prepare(tmp_path / name)
     np.testing.assert_allclose(x, SEEN[None, ..., None] / 255, atol=0.005)
-    doubled = learn_preparation(train, PictureSize(64)).transform(train)[0, 16::32, 16::32]
+    doubled = learn_preparation(train, Needs(PictureSize(64))).transform(train)[0, 16::32, 16::32]
     np.testing.assert_allclose(doubled, np.dstack([SEEN[::16, ::24] / 255] * 3), atol=0.005)
 
 

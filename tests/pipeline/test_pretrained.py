@@ -124,7 +124,7 @@ def counts():
 
 def fit(cache, rows=slice(None), seed=0, **changes):
     combination = Registry.load(None).variants(["a"], changes)[0][0]
-    train = Rows.of(read_dataset((X[rows], Y[rows])).train, combination.picture_size)
+    train = Rows.of(read_dataset((X[rows], Y[rows])).train, combination.needs)
     return fit_combination(combination, train, seed, cache, calibrate=True)
 
 
@@ -173,7 +173,7 @@ def test_a_chain_whose_pretrained_stage_was_fine_tuned_does_not_use_the_remember
     tuned = {"encoder": "thawed", "classifier": "softmax", "fine_tune": {"epochs": 1}}
     aezoo.register(recipes={"thawed": Thawed}, combinations={"tuned": tuned})
     combination, cache = Registry.load(None).combination("tuned"), StageCache()
-    train = Rows.of(read_dataset((X, Y)).train, combination.picture_size)
+    train = Rows.of(read_dataset((X, Y)).train, combination.needs)
     chain, x = fit_combination(combination, train, 0, cache).chain, X / np.float32(255)
     moved = chain.stages["thawed"].weights["matrix"]
     assert np.abs(moved - WEIGHTS).max() > 1e-4

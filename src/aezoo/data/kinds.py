@@ -15,7 +15,7 @@ from aezoo.data.preparation import Preparation
 from aezoo.data.samples import Dataset, Samples, with_kind_of
 from aezoo.errors import AezooError, suggestion
 from aezoo.progress import printable
-from aezoo.recipes import PictureSize
+from aezoo.recipes import NO_NEEDS, Needs
 from aezoo.table_options import TableOptions
 
 
@@ -73,11 +73,11 @@ class Grouper(Protocol):
 
 
 @runtime_checkable
-class Resizer(Protocol):
-    """A kind whose samples can be brought to the `picture_size` that a recipe asks for."""
+class Adaptable(Protocol):
+    """A kind that can prepare its samples as a combination asks, such as at a `picture_size`."""
 
-    def learn_at(self, train: Samples, size: PictureSize) -> Preparation:
-        """As `Kind.learn`, for samples of that size."""
+    def learn_for(self, train: Samples, needs: Needs) -> Preparation:
+        """As `Kind.learn`, meeting those of the needs that concern this kind."""
 
 
 @runtime_checkable
@@ -103,13 +103,13 @@ def kind_named(name: str, kinds: Kinds) -> Kind:
     return kinds[name]
 
 
-def learn_preparation(train: Samples, size: PictureSize | None = None) -> Preparation:
-    """What the samples' kind learns from them: at the `size` asked for, if it is a `Resizer`."""
+def learn_preparation(train: Samples, needs: Needs = NO_NEEDS) -> Preparation:
+    """What the samples' kind learns from them: for these `needs`, if it is `Adaptable`."""
     if not len(train):
         raise AezooError(f"{train.origin} has no rows to learn from.")
     kind = train.kind
-    resized = size is not None and isinstance(kind, Resizer)
-    return with_kind_of(train, kind.learn_at(train, size) if resized else kind.learn(train))
+    learned = kind.learn_for(train, needs) if isinstance(kind, Adaptable) else kind.learn(train)
+    return with_kind_of(train, learned)
 
 
 def preparation_from_json(stored: dict[str, Any], kinds: Kinds | None = None) -> Preparation:

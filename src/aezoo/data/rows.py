@@ -19,7 +19,7 @@ from aezoo.data.samples import Samples
 from aezoo.errors import AezooError
 from aezoo.lazy_rows import stored
 from aezoo.protocols import Batch
-from aezoo.recipes import PictureSize
+from aezoo.recipes import NO_NEEDS, Needs
 from aezoo.splits import Splitter, row_groups, subjects_and_groups, taken, time_blocks
 
 UNLABELLED = -1
@@ -63,14 +63,14 @@ class Rows:
     positions: np.ndarray | None = None
 
     @classmethod
-    def of(cls, train: Samples, size: PictureSize | None = None, *, suspect: bool = False) -> Self:
+    def of(cls, train: Samples, needs: Needs = NO_NEEDS, *, suspect: bool = False) -> Self:
         """Training rows, under a preparation that is learned from them.
 
-        Pictures get the `size` that a model asks for. Copies of a row form a group, unless it is
+        It meets a combination's `needs`. Copies of a row form a group, unless it is
         very common in its class. Rows that may hold outliers are `suspect`, and must be very common
         in the whole data. See `aezoo.splits.subjects_and_groups`.
         """
-        preparation, labels = learn_preparation(train, size), train.labels
+        preparation, labels = learn_preparation(train, needs), train.labels
         x, gaps = preparation.training_rows(train)
         vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
         subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)

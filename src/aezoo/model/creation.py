@@ -165,7 +165,7 @@ def fit_dataset(
     # A detector keeps the name of the class that it knows as normal.
     if not (chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)):
         samples = replace(samples, labels=None)
-    train = Rows.of(samples, chosen.picture_size)
+    train = Rows.of(samples, chosen.needs)
     say_what_was_read(replace(dataset, train=samples), train)
     _suggest_propagation(train, chosen)
     # Blocks of time are too large to sample by, so their copies are looked for again.

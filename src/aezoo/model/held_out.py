@@ -53,9 +53,7 @@ def say_score(
         rows = data.train.take(
             splitter.subset(splitter.rest(held), _MOST_TRIAL_ROWS - _MOST_HELD_OUT, 0)
         )
-        twin = fit_combination(
-            combination, Rows.of(rows, combination.picture_size), fitted.seed, cache
-        )
+        twin = fit_combination(combination, Rows.of(rows, combination.needs), fitted.seed, cache)
         twin = with_equal_priors(twin) if fitted.balanced else twin
         _say_test_score(twin, data.train.take(held), f"a trial fit to {len(rows):,} others")
 

@@ -124,7 +124,7 @@ def find_outliers(
         dataset = replace(dataset, notes=(*dataset.notes, "the labels are not used."))
 
     def score(detector: Combination) -> tuple[np.ndarray, np.ndarray | bool]:
-        rows = Rows.of(samples, detector.picture_size, suspect=True)
+        rows = Rows.of(samples, detector.needs, suspect=True)
         say_what_was_read(dataset, rows)
         scores = finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
         return scores, rows.gaps is not None and without_values(rows.gaps)

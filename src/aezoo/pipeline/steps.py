@@ -18,7 +18,7 @@ from aezoo.lazy_rows import Pixels
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.rounds import fit_together
 from aezoo.progress import EpochListener
-from aezoo.recipes import PictureSize
+from aezoo.recipes import NO_NEEDS, Needs
 from aezoo.registry import Combination
 from aezoo.settings import is_outside, nested
 from aezoo.splits import row_identities
@@ -48,9 +48,9 @@ class Split:
         train: Samples,
         test: Samples,
         novel: Samples | None = None,
-        size: PictureSize | None = None,
+        needs: Needs = NO_NEEDS,
     ) -> "Split":
-        rows = Rows.of(train, size)
+        rows = Rows.of(train, needs)
         preparation, tested, unknown = rows.preparation, rows.like(test), None
         groups = Grouping(preparation).add(test, tested.x).groups()
         if novel is not None and tested.y is not None:
@@ -62,7 +62,8 @@ class Split:
                 groups = np.concatenate([own, own.max() + 1 + others])
         detects = len(rows.classes) == 1 and tested.y is not None
         masks = preparation.masks(test) if detects else None
-        return cls(rows, tested, unknown, groups, masks, size is not None and preparation.bounded)
+        resized = needs.picture_size is not None and preparation.bounded
+        return cls(rows, tested, unknown, groups, masks, resized)
 
     @property
     def unseen_classes(self) -> tuple[str, ...]:

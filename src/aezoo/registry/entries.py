@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from aezoo.errors import AezooError, Unavailable, suggestion
-from aezoo.recipes import PictureSize, Recipe, RecipeOptions
+from aezoo.recipes import Needs, Recipe, RecipeOptions
 from aezoo.settings import has_loss, nested, roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -158,9 +158,9 @@ class Combination:
         return any(has_loss(part) for recipe in self.recipes.values() for part in nested(recipe))
 
     @property
-    def picture_size(self) -> PictureSize | None:
-        """What its first stage asks for."""
-        return RecipeOptions.of(next(iter(self.recipes.values()), None)).picture_size
+    def needs(self) -> Needs:
+        """What its first stage asks of the preparation."""
+        return Needs.of(next(iter(self.recipes.values()), None))
 
 
 @dataclass(frozen=True)

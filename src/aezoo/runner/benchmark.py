@@ -17,20 +17,20 @@ from aezoo.datasets import Located
 from aezoo.errors import AezooError, suggestion
 from aezoo.pipeline.steps import Split
 from aezoo.progress import log
-from aezoo.recipes import PictureSize
+from aezoo.recipes import NO_NEEDS, Needs
 from aezoo.registry.sources import digest
 from aezoo.splits import Splitter, stratified_subset
 from aezoo.table_options import TableOptions
 
 
 class Draw(NamedTuple):
-    """Which of a benchmark's rows one fit gets, and at what size if they are pictures."""
+    """Which of a benchmark's rows one fit gets, and how they must be prepared."""
 
     seed: int = 0
     train_limit: int | None = None
     label_limit: int | None = None
     fold: int | None = None
-    size: PictureSize | None = None
+    needs: Needs = NO_NEEDS
 
     @property
     def phrases(self) -> list[str]:
@@ -176,7 +176,7 @@ class Benchmark:
 
     def split(self, draw: Draw) -> Split:
         """Jobs come in the order of their draws, so only the latest split is kept."""
-        if draw == Draw(draw.seed, size=draw.size):
+        if draw == Draw(draw.seed, needs=draw.needs):
             draw = draw._replace(seed=0)
         if self._last is None or self._last[0] != draw:
             self._last = None
@@ -187,7 +187,7 @@ class Benchmark:
         test = self.train.take(self._fold(draw)) if self.test is None else self.test
         known = self._known(test)
         test, novel = (test.take(known), test.take(~known)) if self.unknown else (test, None)
-        split = Split.of(self.training_rows(draw), test, novel, draw.size)
+        split = Split.of(self.training_rows(draw), test, novel, draw.needs)
         if split.unseen_classes and len(split.train.classes) > 1:
             log.warning(
                 "%s: no training row has the class %s. Such test rows count as mistakes.",

@@ -110,7 +110,7 @@ def _workflow(
         except AezooError as error:
             ledger.enter(job, pending, Evaluation(job.combination, pending).given_up(error))
             return
-        draw = job.draw._replace(size=won.combination.picture_size)
+        draw = job.draw._replace(needs=won.combination.needs)
         job = replace(job, combination=won.combination, draw=draw)
         settings = ledger.settings(won.combination)
         chosen = {"tuning": won.tuning, "settings": settings, "stages": won.keys}

@@ -116,7 +116,7 @@ def plan(request: Request, registry: Registry) -> list[Source]:
             key = data if isinstance(data, str) else id(data), folds, normal
             source = Source(data, bool(request.data), folds, normal, [])
             sources.setdefault(key, source).jobs.extend(jobs)
-    return [replace(each, jobs=_by_size(_merged(each.jobs))) for each in sources.values()]
+    return [replace(each, jobs=_by_needs(_merged(each.jobs))) for each in sources.values()]
 
 
 def _suite(name: str, registry: Registry) -> Suite:
@@ -155,7 +155,7 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
     searches = list(_searches(suite, request, registry, [each for each, _ in variants]))
     for limit, label_limit, seed, fold in product(limits, labels, seeds, folds):
         for (combination, variant), search in zip(variants, searches, strict=True):
-            draw = Draw(check_seed(seed), limit, label_limit, fold, combination.picture_size)
+            draw = Draw(check_seed(seed), limit, label_limit, fold, combination.needs)
             named = f"{variant} {search.label}".strip() if search else variant
             yield Job(combination, named, draw, noise, search, tasks.union(combination.tasks))
 
@@ -171,10 +171,10 @@ def _searches(
         yield search_for(registry, combination, trials, given) if trials else None
 
 
-def _by_size(jobs: list[Job]) -> list[Job]:
-    """Those of one picture size together, so that the pictures are prepared once for them all."""
-    sizes = list(dict.fromkeys(job.draw.size for job in jobs))
-    return sorted(jobs, key=lambda job: sizes.index(job.draw.size))
+def _by_needs(jobs: list[Job]) -> list[Job]:
+    """Those with equal needs together, so that the samples are prepared once for them all."""
+    needs = list(dict.fromkeys(job.draw.needs for job in jobs))
+    return sorted(jobs, key=lambda job: needs.index(job.draw.needs))
 
 
 def _merged(jobs: list[Job]) -> list[Job]:

@@ -19,7 +19,7 @@ from aezoo.metrics import merit
 from aezoo.pipeline import StageCache, combination_key
 from aezoo.pipeline.steps import Split, Step, Workflow, do_here
 from aezoo.progress import bar, log
-from aezoo.recipes import PictureSize
+from aezoo.recipes import Needs
 from aezoo.records import Tuning
 from aezoo.registry import Combination, Registry
 from aezoo.registry.entries import spell
@@ -100,12 +100,12 @@ class _Cut:
 
     train: Samples
     validation: Samples
-    _splits: dict[PictureSize | None, Split] = field(default_factory=dict)
+    _splits: dict[Needs, Split] = field(default_factory=dict)
 
-    def split(self, size: PictureSize | None) -> Split:
-        if size not in self._splits:
-            self._splits[size] = Split.of(self.train, self.validation, size=size)
-        return self._splits[size]
+    def split(self, needs: Needs) -> Split:
+        if needs not in self._splits:
+            self._splits[needs] = Split.of(self.train, self.validation, needs=needs)
+        return self._splits[needs]
 
 
 def _cuts(samples: Samples, seed: int) -> tuple[list[_Cut], range]:
@@ -233,7 +233,7 @@ class _Tuner:
                 if stored := self.cache.fetch(key):
                     trial.scores[number] = stored
                 else:
-                    split = cut.split(work.combination.picture_size)
+                    split = cut.split(work.combination.needs)
                     steps.append(Step(work, split, partial(self._done, trial, number, key)))
         return steps
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from aezoo.errors import AezooError
 from aezoo.kinds.pictures.abilities import PictureAbilities
+from aezoo.recipes import NO_NEEDS, Needs
 
 if TYPE_CHECKING:
     from aezoo.data.parts import Parts
     from aezoo.data.samples import Samples
     from aezoo.kinds.pictures.preparation import PicturePreparation
-    from aezoo.recipes import PictureSize
     from aezoo.table_options import TableOptions
 
 _FOR_PHOTOGRAPHS = {"classifier": "residual-photos", "detector": "defects"}
@@ -59,12 +59,12 @@ class Pictures(PictureAbilities):
         return with_near_copies(samples, notes)
 
     def learn(self, train: Samples) -> PicturePreparation:
-        return self.learn_at(train, None)
+        return self.learn_for(train, NO_NEEDS)
 
-    def learn_at(self, train: Samples, size: PictureSize | None) -> PicturePreparation:
+    def learn_for(self, train: Samples, needs: Needs) -> PicturePreparation:
         from aezoo.kinds.pictures.learning import learn_pictures
 
-        return learn_pictures(train, size)
+        return learn_pictures(train, needs.picture_size)
 
     def special_defaults(self, samples: Samples) -> tuple[dict[str, str], str] | None:
         from aezoo.kinds.pictures.learning import are_photographs
