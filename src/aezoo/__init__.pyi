@@ -66,6 +66,8 @@ from aezoo.registry import register as register
 from aezoo.report import figures as figures
 from aezoo.report import write_report as write_report
 from aezoo.runner.api import run as run
+from aezoo.series import Series as Series
+from aezoo.series import SeriesDetector as SeriesDetector
 from aezoo.settings import Count as Count
 from aezoo.settings import Fraction as Fraction
 from aezoo.settings import NonNegative as NonNegative

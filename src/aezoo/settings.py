@@ -14,6 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from aezoo.errors import AezooError, suggestion
 from aezoo.protocols import Classifier, Decoder, Detector, Encoder, Trainable
 from aezoo.recipes import Recipe, RecipeOptions
+from aezoo.series import SeriesDetector
 
 Count = Annotated[int, Ge(1), Le(10_000_000)]
 """The type of a setting that is a whole number from 1 to 10,000,000."""
@@ -26,11 +27,11 @@ Fraction = Annotated[float, Ge(0), Lt(1)]
 Widths = Annotated[tuple[Annotated[int, Ge(1), Le(65_536)], ...], MinLen(1)]
 """The type of a setting that lists one or more layers' widths, each from 1 to 65,536."""
 
-ROLES: dict[str, type] = {
+ROLES: dict[str, type | tuple[type, ...]] = {
     "encoder": Encoder,
     "decoder": Decoder,
     "classifier": Classifier,
-    "detector": Detector,
+    "detector": (Detector, SeriesDetector),
 }
 
 _METHODS: dict[type, str] = {
