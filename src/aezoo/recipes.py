@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, runtime_checkable
 
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 CODES = "codes"
 """The `Spec.kind` of a stage that reads what an encoder gave."""
+
+SCALINGS = ("columns", "shared", "none")
+"""How a table's numbers may be scaled. See `RecipeOptions`."""
 
 _MOST_ASPECT = 4.0
 """A longer strip is squeezed to this, so that its short side keeps some detail."""
@@ -75,10 +78,25 @@ class Needs:
 
     picture_size: PictureSize | None = None
     scaling: str | None = None
+    preparation: Any = field(default=None, hash=False, repr=False)
+    """For a saved model: its own preparation, in place of any that could be learned."""
+
+    def __post_init__(self) -> None:
+        if self.scaling not in (None, *SCALINGS):
+            raise AezooError(f'scaling must be columns, shared or none, not "{self.scaling}".')
 
     @classmethod
     def of(cls, recipe: object) -> Self:
-        return cls(**{field.name: getattr(recipe, field.name, None) for field in fields(cls)})
+        options = vars(RecipeOptions.of(recipe))
+        declared = {each.name: options.get(each.name) for each in fields(cls)}
+        # A recipe may have a setting of this name, such as a factor, that means something else.
+        if "scaling" in getattr(recipe, "__dict__", ()) and declared["scaling"] not in SCALINGS:
+            del declared["scaling"]
+        return cls(**declared)
+
+    def over(self, defaults: Self) -> Self:
+        """These needs, with `defaults` for those that are not stated."""
+        return replace(defaults, **{k: v for k, v in vars(self).items() if v is not None})
 
 
 NO_NEEDS = Needs()
@@ -228,7 +246,7 @@ class RecipeOptions:
     @classmethod
     def of(cls, recipe: object) -> Self:
         """The options that `recipe` declares, and the defaults of the rest."""
-        names = (field.name for field in fields(cls))
+        names = (each.name for each in fields(cls))
         return cls(**{name: getattr(recipe, name) for name in names if hasattr(recipe, name)})
 
 

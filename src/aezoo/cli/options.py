@@ -47,6 +47,11 @@ Search = Annotated[
         "What --tune tries: a list in square brackets, or LOW..HIGH. Repeatable.",
     ),
 ]
+TuneMetric = Annotated[Text, option("NAME", "The metric that --tune optimises, of any task.")]
+Scaling = Annotated[
+    Text,
+    option("columns|shared|none", "Scale numbers by column, all by one number, or not at all."),
+]
 Tasks = Annotated[
     Texts, option("NAME", "Also measure a costly task, such as likelihood. Repeatable.")
 ]

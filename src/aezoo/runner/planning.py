@@ -35,6 +35,8 @@ class Request:
     folds: int | None = None
     tune: int | None = None
     search: Mapping[str, Any] = field(default_factory=dict)
+    tune_metric: str | None = None
+    scaling: str | None = None
     unknown: Sequence[str] = ()
     normal: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
