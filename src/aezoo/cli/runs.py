@@ -32,19 +32,23 @@ OneStoreOption = Annotated[list[Path] | None, option("DIR", "The folder that hol
 def run(
     names: Annotated[
         Texts,
-        typer.Argument(metavar="[NAME]...", help="Combinations or suites. The default is quick."),
+        typer.Argument(
+            metavar="[NAME]...", help="Combinations, suites or model files. The default is quick."
+        ),
     ] = None,
     *,
     data: Annotated[
         Texts, option("DATA", "A dataset's name, tfds:NAME, a file or a folder.", "--data")
     ] = None,
     reading: TableOptions,
+    scaling: options.Scaling = None,
     seed: options.Seed = 0,
     repeats: Annotated[
         int | None, option("N", "Fit this many times, with seeds from S up.")
     ] = None,
     folds: Annotated[int | None, option("K", "Test every row once, in this many folds.")] = None,
     tune: options.Tune = None,
+    tune_metric: options.TuneMetric = None,
     search: options.Search = None,
     test_noise: Annotated[
         list[float] | None, option("S", "Gaussian noise on the test samples. Repeatable.")
@@ -90,7 +94,9 @@ def run(
         seed=seed,
         repeats=repeats,
         folds=folds,
+        scaling=scaling,
         tune=tune,
+        tune_metric=tune_metric,
         search=parse_assignments(search or ()),
         labels=labels or (),
         test_noise=test_noise or (),

@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from aezoo.errors import AezooError, Unavailable, suggestion
-from aezoo.recipes import Needs, Recipe, RecipeOptions
+from aezoo.recipes import NO_NEEDS, Needs, Recipe, RecipeOptions
 from aezoo.settings import has_loss, nested, roles, uses_labels
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -85,6 +85,7 @@ class DatasetEntry(_Entry):
     group_column: str | None = None
     order: Literal["time", "none"] | None = None
     kind: str | None = None
+    scaling: Literal["columns", "shared", "none"] | None = None
     unlabelled: Annotated[str, BeforeValidator(str)] | None = None
     normal: Annotated[str, BeforeValidator(str)] | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.25
@@ -105,7 +106,9 @@ class Suite(_Entry):
     normal: Annotated[str, BeforeValidator(str)] | None = None
     repeats: Annotated[int, Field(ge=1, le=1000)] = 1
     folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
+    scaling: Literal["columns", "shared", "none"] | None = None
     tune: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
+    tune_metric: str | None = None
     search: dict[str, Any] = {}
     sweep: dict[str, Any] = {}
     tasks: _OneOrMore[str] = []
@@ -142,6 +145,8 @@ class Combination:
     """
     tasks: tuple[str, ...] = ()
     """The tasks on request that its entry asks for."""
+    asked: Needs = NO_NEEDS
+    """What the user asked of the preparation, as with --scaling."""
 
     @property
     def head(self) -> str | None:
@@ -159,8 +164,8 @@ class Combination:
 
     @property
     def needs(self) -> Needs:
-        """What its first stage asks of the preparation."""
-        return Needs.of(next(iter(self.recipes.values()), None))
+        """What the user, or else its first stage, asks of the preparation."""
+        return self.asked.over(Needs.of(next(iter(self.recipes.values()), None)))
 
 
 @dataclass(frozen=True)

@@ -54,10 +54,12 @@ class Search:
     """What it adds to the variant's name."""
     extremes: tuple[Combination, ...]
     """The combination with each listed value, and each end of a range, in turn."""
+    metric: str | None = None
+    """What it optimises, if not the metric that ranks the combination's first task."""
 
 
-def check_tuning(trials: int | None, given: Mapping[str, Any]) -> None:
-    if trials is None and given:
+def check_tuning(trials: int | None, given: Mapping[str, Any], metric: str | None = None) -> None:
+    if trials is None and (given or metric):
         raise AezooError("a search needs a number of trials. Add --tune N.")
     if trials is not None and not 1 <= trials <= MOST_TRIALS:
         raise AezooError(f"tune must be from 1 to {MOST_TRIALS:,} trials, not {trials}.")
@@ -74,7 +76,11 @@ def check_reach(
 
 
 def search_for(
-    registry: Registry, combination: Combination, trials: int, given: Mapping[str, Any]
+    registry: Registry,
+    combination: Combination,
+    trials: int,
+    given: Mapping[str, Any],
+    metric: str | None = None,
 ) -> Search | None:
     """None if there is nothing to tune. Every value that is named is checked here.
 
@@ -105,7 +111,8 @@ def search_for(
         way_out = "" if combination.one_class else " Name some with --search."
         log.info("%s has no settings to tune.%s", combination.name, way_out)
         return None
-    return Search(trials, space, start, f"tune={trials} {spell(asked)}".strip(), tuple(extremes))
+    label = [f"tune={trials}", metric and f"tune_metric={metric}", spell(asked)]
+    return Search(trials, space, start, " ".join(filter(None, label)), tuple(extremes), metric)
 
 
 def _default_space(registry: Registry, combination: Combination) -> dict[str, Any]:
