@@ -54,17 +54,24 @@ class VectorQuantiser(CentredAutoencoder):
         self.codebook = nnx.Param(jax.random.normal(aezoo.fast_key(rngs.params()), shape))
         self.commitment = recipe.commitment
 
-    def _quantise(self, x: Array) -> tuple[Array, Array]:
-        """The encoder's vectors and their nearest entries, each (n, slots, depth)."""
+    def _quantise(self, x: Array) -> tuple[Array, Array, Array]:
+        """The encoder's (n, slots, depth) vectors, their nearest entries, and the indices."""
         entries = aezoo.unit_length(self.codebook[...])
         vectors = aezoo.unit_length(self.outputs(x).reshape(len(x), -1, entries.shape[1]))
-        return vectors, entries[jnp.argmax(vectors @ entries.T, axis=-1)]
+        indices = jnp.argmax(vectors @ entries.T, axis=-1)
+        return vectors, entries[indices], indices
 
     def encode(self, x: Array) -> Array:
-        return straight_through(*self._quantise(x)).reshape(len(x), -1)
+        return straight_through(*self._quantise(x)[:2]).reshape(len(x), -1)
+
+    def code_indices(self, x: Array) -> Array:
+        return self._quantise(x)[2]
+
+    def codebook_size(self) -> int:
+        return len(self.codebook)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        vectors, entries = self._quantise(batch.x)
+        vectors, entries, _ = self._quantise(batch.x)
         z = straight_through(vectors, entries).reshape(len(vectors), -1)
         return {
             "reconstruction": self.reconstruction(z, batch.target),
@@ -119,22 +126,29 @@ class ResidualQuantiser(CentredAutoencoder):
             aezoo.unit_length(self.directions[...]) * self.scales[:, None, None] * self.width**0.5
         )
 
-    def _quantise(self, x: Array) -> tuple[Array, Array, Array]:
-        """The encoder's vectors; what is left of them before each stage; and the entries chosen."""
+    def _quantise(self, x: Array) -> tuple[Array, Array, Array, Array]:
+        """The encoder's vectors; and for each stage, what is left, the entry chosen, its index."""
         vectors = aezoo.unit_length(self.outputs(x)) * self.width**0.5
 
-        def stage(left: Array, codebook: Array) -> tuple[Array, tuple[Array, Array]]:
-            entry = codebook[jnp.argmax(left @ codebook.T, axis=1)]
-            return left - stop_gradient(entry), (left, entry)
+        def stage(left: Array, codebook: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+            index = jnp.argmax(left @ codebook.T, axis=1)
+            entry = codebook[index]
+            return left - stop_gradient(entry), (left, entry, index)
 
         return vectors, *jax.lax.scan(stage, vectors, self.codebooks(), unroll=True)[1]
 
     def encode(self, x: Array) -> Array:
-        vectors, _, entries = self._quantise(x)
+        vectors, _, entries, _ = self._quantise(x)
         return straight_through(vectors, entries.sum(axis=0))
 
+    def code_indices(self, x: Array) -> Array:
+        return self._quantise(x)[3].T
+
+    def codebook_size(self) -> int:
+        return self.directions.shape[1]
+
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        vectors, residuals, entries = self._quantise(batch.x)
+        vectors, residuals, entries, _ = self._quantise(batch.x)
         z = straight_through(vectors, entries.sum(axis=0))
         return {
             "reconstruction": self.reconstruction(z, batch.target),
@@ -171,6 +185,12 @@ class ScalarQuantiser(CentredAutoencoder):
     def encode(self, x: Array) -> Array:
         bounded, spacing = jnp.tanh(self.outputs(x)), 2 / (self.levels - 1)
         return straight_through(bounded, jnp.round((bounded + 1) / spacing) * spacing - 1)
+
+    def code_indices(self, x: Array) -> Array:
+        return jnp.round((self.encode(x) + 1) / 2 * (self.levels - 1)).astype(int)
+
+    def codebook_size(self) -> int:
+        return self.levels
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ from aezoo.protocols import LatentVariableModel as LatentVariableModel
 from aezoo.protocols import Localiser as Localiser
 from aezoo.protocols import Loss as Loss
 from aezoo.protocols import Marginaliser as Marginaliser
+from aezoo.protocols import Monitored as Monitored
 from aezoo.protocols import MultiObjective as MultiObjective
 from aezoo.protocols import NoveltyScorer as NoveltyScorer
 from aezoo.protocols import NumpyRunner as NumpyRunner
@@ -46,9 +47,11 @@ from aezoo.protocols import Objective as Objective
 from aezoo.protocols import ParameterCounter as ParameterCounter
 from aezoo.protocols import PriorWeighted as PriorWeighted
 from aezoo.protocols import Probabilistic as Probabilistic
+from aezoo.protocols import Quantiser as Quantiser
 from aezoo.protocols import RelevanceMapper as RelevanceMapper
 from aezoo.protocols import Sampler as Sampler
 from aezoo.protocols import Trainable as Trainable
+from aezoo.protocols import VariationalEncoder as VariationalEncoder
 from aezoo.ranking import compare as compare
 from aezoo.ranking import leaderboard as leaderboard
 from aezoo.recipes import Context as Context

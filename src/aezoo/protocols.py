@@ -97,6 +97,17 @@ class Trainable(Protocol):
         """
 
 
+@runtime_checkable
+class Monitored(Protocol):
+    """A `Trainable` model with training curves that are no parts of its loss."""
+
+    def monitored(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
+        """(n,) values by name. Each gets a curve, in place of any part of the loss of that name.
+
+        It is given what `loss` is given at each step, and nothing is trained by it.
+        """
+
+
 class Objective(NamedTuple):
     """Some parts of a model's loss, which train some of its parameters with their own optimiser.
 
@@ -238,6 +249,28 @@ class LatentVariableModel(Protocol):
 
         The mean of their exponentials is an unbiased estimate of p(x).
         """
+
+
+@runtime_checkable
+class VariationalEncoder(Protocol):
+    """An encoder with a distribution over each row's code, and so with a rate."""
+
+    def posterior(self, x: Array) -> Any:
+        """q(z | x) for each row: an `aezoo.Normal`, or any other `aezoo.networks.Posterior`."""
+
+    def prior(self) -> Any:
+        """p(z): an `aezoo.Normal`, or any other `aezoo.networks.Prior`."""
+
+
+@runtime_checkable
+class Quantiser(Protocol):
+    """An encoder whose code is decided by a few choices among entries, and so has a rate."""
+
+    def code_indices(self, x: Array) -> Array:
+        """(n, *sample) -> (n, slots): the entry that each slot chose, counted from 0."""
+
+    def codebook_size(self) -> int:
+        """How many entries a slot chooses among. Not traced."""
 
 
 @runtime_checkable

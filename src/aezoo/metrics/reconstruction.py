@@ -13,6 +13,20 @@ def squared_error(reconstructions: np.ndarray, clean: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", errors, errors, dtype=np.float64) / errors.shape[1]
 
 
+def squared_distance(x: np.ndarray, other: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """(n,) |x - other|², where one prepared unit of each feature is (features,) `units` long."""
+    gaps = (x - other).reshape(len(x), -1)
+    gaps *= units
+    return np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
+
+
+def explained_variance(errors: np.ndarray, spreads: np.ndarray) -> Score:
+    """1 - sum errors / sum spreads, for the rows' (n,) |x - reconstruction|² and |x - mean|²."""
+    missed = errors.sum() / spreads.sum()
+    influence = (missed * spreads - errors) / spreads.mean()
+    return Score(float(1 - missed), True, influence, (-math.inf, 1.0))
+
+
 def cross_entropy(reconstructions: np.ndarray, clean: np.ndarray) -> np.ndarray:
     """(n,) mean over each row's pixels, with the output kept 1e-7 away from 0 and 1."""
     on = np.log(np.clip(reconstructions, 1e-7, 1))

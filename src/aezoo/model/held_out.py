@@ -1,5 +1,6 @@
 """What `fit` says of how well its model does, from rows that the scored model never saw."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,13 @@ from aezoo.ranking.tables import span
 from aezoo.registry import Combination
 from aezoo.splits import Splitter, taken
 from aezoo.tasks import Anomaly, Embed, Reconstruct
+from aezoo.tasks.code import Code, has_rate
 from aezoo.tasks.evaluate import Measures, measure
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
 _MOST_TRIAL_ROWS, _MOST_HELD_OUT = 10_000, 2_000
 _MOST_NAMED = 10
+_COLLAPSE_ROWS = 1000
 _TOO_FEW = "There are too few rows for a held-out score."
 
 
@@ -56,6 +59,21 @@ def say_score(
         twin = fit_combination(combination, Rows.of(rows, combination.needs), fitted.seed, cache)
         twin = with_equal_priors(twin) if fitted.balanced else twin
         _say_test_score(twin, data.train.take(held), f"a trial fit to {len(rows):,} others")
+
+
+def warn_of_collapse(fitted: Fitted, train: Rows) -> None:
+    """Where a variational or quantised code says next to nothing of the training rows."""
+    if not has_rate(fitted.chain):
+        return
+    step = math.ceil(len(train) / _COLLAPSE_ROWS)
+    x = train.filled[::step]
+    found = measure([Outputs(Experiment(fitted), x, x)], Measures({"code": Code()}, {}))
+    if (rate := found.scores.get("rate")) and rate.warning:
+        log.warning(
+            "%s: %s, and its code holds %.2f nats. Give any weight on the code, such as beta, a "
+            "lower value, or try another learning_rate.",
+            *(fitted.combination, rate.warning, max(rate.value, 0)),
+        )
 
 
 def trial_rows(rows: Splitter, seed: int) -> np.ndarray:

@@ -99,6 +99,15 @@ def _log_densities(standardised: Array, deviation: Array) -> Array:
     return -(standardised**2) / 2 - (jnp.log(deviation) + math.log(2 * math.pi) / 2)
 
 
+def divergence(q: Posterior, p: Prior, *, key: Array) -> Array:
+    """(n,) KL(q || p) in nats. It is exact for two `Normal`s, and otherwise from one draw."""
+    if isinstance(q, Normal) and isinstance(p, Normal):
+        mean, deviation = (jnp.broadcast_to(each, q.mean.shape) for each in p)
+        return Normal((q.mean - mean) / deviation, q.deviation / deviation).kl_from_standard()
+    z, log_q = q.draw(1, key=key)
+    return (log_q - p.log_density(z))[0]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Variational(Architecture):
     """The settings that all variational families share. See `aezoo.VariationalAutoencoder`.
@@ -127,7 +136,7 @@ class Variational(Architecture):
 class VariationalAutoencoder(Autoencoder):
     """p(z) p(x | z) and q(z | x), trained on the evidence lower bound from one draw of the code.
 
-    It can encode, decode, sample and give its likelihood. A subclass may return any
+    It can encode, decode, sample, and give its rate and likelihood. A subclass may return any
     `aezoo.networks.Prior` from `prior`, and any `aezoo.networks.Posterior` from `posterior`.
 
     Args:
@@ -217,3 +226,9 @@ class VariationalAutoencoder(Autoencoder):
         """Minus the evidence lower bound, in nats a feature."""
         reconstruction, log_ratio = self.bound_terms(self.observed(batch, rngs), 1, key=rngs.code())
         return {"reconstruction": reconstruction[0], "kl": log_ratio[0]}
+
+    def monitored(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
+        """The curve "kl" is in nats a row, whatever weight the loss gives it."""
+        # These are the steps and keys of `loss`, so that XLA computes them once for both.
+        q = self.posterior(self.observed(batch, rngs).x)
+        return {"kl": divergence(q, self.prior(), key=fast_key(rngs.code()))}

@@ -3,6 +3,7 @@
 from aezoo.registry import hookimpl
 from aezoo.tasks.anomaly import Anomaly
 from aezoo.tasks.classify import Classify
+from aezoo.tasks.code import Code
 from aezoo.tasks.embed import Embed
 from aezoo.tasks.experiment import Task
 from aezoo.tasks.generate import Generate
@@ -20,4 +21,5 @@ def aezoo_tasks() -> dict[str, Task]:
         "embed": Embed(),
         "generate": Generate(),
         "likelihood": Likelihood(),
+        "code": Code(),
     }

@@ -112,6 +112,11 @@ class Outputs:
         steps = self.experiment.chain.to_code
         return _finite(self._through(steps)).reshape(self.count, -1) if steps else None
 
+    @property
+    def encoder_input(self) -> np.ndarray:
+        """(n, ...) the samples, or the earlier codes, that the last encoder reads."""
+        return self._through(self.experiment.chain.to_code[:-1])
+
     @cached_property
     def reconstructions(self) -> Any:
         """(n, *sample)"""
@@ -225,7 +230,11 @@ class Task(Protocol):
 
     @property
     def ranked_by(self) -> str | Sequence[str]:
-        """The metric that ranks the board. Of several, the first that the most rows have."""
+        """The metric that ranks the board. Of several, the first that the most rows have.
+
+        With none, the task only describes a model. It has no board unless one of its metrics is
+        asked for, and a score's `warning` flags the model on every board.
+        """
 
     def per_row(self, outputs: Outputs) -> Arrays:
         """All that `scores` needs of a batch of test rows, with a row each on the first axis."""

@@ -101,12 +101,16 @@ class _ImportanceSampler(nnx.Module):
                 raise AezooError(f"`log_weights` must return (draws, n), and gave {found.shape}.")
             return found
 
-        # Each row has draws of its own, so that their errors average out over the rows.
-        bits = jax.lax.bitcast_convert_type(row.ravel(), jnp.uint32)
-        seed = jnp.sum(((bits >> 16) ^ bits) * jnp.arange(1, row.size + 1, dtype=jnp.uint32))
-        keys = jax.random.split(jax.random.key(seed), self.draws // self.at_once)
+        keys = jax.random.split(row_key(row), self.draws // self.at_once)
         log_weights = jax.lax.map(weigh, keys)
         return jnp.stack([jax.nn.logsumexp(log_weights) - math.log(self.draws), log_weights.mean()])
+
+
+def row_key(row: jax.Array) -> jax.Array:
+    """From its values: each row has draws of its own, whose errors average out over the rows."""
+    bits = jax.lax.bitcast_convert_type(row.ravel(), jnp.uint32)
+    places = jnp.arange(1, row.size + 1, dtype=jnp.uint32)
+    return jax.random.key(jnp.sum(((bits >> 16) ^ bits) * places))
 
 
 def _model_of(chain: Chain) -> Any:

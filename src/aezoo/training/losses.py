@@ -109,15 +109,15 @@ def total_loss(loss: Loss) -> Array:
     return reduce(operator.add, loss.values()) if isinstance(loss, dict) else loss
 
 
-def named_parts(loss: Loss, rows: int, owner: str) -> dict[str, Array]:
+def named_parts(loss: Loss, rows: int, owner: str, method: str = "loss") -> dict[str, Array]:
     """A loss by part, once its shapes are checked. One without parts is the part named ""."""
     parts: Any = loss if isinstance(loss, dict) and loss else {"": loss}
     for name, part in parts.items():
         if not isinstance(name, str) or getattr(part, "shape", None) != (rows,):
             found = f"shape {part.shape}" if hasattr(part, "shape") else f"a {type(part).__name__}"
             raise AezooError(
-                f"{owner}'s `loss` gave {found}{f' for {name!r}' if name != '' else ''}. Return "
-                f"one value a row, of shape ({rows},), or a dict of such parts by name."
+                f"{owner}'s `{method}` gave {found}{f' for {name!r}' if name != '' else ''}. "
+                f"Return one value a row, of shape ({rows},), or a dict of such parts by name."
             )
     return parts
 

@@ -16,7 +16,7 @@ from flax import nnx
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from aezoo.protocols import Batch
+from aezoo.protocols import Batch, Monitored
 from aezoo.training.inference import graph_of
 from aezoo.training.layers import validating
 from aezoo.training.loader import BatchLoader, RowFormat, Steps
@@ -78,7 +78,7 @@ class Program(NamedTuple):
     layout: Layout
     format: RowFormat
     parts: tuple[str, ...]
-    """The names of the loss's parts, if it has any."""
+    """The names of the loss's parts, if it has any, and of what else the model monitors."""
     optimizer: Any
     """The main optimiser, or a function that makes it from its rates."""
     updates: tuple[Update, ...]
@@ -103,13 +103,13 @@ def program_of(
     # Tracing alone finds the names of the loss's parts, and the shapes of the optimisers' states.
     arrays = jax.tree.map(lambda array: array[:1], rows.table.arrays)
     batch = np.zeros(rows.size, np.int32)
-    parts = tuple(_batch_losses.eval_shape(graph, rows.format, (params, rest), arrays, batch))
-    updates = updates_of(model, parts)
+    parts, watched = _batch_losses.eval_shape(graph, rows.format, (params, rest), arrays, batch)
+    updates = updates_of(model, tuple(parts))
     make, rates = optimizer if isinstance(optimizer, Rated) else (optimizer, ())
     optimizers = _first_optimizer_states.eval_shape(graph, make, updates, params, rates)
     leaves, structure = jax.tree.flatten(State(params, rest, optimizers))
     generators = tuple(leaf.dtype._impl if is_key(leaf) else None for leaf in leaves)
-    layout, named = Layout(structure, generators), tuple(filter(None, parts))
+    layout, named = Layout(structure, generators), tuple(filter(None, parts | watched))
     program = Program(graph, layout, rows.format, named, make, updates, schedule, sharding)
     return program, list(map(_first_value, leaves))
 
@@ -132,13 +132,24 @@ def _row_losses(model: Any, batch: Batch, key: Array) -> dict[str, Array]:
     return named_parts(model.loss(batch, nnx.Rngs(key)), len(batch.x), type(model).__name__)
 
 
+def _row_monitors(model: Any, batch: Batch, key: Array) -> dict[str, Array]:
+    """From a copy of the model, so that watching moves no batch statistic or random stream."""
+    if not isinstance(model, Monitored):
+        return {}
+    graph, state = nnx.split(model)
+    found = nnx.merge(graph, jax.lax.stop_gradient(state), copy=True).monitored(
+        batch, nnx.Rngs(key)
+    )
+    return named_parts(found, len(batch.x), type(model).__name__, "monitored") if found else {}
+
+
 @partial(jax.jit, static_argnums=(0, 1))
 def _batch_losses(
     graph: Any, row_format: RowFormat, state: Any, arrays: Any, rows: Array
-) -> dict[str, Array]:
+) -> tuple[dict[str, Array], dict[str, Array]]:
     """Under `jit`, so that the members of a bank share one trace."""
-    model = nnx.merge(graph, *state, copy=True)
-    return _row_losses(model, row_format.batch(arrays, rows), jax.random.key(0))
+    given = nnx.merge(graph, *state, copy=True), row_format.batch(arrays, rows), jax.random.key(0)
+    return _row_losses(*given), _row_monitors(*given)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -161,7 +172,7 @@ class _Context(NamedTuple):
     steps: Steps
 
     def summed_losses(self, model: Any, update: Update, step: Array) -> tuple[Array, list[Array]]:
-        """Summed over one batch's rows: the objective, and each named part."""
+        """Summed over one batch's rows: the objective, and each of the program's `parts`."""
         program, arrays, steps = self
         rows = jnp.asarray(steps.rows)[step]
         if isinstance(program.sharding, NamedSharding):
@@ -169,7 +180,9 @@ class _Context(NamedTuple):
             by_row = NamedSharding(program.sharding.mesh, PartitionSpec("batch"))
             rows = jax.lax.with_sharding_constraint(rows, by_row)
         key = jax.random.fold_in(jax.random.key(steps.seed), steps.first + step)
-        parts = _row_losses(model, program.format.batch(arrays, rows), key)
+        given = model, program.format.batch(arrays, rows), key
+        watched = _row_monitors(*given) if update is program.updates[0] else {}
+        parts = _row_losses(*given)
 
         def summed(losses: Array) -> Array:
             counted = jnp.arange(len(rows)) < jnp.asarray(steps.sizes)[step]
@@ -178,7 +191,7 @@ class _Context(NamedTuple):
         # In evaluation mode, a model may leave out a part, or return only their sum.
         own = {name: part for name, part in parts.items() if name in update.parts} or parts
         return summed(total_loss(own)), [
-            summed(parts.get(name, jnp.zeros(len(rows)))) for name in program.parts
+            summed((parts | watched).get(name, jnp.zeros(len(rows)))) for name in program.parts
         ]
 
     def descend(self, state: State, which: int, step: Array) -> tuple[State, Array]:
