@@ -17,7 +17,14 @@ import numpy as np
 from aezoo.data import limits
 from aezoo.data.labels import label_texts
 from aezoo.data.parts import Parts, ReadRequest
-from aezoo.data.samples import ArraySamples, check_label_count, listed, reading
+from aezoo.data.samples import (
+    ArraySamples,
+    check_factors_shape,
+    check_label_count,
+    factor_values,
+    listed,
+    reading,
+)
 from aezoo.errors import AezooError
 
 SUFFIXES = (".npz", ".npy")
@@ -121,6 +128,7 @@ def check_array(origin: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
 class ArrayPart:
     x: StoredArray
     y: StoredArray | None = None
+    factors: StoredArray | None = None
 
     def read(self, request: ReadRequest, notes: list[str]) -> ArraySamples:
         limits.check_array(self.x.origin, shape := self._shape())
@@ -138,15 +146,18 @@ class ArrayPart:
             check_label_count(self.x.origin, header.shape[0], labels.shape[0])
             label_values = math.prod(labels.shape[1:]) * math.ceil(labels.dtype.itemsize / 4)
             limits.check_size(self.y.origin, 1, label_values)
+        if self.factors:
+            check_factors_shape(self.factors.origin, self.factors.header().shape, header.shape[0])
         return header.shape
 
     def _runs(self, rows: int) -> Iterator[ArraySamples]:
-        arrays = [array.runs(rows) for array in (self.x, self.y) if array]
-        for index, (x, *y) in enumerate(zip(*arrays, strict=True)):
+        arrays = [array.runs(rows) for array in (self.x, self.y, self.factors) if array]
+        for index, (x, *more) in enumerate(zip(*arrays, strict=True)):
             yield ArraySamples(
                 origin=self.x.origin,
                 rows=index * rows + np.arange(1, len(x) + 1),
-                labels=label_texts(y[0], self.y.origin) if self.y else None,
+                labels=label_texts(more[0], self.y.origin) if self.y else None,
+                factors=factor_values(self.factors.origin, more[-1]) if self.factors else None,
                 values=x,
             )
 
@@ -199,7 +210,7 @@ def _open_member(path: Path, member: str) -> Iterator[IO[bytes]]:
 
 
 def numpy_file(path: Path) -> Parts:
-    """An npy file, or an npz with x and y, or with x_train, y_train, x_test and y_test."""
+    """An npy file, or an npz with x and any y and factors, or with x_train, x_test and so on."""
     if path.suffix.lower() == ".npy":
         array = StoredArray(str(path), "an npy file", partial(path.open, "rb"), _npy_header, path)
         return Parts(path.stem, ArrayPart(array))
@@ -217,8 +228,8 @@ def numpy_file(path: Path) -> Parts:
 
     def part(*patterns: str) -> ArrayPart | None:
         x = find(tuple(members) if len(members) == 1 else _X_NAMES, *patterns)
-        y = find(_Y_NAMES, *patterns) if len(members) > 1 else None
-        return ArrayPart(x, y) if x else None
+        others = [find(names, *patterns) for names in (_Y_NAMES, ("factors",)) if len(members) > 1]
+        return ArrayPart(x, *others) if x else None
 
     train = part("{}", "{}_train", "train_{}")
     if train is None:

@@ -14,6 +14,7 @@ from aezoo.data.kinds import Adopter, Kind, Kinds, built_in_kinds, kind_named
 from aezoo.data.labels import label_texts
 from aezoo.data.parts import USUAL_DATA, HeldPart, Part, Parts, ReadRequest, check_path
 from aezoo.data.samples import ArraySamples, Dataset, Samples, check_label_count, listed
+from aezoo.data.sprites import sprites
 from aezoo.errors import AezooError, suggestion
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -133,13 +134,18 @@ def _first_reading(
 
 
 def _builtin(name: str) -> Dataset:
-    if name != "digits":
-        raise AezooError(f'no built-in data named "{name}". {suggestion(name, ["digits"])}')
+    makers = {"digits": _digits, "sprites": sprites}
+    if name not in makers:
+        raise AezooError(f'no built-in data named "{name}". {suggestion(name, makers)}')
+    return makers[name]()
+
+
+def _digits() -> Dataset:
     from sklearn.datasets import load_digits
 
     x, y = load_digits(return_X_y=True)
-    samples = ArraySamples.of(name, (x.reshape(-1, 8, 8) / 16).astype(np.float32))
-    return Dataset(name, _with_labels(samples, y))
+    samples = ArraySamples.of("digits", (x.reshape(-1, 8, 8) / 16).astype(np.float32))
+    return Dataset("digits", _with_labels(samples, y))
 
 
 def _array(x: Any) -> ArraySamples:

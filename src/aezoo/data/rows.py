@@ -26,7 +26,7 @@ UNLABELLED = -1
 NORMAL = "normal"
 """The class of a detector that was fitted on rows without labels."""
 
-_PER_ROW = ("y", "gaps", "groups", "subjects", "positions")
+_PER_ROW = ("y", "gaps", "groups", "subjects", "positions", "factors")
 _MOST_VALUES = 2**24
 """Copies are looked for only while earlier batches hold fewer values, which bounds the memory."""
 
@@ -48,6 +48,7 @@ class Rows:
         preparation: What made the samples into arrays.
         source: The samples that new rows came from, to name them by.
         positions: (n,) in `source`, if these are not all of them.
+        factors: For test rows, the samples' own `factors`. No model is given them.
     """
 
     x: Any
@@ -61,6 +62,7 @@ class Rows:
     preparation: Any = None
     source: Samples | None = None
     positions: np.ndarray | None = None
+    factors: np.ndarray | None = None
 
     @classmethod
     def of(cls, train: Samples, needs: Needs = NO_NEEDS, *, suspect: bool = False) -> Self:
@@ -88,7 +90,7 @@ class Rows:
     def like(self, samples: Samples) -> "Rows":
         """Test rows, prepared as these were. Any classes of their own come after these rows'."""
         x, gaps = self.preparation.training_rows(samples)
-        rows = Rows(x, x, gaps=gaps, preparation=self.preparation)
+        rows = Rows(x, x, gaps=gaps, preparation=self.preparation, factors=samples.factors)
         if samples.labels is None or self.y is None:
             return rows
         return rows.with_labels(

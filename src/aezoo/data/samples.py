@@ -1,6 +1,7 @@
 """Samples as they were read, before any preparation, and how messages speak of them."""
 
 import hashlib
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,9 @@ from aezoo.progress import printable
 from aezoo.table_options import TableOptions
 
 IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
+
+_PER_SAMPLE = ("rows", "labels", "groups", "times", "ids", "factors")
+_MOST_FACTORS = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +44,8 @@ class Samples(ABC):
     """Each sample's place in time, where neighbours are alike, and so are held out in blocks."""
     ids: np.ndarray | None = None
     """The cells of the id column that the user named, as written."""
+    factors: np.ndarray | None = None
+    """(n, count) the true factors that each sample was made from, to measure a code against."""
     mark: str | None = None
     """The label that the user said means none. It is no longer among `labels`."""
     kind: Any = None
@@ -59,7 +65,7 @@ class Samples(ABC):
         """The samples at these positions (or where this mask is true). They keep their names."""
         chosen = np.asarray(indices)
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
-        marks = {name: getattr(self, name) for name in ("rows", "labels", "groups", "times", "ids")}
+        marks = {name: getattr(self, name) for name in _PER_SAMPLE}
         kept: dict[str, Any] = {k: v[chosen] for k, v in marks.items() if v is not None}
         return replace(self, **(kept | self._values_at(chosen)))
 
@@ -74,12 +80,13 @@ class Samples(ABC):
         return self
 
     def digest(self) -> str:
-        """A hash of the values, labels, groups and times, whatever their files are called."""
+        """A hash of the values, labels, groups, times and factors, whatever the files' names."""
         hasher = hashlib.sha256(
             repr(None if self.labels is None else self.labels.tolist()).encode()
         )
         marks = (each.astype(np.int64) for each in (self.groups, self.times) if each is not None)
-        for piece in chain(*map(array_content, marks), self._content()):
+        factors = () if self.factors is None else array_content(self.factors)
+        for piece in chain(*map(array_content, marks), factors, self._content()):
             hasher.update(piece)
         return hasher.hexdigest()
 
@@ -87,12 +94,15 @@ class Samples(ABC):
         """These samples and then those of a test part, numbered on, and not yet grouped."""
         if type(self) is not type(test):
             raise cannot_pool(self, test, "they are different kinds of data")
+        if len({each.shape[1] for each in (self.factors, test.factors) if each is not None}) > 1:
+            raise cannot_pool(self, test, "they have different numbers of factors")
         last = self.rows.max()
         marks: dict[str, Any] = {
             "origin": f"{self.origin} (and, after row {last}, {test.origin})",
             "rows": np.append(self.rows, test.rows + last),
             "labels": _both(self.labels, test.labels),
             "ids": _both(self.ids, test.ids),
+            "factors": _both(self.factors, test.factors),
             "groups": None,
         }
         return replace(self, **(marks | self._values_with(test)))
@@ -150,7 +160,7 @@ class ArraySamples(Samples):
     """Samples that are the rows of one array. Make them with `of`.
 
     `Samples` describes the fields that they inherit: `origin`, `rows`, `labels`, `groups`, `times`,
-    `ids`, `mark`, `kind` and `kind_was_named`.
+    `ids`, `factors`, `mark`, `kind` and `kind_was_named`.
 
     >>> samples = ArraySamples.of("sounds", np.zeros((2, 8000)), labels=["bell", "horn"])
     >>> samples.take([1]).labels.tolist(), samples.names
@@ -169,6 +179,7 @@ class ArraySamples(Samples):
         values: ArrayLike,
         labels: Sequence[str | None] | None = None,
         paths: Sequence[Path] = (),
+        factors: ArrayLike | None = None,
     ) -> Self:
         """Samples numbered from 1.
 
@@ -177,6 +188,7 @@ class ArraySamples(Samples):
             values: Each sample's array of numbers, in any shape, or its text.
             labels: Each sample's class. "" and None mean that it has none.
             paths: Each sample's file, by which output then calls it.
+            factors: (n, count) numbers that each sample was made from, for the task `disentangle`.
         """
         values = _stacked(origin, values)
         if labels is not None:
@@ -184,12 +196,15 @@ class ArraySamples(Samples):
             labels = ["" if label is None else label for label in labels]
         if paths and len(paths) != len(values):
             raise AezooError(f"{origin} has {len(values):,} samples but {len(paths):,} paths.")
+        if factors is not None:
+            check_factors_shape(str(origin), np.shape(factors), len(values))
         return cls(
             origin=str(origin),
             rows=np.arange(1, len(values) + 1),
             labels=None if labels is None else np.array(labels, str),
             values=values,
             paths=paths,
+            factors=None if factors is None else factor_values(str(origin), factors),
         )
 
     @property
@@ -296,6 +311,22 @@ def _stacked(origin: object, values: Any) -> np.ndarray:
 def check_label_count(origin: str, samples: int, labels: int) -> None:
     if samples != labels:
         raise AezooError(f"{origin} has {samples:,} samples but {labels:,} labels.")
+
+
+def check_factors_shape(origin: str, shape: tuple[int, ...], samples: int) -> None:
+    if shape[:1] != (samples,) or len(shape) > 2 or not 0 < math.prod(shape[1:]) <= _MOST_FACTORS:
+        raise AezooError(
+            f"{origin}: the factors have shape {shape}. Give a row of 1 to {_MOST_FACTORS} numbers "
+            f"for each of the {samples:,} samples."
+        )
+
+
+def factor_values(origin: str, factors: ArrayLike) -> np.ndarray:
+    """(n, count) floats, from one factor or from several."""
+    values = np.asarray(factors)
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise AezooError(f"{origin}: the factors must be finite numbers. Number any categories.")
+    return values.reshape(len(values), -1).astype(float)
 
 
 def _both(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:

@@ -185,8 +185,12 @@ def outputs_of(fitted: Fitted, chunks: Iterable[Rows]) -> Iterator[Outputs]:
                 f"{rows.samples.origin} has more than {limits.CLASSES:,} labels that are none of "
                 "the model's classes. Name the column of classes with --label-column."
             )
-        masks = fitted.preparation.masks(rows.samples)
-        yield Outputs(experiment, rows.filled, rows.filled, rows.y, rows.gaps, before, masks, rows)
+        x, masks, factors = (
+            rows.filled,
+            fitted.preparation.masks(rows.samples),
+            rows.samples.factors,
+        )
+        yield Outputs(experiment, x, x, rows.y, rows.gaps, before, masks, rows, factors)
     if 0 < labelled < total:
         log.warning("Left out %s without a label.", counted(total - labelled, "sample"))
 

@@ -190,6 +190,24 @@ def interpolations(entry: Entry, samples: Samples) -> list[Panel]:
     return [Panel(entry.name, 1.1 + 0.2 * min(paths.shape[2], _MOST_COLUMNS), draw)]
 
 
+def traversals(entry: Entry, samples: Samples) -> list[Panel]:
+    paths = samples["traversals"]
+    names = [f"z{j + 1} (factor {k + 1})" for j, k in samples["traversed"]]
+
+    def draw_images(axes: Axes) -> None:
+        _sheet(axes, [list(path) for path in paths])
+        axes.set_yticks(np.arange(len(paths)) + 0.5, names)
+
+    def draw_features(axes: Axes) -> None:
+        _columns_grid(axes, entry, paths[:, -1] - paths[:, 0])
+        axes.set_xticks(range(len(paths)), names, rotation=90)
+        axes.set_xlabel("change in the scaled values, from end to end")
+
+    if paths.ndim > 3:
+        return [Panel(entry.name, 0.15 + len(paths) * 3.4 / paths.shape[1], draw_images)]
+    return [Panel(entry.name, 1.9 + 0.2 * min(paths.shape[2], _MOST_COLUMNS), draw_features)]
+
+
 def _sheet_panel(entry: Entry, lines: np.ndarray) -> Panel:
     def draw(axes: Axes) -> None:
         _sheet(axes, [list(line) for line in lines])

@@ -103,6 +103,15 @@ _SUBJECTS = (
         most=24,
     ),
     _Subject(
+        "traversals",
+        "Latent traversals",
+        "The decoder's output as one coordinate of a test row's code goes from its 1st percentile "
+        "to its 99th. Those that vary most come first, each with the factor that it tells most of.",
+        examples.traversals,
+        needs=("traversals", "traversed"),
+        most=12,
+    ),
+    _Subject(
         "confusion",
         "Confusion matrices",
         "Test rows by true and predicted class. Blue is right and orange is wrong.",
@@ -124,7 +133,7 @@ _SUBJECTS = (
         "training",
         "Training curves",
         "The mean loss in each epoch of each stage; dotted on validation rows, and dashed "
-        "for a named part of the loss.",
+        "for a named part of the loss. A VAE's kl is in nats a row, whatever its weight.",
         lambda entry, _: scores.training(entry.name, entry.record.curves),
         most=15,
     ),

@@ -4,6 +4,7 @@ from aezoo.registry import hookimpl
 from aezoo.tasks.anomaly import Anomaly
 from aezoo.tasks.classify import Classify
 from aezoo.tasks.code import Code
+from aezoo.tasks.disentangle import Disentangle
 from aezoo.tasks.embed import Embed
 from aezoo.tasks.experiment import Task
 from aezoo.tasks.generate import Generate
@@ -19,6 +20,7 @@ def aezoo_tasks() -> dict[str, Task]:
         "anomaly": Anomaly(),
         "reconstruct": Reconstruct(),
         "embed": Embed(),
+        "disentangle": Disentangle(),
         "generate": Generate(),
         "likelihood": Likelihood(),
         "code": Code(),

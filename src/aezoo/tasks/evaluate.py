@@ -109,10 +109,9 @@ def _joined(batches: list[Outputs]) -> Outputs:
         np.zeros(each.clean.shape, np.int8) if each.gaps is None else each.gaps for each in batches
     ]
     labels = [each.labels for each in batches if each.labels is not None]
-    experiment = batches[0].experiment
-    return Outputs(
-        experiment, x, x, np.concatenate(labels) if labels else None, np.concatenate(gaps)
-    )
+    factors = [each.factors for each in batches if each.factors is not None]
+    y, truths = (np.concatenate(parts) if parts else None for parts in (labels, factors))
+    return Outputs(batches[0].experiment, x, x, y, np.concatenate(gaps), factors=truths)
 
 
 def ranking_metrics(task: Task) -> list[str]:

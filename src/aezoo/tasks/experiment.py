@@ -74,6 +74,7 @@ class Outputs:
         start: How many test rows came before these.
         masks: (n, height, width) for pictures: 1 in a defect, 0 outside, -1 where unknown; or None.
         source: aezoo's own record of rows that came from a user's file, to name and group them by.
+        factors: (n, count) the true factors that each row was made from, or None.
     """
 
     experiment: Experiment
@@ -84,6 +85,7 @@ class Outputs:
     start: int = 0
     masks: np.ndarray | None = None
     source: Rows | None = None
+    factors: np.ndarray | None = None
     _reached: dict[tuple, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -193,11 +195,10 @@ class Outputs:
 
     def take(self, rows: np.ndarray | slice) -> "Outputs":
         """The outputs for some of the rows, with the steps that have been taken so far."""
-        labels, gaps, masks = (
-            None if each is None else each[rows] for each in (self.labels, self.gaps, self.masks)
-        )
+        marks = self.labels, self.gaps, self.masks, self.factors
+        labels, gaps, masks, factors = (None if each is None else each[rows] for each in marks)
         samples = self.held_clean[rows], self.held_noisy[rows]
-        taken = Outputs(self.experiment, *samples, labels, gaps, masks=masks)
+        taken = Outputs(self.experiment, *samples, labels, gaps, masks=masks, factors=factors)
         taken._reached.update({steps: output[rows] for steps, output in self._reached.items()})
         return taken
 

@@ -48,6 +48,7 @@ _BY_METHOD = {
     "runs_in_numpy": abilities.numpy_answers_match,
     "sample": abilities.samples_follow_the_key,
     "log_weights": abilities.likelihood_is_not_inflated,
+    "code_indices": abilities.indices_decide_the_code,
     "objectives": abilities.objectives_are_trained,
     "for_gaps": abilities.gaps_are_marginalised,
 }

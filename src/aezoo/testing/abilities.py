@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from aezoo.metrics.classification import auroc, resized
 from aezoo.pipeline import Stage
 from aezoo.pipeline.classwise import refit
-from aezoo.protocols import Growable, LatentVariableModel, Marginaliser, Sampler
+from aezoo.protocols import Growable, LatentVariableModel, Marginaliser, Quantiser, Sampler
 from aezoo.recipes import Refitter
 from aezoo.tasks.likelihood import log_likelihoods
 from aezoo.testing.problems import CLASSES
@@ -233,6 +233,29 @@ def gaps_are_marginalised(subject: Subject) -> None:
             np.isfinite(filled).all() and np.allclose(filled[~missing], x[~missing], atol=1e-5),
             "`impute` must fill every NaN and change nothing else. End it with "
             "jnp.where(jnp.isnan(x), expected, x).",
+        )
+
+
+def indices_decide_the_code(subject: Subject) -> None:
+    require(
+        issubclass(subject.recipe.model, Quantiser),
+        "To have a rate, a quantised model needs both `code_indices` and `codebook_size`.",
+    )
+    for fit in subject.fits:
+        # Rows that differ a little mostly choose the same entries.
+        x = np.concatenate([fit.problem.test.x, 0.99 * fit.problem.test.x])
+        indices, size = apply(fit.model.code_indices, x), fit.model.codebook_size()
+        require(
+            indices.ndim == 2 and np.isin(indices, np.arange(size)).all(),
+            f"`code_indices` must give (n, slots) whole numbers from 0 to {size - 1}, which is "
+            "one less than `codebook_size()`.",
+        )
+        _, first, alike = np.unique(indices, axis=0, return_index=True, return_inverse=True)
+        codes = apply(fit.model.encode, x)
+        require(
+            np.allclose(codes, codes[first[alike.ravel()]], atol=1e-5 * np.abs(codes).max()),
+            "Rows with the same `code_indices` have different codes, so their rate would be too "
+            "low. Give an index for every choice that `encode` makes, and pass on nothing else.",
         )
 
 
