@@ -13,7 +13,7 @@ from aezoo.datasets import locate
 from aezoo.errors import AezooError, counted, explain
 from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import disclosures, say_what_was_read
-from aezoo.model.held_out import say_score, trial_rows
+from aezoo.model.held_out import say_score, trial_rows, warn_of_collapse
 from aezoo.model.label_values import label_values
 from aezoo.model.model import Model
 from aezoo.observers import Event, Observer, Watch, flat_settings, open_observers
@@ -202,6 +202,7 @@ def fit_dataset(
         warn_of_rare_classes(fitted, USUAL_RATE)
     for sentence in disclosures(fitted):
         log.warning("%s", sentence)
+    warn_of_collapse(fitted, train)
     if score:
         say_score(fitted, chosen, replace(dataset, train=samples), splitter, cache)
     return replace(fitted, chain=replace(fitted.chain, codes=None))

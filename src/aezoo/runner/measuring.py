@@ -165,7 +165,9 @@ def _test(fitted: Fitted, split: Split, pending: Pending) -> Result:
     )
     experiment = Experiment(fitted, split.train.data, unknown, unlabelled=split.train.unlabelled)
     noisy = _with_noise(test.x, noise, bounded, fitted.seed)
-    outputs = Outputs(experiment, test.x, noisy, test.y, test.gaps, masks=split.masks)
+    outputs = Outputs(
+        experiment, test.x, noisy, test.y, test.gaps, masks=split.masks, factors=test.factors
+    )
     fields, arrays = _usual(outputs, split, pending.usual) if pending.usual else ({}, {})
     additions = [
         Addition(name, measures.digest(), *_findings(outputs, split, measures))

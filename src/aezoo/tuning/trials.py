@@ -79,7 +79,7 @@ class Validation:
     def _score(self, split: Split, cache: StageCache) -> TrialScore:
         fitted, test = self.fit(split, cache), split.test
         experiment = Experiment(fitted, split.train.data)
-        outputs = Outputs(experiment, test.x, test.x, test.y, test.gaps)
+        outputs = Outputs(experiment, test.x, test.x, test.y, test.gaps, factors=test.factors)
         with Stopwatch() as watch:
             if model := _variational(fitted.chain):
                 metric, score = "negative_elbo", _negative_elbo(model, outputs.clean)
