@@ -6,8 +6,8 @@ Start at `recipes`, whose `fit` calls all the rest, or at `detectors`, which are
 
 - `encoding` turns a table's columns into coordinates, and `scaling` learns a metric among them.
 - `class_rows` prepares the rows that one class's model is fitted to.
-- `subspaces` and `local_hull` are the two families of density model. The first is fitted by
-  `local_pca`, and scored by `density`, which also marginalises a row's gaps (its empty cells).
+- `subspaces` and `local_hull` are the two families of density model. The first is fitted by the
+  core's `local_pca`, and scored by `density`, which also marginalises a row's gaps (empty cells).
 - `ensemble` sums several members, each a scaling and one model a class. `tuning` cross-validates
   the candidate members, and `stacking` weights the best.
 - `classifier` is the fitted model.

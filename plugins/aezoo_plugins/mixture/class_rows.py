@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import aezoo
-from aezoo_plugins.mixture.local_pca import LEAST_ROWS
+from aezoo.training.local_pca import LEAST_ROWS
 
 _MOST_DONORS, _DONORS_A_ROW, _ROWS_AT_ONCE = 512, 16, 2048
 _MOST_ROWS = 2**16

@@ -15,11 +15,11 @@ from flax import nnx
 from jax import Array
 
 from aezoo import Spec
+from aezoo.training.local_pca import LEAST_ROWS
 from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import ScaledRows, for_loop, map_over
 from aezoo_plugins.mixture.encoding import FAR
 from aezoo_plugins.mixture.ensemble import Ensemble, Family, Packed
-from aezoo_plugins.mixture.local_pca import LEAST_ROWS
 from aezoo_plugins.mixture.subspaces import weighted_mean
 
 REPEATS_COUNTED, TOO_SMALL, UNWEIGHTED, SUMMARISED, HOLDS_PATTERNS = range(5)

@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aezoo_plugins.mixture.local_pca import Components
+from aezoo.training.local_pca import Components
 from aezoo_plugins.mixture.scaling import Stretch
 
 PLAIN = 0.0

@@ -15,6 +15,7 @@ from annotated_types import Ge, Le, MaxLen, MinLen
 
 from aezoo import Batch, Context, Count, NonNegative, Spec, row_blocks
 from aezoo.threads import one_thread
+from aezoo.training.local_pca import LEAST_ROWS, Components, partitions
 from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
@@ -26,7 +27,6 @@ from aezoo_plugins.mixture.density import map_over
 from aezoo_plugins.mixture.encoding import FAR, label_free_encoding
 from aezoo_plugins.mixture.ensemble import Ensemble, Family, Member
 from aezoo_plugins.mixture.local_hull import AVERAGED, LocalHull
-from aezoo_plugins.mixture.local_pca import LEAST_ROWS, Components, partitions
 from aezoo_plugins.mixture.recipes import (
     DensityRecipe,
     Freedom,

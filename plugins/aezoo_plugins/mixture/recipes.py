@@ -11,6 +11,7 @@ from flax import nnx
 
 from aezoo import Batch, Context, Spec
 from aezoo.threads import one_thread
+from aezoo.training.local_pca import LEAST_ROWS, Components
 from aezoo_plugins.mixture.class_rows import ClassRows, rows_by_class
 from aezoo_plugins.mixture.classifier import (
     TOO_SMALL,
@@ -24,7 +25,6 @@ from aezoo_plugins.mixture.classifier import (
 from aezoo_plugins.mixture.encoding import Encoding, Ramps, label_free_encoding
 from aezoo_plugins.mixture.ensemble import Ensemble, Family, Member, Packed
 from aezoo_plugins.mixture.local_hull import LocalHull
-from aezoo_plugins.mixture.local_pca import LEAST_ROWS, Components
 from aezoo_plugins.mixture.scaling import Name, Scaling, ScalingLearner, Stretch
 from aezoo_plugins.mixture.subspaces import Subspaces
 from aezoo_plugins.mixture.tuning import HALF_FOLDS, LabelledRows, Tuned, tune, tuning_sample

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from aezoo import Spec, row_identities
+from aezoo.training.local_pca import principal_axes, without_lone_values
 from aezoo_plugins.mixture.class_rows import mean_of_present
 from aezoo_plugins.mixture.encoding import FAR, Additive, Encoding, as_weights, relevance
-from aezoo_plugins.mixture.local_pca import principal_axes, without_lone_values
 
 Name = Literal[
     "raw",

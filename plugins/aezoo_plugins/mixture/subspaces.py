@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 import aezoo
+from aezoo.training.local_pca import Components, kmeans, local_pca
 from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import (
     FEW_GAPS,
@@ -26,7 +27,6 @@ from aezoo_plugins.mixture.density import (
     variance_ratios,
 )
 from aezoo_plugins.mixture.ensemble import Packed, nearest_in_ratio
-from aezoo_plugins.mixture.local_pca import Components, kmeans, local_pca
 from aezoo_plugins.mixture.scaling import Stretch
 
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15

@@ -6,10 +6,10 @@ import pytest
 from scipy.special import gammaln
 from scipy.stats import multivariate_t, rankdata
 
+from aezoo.training.local_pca import Components, kmeans, local_pca
 from aezoo_plugins.mixture.class_rows import hot_deck
 from aezoo_plugins.mixture.density import ScaledRows, likelihood
 from aezoo_plugins.mixture.encoding import _centred_ranks
-from aezoo_plugins.mixture.local_pca import Components, kmeans, local_pca
 from aezoo_plugins.mixture.scaling import Stretch
 
 FREEDOM, FLOOR = 4.0, 0.05

@@ -7,9 +7,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import aezoo
-from aezoo_plugins.mixture import local_pca
+from aezoo.training import local_pca
+from aezoo.training.local_pca import kmeans
 from aezoo_plugins.mixture.class_rows import ClassRows
-from aezoo_plugins.mixture.local_pca import kmeans
 from aezoo_plugins.mixture.recipes import Mixture
 from aezoo_plugins.mixture.scaling import Stretch
 

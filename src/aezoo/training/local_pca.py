@@ -1,4 +1,4 @@
-"""Fitting a mixture's components: k-means, then PCA of every cluster at once.
+"""Fitting local subspaces: k-means, then PCA of every cluster at once.
 
 Neither is a library's. These run on thousands of small clusters in a few matrix products, compile
 nothing, and store nothing from which a single row could be recovered.
@@ -16,6 +16,7 @@ LEAST_ROWS = 6
 _SMALL_CLASS, _LARGE_CLASS = 128, 12_000
 _MOST_MEMBERSHIPS = 2**22
 """Past this, `bincount` beats a membership matrix, by a tenth of a large detector's fit."""
+_NO_CATEGORIES = np.zeros(0, int)
 
 
 class Components(NamedTuple):
@@ -37,6 +38,16 @@ def kmeans(z: np.ndarray, count: int, restarts: int, rng: np.random.Generator) -
     """The rows of each cluster of several k-means partitions, whose overlap smooths the density.
 
     A cluster with few rows borrows the nearest others. The restarts share each matrix product.
+
+    Args:
+        z: (n, coordinates) distinct rows, at least `LEAST_ROWS` and `count` of them.
+        count: The most clusters in a partition.
+        restarts: How many partitions are wanted, which `partitions` adjusts to the rows.
+        rng: Draws the first centres.
+
+    >>> z = np.float32([*range(100), *range(1000, 1050)])[:, None]
+    >>> sorted(len(rows) for rows in kmeans(z, 2, 1, np.random.default_rng(0)))
+    [50, 100]
     """
     restarts = partitions(len(z), restarts)
     steps, rows_a_centre = (8, 400) if len(z) >= _LARGE_CLASS else (4, 48)
@@ -95,8 +106,8 @@ def local_pca(
     u: np.ndarray,
     clusters: Sequence[tuple[np.ndarray, np.ndarray]],
     rank: int,
-    stretch: Callable[[np.ndarray], np.ndarray],
-    one_hot: np.ndarray,
+    stretch: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    one_hot: np.ndarray = _NO_CATEGORIES,
 ) -> Components:
     """A component for each cluster, in stretched coordinates, with its rows' total weight.
 
@@ -107,8 +118,13 @@ def local_pca(
         u: (n, coordinates) distinct rows, not yet stretched.
         clusters: For each, the indices of its rows and their weights.
         rank: The most axes.
-        stretch: The scaling's linear part.
+        stretch: A linear map of the last axis, such as a whitening.
         one_hot: For the first coordinates, the category column of each, or -1 for a number.
+
+    >>> line = np.float32([[step, 5] for step in range(7)])
+    >>> found = local_pca(line, [(np.arange(7), np.ones(7))], rank=1)
+    >>> found.means.round(3).tolist(), abs(found.axes).round(3).tolist()
+    ([[3.0, 5.0]], [[[1.0, 0.0]]])
     """
     count, size = len(clusters), u.shape[1]
     shapes = (size,), (rank, size), (rank,), (), ()
@@ -147,7 +163,7 @@ def principal_axes(centred: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarr
 
 def without_lone_values(x: np.ndarray, distinct: np.ndarray) -> np.ndarray:
     """`x` with zero for each column that is constant but for one of the `distinct` rows."""
-    lone = _lone_values(x[None, distinct], np.ones((1, len(distinct)), bool), np.zeros(0, int))
+    lone = _lone_values(x[None, distinct], np.ones((1, len(distinct)), bool), _NO_CATEGORIES)
     return x if lone is None else x * ~lone[0].any(axis=0)
 
 
