@@ -61,12 +61,11 @@ def timed(
     return Timing(seconds, own["megabytes"], accuracy, limit, error, own["cpu"], output)
 
 
-def peers_python(folder: Path) -> str:
+def peers_python(folder: Path, listed: str = "requirements.txt") -> str:
     """The interpreter of the peers' environment, which is made if it is missing."""
     if not folder.exists():
         venv.create(folder, with_pip=True)
-        requirements = CONTENDERS / "requirements.txt"
-        subprocess.run([folder / "bin/pip", "install", "-r", requirements], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-r", CONTENDERS / listed], check=True)
     return str(folder.absolute() / "bin/python")
 
 
