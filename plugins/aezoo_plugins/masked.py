@@ -17,13 +17,13 @@ _USUAL_PATCHES_A_SIDE = 7
 
 
 def patch_numbers(spec: Spec, side: int | None) -> np.ndarray:
-    """(*sample) the patch of each value: a square of pixels, a table's column, or else itself."""
-    if len(spec.input_shape) != 3:
+    """(*sample) the patch of each value: a square of pixels, a run of steps, or a column."""
+    if spec.kind != "series" and len(spec.input_shape) != 3:
         widths = spec.column_widths or (1,) * spec.features
         return np.repeat(np.arange(len(widths)), widths).reshape(spec.input_shape)
-    side = side or -(-max(spec.input_shape[:2]) // _USUAL_PATCHES_A_SIDE)
-    rows, columns, _ = np.indices(spec.input_shape) // side
-    return rows * (columns.max() + 1) + columns
+    side = side or -(-max(spec.input_shape[:-1]) // _USUAL_PATCHES_A_SIDE)
+    places = np.indices(spec.input_shape)[:-1] // side
+    return np.ravel_multi_index(tuple(places), [along.max() + 1 for along in places])
 
 
 def hidden_values(patches: np.ndarray, rows: int, hidden: int, *, key: Array) -> Array:
@@ -57,12 +57,13 @@ class MaskedAe(aezoo.Architecture):
     """A masked autoencoder (He et al., 2022), on a dense or convolutional body.
 
     At each step some patches of each row are hidden, and the loss is the mean reconstruction error
-    on those alone. A table's patches are its columns. These bodies cannot leave a patch out as a
-    transformer does, so a hidden value becomes the mean, and the others are scaled as in dropout.
+    on those alone. A table's patches are its columns, and a series' are runs of steps, across all
+    channels. These bodies cannot leave a patch out as a transformer does, so a hidden value becomes
+    the mean, and the others are scaled as in dropout.
 
     Attributes:
         share: Of the patches, how many are hidden. At least one is, and one is not.
-        patch: The pixels along a patch's side. Unset, it is a seventh of the picture's longer side.
+        patch: The pixels or steps along a patch's side. Unset, it is a seventh of the longer side.
     """
 
     model: ClassVar = MaskedAutoencoder

@@ -33,10 +33,11 @@ class ConvolutionalAutoencoder(networks.ConvEncoder, networks.ConvDecoder):
 
 @dataclass(frozen=True)
 class ConvAutoencoder(aezoo.Training):
-    """A convolutional autoencoder (Masci et al., 2011) for pictures of any size and channels.
+    """A convolutional autoencoder (Masci et al., 2011) for pictures, or windows of a series.
 
     Each level halves the resolution by folding 2 by 2 positions into channels, and the decoder
-    unfolds them again (Shi et al., 2016). Most of the work is done at the coarsest level.
+    unfolds them again (Shi et al., 2016). Most of the work is done at the coarsest level. Any size
+    and any number of channels will do. On a window, the convolutions run along time.
 
     Attributes:
         widths: The channels at each level, the finest first.

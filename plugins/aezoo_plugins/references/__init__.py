@@ -3,7 +3,7 @@
 Nearest neighbour, PCA and logistic regression are here. `estimator` wraps any of scikit-learn's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -24,6 +24,13 @@ _BLOCK = 4096
 class Neighbours(nnx.Module):
     def __init__(self, blocks: Array, labels: Array, classes: int) -> None:
         self.blocks, self.labels, self.classes = nnx.Variable(blocks), nnx.Variable(labels), classes
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray, classes: int) -> "Neighbours":
+        blocks = -(-len(x) // _BLOCK)
+        # Repeating a few rows evens out the blocks, and changes nobody's nearest distance.
+        rows = np.resize(np.arange(len(x)), (blocks, -(-len(x) // blocks)))
+        return cls(jnp.asarray(x.reshape(len(x), -1)[rows]), jnp.asarray(y[rows]), classes)
 
     def class_scores(self, x: Array) -> Array:
         """Minus the distance to each class's nearest training row."""
@@ -50,12 +57,29 @@ class NearestNeighbour:
         return Neighbours(jnp.zeros((1, 1, spec.features)), jnp.zeros((1, 1), int), spec.classes)
 
     def fit(self, data: Batch, ctx: Context) -> Neighbours:
-        count = len(data.x)
-        blocks = -(-count // _BLOCK)
-        # Repeating a few rows evens out the blocks, and changes nobody's nearest distance.
-        rows = np.resize(np.arange(count), (blocks, -(-count // blocks)))
-        x = data.x.reshape(count, -1)
-        return Neighbours(jnp.asarray(x[rows]), jnp.asarray(data.y[rows]), ctx.spec.classes)
+        return Neighbours.of(data.x, data.y, ctx.spec.classes)
+
+
+class NormalRows(nnx.Module):
+    def __init__(self, neighbours: Neighbours) -> None:
+        self.neighbours = neighbours
+
+    def anomaly_scores(self, x: Array) -> Array:
+        return -self.neighbours.class_scores(x)[:, 0]
+
+
+@dataclass(frozen=True)
+class NearestNormal:
+    """The distance to the nearest training row, or window. The model keeps them all."""
+
+    model: ClassVar = NormalRows
+    keeps_training_rows: ClassVar = True
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> NormalRows:
+        return NormalRows(NearestNeighbour().build(replace(spec, classes=1), rngs))
+
+    def fit(self, data: Batch, ctx: Context) -> NormalRows:
+        return NormalRows(Neighbours.of(data.x, np.zeros(len(data.x), np.int32), 1))
 
 
 @dataclass(frozen=True)
@@ -159,6 +183,7 @@ class Logistic:
 def aezoo_recipes() -> dict[str, type]:
     return {
         "nearest-neighbour": NearestNeighbour,
+        "nearest-normal": NearestNormal,
         "logistic": Logistic,
         "pca": Pca,
         "sklearn": Estimator,

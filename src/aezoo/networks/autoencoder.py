@@ -24,7 +24,7 @@ class Architecture(Training):
     `model(spec, recipe, rngs)`. See `aezoo.Autoencoder`.
 
     Attributes:
-        body: Dense layers, or convolutions, which need pictures.
+        body: Dense layers, or convolutions, which need pictures or a series.
         sizes: A dense encoder's hidden widths, and then the code's width for either body. A code
             as wide as the data could simply copy it, and is narrowed to half the data's width.
         channels: A convolutional body's channels at each level. Each level halves the resolution.

@@ -1,7 +1,8 @@
-"""A convolutional encoder and decoder for pictures of any size.
+"""A convolutional encoder and decoder for pictures of any size, and for windows of a series.
 
 Each level halves the resolution by folding 2 by 2 positions into channels, and the decoder unfolds
-them again (Shi et al., 2016). Most of the work is done at the coarsest level.
+them again (Shi et al., 2016). Most of the work is done at the coarsest level. A window has one
+side, its steps, and is treated along that side alone.
 """
 
 import math
@@ -28,7 +29,7 @@ class Levels:
     """The structure that a convolutional encoder and its decoder share.
 
     Attributes:
-        spec: Of the pictures.
+        spec: Of the pictures or windows.
         channels: At each level, the finest first.
         activation: Between layers.
         depth: Residual convolutions at the coarsest level, on each side of the code.
@@ -42,21 +43,31 @@ class Levels:
     spatial: bool = False
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        """A picture's height and width, or a window's steps."""
+        spec = self.spec
+        return (spec.input_shape if spec.kind == "series" else picture_shape(spec))[:-1]
+
+    @property
     def patch(self) -> int:
-        """The pixels along a side of one position at the finest level."""
-        return 2 if self.spatial else max(2, blocks(max(picture_shape(self.spec)[:2]), _GRID))
+        """The pixels or steps along a side of one position at the finest level."""
+        return 2 if self.spatial else max(2, blocks(max(self.sides), _GRID))
 
     @property
     def patch_values(self) -> int:
         """The values that such a position holds."""
-        return self.patch**2 * picture_shape(self.spec)[2]
+        return self.patch ** len(self.sides) * self.spec.input_shape[-1]
 
     @property
-    def grids(self) -> list[tuple[int, int]]:
-        """The rows and columns of each level."""
-        height, width, _ = picture_shape(self.spec)
-        sides = (self.patch * 2**level for level in range(len(self.channels)))
-        return [(blocks(height, side), blocks(width, side)) for side in sides]
+    def grids(self) -> list[tuple[int, ...]]:
+        """The positions along each side, at each level."""
+        spans = (self.patch * 2**level for level in range(len(self.channels)))
+        return [tuple(blocks(side, span) for side in self.sides) for span in spans]
+
+    @property
+    def folds(self) -> list[tuple[int, int]]:
+        """From each level to the next: the values in the positions folded, and the new channels."""
+        return [(2 ** len(self.sides) * fine, coarse) for fine, coarse in pairwise(self.channels)]
 
     @property
     def coded_values(self) -> int:
@@ -70,11 +81,12 @@ def _linear(inputs: int, outputs: int, rngs: nnx.Rngs) -> nnx.Linear:
 
 
 class _Convolution(nnx.Module):
-    """3 by 3, with a bias."""
+    """3 positions along each side, with a bias."""
 
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(glorot(rngs.params(), (3, 3, inputs, outputs)))
-        self.bias = nnx.Param(jnp.zeros((1, 1, 1, outputs)))
+    def __init__(self, inputs: int, outputs: int, levels: Levels, rngs: nnx.Rngs) -> None:
+        axes = len(levels.sides)
+        self.kernel = nnx.Param(glorot(rngs.params(), (*[3] * axes, inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros((1, *[1] * axes, outputs)))
 
     def __call__(self, x: Array) -> Array:
         return convolve(x, self.kernel[...]) + self.bias[...]
@@ -84,7 +96,7 @@ class _Residuals(nnx.Module):
     """x + convolution(activation(x)), `depth` times over."""
 
     def __init__(self, width: int, depth: int, levels: Levels, rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List(_Convolution(width, width, rngs) for _ in range(depth))
+        self.layers = nnx.List(_Convolution(width, width, levels, rngs) for _ in range(depth))
         self.activation = levels.activation
 
     def __call__(self, x: Array) -> Array:
@@ -94,12 +106,12 @@ class _Residuals(nnx.Module):
 
 
 class ConvEncoder(nnx.Module):
-    """(n, height, width, channels) -> (n, outputs), or (n, rows, columns, outputs) if spatial."""
+    """(n, *sides, channels) -> (n, outputs), or (n, *coarsest grid, outputs) if spatial."""
 
     def __init__(self, levels: Levels, outputs: int, rngs: nnx.Rngs) -> None:
         self.levels, channels = levels, levels.channels
-        self.stem = _Convolution(levels.patch_values, channels[0], rngs)
-        self.downs = nnx.List(_linear(4 * a, b, rngs) for a, b in pairwise(channels))
+        self.stem = _Convolution(levels.patch_values, channels[0], levels, rngs)
+        self.downs = nnx.List(_linear(fine, coarse, rngs) for fine, coarse in levels.folds)
         self.analysis = _Residuals(channels[-1], levels.depth, levels, rngs)
         self.to_code = _linear(levels.coded_values, outputs, rngs)
 
@@ -113,13 +125,13 @@ class ConvEncoder(nnx.Module):
 
 
 class ConvDecoder(nnx.Module):
-    """From a `ConvEncoder`'s codes to (n, height, width, channels). The last layer is linear."""
+    """From a `ConvEncoder`'s codes to (n, *sides, channels). The last layer is linear."""
 
     def __init__(self, levels: Levels, inputs: int, rngs: nnx.Rngs) -> None:
         self.levels, channels = levels, levels.channels
         self.from_code = _linear(inputs, levels.coded_values, rngs)
         self.synthesis = _Residuals(channels[-1], levels.depth, levels, rngs)
-        self.ups = nnx.List(_linear(b, 4 * a, rngs) for a, b in pairwise(channels))
+        self.ups = nnx.List(_linear(coarse, fine, rngs) for fine, coarse in levels.folds)
         self.blend = _Residuals(channels[0], 1, levels, rngs)
         self.to_pixels = _linear(channels[0], levels.patch_values, rngs)
 
@@ -129,4 +141,4 @@ class ConvDecoder(nnx.Module):
         for up, grid in reversed(list(zip(self.ups, finer, strict=True))):
             x = unfold(up(levels.activation(x)), 2, *grid)
         patches = self.to_pixels(levels.activation(self.blend(x)))
-        return unfold(patches, levels.patch, *levels.spec.input_shape[:2])
+        return unfold(patches, levels.patch, *levels.sides)

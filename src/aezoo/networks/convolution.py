@@ -25,7 +25,12 @@ _LONGEST_RUN = 7
 
 
 def convolve(x: Array, kernel: Array) -> Array:
-    """(n, h, w, inputs) and (3, 3, inputs, outputs) -> (n, h, w, outputs), padded with zeros."""
+    """(n, h, w, inputs) and (3, 3, inputs, outputs) -> (n, h, w, outputs), padded with zeros.
+
+    It also takes windows of a series, (n, steps, inputs), with a kernel of (3, inputs, outputs).
+    """
+    if x.ndim == 3:
+        return _beside(x, 1) @ kernel.reshape(-1, kernel.shape[-1])
     return _by_products(x, kernel) if jax.default_backend() == "cpu" else _native(x, kernel)
 
 

@@ -1,4 +1,7 @@
-"""Changing the resolution of pictures and feature maps, all of shape (n, height, width, c)."""
+"""Changing the resolution of pictures and feature maps, of shape (n, height, width, c).
+
+`fold` and `unfold` also take windows of a series, of shape (n, steps, c).
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,8 @@ from aezoo.recipes import Spec
 
 def picture_shape(spec: Spec) -> tuple[int, int, int]:
     """The samples' height, width and channels; or `Unsuitable` if they are not pictures."""
+    if spec.kind == "series":
+        raise Unsuitable("this model needs pictures, and these samples are windows of a series.")
     if len(spec.input_shape) != 3:
         raise Unsuitable(
             f"a convolution needs pictures, and these samples are rows of {spec.features} values, "
@@ -32,13 +37,21 @@ def _tiles(x: Array, side: int) -> Array:
 
 
 def fold(x: Array, side: int) -> Array:
-    """Each square of `side` by `side` positions becomes the channels of one position."""
+    """Each square of `side` by `side` positions becomes the channels of one position.
+
+    In a window, each run of `side` steps does.
+    """
+    if x.ndim == 3:
+        x = jnp.pad(x, ((0, 0), (0, -x.shape[1] % side), (0, 0)), mode="edge")
+        return x.reshape(len(x), -1, side * x.shape[2])
     tiles = _tiles(x, side).swapaxes(2, 3)
     return tiles.reshape(*tiles.shape[:3], -1)
 
 
-def unfold(x: Array, side: int, height: int, width: int) -> Array:
-    """The inverse of `fold`, for an original of this height and width."""
+def unfold(x: Array, side: int, height: int, width: int | None = None) -> Array:
+    """The inverse of `fold`, for an original of this height and width, or of this many steps."""
+    if x.ndim == 3:
+        return x.reshape(len(x), x.shape[1] * side, -1)[:, :height]
     n, rows, columns, _ = x.shape
     tiles = x.reshape(n, rows, columns, side, side, -1).swapaxes(2, 3)
     return tiles.reshape(n, rows * side, columns * side, -1)[:, :height, :width]
