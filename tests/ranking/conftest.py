@@ -13,6 +13,7 @@ _TASKS = {
     "reconstruction_mse": ("reconstruct", False),
     "knn_accuracy": ("embed", True),
     "trustworthiness": ("embed", True),
+    "rate": ("code", False),
 }
 
 
@@ -47,7 +48,8 @@ class Runs:
             "test_size": max(map(len, rows.values()), default=0),
             "requested_at": self.clock,
             "tasks": tasks,
-            "ranked_by": {t: [m for m in _TASKS if _TASKS[m][0] == t] for t, _ in _TASKS.values()},
+            "ranked_by": {t: [m for m in _TASKS if _TASKS[m][0] == t] for t, _ in _TASKS.values()}
+            | {"code": []},
             "metrics": metrics | (extra or {}),
         } | fields
         decisive = ("combination", "variant", "data_hash", "test_noise", "train_limit", "unknown")
@@ -68,6 +70,14 @@ class Runs:
         return self.add(
             combination, rows, arrays=arrays, classes=list(classes), uses_labels=True, **fields
         )
+
+    def coder(self, combination, rate, error, *, rows=None, changes=None, **fields):
+        """Store a variant with about this rate, if any, and this error, in each of 100 rows."""
+        spread, changes = np.tile([0.9, 1.1], 50), changes or {}
+        rows = {"reconstruction_mse": error * spread} | (rows or {})
+        rows |= {} if rate is None else {"rate": rate * spread}
+        variant = " ".join(f"{key}={value}" for key, value in changes.items())
+        return self.add(combination, rows, variant=variant, changes=changes, **fields)
 
     def cross_validated(self, combination, wrong, *, n=200, folds=4, seed=0, only=None, **fields):
         """Store a run for each fold, or for `only` some. `wrong` are rows of the whole data."""

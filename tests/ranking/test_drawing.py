@@ -57,7 +57,7 @@ def test_variants_are_drawn_against_their_setting_beside_the_unchanged_one(runs)
         runs.classifier("a", range(wrong), variant=f"m.width={width}", changes={"m.width": width})
     (axes,) = figures(runs.store)["toy-sweep"].axes
     assert axes.lines[0].get_xydata().tolist() == [[4, 0.6], [16, 0.8], [64, 0.9]]
-    assert axes.get_xlabel() == "m.width"
+    assert axes.get_xlabel() == "width"
     bar = axes.collections[0].get_segments()[0][:, 1]
     assert bar == pytest.approx(stats.binomtest(120, 200).proportion_ci(method="wilson"))
 
@@ -68,18 +68,21 @@ def test_a_sweep_of_two_settings_has_a_panel_for_each_and_a_line_for_the_others_
         runs.classifier("a", [], variant=str(changes), changes=changes)
     by_kind, by_sizes = figures(runs.store)["toy-sweep"].axes
     assert [label.get_text() for label in by_sizes.get_xticklabels()] == ["[8,4]", "[16]"]
-    assert {text.get_text() for text in by_kind.texts} == {"m.sizes=[16]", "m.sizes=[8,4]"}
+    assert {text.get_text() for text in by_kind.texts} == {"a sizes=[16]", "a sizes=[8,4]"}
 
 
 def test_long_variant_names_keep_what_tells_them_apart(runs):
-    names = [f"encoder.depth=3 encoder.learning_rate={r} encoder.width=512" for r in (0.01, 0.001)]
+    names = [
+        f"encoder.activation=relu encoder.learning_rate={r} encoder.width=512"
+        for r in (0.01, 0.001)
+    ]
     for name in names:
         runs.classifier("sae", [], variant=name)
     found = figures(runs.store)
     labels = {"".join(text.get_text().split()) for text in found["toy-time"].axes[0].texts}
-    assert labels == {"sae…encoder.learning_rate=0.01", "sae…encoder.learning_rate=0.001"}
+    assert labels == {"sae…learning_rate=0.01", "sae…learning_rate=0.001"}
     titles = {" ".join(axes.get_title("left").split()) for axes in found["toy-confusion"].axes}
-    assert titles == {f"sae {name}" for name in names}
+    assert titles == {f"sae {name}".replace("encoder.", "") for name in names}
 
 
 def test_the_critical_difference_diagram_joins_only_rows_that_are_close(runs):

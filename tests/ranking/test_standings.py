@@ -104,16 +104,16 @@ def test_a_row_is_on_each_tasks_board_and_listed_by_its_first(runs):
         "reconstruction_mse",
         "trustworthiness",
     ]
-    assert column(runs, "rank", metric="reconstruction_mse") == {"rebuilder": 1, "both": 2}
-    assert "mapper on toy: not measured" in text(runs, metric="reconstruction_mse")
+    assert column(runs, "rank", metrics=["reconstruction_mse"]) == {"rebuilder": 1, "both": 2}
+    assert "mapper on toy: not measured" in text(runs, metrics=["reconstruction_mse"])
 
 
 def test_a_plugins_metric_ranks_in_its_own_direction_and_says_what_it_lacks(runs):
     for name, value in [("a", 0.9), ("b", 0.1)]:
         regret = Measurement(value=value, higher_is_better=False, task="classify")
         runs.classifier(name, [], extra={"regret": regret})
-    assert column(runs, "rank", metric="regret") == {"b": 1, "a": 2}
-    assert "from repeats alone" in text(runs, metric="regret")
+    assert column(runs, "rank", metrics=["regret"]) == {"b": 1, "a": 2}
+    assert "from repeats alone" in text(runs, metrics=["regret"])
 
 
 def test_rows_that_nothing_beats_on_time_and_quality_are_marked(runs):
@@ -168,8 +168,10 @@ def test_a_tuned_row_says_what_was_most_often_chosen_and_what_that_cost(runs, wi
     assert (tuned["chosen"], plain["chosen"], plain["tuning"]) == ({"a.width": chosen}, None, None)
     assert (tuned["tuning"]["trials"], tuned["tuning"]["seconds"]) == (10, 4.5)
     assert tuple(fit["chosen"]["a.width"] for fit in tuned["tuning"]["fits"]) == widths
-    sentence = f"a tune=10 chose a.width={chosen} in {widths.count(chosen)} of 3 fits; 10 trials"
-    assert f"{sentence} a fit, 4.5 s in all." in text(runs)
+    sentence = f"a tune=10 was tuned on accuracy, and chose a.width={chosen} in "
+    sentence += f"{widths.count(chosen)} of 3 fits; 10 trials a fit, 4.5 s in all."
+    assert sentence in text(runs) and tuned["tuning"]["metric"] == "accuracy"
+    assert "Tuning optimised accuracy" in leaderboard(runs.store, format="latex")
     row, _ = csv.DictReader(io.StringIO(leaderboard(runs.store, format="csv")))
     assert (json.loads(row["chosen"]), row["tuning_seconds"]) == (tuned["chosen"], "4.5")
     assert leaderboard(runs.store)["chosen"][0] == tuned["chosen"]
@@ -204,7 +206,7 @@ def test_damaged_samples_are_named_and_cost_nothing_else(runs, caplog):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metric": "acuracy"}, 'Did you mean "accuracy"'),
+        ({"metrics": ["acuracy"]}, 'Did you mean "accuracy"'),
         ({"datasets": ["Toy"]}, 'Did you mean "toy"'),
         ({"combinations": ["mpl"]}, 'Did you mean "mlp"'),
         ({"combinations": ["mlp"], "datasets": ["other"]}, "mlp never ran on other"),
@@ -264,7 +266,7 @@ def test_names_stay_text_in_every_format(runs):
     assert name in [child.content for child in inline]
 
 
-def test_the_leaderboard_and_compare_import_nothing_heavy(runs):
+def test_the_leaderboard_and_compare_import_nothing_heavy_and_the_report_no_jax(runs):
     runs.classifier("a", [])
     runs.classifier("b", [1])
     script = f"""
@@ -273,7 +275,10 @@ from aezoo.cli import runs
 assert "numpy" not in sys.modules
 store = pathlib.Path({str(runs.store.root)!r})
 runs.leaderboard(store), runs.compare("a", "b", store)
+runs.leaderboard(store, metric=["accuracy", "parameters"], against="fit_seconds")
 assert not {{"jax", "matplotlib", "pandas", "scipy.stats", "sklearn"}} & set(sys.modules)
+runs.report(store=store, against="parameters")
+assert "jax" not in sys.modules
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -60,6 +60,9 @@ MODEL, COMBINATION = '[models.mine]\nrecipe = "mlp"\n', "[combinations.mine]\n"
         ('[suites.mine]\ncombinations = ["mlp"]\nsweep = { sae.epochs = [1] }', "change nothing"),
         (COMBINATION + 'classifier = "mlp"\n[suites.mine]\ncombinations = "mlp"', "same name"),
         ("[datasets.mine]", "source"),
+        ('[short_names]\nmine = "M"', "no combination named"),
+        ('[short_names]\nmine.beta = "M"', "no model named"),
+        ("[short_names]\nmine = 3", "must be text"),
     ],
 )
 def test_a_mistake_is_refused_naming_the_file_and_the_entry(text, expected):

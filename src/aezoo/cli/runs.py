@@ -21,7 +21,12 @@ FigureFormat = StrEnum("FigureFormat", "png svg pdf")
 StoresOption = Annotated[
     list[Path] | None, option("DIR", "The folder that holds the runs. Repeat it to join several.")
 ]
-MetricOption = Annotated[Text, option("NAME", "Use this metric, not the task's usual one.")]
+MetricsOption = Annotated[
+    Texts, option("NAME", "Use this metric, not the task's usual one. Repeat it for a table.")
+]
+AgainstOption = Annotated[
+    Text, option("METRIC", "Trade the board's metric against this one, and mark the frontier.")
+]
 DatasetsOption = Annotated[Texts, option("NAME", "Only this dataset. Repeatable.")]
 CombinationsOption = Annotated[Texts, option("NAME", "Only this combination. Repeatable.")]
 # A list, because an option of one value would silently take the last of several.
@@ -80,11 +85,11 @@ def run(
     format: Annotated[Format, choice("How to print the leaderboard.")] = Format.table,
 ) -> None:
     """Fit and measure combinations or suites, then print their leaderboard."""
-    from aezoo.ranking import Leaderboard
     from aezoo.records import Store
     from aezoo.registry import Registry
     from aezoo.registry.entries import parse_assignments
     from aezoo.runner import Request, execute
+    from aezoo.runner.api import leaderboard_of
 
     root = _only_store(store)
     request = Request(
@@ -109,11 +114,11 @@ def run(
         observe=observe or (),
         tasks=task or (),
     )
-    outcome = execute(request, Registry.load(registry), Store(root), force=force)
+    outcome = execute(request, loaded := Registry.load(registry), Store(root), force=force)
     log.info("Fitted %d new stage(s). The runs are in %s.", outcome.stages_fitted, root)
     failed = outcome.with_status("failed")
     if outcome.with_status("finished"):
-        Leaderboard.of(Store(root), outcome.records).show(format)
+        leaderboard_of(outcome.records, Store(root), request.names, loaded).show(format)
     elif not failed:
         raise AezooError(f"nothing could run: {outcome.records[0].reason}")
     if failed:
@@ -153,9 +158,10 @@ def _only_store(given: list[Path] | None) -> Path:
 def leaderboard(
     store: StoresOption = None,
     format: Annotated[
-        Format, choice("JSON and CSV hold every metric. LaTeX is the methods-by-datasets table.")
+        Format, choice("JSON and CSV hold every metric. LaTeX is a table for a paper.")
     ] = Format.table,
-    metric: MetricOption = None,
+    metric: MetricsOption = None,
+    against: AgainstOption = None,
     dataset: DatasetsOption = None,
     combination: CombinationsOption = None,
     summary: Annotated[
@@ -165,7 +171,7 @@ def leaderboard(
     """Rank the stored runs, with 95% intervals. Rows too close to tell apart share a rank."""
     from aezoo.ranking import ranked_runs
 
-    ranked_runs(store or STORE, metric, dataset, combination).show(format, summary)
+    ranked_runs(store or STORE, metric, against, dataset, combination).show(format, summary)
 
 
 def compare(
@@ -177,22 +183,26 @@ def compare(
     format: Annotated[
         ComparisonFormat, choice("JSON lists every disagreement.")
     ] = ComparisonFormat.table,
-    metric: MetricOption = None,
+    metric: Annotated[Texts, option("NAME", "The metric that decides the verdict.")] = None,
     dataset: DatasetsOption = None,
     test_noise: Annotated[float | None, option("S", "Only at this test noise.")] = None,
 ) -> None:
     """Two combinations head to head: the paired difference, by class, and where they disagree."""
     from aezoo import ranking
 
+    if metric and metric[1:]:
+        raise AezooError("one metric decides the verdict, and all are shown. Give --metric once.")
+    decisive = metric[0] if metric else None
     ranking.compare(
-        store or STORE, a, b, metric=metric, dataset=dataset, test_noise=test_noise
+        store or STORE, a, b, metric=decisive, dataset=dataset, test_noise=test_noise
     ).show(format)
 
 
 def report(
     output: Annotated[Path, options.output("The page to write.")] = Path("aezoo-report.html"),
     store: StoresOption = None,
-    metric: MetricOption = None,
+    metric: MetricsOption = None,
+    against: AgainstOption = None,
     dataset: DatasetsOption = None,
     combination: CombinationsOption = None,
     figures: Annotated[Path | None, option("DIR", "Also save each figure as a file here.")] = None,
@@ -205,6 +215,7 @@ def report(
         store or STORE,
         output,
         metric=metric,
+        against=against,
         dataset=dataset,
         combination=combination,
         figures=figures,

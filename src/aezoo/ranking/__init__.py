@@ -1,8 +1,9 @@
 """Ranking stored runs: statistics, boards and head-to-head comparisons.
 
 `runs` reads the stores, `entries` pools each configuration's repeats into the `Estimate`s of
-`statistics` and `folds`, and `boards` puts those in order. `standings` and `comparison` print them,
-through `tables`. A run's record holds all that is needed, so nothing here knows a task by name.
+`statistics` and `folds`, and `boards` puts those in order. `standings`, `summaries` and
+`comparison` print them, through `tables` and `naming`. A run's record holds all that is needed, so
+nothing here knows a task by name.
 """
 
 import os
@@ -29,7 +30,8 @@ __all__ = ["Comparison", "Leaderboard", "compare", "leaderboard"]
 def leaderboard(
     store: Stores = ...,
     *,
-    metric: str | None = ...,
+    metric: Names = ...,
+    against: str | None = ...,
     dataset: Names = ...,
     combination: Names = ...,
     summary: bool = ...,
@@ -41,7 +43,8 @@ def leaderboard(
 def leaderboard(
     store: Stores = ...,
     *,
-    metric: str | None = ...,
+    metric: Names = ...,
+    against: str | None = ...,
     dataset: Names = ...,
     combination: Names = ...,
     summary: bool = ...,
@@ -52,7 +55,8 @@ def leaderboard(
 def leaderboard(
     store: Stores = DEFAULT_STORE,
     *,
-    metric: str | None = None,
+    metric: Names = None,
+    against: str | None = None,
     dataset: Names = None,
     combination: Names = None,
     summary: bool = False,
@@ -64,13 +68,16 @@ def leaderboard(
 
     Args:
         store: The folder that holds the runs, or a list of such folders to rank as one.
-        metric: The metric to rank by, in place of each task's usual one.
+        metric: The metric to rank by, in place of each task's usual one. A list of several gives
+            the methods-by-metrics table.
+        against: A second metric to trade the first against. The column `on_frontier` then marks
+            the rows that no other betters on both.
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
         summary: Give the methods-by-datasets table: a row for each method, and such columns for
             each dataset.
         format: Return text in place of a DataFrame: "table", "markdown", "csv", "json", or "latex",
-            which is always the methods-by-datasets table.
+            which for one metric is the methods-by-datasets table.
 
     >>> import aezoo
     >>> _ = aezoo.run("nearest-neighbour", data="digits", store="digit-runs")
@@ -78,8 +85,10 @@ def leaderboard(
     [['nearest-neighbour', 1]]
     >>> "toprule" in aezoo.leaderboard("digit-runs", format="latex")
     True
+    >>> aezoo.leaderboard("digit-runs", against="parameters")["on_frontier"].tolist()
+    [True]
     """
-    ranked = ranked_runs(store, metric, dataset, combination)
+    ranked = ranked_runs(store, metric, against, dataset, combination)
     return ranked.frame(summary) if format is None else ranked.render(format, summary=summary)
 
 
@@ -113,10 +122,14 @@ def compare(
 
 
 def ranked_runs(
-    store: Stores, metric: str | None, dataset: Names, combination: Names
+    store: Stores, metric: Names, against: str | None, dataset: Names, combination: Names
 ) -> Leaderboard:
     return Leaderboard.of(
-        _open(store), metric=metric, datasets=_listed(dataset), combinations=_listed(combination)
+        _open(store),
+        metrics=_listed(metric),
+        against=against,
+        datasets=_listed(dataset),
+        combinations=_listed(combination),
     )
 
 

@@ -1,6 +1,7 @@
 """Entries in order: on one dataset, and across datasets.
 
 A `Board` ranks the entries of one condition and task by the paired tests of `statistics.beats`.
+Set against a second metric, it also has a frontier: the rows that no other betters on both.
 An `Overall` takes the boards of several datasets, and compares the methods' mean ranks as in
 Demšar (2006), Statistical comparisons of classifiers over multiple data sets, JMLR 7.
 """
@@ -8,17 +9,17 @@ Demšar (2006), Statistical comparisons of classifiers over multiple data sets, 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from aezoo.metrics import merit
 from aezoo.ranking.entries import Condition, Entry
 from aezoo.ranking.runs import grouped
 from aezoo.ranking.statistics import ALPHA, beats
-from aezoo.records import overlap_note
+from aezoo.ranking.tables import number_format
+from aezoo.records import Record, overlap_note
 
 FLAG = "(!)"
 
@@ -42,6 +43,9 @@ class Board:
     metric: str
     higher_is_better: bool
     standings: list[Standing]
+    against: str | None = None
+    """The metric that this board's is traded against, if any."""
+    frontier: frozenset[Entry] = frozenset()
 
     @property
     def title(self) -> str:
@@ -58,6 +62,14 @@ class Board:
     @property
     def direction(self) -> str:
         return f"{self.metric}, {'higher' if self.higher_is_better else 'lower'} is better"
+
+    @property
+    def trade_off(self) -> str:
+        return f"{self.metric} and {self.against}"
+
+    @property
+    def number_format(self) -> str:
+        return number_format(entry.estimates[self.metric].mean for entry in self.entries)
 
     @property
     def row_notes(self) -> list[str]:
@@ -80,6 +92,28 @@ class Board:
             and (board := _board(self.condition, self.task, name, self.entries))
         ]
 
+    def traded_against(self, metric: str) -> "Board":
+        """This board with its frontier, unless it is ranked by `metric` or no row has that."""
+        measured = [entry for entry in self.entries if metric in entry.estimates]
+        if metric == self.metric or not measured:
+            return self
+        frontier: list[Entry] = []
+        for task, rivals in grouped(measured, lambda one: one.record.metrics[metric].task).items():
+            sound = [one for one in rivals if one.is_sound(self.task) and one.is_sound(task or "")]
+            merits = np.array([[one.merit(self.metric), one.merit(metric)] for one in sound])
+            frontier += compress(sound, undominated(merits.reshape(-1, 2)))
+        return replace(self, against=metric, frontier=frozenset(frontier))
+
+
+def undominated(merits: np.ndarray) -> np.ndarray:
+    """(k,) the Pareto set of (k, criteria): no other row is as high in all, and higher in one.
+
+    >>> undominated(np.array([[1, 3], [2, 2], [1, 2]])).tolist()
+    [True, True, False]
+    """
+    no_worse = (merits[:, None] >= merits).all(axis=2)
+    return (no_worse & ~no_worse.T).sum(axis=0) == 0
+
 
 def tasks_of(entries: Sequence[Entry]) -> list[str]:
     """The tasks that any of these did, in the order of their boards."""
@@ -94,6 +128,8 @@ def tasks_of(entries: Sequence[Entry]) -> list[str]:
 
 def default_metric(task: str, entries: Sequence[Entry]) -> str | None:
     """The task's usual metric, or failing that the one of its metrics that most entries have."""
+    if all(entry.record.describes_the_model(task) for entry in entries):
+        return None
     counts = Counter(
         metric
         for entry in entries
@@ -116,12 +152,20 @@ def make_boards(entries: Sequence[Entry], metric: str | None) -> list[Board]:
     return boards
 
 
+def boards_of_metric(condition: Condition, metric: str, entries: Sequence[Entry]) -> list[Board]:
+    """One board, unless the metric's task keeps some scores apart, as it does picture sizes."""
+    tasks = (one.record.metrics[metric].task for one in entries if metric in one.estimates)
+    boards = (_board(condition, task or "", metric, entries) for task in dict.fromkeys(tasks))
+    return [board for board in boards if board]
+
+
 def _board(condition: Condition, task: str, metric: str, rivals: Sequence[Entry]) -> Board | None:
-    entries = [
-        entry
-        for entry in rivals
-        if metric in entry.estimates and entry.record.metrics[metric].task in (task, None)
-    ]
+    def belongs(record: Record) -> bool:
+        """A cost has no task of its own, and ranks the rows of any that has a board."""
+        own = record.metrics[metric].task
+        return own == task or (own is None and not record.describes_the_model(task))
+
+    entries = [entry for entry in rivals if metric in entry.estimates and belongs(entry.record)]
     if not entries:
         return None
     higher = entries[0].record.metrics[metric].higher_is_better
@@ -133,8 +177,8 @@ def _board(condition: Condition, task: str, metric: str, rivals: Sequence[Entry]
 
     quality = np.array([one.mean if higher else -one.mean for one in estimates])
     seconds = np.array([entry.net_fit_seconds for entry in entries], dtype=float)
-    no_worse = (quality[:, None] >= quality) & (seconds[:, None] <= seconds) & sound[:, None]
-    pareto = sound & ~np.isnan(seconds) & ~(no_worse & ~no_worse.T).any(axis=0)
+    timed, pareto = sound & ~np.isnan(seconds), np.zeros(len(entries), bool)
+    pareto[timed] = undominated(np.column_stack([quality, -seconds])[timed])
 
     standings = [
         Standing(entry, frozenset(compress(entries, wins[:, j])), bool(pareto[j]))
@@ -149,9 +193,14 @@ class OverallStanding:
     name: str
     standings: list[Standing | None]
     """On each board, if it ran there."""
-    mean_rank: float | None
-    rank: int | None
+    mean_rank: float | None = None
+    rank: int | None = None
     """None unless it ran on every dataset: missing the hard ones must not help."""
+
+    @property
+    def entry(self) -> Entry:
+        """On the first board that it is on."""
+        return next(standing.entry for standing in self.standings if standing)
 
     @property
     def datasets(self) -> int:
@@ -232,11 +281,8 @@ def _overall(boards: list[Board]) -> Overall:
 
 def _places(board: Board, standings: Sequence[Standing]) -> list[float]:
     """By mean score, with unsound rows last as on the board. Equal scores share a mean place."""
-    higher = board.higher_is_better
-    keys = [
-        (not entry.is_sound(board.task), -merit(entry.estimates[board.metric].mean, higher))
-        for entry in (one.entry for one in standings)
-    ]
+    entries = (standing.entry for standing in standings)
+    keys = [(not entry.is_sound(board.task), -entry.merit(board.metric)) for entry in entries]
     return [sum(other < key for other in keys) + (keys.count(key) + 1) / 2 for key in keys]
 
 

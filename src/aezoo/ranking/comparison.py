@@ -15,6 +15,7 @@ from aezoo.ranking import tables
 from aezoo.ranking.boards import default_metric, tasks_of
 from aezoo.ranking.entries import Entry, pool, warn_of_left_out
 from aezoo.ranking.folds import Fold
+from aezoo.ranking.naming import resolve_name
 from aezoo.ranking.runs import (
     Run,
     Samples,
@@ -194,7 +195,7 @@ def head_to_heads(
     test_noise: float | None,
 ) -> Comparison:
     """The combinations that `a` and `b` name, wherever both ran. See `aezoo.compare`."""
-    a, b = _resolve(a, runs), _resolve(b, runs)
+    a, b = resolve_name(a, runs), resolve_name(b, runs)
     if a == b:
         raise AezooError(f'both sides are "{a}". Name two different combinations or variants.')
     chosen = [
@@ -226,26 +227,6 @@ def head_to_heads(
             f"Give a --metric that they share, such as {COSTS[0]}."
         )
     return Comparison(results)
-
-
-def _resolve(name: str, runs: Sequence[Run]) -> str:
-    """The full name that `name` means: a combination, then all of its variant or a part of it."""
-    labelled = {run.record.name for run in runs if run.origin and not run.outdated}
-    names = {run.name: run.record for run in runs if not (run.outdated and run.name in labelled)}
-    if name in names:
-        return name
-    matches = sorted(
-        full
-        for full, record in names.items()
-        if f"{name} ".startswith(f"{record.combination} ")
-        and name.removeprefix(record.combination).strip() in full.removeprefix(record.combination)
-    )
-    if not matches:
-        require("combination", [name], names)
-    if len(matches) > 1:
-        choices = ", ".join(f'"{match}"' for match in matches)
-        raise AezooError(f'"{name}" could be any of {choices}. Give one of them, in quotes.')
-    return matches[0]
 
 
 def _shared_metric(a: Entry, b: Entry, wanted: str | None) -> str | None:

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from aezoo.errors import counted
-from aezoo.metrics import PREFIXES
+from aezoo.metrics import PREFIXES, merit
 from aezoo.progress import log
 from aezoo.ranking.folds import Fold, cross_validated
+from aezoo.ranking.naming import ShortNames, short_names
 from aezoo.ranking.runs import Repeat, Run, Samples, class_names, grouped
 from aezoo.ranking.statistics import Estimate
 from aezoo.ranking.tables import duration
@@ -98,6 +99,11 @@ class TunedFits:
         return max(self.choices, key=self.choices.count)
 
     @property
+    def metric(self) -> str:
+        """What the searches optimised."""
+        return " or ".join(dict.fromkeys(tuning.metric for _, tuning in self.fits))
+
+    @property
     def trials(self) -> int:
         """The most that any one fit had."""
         return max(tuning.trials for _, tuning in self.fits)
@@ -111,15 +117,16 @@ class TunedFits:
             {"seed": record.seed, "fold": record.fold} | tuning.model_dump(mode="json")
             for record, tuning in self.fits
         ]
-        return {"trials": self.trials, "seconds": self.seconds, "fits": fits}
+        return {"metric": self.metric, "trials": self.trials, "seconds": self.seconds, "fits": fits}
 
     def sentence(self) -> str:
         settings = " ".join(f"{key}={value_text(value)}" for key, value in self.chosen.items())
         settings, trials = settings or "its usual settings", counted(self.trials, "trial")
+        chose = f"was tuned on {self.metric}, and chose {settings}"
         if len(self.fits) == 1:
-            return f"chose {settings}; {trials}, {duration(self.seconds)}"
+            return f"{chose}; {trials}, {duration(self.seconds)}"
         share = f"{self.choices.count(self.chosen)} of {len(self.fits)} fits"
-        return f"chose {settings} in {share}; {trials} a fit, {duration(self.seconds)} in all"
+        return f"{chose} in {share}; {trials} a fit, {duration(self.seconds)} in all"
 
 
 def value_text(value: Any) -> str:
@@ -138,6 +145,7 @@ class Entry:
     estimates: dict[str, Estimate]
     groups: np.ndarray | None
     """The subjects and copies among the test rows, if there are any."""
+    short: ShortNames
 
     @property
     def runs(self) -> list[Run]:
@@ -162,10 +170,18 @@ class Entry:
     def repeats_with(self, metric: str) -> list[Repeat]:
         return [repeat for repeat in self.repeats if repeat.has(metric)]
 
+    def merit(self, metric: str) -> float:
+        """Its mean score, with higher as better."""
+        return merit(self.estimates[metric].mean, self.record.metrics[metric].higher_is_better)
+
     def warnings(self, task: str | None = None) -> list[str]:
-        """Any run's reasons to distrust a score: of one task, or of all."""
-        scores = (one for record in self.records for one in record.metrics.values())
-        found = (one.warning for one in scores if one.warning and task in (None, one.task))
+        """Any run's reasons to distrust the model or a score: of one task, or of all."""
+        found = (
+            one.warning
+            for record in self.records
+            for one in record.metrics.values()
+            if one.warning and (task in (None, one.task) or record.describes_the_model(one.task))
+        )
         return list(dict.fromkeys(found))
 
     def is_sound(self, task: str) -> bool:
@@ -175,6 +191,11 @@ class Entry:
     @property
     def name(self) -> str:
         return self.repeats[0].runs[0].name
+
+    @property
+    def short_name(self) -> str:
+        """For figures and a paper's tables."""
+        return self.short.row
 
     @cached_property
     def classes(self) -> list[str]:
@@ -239,6 +260,7 @@ def warn_of_left_out(unranked: Sequence[UnrankedRun]) -> None:
 def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
     """An entry for each configuration with a finished repeat, and an account of the other runs."""
     origins = _origins([run.record for run in runs])
+    short = short_names(runs)
 
     def identity(run: Run) -> tuple[Condition, str, str]:
         record = run.record
@@ -270,7 +292,11 @@ def pool(runs: Sequence[Run]) -> tuple[list[Entry], list[UnrankedRun]]:
         # Rows are paired, so the groups that any run knows of hold for all of them.
         arrays = (samples[0] for finished, _ in read for _, samples in finished)
         groups = next((samples["groups"] for samples in arrays if "groups" in samples), None)
-        entries += [_entry(condition, *each, groups) for each in read if each[0]]
+        entries += [
+            _entry(condition, finished, failures, groups, short[name])
+            for (_, name, _), (finished, failures) in zip(rivals, read, strict=True)
+            if finished
+        ]
     return entries, unranked
 
 
@@ -310,6 +336,7 @@ def _entry(
     finished: Sequence[tuple[Repeat, list[Samples]]],
     failures: int,
     groups: np.ndarray | None,
+    short: ShortNames,
 ) -> Entry:
     repeats = tuple(repeat for repeat, _ in finished)
     records = [record for repeat in repeats for record in repeat.records]
@@ -328,7 +355,7 @@ def _entry(
             estimates[name] = condition.estimate(folds, groups)
     if condition.folds:
         groups = _groups_of_folds(*finished[0])
-    return Entry(condition, repeats, failures, estimates, groups)
+    return Entry(condition, repeats, failures, estimates, groups, short)
 
 
 def _groups_of_folds(repeat: Repeat, samples: Sequence[Samples]) -> np.ndarray | None:

@@ -1,35 +1,26 @@
 """The leaderboard, and the forms in which it is printed.
 
-After `Leaderboard` come its two tables: that of one board, and the summary of methods by datasets.
+After `Leaderboard` come one board's JSON objects and tables. `summaries` has those of several.
 """
 
 import json
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
-
-from aezoo.errors import counted
+from aezoo.errors import AezooError, counted
 from aezoo.progress import log
-from aezoo.ranking import tables
+from aezoo.ranking import summaries, tables
 from aezoo.ranking.boards import FLAG, Board, Overall, Standing, make_boards, make_overall
 from aezoo.ranking.entries import Entry, UnrankedRun, pool, unranked_lines, warn_of_left_out
-from aezoo.ranking.runs import FORMAT_1_ORIGIN, require, runs_of, select, stored_runs
-from aezoo.ranking.statistics import Estimate
+from aezoo.ranking.runs import FORMAT_1_ORIGIN, grouped, require, runs_of, select, stored_runs
+from aezoo.ranking.summaries import Summary
 from aezoo.ranking.tables import NOTHING, Notes, Table
 from aezoo.records import Record, Store
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_LONGEST_HEADING, _ROOM_FOR_NAMES = 20, 28
-_DATASETS_ACROSS_A_PAGE = 3
-
-_CellText = Callable[[Estimate, str, bool], str]
-"""From an estimate, its number format and whether it is best."""
 
 FORMATS = ("table", "json", "csv", "markdown", "latex")
 
@@ -42,6 +33,9 @@ class Leaderboard:
     boards: list[Board]
     overall: list[Overall]
     unranked: list[UnrankedRun]
+    metrics: Sequence[str] = ()
+    """Those that were asked for. Each has boards of its own."""
+    against: str | None = None
 
     @classmethod
     def of(
@@ -49,27 +43,37 @@ class Leaderboard:
         store: Store | Sequence[Store],
         records: Sequence[Record] | None = None,
         *,
-        metric: str | None = None,
+        metrics: Sequence[str] = (),
+        against: str | None = None,
         datasets: Collection[str] = (),
         combinations: Collection[str] = (),
     ) -> "Leaderboard":
-        """Rank the stores' runs, or just `records` of one, by `metric` or each task's usual one."""
+        """Rank the stores' runs, or just `records` of one, by `metrics` or each task's own."""
         if records is None:
             runs = stored_runs(store)
         else:
             assert isinstance(store, Store)
             runs = runs_of(store, records)
         entries, unranked = pool(select(runs, datasets, combinations))
-        if metric is not None and entries:
-            require("metric", [metric], {name for entry in entries for name in entry.estimates})
-        boards = make_boards(entries, metric)
+        metrics = list(dict.fromkeys(metrics))
+        if entries:
+            measured = {name for entry in entries for name in entry.estimates}
+            require("metric", [*metrics, *filter(None, [against])], measured)
+        asked: Sequence[str | None] = metrics or [None]
+        by_metric = [make_boards(entries, metric) for metric in asked]
+        overall = [one for boards in by_metric for one in make_overall(boards)]
+        boards = [board for boards in by_metric for board in boards]
+        if against and boards:
+            boards = _with_frontiers(boards, against)
         ranked = {entry for board in boards for entry in board.entries}
         unranked += [
-            UnrankedRun(entry.condition, entry.name, "not measured", _why_unmeasured(entry, metric))
+            UnrankedRun(
+                entry.condition, entry.name, "not measured", _why_unmeasured(entry, metrics)
+            )
             for entry in entries
             if entry not in ranked
         ]
-        return cls(boards, make_overall(boards), unranked)
+        return cls(boards, overall, unranked, metrics, against)
 
     @property
     def entries(self) -> list[Entry]:
@@ -80,22 +84,34 @@ class Leaderboard:
         """The methods-by-datasets tables that say more than a board does."""
         return [one for one in self.overall if len(one.boards) > 1 and len(one.standings) > 1]
 
+    @property
+    def across_metrics(self) -> list[Summary]:
+        """If several metrics were asked for, a methods-by-metrics table for each condition."""
+        alike = grouped(self.boards, lambda board: board.condition) if self.metrics[1:] else {}
+        in_order = sorted(alike, key=lambda condition: condition.order)
+        return [summaries.by_metric(alike[condition], self.metrics) for condition in in_order]
+
     def objects(self, summary: bool = False) -> list[dict[str, Any]]:
-        """The JSON list: each entry once, ranked by its first task; or the `summary`'s rows."""
+        """The JSON list: each entry once, ranked by its first task; or the rows of a table."""
         warn_of_left_out(self.unranked)
         if summary:
-            return [row for one in self.overall for row in _summary_objects(one)]
+            return [row for one in self._by_dataset() for row in summaries.dataset_objects(one)]
+        traded = bool(self.against)
+        if by_metric := self.across_metrics:
+            return [row for one in by_metric for row in summaries.metric_objects(one, traded)]
         overall = {
-            (board, standing.name): standing.rank
+            (board.condition, board.task, standing.name): standing.rank
             for one in self.overall
             for board in one.boards
             for standing in one.standings
         }
         found: dict[Entry, dict[str, Any]] = {}
-        for board in self.boards:
+        for board in sorted(self.boards, key=lambda board: not board.against):
             for standing in board.standings:
                 if (entry := standing.entry) not in found:
-                    found[entry] = _object(board, standing, overall.get((board, entry.name)))
+                    place = overall.get((board.condition, board.task, entry.name))
+                    found[entry] = _object(board, standing, place)
+                    found[entry] |= {"on_frontier": entry in board.frontier} if traded else {}
         return list(found.values())
 
     def frame(self, summary: bool = False) -> "pd.DataFrame":
@@ -106,7 +122,7 @@ class Leaderboard:
         return pd.DataFrame(rows, columns=columns)
 
     def render(self, format: str = "table", width: int = 80, summary: bool = False) -> str:
-        """The boards, or with `summary` only the methods-by-datasets tables, as LaTeX always is."""
+        """The boards; or the tables by metric, if several were asked for, or by dataset."""
         tables.require_format(format, FORMATS)
         if format == "json":
             return json.dumps(self.objects(summary), indent=2, allow_nan=False) + "\n"
@@ -116,13 +132,15 @@ class Leaderboard:
             for line in unranked_lines(self.unranked):
                 log.warning("%s", line)
         if format == "latex":
-            return tables.LATEX_PREAMBLE + "\n".join(map(_for_latex, self.overall))
-        parts = [] if summary else [part for board in self.boards for part in _board_parts(board)]
-        for one in self.overall if summary else self.across_datasets:
-            parts += [_for_markdown(one)] if format == "markdown" else _for_terminal(one, width)
+            found = self._summaries(summary, latex=True)
+            return tables.LATEX_PREAMBLE + "\n".join(one.for_latex() for one in found)
+        boards = [] if summary or self.metrics[1:] else self.boards
+        parts = [part for board in boards for part in _board_parts(board)]
+        for one in self._summaries(summary):
+            parts += [one.for_markdown()] if format == "markdown" else one.for_terminal(width)
         if self.unranked and not summary:
             parts.append(Notes("Not ranked", unranked_lines(self.unranked)))
-        if not (summary and parts):
+        if boards or not self.boards:
             parts.append(Notes("", self.legend()))
         return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
 
@@ -136,6 +154,8 @@ class Leaderboard:
             "Rank: 1 + the rows that are significantly better. Close rows share a rank.",
             "Fit: the time less compiling. *: no other row is both quicker and better.",
         ]
+        if self.against:
+            lines.append("Frontier: no other row's means are better on both metrics.")
         if any(entry.condition.folds for entry in self.entries):
             lines.append("Folds: a run tests every row once. Fit and Params are those of one fold.")
         if self.across_datasets:
@@ -153,14 +173,30 @@ class Leaderboard:
             lines.append("[STORE]: the stores hold differing configurations of this name.")
         return lines
 
+    def _by_dataset(self) -> list[Overall]:
+        if self.against:
+            raise AezooError("a frontier is of one dataset, so --against cannot go with --summary.")
+        return self.overall
+
+    def _summaries(self, summary: bool, *, latex: bool = False) -> list[Summary]:
+        """LaTeX has no form for a board, so it always gets these tables."""
+        if not summary and self.metrics[1:]:
+            return self.across_metrics
+        if not summary and latex and self.against:
+            return [summaries.by_metric([one], [one.metric]) for one in self.boards if one.against]
+        overall = self._by_dataset() if summary or latex else self.across_datasets
+        return [summaries.by_dataset(one) for one in overall]
+
     def _flat(self, summary: bool) -> tuple[list[str], list[dict[str, Any]]]:
-        rows, first = self.objects(summary), _FIRST_OF_SUMMARY if summary else _FIRST_COLUMNS
+        rows = self.objects(summary)
+        first = _FIRST_OF_SUMMARY if summary else ("name",) if self.metrics[1:] else _FIRST_COLUMNS
         for fields in rows:
             if summary:
                 _spread(fields, fields.pop("datasets"), "dataset")
                 continue
-            tuning, _ = fields.pop("tuning") or {}, fields.pop("not_measured")
-            fields |= {f"tuning_{part}": tuning.get(part) for part in ("trials", "seconds")}
+            if "tuning" in fields:
+                tuning, _ = fields.pop("tuning") or {}, fields.pop("not_measured")
+                fields |= {f"tuning_{k}": tuning.get(k) for k in ("metric", "trials", "seconds")}
             _spread(fields, fields.pop("metrics"), "metric")
         return list(dict.fromkeys([*first, *(key for row in rows for key in row)])), rows
 
@@ -174,9 +210,18 @@ def _spread(fields: dict[str, Any], scores: dict[str, dict[str, Any]], kind: str
         fields |= {stem + suffix: value for suffix, value in columns.items()}
 
 
-def _why_unmeasured(entry: Entry, metric: str | None) -> str:
-    why = entry.record.not_measured.get(metric or "")
-    return f"it has no {metric or 'score'}" + (f" ({why})" if why else "")
+def _with_frontiers(boards: Sequence[Board], against: str) -> list[Board]:
+    traded = [board.traded_against(against) for board in boards]
+    if any(board.against for board in traded):
+        return traded
+    if others := dict.fromkeys(board.metric for board in boards if board.metric != against):
+        raise AezooError(f"no row has both {against} and {' or '.join(others)}.")
+    raise AezooError(f"{against} cannot be set against itself. Name the other with --metric.")
+
+
+def _why_unmeasured(entry: Entry, metrics: Sequence[str]) -> str:
+    why = "; ".join(dict.fromkeys(filter(None, map(entry.record.not_measured.get, metrics))))
+    return f"it has no {' or '.join(metrics) or 'score'}" + (f" ({why})" if why else "")
 
 
 def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[str, Any]:
@@ -219,8 +264,7 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
 
 def board_table(board: Board) -> Table:
     estimates = [entry.estimates[board.metric] for entry in board.entries]
-    format = tables.number_format(estimate.mean for estimate in estimates)
-    record = board.entries[0].record
+    format, record = board.number_format, board.entries[0].record
     training = "training rows a fold" if record.folds else "training"
     sizes = f"{record.train_size:,} {training} and {counted(record.test_size, 'test row')}"
     caption = f"{board.direction}; {sizes}"
@@ -254,9 +298,26 @@ def board_table(board: Board) -> Table:
     return Table(board.title, caption, header, rows, name_column=1)
 
 
+def _frontier_table(board: Board, against: str) -> Table:
+    """The board, with the other metric and the frontier in place of the costs."""
+    whole, estimates = board_table(board), [one.estimates.get(against) for one in board.entries]
+    format = tables.number_format(one.mean for one in estimates if one)
+    rows = [
+        [
+            *row[:5],
+            f"{other.mean:{format}}" if other else NOTHING,
+            "yes" if entry in board.frontier else "no" if other else NOTHING,
+        ]
+        for row, entry, other in zip(whole.rows, board.entries, estimates, strict=True)
+    ]
+    return replace(whole, header=[*whole.header[:5], against, "Frontier"], rows=rows)
+
+
 def _board_parts(board: Board) -> list[Table | Notes]:
     """A board, a short one for each of its featured metrics, and its notes."""
-    parts: list[Table | Notes] = [board_table(board)]
+    parts: list[Table | Notes] = [
+        _frontier_table(board, board.against) if board.against else board_table(board)
+    ]
     for other in board.featured():
         whole = board_table(other)
         rows = [row[:4] for row in whole.rows]
@@ -264,150 +325,3 @@ def _board_parts(board: Board) -> list[Table | Notes]:
     if notes := [*board.row_notes, *filter(None, [board.overlap_note])]:
         parts.append(Notes("", notes))
     return parts
-
-
-def summary_table(
-    overall: Overall, mark: str, cell: _CellText, *, with_ranks: bool = False
-) -> Table:
-    """Ranks, names and then a column for each dataset. `mark` is the word for a best cell.
-
-    The columns of ranks are left out where they would be empty, unless `with_ranks` is set.
-    """
-    ranked, boards = with_ranks or overall.ranks is not None, overall.boards
-    rows = [
-        [
-            *[str(row.rank or NOTHING)] * ranked,
-            row.name,
-            *[_mean_rank(row.mean_rank), f"{row.datasets}/{len(boards)}"] * ranked,
-            *cells,
-        ]
-        for row, cells in zip(overall.standings, _cells(overall, cell), strict=True)
-    ]
-    header = ["Rank", "Combination", "Mean rank", "Datasets"] if ranked else ["Combination"]
-    best = {
-        (row, len(header) + column)
-        for row, one in enumerate(overall.standings)
-        for column, standing in enumerate(one.standings)
-        if standing and standing.rank == 1
-    }
-    header += _headings(overall)
-    return Table(overall.title, _caption(overall, mark), header, rows, int(ranked), best)
-
-
-def _for_markdown(overall: Overall) -> Table:
-    def cell(estimate: Estimate, format: str, _: bool) -> str:
-        interval = f" ({tables.span(estimate.interval, format)})" if estimate.interval else ""
-        return f"{estimate.mean:{format}}{interval}"
-
-    return summary_table(overall, "Brackets: the 95% interval. Bold", cell)
-
-
-def _for_terminal(overall: Overall, width: int) -> Iterator[Table]:
-    """As many tables as it takes to keep the datasets' columns within `width`."""
-    table = summary_table(overall, "+", lambda one, form, best: f"{one.mean:{form}}{' +'[best]}")
-    header, first = list(table.header), len(table.header) - len(overall.boards)
-    for number, heading in enumerate(header[first:], 1):
-        if cell_len(heading) > _LONGEST_HEADING:
-            header[first + number - 1] = f"({number})"
-            table = replace(table, caption=f"{table.caption} ({number}): {heading}.")
-    rows = [header, *table.rows]
-    sizes = [2 + max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    sizes[table.name_column] = min(sizes[table.name_column], _ROOM_FOR_NAMES)
-    blocks = [list(range(first))]
-    for column in range(first, len(header)):
-        if sum(sizes[i] for i in (*blocks[-1], column)) > width + 2:
-            blocks.append([table.name_column])
-        blocks[-1].append(column)
-    for index, block in enumerate(blocks):
-        heads, *cells = ([row[i] for i in block] for row in rows)
-        yield Table("", "", heads, cells) if index else replace(table, header=heads, rows=cells)
-
-
-def _for_latex(overall: Overall) -> str:
-    """As many tables as it takes to keep the datasets' columns on a page."""
-
-    def cell(estimate: Estimate, format: str, best: bool) -> str:
-        return tables.latex_score(estimate.mean, estimate.interval, format, bold=best)
-
-    by_dataset = zip(*_cells(overall, cell), strict=True)
-    columns: list[tables.LatexColumn] = list(zip(_headings(overall), by_dataset, strict=True))
-    blocks = [
-        columns[start : start + _DATASETS_ACROSS_A_PAGE]
-        for start in range(0, len(columns), _DATASETS_ACROSS_A_PAGE)
-    ]
-    if overall.ranks is not None:
-        blocks[-1].append(("Mean rank", [_mean_rank(row.mean_rank) for row in overall.standings]))
-    caption = _caption(overall, "The small figures reach the ends of the 95% interval. Bold")
-    names = [row.name for row in overall.standings]
-    captions = chain([f" by {caption}"], repeat(", continued."))
-    return "\n".join(
-        tables.latex_table(f"Results{overall.subject}{words}", names, block)
-        for words, block in zip(captions, blocks, strict=False)
-    )
-
-
-def _summary_objects(overall: Overall) -> list[dict[str, Any]]:
-    """One for each method, with its score on each dataset that it ran on."""
-    first = overall.boards[0]
-    return [
-        {
-            "name": row.name,
-            "task": first.task,
-            "condition": ", ".join(first.condition.qualifiers),
-            "overall_rank": row.rank,
-            "mean_rank": row.mean_rank,
-            "critical_difference": overall.critical_difference,
-            "datasets": {
-                board.condition.data: standing.entry.estimates[board.metric].fields()
-                | {"rank": standing.rank, "metric": board.metric}
-                for board, standing in zip(overall.boards, row.standings, strict=True)
-                if standing
-            },
-        }
-        for row in overall.standings
-    ]
-
-
-def _cells(overall: Overall, cell: _CellText) -> list[list[str]]:
-    formats = [
-        tables.number_format(entry.estimates[board.metric].mean for entry in board.entries)
-        for board in overall.boards
-    ]
-    return [
-        [
-            cell(one.entry.estimates[board.metric], format, one.rank == 1) if one else NOTHING
-            for board, format, one in zip(overall.boards, formats, row.standings, strict=True)
-        ]
-        for row in overall.standings
-    ]
-
-
-def _headings(overall: Overall) -> list[str]:
-    mixed = len({board.metric for board in overall.boards}) > 1
-    return [board.condition.data + f" ({board.metric})" * mixed for board in overall.boards]
-
-
-def _mean_rank(rank: float | None) -> str:
-    return NOTHING if rank is None else f"{rank:.2f}"
-
-
-def _caption(overall: Overall, mark: str) -> str:
-    metrics = "; ".join(dict.fromkeys(board.direction for board in overall.boards))
-    caption = f"{metrics}. {mark}: best on that dataset, or not significantly behind."
-    if overall.ranks is not None:
-        caption += f" Mean rank: by mean score, among the rows that ran on all. {verdict(overall)}"
-    if any(entry.failures for board in overall.boards for entry in board.entries):
-        caption += " A row with a failed seed ranks below all that never failed."
-    for board in overall.boards:
-        for entry in board.entries:
-            for why in entry.warnings(board.task):
-                caption += f" {entry.name} ranks last on {board.condition.data}: {why.rstrip('.')}."
-    return caption
-
-
-def verdict(overall: Overall) -> str:
-    assert overall.p_value is not None
-    return (
-        f"Mean ranks differ significantly if over {overall.critical_difference:.2f} apart "
-        f"(Nemenyi; Friedman {tables.p_value(overall.p_value)})."
-    )

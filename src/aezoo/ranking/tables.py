@@ -29,6 +29,10 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|#&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<
 
 LATEX_PREAMBLE = "% Needs \\usepackage{booktabs}.\n"
 
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθκλμνξπρστφχψω"
+}
 _LATEX_COMMANDS = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # At the start of a row, these would be read as arguments of the \\ before them.
@@ -42,6 +46,8 @@ _LATEX_COMMANDS = {
     "`": r"\textasciigrave{}",
     "'": r"\textquotesingle{}",
     '"': r"\texttt{\char34}",
+    "†": r"\dag{}",
+    **{letter: rf"\ensuremath{{\{name}}}" for letter, name in _GREEK.items()},
 }
 _LATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 _LONGEST_NAME, _LONGEST_HEADING = 24, 14
@@ -229,7 +235,7 @@ def latex_text(raw: str) -> str:
 def _is_in_pdflatex(letter: str) -> bool:
     accent = unicodedata.normalize("NFD", letter)[1:]
     accented = ord(letter) < 0x180 and accent != "" and accent in _LATEX_ACCENTS
-    return letter.isascii() or accented or letter in "ßæÆøØœŒłŁ"
+    return letter.isascii() or accented or letter in "ßæÆøØœŒłŁ" or letter in _LATEX_COMMANDS
 
 
 def _breakable(raw: str, room: int) -> str:

@@ -22,6 +22,8 @@ c classes and k examples, it holds whichever of these the combination's roles al
     generated              (k, *sample) new pictures
     generated_columns      (2, 5, features) a table's percentiles: the test rows', and the samples'
     interpolations         (paths, steps, *sample) decoded along lines between two rows' codes
+    traversals             (coordinates, steps, *sample) decoded as one coordinate of a code moves
+    traversed              (coordinates, 2) each of those, and the factor that it tells most of
     mistake_rows           (m,) the test rows that were most confidently wrong, worst first
     mistake_input          (m, *sample)
 
@@ -158,6 +160,8 @@ class Record(_Stored):
     variant: str = ""
     changes: dict[str, Any] = {}
     """The settings that `--set` or a sweep changed, by MODEL.KEY."""
+    short_names: dict[str, str] = {}
+    """The registry's, when the run was last asked for."""
     tuning: Tuning | None = None
     dataset: str
     source: str = ""
@@ -239,6 +243,10 @@ class Record(_Stored):
     @property
     def parameter_count(self) -> float | None:
         return self.metrics["parameters"].value if "parameters" in self.metrics else None
+
+    def describes_the_model(self, task: str | None) -> bool:
+        """Whether no metric ranks the task. Its scores and warnings then belong on every board."""
+        return self.ranked_by.get(task or "") == []
 
     def requested_with(self, metric: str) -> list[str]:
         """The task on request that gave this metric, if one did."""

@@ -112,6 +112,9 @@ class Suite(_Entry):
     search: dict[str, Any] = {}
     sweep: dict[str, Any] = {}
     tasks: _OneOrMore[str] = []
+    metric: _OneOrMore[str] = []
+    against: str | None = None
+    """This and `metric` choose the board that `run` prints."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,8 @@ class Combination:
     """
     tasks: tuple[str, ...] = ()
     """The tasks on request that its entry asks for."""
+    short_names: dict[str, str] = field(default_factory=dict)
+    """The registry's, for its runs to keep."""
     asked: Needs = NO_NEEDS
     """What the user asked of the preparation, as with --scaling."""
 
@@ -185,6 +190,7 @@ class Written:
 class RegistryFile:
     plugins: list[Path]
     sections: dict[str, dict[str, Written]]
+    short_names: dict[str, str]
 
     @classmethod
     def read(cls, path: Path, origin: str) -> "RegistryFile":
@@ -196,7 +202,7 @@ class RegistryFile:
             raise AezooError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
         except tomllib.TOMLDecodeError as error:
             raise AezooError(f"{origin} is not valid TOML: {error}.") from None
-        known = ("plugins", *SECTIONS)
+        known = ("plugins", *SECTIONS, "short_names")
         for key in document.keys() - set(known):
             raise AezooError(f'{origin}: no section named "{key}". {suggestion(key, known)}')
         plugins = document.get("plugins", [])
@@ -211,7 +217,17 @@ class RegistryFile:
                 if not isinstance(table, dict):
                     raise AezooError(f"{origin}: expected a table, [{section}.{name}].")
             sections[section] = {k: Written(v, origin, folder) for k, v in tables.items()}
-        return cls([folder / Path(plugin).expanduser() for plugin in plugins], sections)
+        files = [folder / Path(plugin).expanduser() for plugin in plugins]
+        return cls(files, sections, _short_names(document.get("short_names", {}), origin))
+
+
+def _short_names(table: Any, origin: str) -> dict[str, str]:
+    if not isinstance(table, dict):
+        raise AezooError(f"{origin}: expected a table, [short_names].")
+    for name, short in (found := dotted(table)).items():
+        if not (isinstance(short, str) and short.strip()):
+            raise AezooError(f'{origin}: the short name of "{name}" must be text, not {short!r}.')
+    return found
 
 
 _Parsed = TypeVar("_Parsed", bound=_Entry)

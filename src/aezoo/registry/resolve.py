@@ -51,6 +51,8 @@ class Registry:
     entries: dict[str, dict[str, Written]]
     """By section, then by name."""
     overrides: Overrides = field(default_factory=dict)
+    short_names: dict[str, str] = field(default_factory=dict)
+    """For figures and papers: by a combination, a MODEL.KEY, or a variant's whole name."""
 
     @classmethod
     def load(cls, path: str | Path | None = None, *, validate: bool = True) -> "Registry":
@@ -61,9 +63,13 @@ class Registry:
             path = None if filecmp.cmp(local, _packaged(), shallow=False) else local
         own = RegistryFile.read(Path(path), str(path)) if path is not None else None
         plugins = Plugins.discover(own.plugins if own else [])
-        registry = cls(plugins, merged(packaged, plugins, own))
+        short_names = own.short_names if own else {}
+        registry = cls(plugins, merged(packaged, plugins, own), short_names=short_names)
         if own and validate:
             registry._validate(own)
+            with located(str(path), "table", "short_names"):
+                for name in () if plugins.broken else short_names:
+                    registry._require_named(name)
         return registry
 
     def _validate(self, own: RegistryFile) -> None:
@@ -77,6 +83,15 @@ class Registry:
                     if not self.plugins.broken:
                         raise
                     log.warning("%s", error)
+
+    def _require_named(self, name: str) -> None:
+        """Refuse what is not a combination, one of its variants, or a setting."""
+        first, combinations = name.partition(" ")[0], self.entries["combinations"]
+        if name in combinations or first in combinations:
+            return
+        if "." not in first:
+            raise AezooError(self.plugins.unknown("combination", first, combinations))
+        self.target(name)
 
     def model_names(self) -> list[str]:
         return list(dict.fromkeys([*self.entries["models"], *self.plugins.offered("recipes")]))
@@ -273,7 +288,7 @@ class Registry:
         found = []
         for each in map(self.changed(settings).combination, names):
             own = {p: v for p, v in settings.items() if self.target(p)[0] in each.mentions}
-            found.append((replace(each, changes=own), spell(own)))
+            found.append((replace(each, changes=own, short_names=self.short_names), spell(own)))
         for path in settings if all_used else ():
             if not any(path in each.changes for each, _ in found):
                 raise AezooError(f"{path} would change nothing in {', '.join(names)}.")

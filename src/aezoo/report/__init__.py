@@ -1,7 +1,7 @@
 """The report: figures of the stored runs, and one HTML page that holds them.
 
-`gallery` chooses the figures, which `scores`, `classes` and `examples` draw on a `canvas`, and
-`page` lays out. This imports matplotlib, so the leaderboard never imports it.
+`gallery` chooses the figures, which `scores`, `sweeps`, `classes` and `examples` draw on a
+`canvas`, and `page` lays out. This imports matplotlib, so the leaderboard never imports it.
 """
 
 import os
@@ -29,7 +29,8 @@ _DOCTYPE = b"<!doctype html>"
 def figures(
     store: Stores = DEFAULT_STORE,
     *,
-    metric: str | None = None,
+    metric: Names = None,
+    against: str | None = None,
     dataset: Names = None,
     combination: Names = None,
     folder: str | Path | None = None,
@@ -39,14 +40,15 @@ def figures(
 
     Args:
         store: The folder that holds the runs, or a list of such folders.
-        metric: The metric to rank by, in place of each task's usual one.
+        metric: The metric, or metrics, to rank by, in place of each task's usual one.
+        against: A second metric to draw each board's against, with the frontier.
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
         folder: Where to save each figure as a file too.
-        format: Of those files: "png", "svg" or "pdf".
+        format: Of those files: "png", "svg" or "pdf". Figures for a PDF have no title.
     """
     require_format(format, FIGURE_FORMATS)
-    ranked = ranked_runs(store, metric, dataset, combination)
+    ranked = ranked_runs(store, metric, against, dataset, combination)
     specs = list(figure_specs(ranked))
     _check_figure_files(specs, folder, format, _inputs(ranked))
     return {name: _figure(home, name, spec, folder, format) for home, name, spec in specs}
@@ -56,7 +58,8 @@ def write_report(
     store: Stores = DEFAULT_STORE,
     path: str | Path = "aezoo-report.html",
     *,
-    metric: str | None = None,
+    metric: Names = None,
+    against: str | None = None,
     dataset: Names = None,
     combination: Names = None,
     figures: str | Path | None = None,
@@ -67,16 +70,17 @@ def write_report(
     Args:
         store: The folder that holds the runs, or a list of such folders.
         path: The page to write.
-        metric: The metric to rank by, in place of each task's usual one.
+        metric: The metric, or metrics, to rank by, in place of each task's usual one.
+        against: A second metric to draw each board's against, with the frontier.
         dataset: Keep only the dataset, or datasets, of this name.
         combination: Keep only the combination, or combinations, of this name.
         figures: A folder in which to save each figure as a file too.
-        figure_format: Of those files: "png", "svg" or "pdf".
+        figure_format: Of those files: "png", "svg" or "pdf". A PDF has no title.
     """
     require_format(figure_format, FIGURE_FORMATS)
     if (path := Path(path)).is_dir():
         raise AezooError(f"{path} is a folder. Name the page, as in {path / 'report.html'}.")
-    ranked = ranked_runs(store, metric, dataset, combination)
+    ranked = ranked_runs(store, metric, against, dataset, combination)
     inputs = _inputs(ranked)
     check_destination(path, _page_suffixes(path), inputs)
 
@@ -120,7 +124,8 @@ def _check_figure_files(
 def _figure(
     home: Home, name: str, spec: FigureSpec, folder: str | Path | None, format: str
 ) -> Figure:
-    figure = spec.figure(f"{spec.title}: {home.title}")
+    # A paper gives its figures captions of its own.
+    figure = spec.figure("" if format == "pdf" else f"{spec.title}: {home.title}")
     if folder is not None:
         save(figure, Path(folder) / f"{name}.{format}")
     return figure

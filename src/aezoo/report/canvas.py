@@ -89,6 +89,7 @@ class FigureSpec:
     panels: Sequence[Panel]
 
     def figure(self, heading: str = "") -> Figure:
+        """Without a `heading`, only several panels have titles, to tell them apart."""
         columns = 2 if len(self.panels) == 4 else min(len(self.panels), 3)
         rows = math.ceil(len(self.panels) / columns)
         titles = [wrapped(panel.title, 42) for panel in self.panels]
@@ -103,7 +104,7 @@ class FigureSpec:
                 figure.suptitle(heading, x=0.01, ha="left", color=MUTED)
             for place, panel in enumerate(self.panels):
                 axes = figure.add_subplot(rows, columns, place + 1)
-                axes.set_title(titles[place])
+                axes.set_title(titles[place] if heading or len(titles) > 1 else "")
                 panel.draw(axes)
         return figure
 
@@ -126,8 +127,6 @@ def inline_svg(panel: Panel, salt: str) -> str:
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = FigureSpec("", "", "", [panel]).figure()
-        # The page gives the title in full.
-        figure.axes[0].set_title("")
         blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(text, format="svg", transparent=True, metadata=blank)
     svg = text.getvalue()
@@ -154,7 +153,7 @@ def wrapped(name: str, room: int = 22) -> str:
     return "\n".join(lines).replace("$", r"\$")
 
 
-def short_names(names: Sequence[str]) -> list[str]:
+def abridged(names: Sequence[str]) -> list[str]:
     """Long names without the settings that all of a combination's variants here have in common."""
     words, short = [name.split(" ") for name in names], []
     for name, (combination, *settings) in zip(names, words, strict=True):
@@ -167,7 +166,7 @@ def short_names(names: Sequence[str]) -> list[str]:
 
 def height_for(names: Sequence[str]) -> float:
     """Of a panel that has these names in its right margin."""
-    lines = sum(1.3 + wrapped(name).count("\n") for name in short_names(names))
+    lines = sum(1.3 + wrapped(name).count("\n") for name in abridged(names))
     return max(3.2, 0.9 + 0.15 * lines)
 
 
@@ -198,7 +197,7 @@ def name_at_right(axes: Axes, marks: Sequence[tuple[str, float, float, str]]) ->
     axes.set_autoscale_on(False)
     heights = (axes.transScale + axes.transLimits).transform([mark[1:3] for mark in marks])[:, 1]
     order = np.argsort(heights, kind="stable")
-    labels = [wrapped(name) for name in short_names([mark[0] for mark in marks])]
+    labels = [wrapped(name) for name in abridged([mark[0] for mark in marks])]
     sizes = np.array([1 + 0.8 * labels[index].count("\n") for index in order])
     sizes *= min(0.065, 0.96 / sizes.sum())
     ladder = np.cumsum(sizes) - sizes / 2 - sizes[0] / 2

@@ -47,7 +47,7 @@ def confusion(entry: Entry, samples: Samples) -> list[Panel]:
         for row, column in np.argwhere(counts):
             axes.text(column, row, counts[row, column], ha="center", va="center", size=8)
 
-    return [Panel(entry.name, min(3.9, 2.0 + 0.2 * len(shown)), draw)]
+    return [Panel(entry.short_name, min(3.9, 2.0 + 0.2 * len(shown)), draw)]
 
 
 def residuals(entry: Entry, samples: Samples) -> list[Panel]:
@@ -84,7 +84,7 @@ def _residual_lines(entry: Entry, distances: np.ndarray, own: int) -> Panel:
         axes.set(xlabel="the model of class", ylabel="relative residual")
         axes.grid(axis="y")
 
-    return Panel(f"{entry.name}: rows of class {entry.classes[own]}", 2.9, draw)
+    return Panel(f"{entry.short_name}: rows of class {entry.classes[own]}", 2.9, draw)
 
 
 def positions(entry: Entry, samples: Samples) -> list[Panel]:
@@ -106,7 +106,7 @@ def positions(entry: Entry, samples: Samples) -> list[Panel]:
         if labels is not None:
             _name_clusters(axes, points, labels, entry.classes)
 
-    return [Panel(entry.name, 4.4, draw)]
+    return [Panel(entry.short_name, 4.4, draw)]
 
 
 def _name_clusters(
@@ -151,7 +151,7 @@ def roc_points(anomalous: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, n
 
 
 def roc(scored: Sequence[tuple[Entry, Samples]]) -> Panel:
-    names = canvas.short_names([entry.name for entry, _ in scored])
+    names = canvas.abridged([entry.short_name for entry, _ in scored])
 
     def draw(axes: Axes) -> None:
         axes.plot([0, 1], [0, 1], ":", color=canvas.MUTED, lw=0.8)
@@ -191,7 +191,7 @@ def histograms(entry: Entry, samples: Samples) -> list[Panel]:
         axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
         axes.legend(loc="upper center", ncols=2, fontsize=8.5, borderaxespad=0)
 
-    return [Panel(entry.name, 2.5, draw)]
+    return [Panel(entry.short_name, 2.5, draw)]
 
 
 def _edges(scores: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, bool]:

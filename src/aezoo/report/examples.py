@@ -35,7 +35,7 @@ def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
         _sheet(axes, [list(row[:8]) for row in rows.values()])
         axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
 
-    return [Panel(entry.name, 0.15 + 0.5 * len(rows), draw)]
+    return [Panel(entry.short_name, 0.15 + 0.5 * len(rows), draw)]
 
 
 def _residual_by_column(entry: Entry, rows: Mapping[str, np.ndarray]) -> Panel:
@@ -55,7 +55,7 @@ def _residual_by_column(entry: Entry, rows: Mapping[str, np.ndarray]) -> Panel:
         )
         axes.grid(axis="x")
 
-    return Panel(entry.name, 1.1 + 0.2 * len(shown), draw)
+    return Panel(entry.short_name, 1.1 + 0.2 * len(shown), draw)
 
 
 def by_class(entry: Entry, samples: Samples) -> list[Panel]:
@@ -72,7 +72,9 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
         gaps = (seen[0] - rebuilt[0, shown[0]]).reshape(shown.shape[1], -1)
         draw = partial(_gaps_by_class, entry, gaps, residuals[0, shown[0]], shown[0])
         height = 1.4 + 0.2 * min(gaps.shape[1], _MOST_COLUMNS)
-        return [Panel(f"{entry.name}: {_row_name(samples, row, 'test row')}{label}", height, draw)]
+        return [
+            Panel(f"{entry.short_name}: {_row_name(samples, row, 'test row')}{label}", height, draw)
+        ]
     picked = np.unique(np.linspace(0, len(rebuilt) - 1, 4).astype(int))
     across = max(shown.shape[1] + 1, 6)
     room, spacing = 50 // across, 1 + 0.085 * across
@@ -91,7 +93,7 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
                     frame = Rectangle((x, y), 1, 1, fill=False, ec=canvas.ORANGE, lw=2)
                     axes.add_patch(frame).set_clip_on(False)
 
-    return [Panel(entry.name, 0.15 + len(picked) * spacing * 4.5 / across, draw_images)]
+    return [Panel(entry.short_name, 0.15 + len(picked) * spacing * 4.5 / across, draw_images)]
 
 
 def _gaps_by_class(
@@ -128,7 +130,9 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
         axes.set_xlabel("scaled values of the test rows")
 
     if by_feature:
-        return [Panel(entry.name, 1.3 + 0.2 * min(seen[0].size, _MOST_COLUMNS), draw_features)]
+        return [
+            Panel(entry.short_name, 1.3 + 0.2 * min(seen[0].size, _MOST_COLUMNS), draw_features)
+        ]
     spacing = 1 + across * (0.05 if short else 0.085)
     lines = [list(seen[start : start + across]) for start in range(0, len(seen), across)][:2]
 
@@ -138,7 +142,7 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
         for index, caption in enumerate(captions[: 2 * across]):
             _write_under(axes, index % across, pitch * (index // across), caption)
 
-    return [Panel(entry.name, 0.15 + len(lines) * spacing * 4.5 / across, draw_images)]
+    return [Panel(entry.short_name, 0.15 + len(lines) * spacing * 4.5 / across, draw_images)]
 
 
 def strangest(entry: Entry, samples: Samples) -> list[Panel]:
@@ -154,7 +158,7 @@ def strangest(entry: Entry, samples: Samples) -> list[Panel]:
             name = plain(entry.classes[samples["labels"][row]], 10)
             _write_under(axes, x, len(lines) - 1, f"{name}\n{samples['anomaly_scores'][row]:.3g}")
 
-    return [Panel(entry.name, 0.5 + 0.75 * len(lines), draw)]
+    return [Panel(entry.short_name, 0.5 + 0.75 * len(lines), draw)]
 
 
 def _under_heat(pictures: np.ndarray, maps: np.ndarray) -> list[np.ndarray]:
@@ -187,7 +191,7 @@ def interpolations(entry: Entry, samples: Samples) -> list[Panel]:
         axes.set_xticks([0, len(paths[0]) - 1], ["from", "to"])
         axes.set_xlabel("scaled values along the path")
 
-    return [Panel(entry.name, 1.1 + 0.2 * min(paths.shape[2], _MOST_COLUMNS), draw)]
+    return [Panel(entry.short_name, 1.1 + 0.2 * min(paths.shape[2], _MOST_COLUMNS), draw)]
 
 
 def traversals(entry: Entry, samples: Samples) -> list[Panel]:
@@ -204,15 +208,15 @@ def traversals(entry: Entry, samples: Samples) -> list[Panel]:
         axes.set_xlabel("change in the scaled values, from end to end")
 
     if paths.ndim > 3:
-        return [Panel(entry.name, 0.15 + len(paths) * 3.4 / paths.shape[1], draw_images)]
-    return [Panel(entry.name, 1.9 + 0.2 * min(paths.shape[2], _MOST_COLUMNS), draw_features)]
+        return [Panel(entry.short_name, 0.15 + len(paths) * 3.4 / paths.shape[1], draw_images)]
+    return [Panel(entry.short_name, 1.9 + 0.2 * min(paths.shape[2], _MOST_COLUMNS), draw_features)]
 
 
 def _sheet_panel(entry: Entry, lines: np.ndarray) -> Panel:
     def draw(axes: Axes) -> None:
         _sheet(axes, [list(line) for line in lines])
 
-    return Panel(entry.name, 0.15 + len(lines) * 4.5 / lines.shape[1], draw)
+    return Panel(entry.short_name, 0.15 + len(lines) * 4.5 / lines.shape[1], draw)
 
 
 def _percentiles_by_column(entry: Entry, real: np.ndarray, drawn: np.ndarray) -> Panel:
@@ -230,7 +234,7 @@ def _percentiles_by_column(entry: Entry, real: np.ndarray, drawn: np.ndarray) ->
         axes.set_xlabel("scaled value, or a category's share")
         axes.grid(axis="x")
 
-    return Panel(entry.name, 1.1 + 0.25 * len(shown), draw)
+    return Panel(entry.short_name, 1.1 + 0.25 * len(shown), draw)
 
 
 def _row_name(samples: Samples, row: int, noun: str) -> str:

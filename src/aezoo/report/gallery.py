@@ -10,9 +10,10 @@ from aezoo.progress import log
 from aezoo.ranking.boards import Board, Overall
 from aezoo.ranking.entries import Condition, Entry
 from aezoo.ranking.runs import Samples, grouped
-from aezoo.ranking.standings import Leaderboard, verdict
+from aezoo.ranking.standings import Leaderboard
+from aezoo.ranking.summaries import verdict
 from aezoo.records import DamagedRun
-from aezoo.report import classes, examples, scores
+from aezoo.report import classes, examples, scores, sweeps
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -134,7 +135,7 @@ _SUBJECTS = (
         "Training curves",
         "The mean loss in each epoch of each stage; dotted on validation rows, and dashed "
         "for a named part of the loss. A VAE's kl is in nats a row, whatever its weight.",
-        lambda entry, _: scores.training(entry.name, entry.record.curves),
+        lambda entry, _: scores.training(entry.short_name, entry.record.curves),
         most=15,
     ),
 )
@@ -203,6 +204,9 @@ def _along(field: str, condition: Condition, boards: Sequence[Board]) -> list[Bo
 def _trends(
     condition: Condition, boards: Sequence[Board], everything: Sequence[Board]
 ) -> Iterator[FigureSpec]:
+    if panels := [sweeps.frontier(board, board.against) for board in boards if board.against]:
+        yield FigureSpec("frontier", "The trade-off", sweeps.FRONTIER_CAPTION, panels)
+
     intervals = "Bars are 95% intervals."
     if any(len(board.standings) > scores.MOST_NAMES for board in boards):
         intervals += f" The best {scores.MOST_NAMES} are drawn."
@@ -211,7 +215,7 @@ def _trends(
         caption = f"Nothing beats a blue diamond on both time and quality. {intervals}"
         yield FigureSpec("time", "Quality against fit time", caption, panels)
 
-    if panels := [panel for board in boards for panel in scores.against_settings(board)]:
+    if panels := [panel for board in boards for panel in sweeps.against_settings(board)]:
         yield FigureSpec("sweep", "Quality against a setting", "Bars are 95% intervals.", panels)
 
     for kind, label, field, level in _CONDITIONS:

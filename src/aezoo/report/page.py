@@ -10,12 +10,13 @@ from jinja2 import Environment, StrictUndefined
 
 from aezoo.errors import counted
 from aezoo.progress import bar, printable
-from aezoo.ranking import tables
-from aezoo.ranking.boards import Board, Overall
+from aezoo.ranking import summaries, tables
+from aezoo.ranking.boards import Board
 from aezoo.ranking.entries import unranked_lines
 from aezoo.ranking.runs import grouped
-from aezoo.ranking.standings import Leaderboard, board_table, summary_table
+from aezoo.ranking.standings import Leaderboard, board_table
 from aezoo.ranking.statistics import Estimate
+from aezoo.ranking.summaries import Summary
 from aezoo.report import canvas
 from aezoo.report.canvas import FigureSpec, inline_svg
 from aezoo.report.gallery import Home
@@ -55,12 +56,16 @@ def render(leaderboard: Leaderboard, specs: Sequence[tuple[Home, str, FigureSpec
     def at(*homes: Home) -> list[tuple[str, FigureSpec]]:
         return [(name, spec) for home, name, spec in specs if home in homes]
 
+    by_metric = {one.boards[0].condition: [one] for one in leaderboard.across_metrics}
     sections = [
         {
             "title": condition.title,
             "overlap": next(filter(None, (board.overlap_note for board in boards)), ""),
             "leaders": [_leader(board) for board in boards],
-            "sheets": [_board_sheet(board) for board in boards],
+            "sheets": [
+                *(_summary_sheet(one, "Metrics") for one in by_metric.get(condition, ())),
+                *map(_board_sheet, boards),
+            ],
             "specs": at(condition),
             "settings": {
                 entry.name: json.dumps(entry.record.settings, ensure_ascii=False)
@@ -95,7 +100,10 @@ def render(leaderboard: Leaderboard, specs: Sequence[tuple[Home, str, FigureSpec
         assets=assets,
         inks={"ink": canvas.INK, "muted": canvas.MUTED, "rule": canvas.RULE, "card": canvas.PAPER},
         counts=counts,
-        overall=[(_overall_sheet(one), at(one)) for one in leaderboard.across_datasets],
+        overall=[
+            (_summary_sheet(summaries.by_dataset(one), one.title, with_ranks=True), at(one))
+            for one in leaderboard.across_datasets
+        ],
         sections=sections,
         drawings=drawings,
         unranked_specs=at(*({run.condition for run in leaderboard.unranked} - with_boards)),
@@ -123,9 +131,16 @@ def _board_sheet(board: Board) -> Sheet:
         name
         for entry in board.entries
         for name in entry.estimates
-        if entry.record.metrics[name].task == board.task and name != board.metric
+        if (task := entry.record.metrics[name].task) == board.task
+        or entry.record.describes_the_model(task)
+        if name not in (board.metric, board.against)
     )
     columns = [_metric_cells(board, name) for name in (board.metric, *others)]
+    traded = {}
+    if board.against:
+        marks = ["yes" if entry in board.frontier else "no" for entry in board.entries]
+        traded[board.against] = _metric_cells(board, board.against)
+        traded["Frontier"] = [Cell(mark, mark, bold=mark == "yes") for mark in marks]
     estimates = [entry.estimates[board.metric] for entry in board.entries]
     bounds = [one.interval or (one.mean, one.mean) for one in estimates]
     logit, one_row = all(one.is_rate for one in estimates), 1 / board.entries[0].record.test_size
@@ -139,7 +154,7 @@ def _board_sheet(board: Board) -> Sheet:
     def percent(value: float) -> float:
         return round(100 * (scale(value) - least) / (most - least), 2) if most > least else 50
 
-    rows = []
+    rows: list[list[Cell]] = []
     for standing, texts, estimate, (low, high), (main, *rest) in zip(
         board.standings, table.rows, estimates, bounds, zip(*columns, strict=True), strict=True
     ):
@@ -152,6 +167,7 @@ def _board_sheet(board: Board) -> Sheet:
                 Cell(name, name),
                 main,
                 Cell("", estimate.mean, whisker=whisker),
+                *(cells[len(rows)] for cells in traded.values()),
                 Cell(fit, entry.net_fit_seconds),
                 Cell(parameters, entry.parameter_count),
                 Cell(runs, len(entry.repeats_with(board.metric))),
@@ -161,7 +177,7 @@ def _board_sheet(board: Board) -> Sheet:
             ]
         )
     interval = "95% interval, logit\N{NO-BREAK SPACE}scale" if logit else "95% interval"
-    header = ["Rank", "Combination", board.metric, interval, "Fit", "Params", "Runs"]
+    header = ["Rank", "Combination", board.metric, interval, *traded, "Fit", "Params", "Runs"]
     return Sheet(
         board.task.capitalize(),
         table.caption,
@@ -182,7 +198,7 @@ def _metric_cells(board: Board, metric: str) -> list[Cell]:
     ]
 
 
-def _overall_sheet(overall: Overall) -> Sheet:
+def _summary_sheet(summary: Summary, title: str, *, with_ranks: bool = False) -> Sheet:
     def cell(estimate: Estimate, format: str, _: bool) -> str:
         return f"{estimate.mean:{format}} {tables.span(estimate.interval, format, _EN_DASH)}"
 
@@ -191,12 +207,13 @@ def _overall_sheet(overall: Overall) -> Sheet:
         order = None if text == tables.NOTHING else float(text.partition("/")[0])
         return Cell(text, order, "" if note == tables.NOTHING else note, bold=bold)
 
-    table = summary_table(overall, "Bold", cell, with_ranks=True)
+    table = summary.table("Bold", cell, with_ranks=with_ranks)
+    words = (table.name_column, 1) if summary.frontier is not None else (table.name_column,)
     rows = [
         [
-            Cell(text, text) if j == table.name_column else number(text, (i, j) in table.best)
+            Cell(text, text) if j in words else number(text, (i, j) in table.best)
             for j, text in enumerate(row)
         ]
         for i, row in enumerate(table.rows)
     ]
-    return Sheet(table.title.capitalize(), table.caption, table.header, rows)
+    return Sheet(title.capitalize(), table.caption, table.header, rows)

@@ -1,7 +1,6 @@
-"""Figures of scores: against fit time, a condition or a setting; in training; and as mean ranks."""
+"""Figures of scores: against fit time or a condition; in training; and as mean ranks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,22 +8,21 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from aezoo.ranking.boards import Board, Overall
-from aezoo.ranking.entries import Entry, value_text
+from aezoo.ranking.entries import Entry
 from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.statistics import Estimate
-from aezoo.records import Curve, Record
+from aezoo.records import Curve
 from aezoo.report.canvas import (
     BLUE,
     GREY,
     INK,
     MUTED,
     Panel,
+    abridged,
     colour,
     height_for,
     name_at_right,
-    name_columns,
     plain,
-    short_names,
     wrapped,
 )
 
@@ -32,10 +30,6 @@ MOST_NAMES = 20
 _RATE_TICKS = (0.01, 0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999)
 _LINE, _BAR = 0.15, 0.09
 """Inches of height for a line of text, and for a bar."""
-_UNKNOWN = object()
-
-Line = list[tuple[Any, Entry]]
-"""Each value of the setting, with the variant that has it."""
 
 
 def against_time(board: Board) -> Panel | None:
@@ -48,20 +42,20 @@ def against_time(board: Board) -> Panel | None:
     def draw(axes: Axes) -> None:
         axes.set(xscale="log", xlabel="fit time less compiling, seconds")
         axes.set_xlim(seconds.min() / 1.6, seconds.max() * 1.6)
-        _score_axis(axes, board.metric, estimates)
+        score_axis(axes, board.metric, estimates)
         marks = [
-            (one.entry.name, x, estimate.mean, BLUE if one.pareto else GREY)
+            (one.entry.short_name, x, estimate.mean, BLUE if one.pareto else GREY)
             for one, x, estimate in zip(timed, seconds, estimates, strict=True)
         ]
         front = sorted(mark[1:3] for mark, one in zip(marks, timed, strict=True) if one.pareto)
         if front:
             axes.step(*zip(*front, strict=True), where="post", color=BLUE, lw=1.2, alpha=0.5)
         for (_, x, _, shade), one, estimate in zip(marks, timed, estimates, strict=True):
-            _points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
+            points(axes, [x], [estimate], color=shade, marker="D" if one.pareto else "o")
         plain_log(axes.xaxis, seconds.max() / seconds.min())
         name_at_right(axes, marks)
 
-    return Panel(board.task, height_for([one.entry.name for one in timed]), draw)
+    return Panel(board.task, height_for([one.entry.short_name for one in timed]), draw)
 
 
 def against_condition(
@@ -69,7 +63,7 @@ def against_condition(
 ) -> Panel | None:
     """A line for each combination through `boards`, which differ in one condition."""
     entries = [entry for board in reversed(boards) for entry in board.entries]
-    by_name = grouped(entries, lambda entry: entry.name)
+    by_name = grouped(entries, lambda entry: entry.short_name)
     lines = [sorted(line, key=level) for line in by_name.values() if len(line) > 1][:MOST_NAMES]
     if not lines:
         return None
@@ -77,103 +71,28 @@ def against_condition(
 
     def draw(axes: Axes) -> None:
         axes.set(xlabel=label, xscale="log" if log else "linear")
-        _score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
+        score_axis(axes, metric, [entry.estimates[metric] for line in lines for entry in line])
         marks = []
         for index, line in enumerate(lines):
             xs, estimates = [*map(level, line)], [entry.estimates[metric] for entry in line]
-            _points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
-            marks.append((line[0].name, xs[-1], estimates[-1].mean, colour(index)))
+            points(axes, xs, estimates, color=colour(index), marker="osD^v"[index // 2 % 5])
+            marks.append((line[0].short_name, xs[-1], estimates[-1].mean, colour(index)))
         levels = sorted({level(entry) for entry in entries})
         levels = levels[:: (len(levels) + 5) // 6]
         axes.set_xticks(levels, [f"{x:,}" if log else f"{x:g}" for x in levels])
         axes.xaxis.set_minor_locator(NullLocator())
         name_at_right(axes, marks)
 
-    return Panel(boards[0].task, height_for([line[0].name for line in lines]), draw)
-
-
-def against_settings(board: Board) -> Iterator[Panel]:
-    """A panel for each setting that was swept, with a line for each value of any other."""
-    for name, variants in grouped(board.entries, lambda entry: entry.record.combination).items():
-        keys = sorted({key for entry in variants for key in entry.record.changes})
-        for key in keys:
-            if lines := _sweep_lines(variants, key, keys):
-                yield _sweep_panel(f"{name}: {board.task}", board.metric, key, lines)
-
-
-def _sweep_lines(variants: Sequence[Entry], key: str, keys: Sequence[str]) -> dict[str, Line]:
-    """By what else they share, the variants that differ in `key` alone."""
-
-    def others(entry: Entry) -> tuple[str, ...]:
-        values = ((one, _setting(entry.record, one)) for one in keys if one != key)
-        settings = (f"{one}={value_text(value)}" for one, value in values if value is not _UNKNOWN)
-        return (*settings, *filter(None, ["tuned" if entry.tuning else "", entry.runs[0].origin]))
-
-    lines = {}
-    for shared, entries in grouped(variants, others).items():
-        values = ((_setting(entry.record, key), entry) for entry in entries)
-        line = [(value, entry) for value, entry in values if value is not _UNKNOWN]
-        if len({repr(value) for value, _ in line}) > 1:
-            lines[shared] = line
-    return {
-        " ".join(word for word in shared if not all(word in other for other in lines)): line
-        for shared, line in list(lines.items())[:MOST_NAMES]
-    }
-
-
-def _setting(record: Record, key: str) -> Any:
-    """A setting as the variant changed it, or else as the combination has it."""
-    if key in record.changes or record.tuning:
-        return record.changes.get(key, _UNKNOWN)
-    model, *path = key.split(".")
-    found = record.settings.get("models", {}).get(model, _UNKNOWN)
-    for part in path:
-        inner = found.get("settings", found) if isinstance(found, dict) else {}
-        found = inner.get(part, _UNKNOWN)
-    return found
-
-
-def _sweep_panel(title: str, metric: str, key: str, lines: dict[str, Line]) -> Panel:
-    values = {repr(value): value for line in lines.values() for value, _ in line}
-    levels = sorted(values.values(), key=_level_order)
-    numeric = all(type(level) in (int, float) for level in levels)
-    places = {repr(level): level if numeric else index for index, level in enumerate(levels)}
-
-    def draw(axes: Axes) -> None:
-        if numeric and levels[0] > 0 and levels[-1] >= 8 * levels[0] and len(levels) > 2:
-            axes.set_xscale("log")
-        axes.set_xlabel(wrapped(key, 50))
-        _score_axis(axes, metric, [e.estimates[metric] for line in lines.values() for _, e in line])
-        marks = []
-        for index, (name, line) in enumerate(lines.items()):
-            ordered = sorted(line, key=lambda point: places[repr(point[0])])
-            xs = [places[repr(value)] for value, _ in ordered]
-            estimates = [entry.estimates[metric] for _, entry in ordered]
-            _points(axes, xs, estimates, color=colour(index), marker="o", joined=numeric)
-            marks.append((name, xs[-1], estimates[-1].mean, colour(index)))
-        shown = levels[:: (len(levels) + 7) // 8] if numeric else levels
-        name_columns(axes, [*map(value_text, shown)], [places[repr(one)] for one in shown])
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.margins(x=0.08)
-        if len(marks) > 1:
-            name_at_right(axes, marks)
-
-    return Panel(title, height_for(list(lines)), draw)
-
-
-def _level_order(value: Any) -> tuple[list[float], str]:
-    """Numbers and lists of numbers by size, and anything else by its text."""
-    parts = value if isinstance(value, list) else [value]
-    return [part for part in parts if isinstance(part, int | float)], value_text(value)
+    return Panel(boards[0].task, height_for([line[0].short_name for line in lines]), draw)
 
 
 def critical_difference(overall: Overall) -> Panel | None:
     """The critical-difference diagram of Demšar (2006)."""
     if overall.ranks is None or (distance := overall.critical_difference) is None:
         return None
-    ranked = {row.name: row.mean_rank for row in overall.standings if row.mean_rank is not None}
+    ranked = {row.entry.short_name: row.mean_rank for row in overall.standings if row.mean_rank}
     ranks, count = list(ranked.values()), len(ranked)
-    labels = [wrapped(name, 17) for name in short_names(list(ranked))]
+    labels = [wrapped(name, 17) for name in abridged(list(ranked))]
     groups, half = cliques(ranks, distance), (count + 1) // 2
     pitch = _LINE * (0.6 + max(label.count("\n") + 1 for label in labels))
     top = _BAR * (len(groups) + 1) + pitch / 2
@@ -231,7 +150,7 @@ def plot(key: str, entry: Entry, _: Samples) -> list[Panel]:
         if len(marks) > 1:
             name_at_right(axes, marks[:MOST_NAMES])
 
-    return [Panel(entry.name, 3.2, draw)]
+    return [Panel(entry.short_name, 3.2, draw)]
 
 
 def training(title: str, curves: Sequence[Curve]) -> list[Panel]:
@@ -271,7 +190,7 @@ def training(title: str, curves: Sequence[Curve]) -> list[Panel]:
     return [Panel(title, 2.6, draw)]
 
 
-def _points(
+def points(
     axes: Axes,
     xs: Sequence[float],
     estimates: Sequence[Estimate],
@@ -280,18 +199,18 @@ def _points(
     marker: str,
     joined: bool = True,
 ) -> None:
-    means, (lows, highs) = [one.mean for one in estimates], _bounds(estimates)
+    means, (lows, highs) = [one.mean for one in estimates], bounds(estimates)
     axes.vlines(xs, lows, highs, color=color, lw=1.2)
     axes.plot(xs, means, color=color, marker=marker, ms=4.5, lw=1.4, ls="-" if joined else "")
 
 
-def _bounds(estimates: Sequence[Estimate]) -> np.ndarray:
+def bounds(estimates: Sequence[Estimate]) -> np.ndarray:
     return np.array([one.interval or (one.mean, one.mean) for one in estimates]).T
 
 
-def _score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
+def score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
     """Stretch the top of a rate's scale when the best would otherwise sit on one line."""
-    lows, highs = _bounds(estimates)
+    lows, highs = bounds(estimates)
     low, high = lows.min(), highs.max()
     is_rate = all(one.is_rate for one in estimates)
     errors = [1 - one.mean for one in estimates]
@@ -306,6 +225,6 @@ def _score_axis(axes: Axes, metric: str, estimates: Sequence[Estimate]) -> None:
 
 
 def plain_log(axis: Axis, ratio: float) -> None:
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 30 else (1,)))
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 100 else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(NullLocator())

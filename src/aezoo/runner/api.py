@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from aezoo.errors import AezooError
 from aezoo.observers import Observer
+from aezoo.progress import log
 from aezoo.ranking import Leaderboard
-from aezoo.records import DEFAULT_STORE, Store
+from aezoo.records import DEFAULT_STORE, Record, Store
 from aezoo.registry import Registry
 from aezoo.runner import Request, execute
 from aezoo.table_options import ColumnNames, TableOptions
@@ -123,10 +124,23 @@ def run(
         tasks=_listed(tasks or ()),
     )
     runs = Store(Path(store))
-    outcome = execute(request, Registry.load(registry), runs, force=force)
+    outcome = execute(request, loaded := Registry.load(registry), runs, force=force)
     if not outcome.with_status("finished"):
         raise AezooError(f"no run finished: {outcome.records[0].reason}")
-    return Leaderboard.of(runs, outcome.records).frame()
+    return leaderboard_of(outcome.records, runs, request.names, loaded).frame()
+
+
+def leaderboard_of(
+    records: Sequence[Record], store: Store, names: Sequence[str], registry: Registry
+) -> Leaderboard:
+    """What a request's runs show. A suite that is run alone may choose the metrics."""
+    if len(names) == 1 and names[0] in registry.entries["suites"]:
+        suite = registry.suite(names[0])
+        try:
+            return Leaderboard.of(store, records, metrics=suite.metric, against=suite.against)
+        except AezooError as error:
+            log.warning("%s cannot have its own board: %s", names[0], error)
+    return Leaderboard.of(store, records)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -24,7 +24,7 @@ from aezoo.runner.planning import Job
 from aezoo.settings import nested
 from aezoo.tasks.evaluate import Measures
 
-_OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients")
+_OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients", "short_names")
 """The fields of a record that can differ between two requests for the same run."""
 
 
@@ -142,6 +142,7 @@ class Ledger:
             combination=combination.name,
             variant=job.variant,
             changes=json.loads(json.dumps(combination.changes, default=str)),
+            short_names=combination.short_names,
             dataset=benchmark.name,
             source=benchmark.place,
             table_options=benchmark.table_options,
