@@ -13,6 +13,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, runtime_checkable
 
 from aezoo.errors import AezooError
+from aezoo.series import SeriesDetector
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -78,6 +79,8 @@ class Needs:
 
     picture_size: PictureSize | None = None
     scaling: str | None = None
+    whole_series: bool | None = None
+    """True for a `SeriesDetector`, which need not declare it."""
     preparation: Any = field(default=None, hash=False, repr=False)
     """For a saved model: its own preparation, in place of any that could be learned."""
 
@@ -92,6 +95,8 @@ class Needs:
         # A recipe may have a setting of this name, such as a factor, that means something else.
         if "scaling" in getattr(recipe, "__dict__", ()) and declared["scaling"] not in SCALINGS:
             del declared["scaling"]
+        if issubclass(getattr(recipe, "model", object), SeriesDetector):
+            declared["whole_series"] = True
         return cls(**declared)
 
     def over(self, defaults: Self) -> Self:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aezoo.splits import renumbered
+from aezoo.splits import BLOCKS, renumbered, time_blocks
 
 _MOST_WINDOWS, _MOST_VALUES = 20_000, 2**25
 """To train on. Neighbouring windows are nearly equal, so more would teach little."""
@@ -110,6 +110,8 @@ class Windows:
     live: bool = False
     ready_cut: bool = False
     """Whether each row is a whole stretch, which the user cut."""
+    machine_starts: tuple[int, ...] = (0,)
+    """The first step of each machine."""
 
     dtype = np.dtype(np.float32)
 
@@ -132,6 +134,11 @@ class Windows:
         return np.asarray(self.series.values.take(steps, axis=0), dtype)
 
     @property
+    def machines(self) -> np.ndarray:
+        """(n,) each row's machine, numbered from 0."""
+        return np.searchsorted(self.machine_starts[1:], self.steps, "right")
+
+    @property
     def _firsts(self) -> np.ndarray:
         return self.steps - self.series.since_start[self.steps]
 
@@ -149,20 +156,37 @@ class Windows:
         """(n,) whether the stretch had enough steps to fill the window."""
         return self.ends - self._firsts >= self.length - 1
 
-    def own_steps(self) -> np.ndarray:
-        """The steps of these rows, with those between two of them that no row fell on."""
-        own = np.zeros(len(self.series), bool)
-        if self.ready_cut:
-            return np.flatnonzero(np.isin(self.series.stretch, self.series.stretch[self.steps]))
+    @cached_property
+    def alone(self) -> "Windows":
+        """The same rows in a series of their own, which holds nothing of any other row."""
+        series, own = self.series, np.zeros(len(self.series), bool)
         own[self.steps] = True
-        latest = np.where(self.series.missing.all(axis=1) & ~own, 0, np.arange(len(own)))
-        return np.flatnonzero(own[np.maximum.accumulate(latest)])
+        # A step that no row fell on goes with the row before it.
+        follows = series.since_start > 0 if self.ready_cut else series.missing.all(axis=1) & ~own
+        kept = own[np.maximum.accumulate(np.where(follows, 0, np.arange(len(own))))]
+        if kept.all():
+            return self
+        steps = np.flatnonzero(kept)
+        return replace(self, series=series.take(steps), steps=np.searchsorted(steps, self.steps))
+
+    def scores(self, detector: SeriesDetector) -> np.ndarray:
+        """(n,) the rows' scores. What lies beyond the reach of the last is left unread."""
+        series = self.series
+        if (end := self.ends.max() + detector.memory() + 1) < len(series) and not self.ready_cut:
+            series = series.take(np.arange(end))
+        return self.of_rows(detector.step_scores(series, live=self.live)).astype(np.float32)
 
     def of_rows(self, by_step: np.ndarray) -> np.ndarray:
         """(steps, ...) -> (n, ...): each row's value; for a ready-cut window, its highest."""
         if self.ready_cut:
             return np.maximum.reduceat(by_step, self.series.starts)[self.series.stretch[self.steps]]
         return by_step[self.steps]
+
+    def blocks(self, times: np.ndarray | None, labels: np.ndarray | None) -> Any:
+        """(n,) blocks of time. Few windows lie within a short block, so a short log gets fewer."""
+        steps = np.median(self.series.lengths[self.series.stretch[self.steps]])
+        is_long = self.ready_cut or steps >= 10 * BLOCKS * self.length
+        return time_blocks(times, labels, None, BLOCKS if is_long else BLOCKS // 2)
 
     def trainable(self, blocks: np.ndarray) -> np.ndarray:
         """(n,) a mask of the windows to train on: an even sample of those within one block.

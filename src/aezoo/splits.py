@@ -246,7 +246,8 @@ class Splitter:
     """The cuts of n rows of which only some may have labels, each as sorted positions.
 
     Only labelled rows are counted, sampled and held out. The others stay in the training part,
-    unless they are in a held-out row's group. Blocks of time are made anew for each cut.
+    unless they are in a held-out row's group. Blocks of time are made anew for each cut. Of a
+    series, the later part is held out, and no row within a window of a held-out one is trained on.
     """
 
     n: int
@@ -254,6 +255,9 @@ class Splitter:
     """Text, with "" for none."""
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
+    places: np.ndarray | None = None
+    reach: int = 0
+    """For a series. See `Samples`."""
 
     @property
     def labelled(self) -> np.ndarray:
@@ -261,8 +265,9 @@ class Splitter:
         return np.arange(self.n) if self.labels is None else np.flatnonzero(self.labels != "")
 
     def take(self, rows: np.ndarray) -> Self:
-        labels, groups, times = (taken(v, rows) for v in (self.labels, self.groups, self.times))
-        return replace(self, n=len(rows), labels=labels, groups=groups, times=times)
+        names = "labels", "groups", "times", "places"
+        kept: dict[str, Any] = {name: taken(getattr(self, name), rows) for name in names}
+        return replace(self, n=len(rows), **kept)
 
     def blocks(self, folds: int = 0) -> np.ndarray | None:
         """What a cut keeps whole: the groups, or the blocks of time that hold them."""
@@ -271,6 +276,8 @@ class Splitter:
     def held_out(self, share: int | float, seed: int) -> np.ndarray:
         """A stratified number or fraction of the rows."""
         rows = self.labelled
+        if self.reach:
+            return self._latest(rows, share if isinstance(share, float) else share / len(rows))
         labels, blocks = taken(self.labels, rows), taken(self.blocks(), rows)
         return rows[stratified_split(labels, len(rows), share, seed, blocks)[1]]
 
@@ -289,14 +296,31 @@ class Splitter:
             # An unlabelled row goes with its block, if that has labels and all are held out.
             others = np.setdiff1d(self.labelled, held)
             out |= np.isin(blocks, np.setdiff1d(blocks[held], blocks[others]))
+        if self.places is not None:
+            edges = np.sort(self.places[held])
+            first = np.searchsorted(edges, self.places - self.reach)
+            out |= np.searchsorted(edges, self.places + self.reach, "right") > first
         return np.flatnonzero(~out)
 
     def subset(self, among: np.ndarray, size: int, seed: int) -> np.ndarray:
         """Of the rows `among`, a stratified `size` of the labelled ones, and all the others."""
         rows = np.intersect1d(among, self.labelled)
         labels, groups = taken(self.labels, rows), taken(self.groups, rows)
-        dropped = np.delete(rows, stratified_subset(labels, len(rows), size, seed, groups))
-        return np.setdiff1d(among, dropped)
+        if self.reach:
+            kept = self._latest(rows, size / len(rows))
+        else:
+            kept = rows[stratified_subset(labels, len(rows), size, seed, groups)]
+        return np.setdiff1d(among, np.setdiff1d(rows, kept))
+
+    def _latest(self, rows: np.ndarray, share: float) -> np.ndarray:
+        """The last `share` of `rows`; or of each class, if one would lie all on one side."""
+        rows = rows[np.argsort(np.asarray(self.times)[rows])]
+        classes = _codes(taken(self.labels, rows), len(rows))
+        first = len(rows) - min(round(share * len(rows)), len(rows))
+        if set(classes[:first].tolist()) == set(classes[first:].tolist()):
+            return np.sort(rows[first:])
+        each = (rows[classes == label] for label in np.unique(classes))
+        return np.sort(np.concatenate([own[::-1][: round(share * len(own))] for own in each]))
 
 
 def taken(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from numbers import Integral
 from typing import Any
 
 from aezoo.errors import AezooError
@@ -30,10 +31,25 @@ class TableOptions:
     """Whether neighbouring rows are held out together: "time" or "none". It is for any data."""
     kind: str | None = None
     """The name of the kind of data, where the user overrules what the data seems to be."""
+    time_column: str | None = None
+    """Makes the table a series, in this column's order."""
+    window: int | None = None
+    """The steps in each window of a series."""
 
     def __post_init__(self) -> None:
         if self.order not in (None, "time", "none"):
             raise AezooError(f'--order must be "time" or "none", not "{self.order}".')
+        if self.window is not None and not (isinstance(self.window, Integral) and self.window > 1):
+            raise AezooError(f"--window must be a whole number from 2 up, not {self.window}.")
+
+    def require_no_series(self, origin: str) -> None:
+        """For data that was read as another kind."""
+        if self.time_column is not None or self.window is not None:
+            option = "--window" if self.time_column is None else "--time-column"
+            raise AezooError(
+                f"{option} is for the rows of a series, and {origin} was not read as those. A table "
+                "is a series with --time-column or --kind series, and with no other --kind."
+            )
 
     @classmethod
     def of(cls, **options: Any) -> "TableOptions":

@@ -28,10 +28,10 @@ def fit(pictures, combination=None):
 
 
 @pytest.mark.parametrize("combination", [None, "residual-gradients-svd", "anomaly-gradients"])
-def test_codes_in_a_file_give_the_same_model(pictures, monkeypatch, combination):
+def test_codes_in_a_file_give_the_same_model(pictures, shrink, combination):
     data = pictures[0] if combination == "anomaly-gradients" else pictures
     expected = fit(data, combination)
-    in_a_file(monkeypatch)
+    in_a_file(shrink)
     found = fit(data, combination)
     scores = (model.class_scores(pictures[0]) for model in (found, expected))
     np.testing.assert_allclose(*scores, rtol=1e-3, atol=1e-3)
@@ -40,10 +40,10 @@ def test_codes_in_a_file_give_the_same_model(pictures, monkeypatch, combination)
 
 
 def test_the_picture_default_reads_one_class_at_a_time_beside_its_tuning_sample(
-    pictures, monkeypatch
+    shrink, pictures, monkeypatch
 ):
     sizes, read = [], LazyRows.__array__
-    in_a_file(monkeypatch)
+    in_a_file(shrink)
     monkeypatch.setattr("aezoo_plugins.mixture.tuning._MOST_ROWS", ROWS // 4)
     monkeypatch.setattr(
         LazyRows, "__array__", lambda rows, *a, **k: sizes.append(len(rows)) or read(rows, *a, **k)

@@ -31,6 +31,7 @@ CsvOutput = Annotated[Path | None, options.output("A CSV file. By default, stand
 SamplesOutput = Annotated[
     Path, options.output("A table for a table; a folder, .png or .npz for pictures.")
 ]
+Episodes = Annotated[bool, flag("--episodes", "For a series: write a line for each alarm.")]
 IdColumn = Annotated[Text, option("NAME", "Carry this column into the output.")]
 
 
@@ -152,22 +153,32 @@ def predict(
         bool, flag("--mark-imputed", "Add a column: was a cell empty, or a category new?")
     ] = False,
     id_column: IdColumn = None,
+    live: Annotated[bool, flag("--live", "For a series: look at no later row.")] = False,
+    episodes: Episodes = False,
     label_column: options.LabelColumn = None,
     encoding: options.Encoding = None,
     registry: options.Registry = None,
 ) -> None:
     """Classify each sample or score its strangeness, as CSV in the order of the input."""
+    from aezoo.model.abilities import Watcher
+    from aezoo.model.episodes import episodes_of, refuse_by_row
     from aezoo.model.tally import Tally
     from aezoo.output import CSV_SUFFIXES, write_csv
-    from aezoo.pipeline.answers import Predictor, with_equal_priors
+    from aezoo.pipeline.answers import Predictor, prepared
 
     inputs = _Inputs(
         model, registry, data, label_column=label_column, encoding=encoding, id_column=id_column
     )
     inputs.check(output, CSV_SUFFIXES)
-    fitted = with_equal_priors(inputs.model.fitted) if balanced else inputs.model.fitted
+    fitted = inputs.model.answering(balanced=balanced, live=live)
+    chunks = prepared(fitted, inputs.model.read(inputs.data.source, inputs.data.options))
+    if episodes:
+        refuse_by_row(probabilities=probabilities, mark_imputed=mark_imputed, id_column=id_column)
+        alarms = episodes_of(inputs.kind_with(Watcher), fitted, chunks, false_reject_rate)
+        write_csv(output, [alarms])
+        return
     predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
-    tally, chunks = Tally(fitted, false_reject_rate), inputs.chunks()
+    tally = Tally(fitted, false_reject_rate)
     write_csv(output, (tally.count(predictor(chunk)).columns(id_column) for chunk in chunks))
     tally.report()
 
@@ -348,6 +359,7 @@ def outliers(
     ] = 0.05,
     combination: Annotated[Text, option("NAME", "By default, the detector for the data.")] = None,
     id_column: IdColumn = None,
+    episodes: Episodes = False,
     reading: TableOptions,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
@@ -367,8 +379,8 @@ def outliers(
     if output:
         inputs = chain(_registry_files(registry, names), data_files(located, output))
         check_destination(output, CSV_SUFFIXES, inputs)
-    found = find_outliers(located, combination, names, settings, false_reject_rate, seed)
-    write_csv(output, [found.columns(id_column)])
+    found = find_outliers(located, combination, names, settings, false_reject_rate, seed, episodes)
+    write_csv(output, [found])
 
 
 def export(

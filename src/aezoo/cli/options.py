@@ -74,11 +74,17 @@ _READING = {
     "group_column": Annotated[
         Text, option("NAME", "Hold out rows that share a value in this column together.")
     ],
+    "time_column": Annotated[
+        Text, option("NAME", "The rows are a series in this column's order: one for each group.")
+    ],
+    "window": Annotated[
+        int | None, option("N", "The steps in a series' windows, unless the model sets its own.")
+    ],
     "order": Annotated[
         Text, option("time|none", "Whether to hold out neighbouring rows in blocks.")
     ],
     "kind": Annotated[
-        Text, option("NAME", "Read the data as this kind: table, pictures or a plugin's.")
+        Text, option("NAME", "Read the data as this kind: table, pictures, series or a plugin's.")
     ],
     "unlabelled": Annotated[
         Text, option("VALUE", 'The label that means none, such as -1; or "none".')

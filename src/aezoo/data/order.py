@@ -32,6 +32,8 @@ _LEAST_Z = 4.0
 def with_order(dataset: Dataset, order: str | None) -> Dataset:
     """The dataset with `times`, if its neighbouring rows are alike or `order` is "time"."""
     train, test = dataset.train, dataset.test
+    if train.reach:  # a series has its times already
+        return dataset
     found = None if order == "none" else _dependent_order(train)
     if found is None and order != "time":
         return dataset
@@ -41,6 +43,8 @@ def with_order(dataset: Dataset, order: str | None) -> Dataset:
         f"the samples are taken to be in time order{reason}, so they are held out in blocks of "
         "time. --order none overrules that."
     )
+    if suggest := getattr(train.kind, "as_series", None):
+        note += f" To judge each row with those around it, try {suggest(train)}."
     return replace(
         dataset,
         train=replace(train, times=np.argsort(positions)),

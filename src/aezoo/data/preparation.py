@@ -19,8 +19,8 @@ from aezoo.table_options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-EMPTY_CELL, NEW_CATEGORY = 1, 2
-"""The marks in `Preparation.gaps`."""
+EMPTY_CELL, NEW_CATEGORY, CARRIED_FORWARD = 1, 2, 3
+"""The marks in `Preparation.gaps`. The last is for an empty cell of a series."""
 
 
 class Stored(BaseModel):
@@ -174,6 +174,8 @@ class Preparation(Stored, ABC):
 
 def groups_of(samples: Samples) -> np.ndarray | None:
     """(n,) the subjects and copies among all of `samples`."""
+    if samples.reach:  # equal readings at two times are no copies
+        return None
     return row_groups(samples.fingerprints(), samples.groups, samples.labels)
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from aezoo.data import limits
 from aezoo.data.kinds import learn_preparation
 from aezoo.data.labels import sorted_classes
 from aezoo.data.preparation import class_indices, groups_of
@@ -20,6 +21,7 @@ from aezoo.errors import AezooError
 from aezoo.lazy_rows import stored
 from aezoo.protocols import Batch
 from aezoo.recipes import NO_NEEDS, Needs
+from aezoo.series import Windows
 from aezoo.splits import Splitter, row_groups, subjects_and_groups, taken, time_blocks
 
 UNLABELLED = -1
@@ -74,9 +76,12 @@ class Rows:
         """
         preparation, labels = learn_preparation(train, needs), train.labels
         x, gaps = preparation.training_rows(train)
-        vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
-        subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)
-        groups = time_blocks(train.times, labels, groups)
+        if isinstance(x, Windows):  # a machine is no subject, and equal windows are no copies
+            subjects, groups = None, x.blocks(train.times, labels)
+        else:
+            vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
+            subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)
+            groups = time_blocks(train.times, labels, groups)
         groups, subjects = (np.arange(len(x)) if v is None else v for v in (groups, subjects))
         ordered = train.times is not None
         rows = cls(x, x, None, gaps, groups, subjects, ordered, preparation=preparation)
@@ -90,6 +95,8 @@ class Rows:
     def like(self, samples: Samples) -> "Rows":
         """Test rows, prepared as these were. Any classes of their own come after these rows'."""
         x, gaps = self.preparation.training_rows(samples)
+        if isinstance(x, Windows):  # which tasks cut all at once
+            limits.check_array(samples.origin, x.shape)
         rows = Rows(x, x, gaps=gaps, preparation=self.preparation, factors=samples.factors)
         if samples.labels is None or self.y is None:
             return rows
@@ -203,7 +210,7 @@ class Grouping:
     def add(self, samples: Samples, x: Any) -> Self:
         """`x` is the samples in prepared units."""
         fits = self._x is not None and sum(math.prod(each.shape) for each in self._x) < _MOST_VALUES
-        self._x = [*(self._x or ()), stored(x)] if fits else None
+        self._x = [*(self._x or ()), stored(x)] if fits and not samples.reach else None
         self._times += [] if samples.times is None else [samples.times]
         if samples.groups is not None:
             self._subjects.append(samples.groups)
@@ -223,4 +230,5 @@ class Grouping:
 
 def splitter_of(samples: Samples) -> Splitter:
     """What cuts `samples` before they are prepared. It takes a pass over them, to find copies."""
-    return Splitter(len(samples), samples.labels, groups_of(samples), samples.times)
+    order = samples.times, samples.places, samples.reach
+    return Splitter(len(samples), samples.labels, groups_of(samples), *order)

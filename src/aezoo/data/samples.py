@@ -21,7 +21,7 @@ from aezoo.table_options import TableOptions
 
 IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
 
-_PER_SAMPLE = ("rows", "labels", "groups", "times", "ids", "factors")
+_PER_SAMPLE = ("rows", "labels", "groups", "times", "places", "ids", "factors")
 _MOST_FACTORS = 100
 
 
@@ -42,6 +42,8 @@ class Samples(ABC):
     """Integers. Samples that share one come from one subject, and are never split apart."""
     times: np.ndarray | None = None
     """Each sample's place in time, where neighbours are alike, and so are held out in blocks."""
+    places: np.ndarray | None = None
+    """In a series, numbers that count on from each row to the next of the same machine."""
     ids: np.ndarray | None = None
     """The cells of the id column that the user named, as written."""
     factors: np.ndarray | None = None
@@ -61,6 +63,15 @@ class Samples(ABC):
         """What output calls each sample: its row number, or its file's path."""
         return [str(row) for row in self.rows.tolist()]
 
+    @property
+    def reach(self) -> int:
+        """In a series, the rows in a window. So many are left out beside those that are held out."""
+        return 0
+
+    def carried_columns(self) -> dict[str, Any]:
+        """By name, any (n,) columns that always go into the output, as a series' times do."""
+        return {}
+
     def take(self, indices: ArrayLike) -> Self:
         """The samples at these positions (or where this mask is true). They keep their names."""
         chosen = np.asarray(indices)
@@ -71,6 +82,7 @@ class Samples(ABC):
 
     def with_options(self, options: TableOptions) -> Self:
         """These samples, read as the options for a table's columns say."""
+        options.require_no_series(self.origin)
         for name in ("ignore", "keep", "category", "group", "id"):
             if getattr(options, f"{name}_column"):
                 raise AezooError(

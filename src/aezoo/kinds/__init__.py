@@ -6,10 +6,11 @@ Every command does so, and so a kind's class imports the rest of its code only w
 from typing import Any
 
 from aezoo.kinds.pictures.kind import Pictures
+from aezoo.kinds.series.kind import TimeSeries
 from aezoo.kinds.tables.kind import Tables
 from aezoo.registry import hookimpl
 
 
 @hookimpl
 def aezoo_kinds() -> dict[str, Any]:
-    return {"pictures": Pictures(), "table": Tables()}
+    return {"pictures": Pictures(), "table": Tables(), "series": TimeSeries()}

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from aezoo.data import Preparation, Samples
 from aezoo.data.kinds import kind_named
+from aezoo.data.rows import Rows
 from aezoo.datasets import Located
 from aezoo.errors import AezooError
 from aezoo.explain import Explanation
@@ -73,7 +76,24 @@ class Converter(Protocol):
         """
 
 
+@runtime_checkable
+class Watcher(Protocol):
+    """For `--live`, `--episodes` and `Model.stream`, where samples follow each other in time."""
+
+    def live(self, fitted: Fitted) -> Fitted:
+        """The model, answering for each sample without looking at any later one."""
+
+    def stream(self, model: Any, false_reject_rate: float | None) -> Any:
+        """An object whose `predict` gives those answers for a `Model`, a few samples at a time."""
+
+    def episodes(
+        self, rows: Rows, scores: np.ndarray, rejected: np.ndarray, blame: np.ndarray
+    ) -> dict[str, Any]:
+        """The alarms by column, from all the `rows`, their verdicts and each channel's blame."""
+
+
 _VERBS: dict[Any, str] = {
+    Watcher: "watched, as --live, --episodes and streams need a series to be",
     Writer: "written back",
     Explainer: "explained",
     Imputer: "imputed",

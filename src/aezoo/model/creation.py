@@ -8,7 +8,7 @@ from typing import Any
 from aezoo.data import Dataset, read_dataset, sorted_classes
 from aezoo.data.labels import normal_class, normal_rows
 from aezoo.data.order import with_order
-from aezoo.data.rows import Rows, splitter_of
+from aezoo.data.rows import NORMAL, Rows, splitter_of
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, counted, explain
 from aezoo.model.defaults import default_combination, resolve
@@ -43,6 +43,8 @@ def fit(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    time_column: str | None = None,
+    window: int | None = None,
     order: str | None = None,
     kind: str | None = None,
     unlabelled: object = None,
@@ -69,7 +71,10 @@ def fit(
         ignore_column: Columns to leave out.
         keep_column: Columns to use even if they look like ids.
         category_column: Columns to read as categories.
-        group_column: Rows that share a value in this column are held out together.
+        group_column: Rows that share a value in this column are held out together. In a series,
+            they are one machine's.
+        time_column: Makes the rows a series, in this column's order.
+        window: The steps in a series' windows, for a model that does not set its own.
         order: "time" holds out neighbouring rows in blocks, and "none" never does. By default they
             are if neighbours are alike.
         kind: Which kind of data it is, such as "table" or "pictures", in place of what it seems.
@@ -100,6 +105,8 @@ def fit(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        time_column=time_column,
+        window=window,
         order=order,
         kind=kind,
         unlabelled=unlabelled,
@@ -162,6 +169,8 @@ def fit_dataset(
     chosen = chosen or default_combination(job, samples, names, settings)
     if balanced and not chosen.classifier:
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
+    if samples.reach and samples.labels is None and chosen.decoder:  # a log is watched for faults
+        samples = normal_rows(samples, NORMAL)
     # A detector keeps the name of the class that it knows as normal.
     if not (chosen.uses_labels or chosen.one_class or (chosen.decoder and one_class)):
         samples = replace(samples, labels=None)

@@ -16,6 +16,7 @@ from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, he
 from aezoo.pipeline.fitter import Fitter
 from aezoo.pipeline.sampling import with_added_mixtures
 from aezoo.progress import log
+from aezoo.series import Windows
 from aezoo.splits import subjects_and_groups, time_blocks
 
 
@@ -32,7 +33,13 @@ def _classifier(fitted: Fitted) -> Stage:
 def add_classes(fitted: Fitted, chunks: Iterable[Rows], name: str | None) -> Fitted:
     stage, chain = _classifier(fitted), fitted.chain
     inputs, seen, labels, subjects, times = [], [], [], [], []
+    blocks: list[np.ndarray] = []
     for chunk in chunks:
+        if isinstance(chunk.x, Windows):  # of which only those within a block of time are used
+            own = chunk.x.blocks(chunk.samples.times, chunk.samples.labels)
+            usable = chunk.x.trainable(own)
+            blocks.append(own[usable] + len(chunk) * len(blocks))
+            chunk = chunk.take(usable)
         given = chunk.samples.labels if name is None else np.full(len(chunk.x), name, object)
         if given is None or (given == "").any():
             raise AezooError(
@@ -58,6 +65,7 @@ def add_classes(fitted: Fitted, chunks: Iterable[Rows], name: str | None) -> Fit
     x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
     whose, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None, y)
     groups = time_blocks(np.concatenate(times) if times else None, y, groups)
+    whose, groups = (None, np.concatenate(blocks)) if blocks else (whose, groups)
     groups, whose = (np.arange(len(x)) if each is None else each for each in (groups, whose))
     data, earlier = Rows(x, x, y, groups=groups, subjects=whose), len(fitted.classes)
     fitter = Fitter(StageCache(), fitted.seed, new)

@@ -17,8 +17,9 @@ from aezoo.datasets import locate
 from aezoo.errors import require_extra
 from aezoo.explain import Explanation
 from aezoo.files import MODEL_SUFFIXES, check_destination
-from aezoo.model.abilities import Explainer, Exporter, Imputer, kind_with
+from aezoo.model.abilities import Explainer, Exporter, Imputer, Watcher, kind_with
 from aezoo.model.description import describe
+from aezoo.model.episodes import episodes_of, refuse_by_row
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
 from aezoo.model.results import answers_for, drawn, indexed_as
@@ -116,6 +117,8 @@ class Model:
         balanced: bool = False,
         mark_imputed: bool = False,
         id_column: str | None = None,
+        live: bool = False,
+        episodes: bool = False,
         encoding: str | None = None,
     ) -> "pd.DataFrame":
         """One row a sample, with the columns that `aezoo predict` writes.
@@ -130,13 +133,37 @@ class Model:
             probabilities: Add a column `probability:<class>` for each class.
             mark_imputed: Add the column `imputed`: whether a cell was empty or a category new.
             id_column: A column of `data` to carry into the answer, after `sample`.
+            live: For a series, score each row without looking at any later one.
+            episodes: For a series, give a row for each alarm: at a rate of 0.01, unless one is named.
         """
-        fitted = self._with_priors(balanced)
+        fitted = self.answering(balanced=balanced, live=live)
+        options = TableOptions(encoding=encoding, id_column=id_column)
+        chunks = prepared(fitted, self.read(data, options))
+        if episodes:
+            refuse_by_row(
+                probabilities=probabilities, mark_imputed=mark_imputed, id_column=id_column
+            )
+            alarms = episodes_of(self._kind_with(Watcher), fitted, chunks, false_reject_rate)
+            return answers_for(None, [alarms], None)
         predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
         labels = label_array(self._label_values)
-        chunks = self.chunks(data, TableOptions(encoding=encoding, id_column=id_column))
         parts = (predictor(chunk).columns(id_column, labels) for chunk in chunks)
         return answers_for(data, parts, id_column)
+
+    def stream(self, *, false_reject_rate: float | None = None) -> Any:
+        """For a series: an object whose `predict(rows)` takes the rows a piece at a time.
+
+        It remembers the rows before, and gives the answers of `predict` with `live=True`.
+
+        Args:
+            false_reject_rate: See `predict`.
+        """
+        return self._kind_with(Watcher).stream(self, false_reject_rate)
+
+    def answering(self, *, balanced: bool, live: bool) -> Fitted:
+        """The fitted combination under `predict`'s arguments `balanced` and `live`."""
+        fitted = self._with_priors(balanced)
+        return self._kind_with(Watcher).live(fitted) if live else fitted
 
     def anomaly_scores(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
         """(samples,) higher for stranger `data`: from a detector, a decoder or a lone class."""

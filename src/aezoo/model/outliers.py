@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aezoo.data import Samples, read_dataset
+from aezoo.data import read_dataset
 from aezoo.data.order import with_order
 from aezoo.data.rows import Rows, finite
 from aezoo.datasets import Located, locate
 from aezoo.errors import AezooError, counted
 from aezoo.lazy_rows import stored
+from aezoo.model.abilities import Watcher, kind_with
 from aezoo.model.defaults import default_combination, resolve
 from aezoo.model.description import say_what_was_read
+from aezoo.model.episodes import refuse_by_row
 from aezoo.model.results import answers_for
-from aezoo.pipeline import StageCache, fit_combination
-from aezoo.pipeline.answers import named_columns, without_values
+from aezoo.pipeline import Fitted, StageCache, fit_combination
+from aezoo.pipeline.answers import in_runs, named_columns, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.fitting import check_seed
+from aezoo.pipeline.watching import blame
 from aezoo.progress import bar, log
 from aezoo.registry import Combination, Registry
+from aezoo.series import Windows
 from aezoo.splits import partition, renumbered, row_identities
 from aezoo.table_options import ColumnNames, TableOptions
 
@@ -32,29 +36,21 @@ if TYPE_CHECKING:
 _FOLDS = 5
 
 
-@dataclass(frozen=True)
-class Outliers:
-    samples: Samples
-    anomaly_scores: np.ndarray
-    rejected: np.ndarray
-
-    def columns(self, id_column: str | None) -> dict[str, Any]:
-        answers = {"anomaly_score": self.anomaly_scores, "rejected": self.rejected}
-        return named_columns(self.samples, id_column, answers)
-
-
 def outliers(
     data: Any,
     combination: str | None = None,
     *,
     false_reject_rate: float = USUAL_RATE,
     id_column: str | None = None,
+    episodes: bool = False,
     label_column: str | None = None,
     encoding: str | None = None,
     ignore_column: ColumnNames = None,
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    time_column: str | None = None,
+    window: int | None = None,
     order: str | None = None,
     kind: str | None = None,
     seed: int = 0,
@@ -72,9 +68,10 @@ def outliers(
         false_reject_rate: The share of the samples to reject, which are the strangest. Equal
             scores at the cut are all rejected, unless that makes more than twice this share.
         id_column: A column of `data` to carry into the answer, after `sample`.
+        episodes: For a series, give a row for each odd stretch. See `Model.predict`.
         label_column: A table's column of classes, if it has one that is not "label".
         encoding, ignore_column, keep_column, category_column, group_column: See `aezoo.fit`.
-        order, kind: See `aezoo.fit`.
+        time_column, window, order, kind: See `aezoo.fit`.
         seed, settings, registry: See `aezoo.fit`.
 
     >>> rows = np.random.default_rng(0).normal(size=(100, 3))
@@ -91,12 +88,14 @@ def outliers(
         keep_column=keep_column,
         category_column=category_column,
         group_column=group_column,
+        time_column=time_column,
+        window=window,
         order=order,
         kind=kind,
     )
     located = locate(data, names, options)
-    found = find_outliers(located, combination, names, settings, false_reject_rate, seed)
-    return answers_for(data, [found.columns(id_column)], id_column)
+    found = find_outliers(located, combination, names, settings, false_reject_rate, seed, episodes)
+    return answers_for(None if episodes else data, [found], id_column)
 
 
 def find_outliers(
@@ -106,7 +105,9 @@ def find_outliers(
     settings: Mapping[str, Any] | None,
     rate: float,
     seed: int,
-) -> Outliers:
+    episodes: bool,
+) -> dict[str, Any]:
+    """The answer by column."""
     check_seed(seed)
     check_rate(rate)
     chosen = resolve(combination, names, settings) if combination else None
@@ -123,13 +124,14 @@ def find_outliers(
     if dataset.train.labels is not None:
         dataset = replace(dataset, notes=(*dataset.notes, "the labels are not used."))
 
-    def score(detector: Combination) -> tuple[np.ndarray, np.ndarray | bool]:
-        rows = Rows.of(samples, detector.needs, suspect=True)
-        say_what_was_read(dataset, rows)
-        scores = finite(samples, _cross_fitted_scores(detector, rows, samples.origin, seed))
-        return scores, rows.gaps is not None and without_values(rows.gaps)
-
-    scores, blank = score(chosen or default_combination("outliers", samples, names, settings))
+    detector = chosen or default_combination("outliers", samples, names, settings)
+    rows = Rows.of(samples, detector.needs, suspect=True)
+    if episodes:
+        refuse_by_row(id_column=data.options.id_column)
+        watcher = kind_with(Watcher, rows.preparation, names.plugins)
+    say_what_was_read(dataset, rows)
+    scores, fits = _cross_fitted_scores(detector, rows, samples.origin, seed, keep=episodes)
+    scores, blank = finite(samples, scores), rows.gaps is not None and without_values(rows.gaps)
     rejected = _highest(scores, rate)
     log.info("rejected the strangest %s of %s", f"{rejected.sum():,}", f"{len(scores):,}")
     if more := int(np.sum(blank & ~rejected)):
@@ -140,12 +142,17 @@ def find_outliers(
             "anomaly_score, or ask for a higher rate.",
             *(rate, f"{rows_needed(rate) + 1:,}"),
         )
-    return Outliers(samples, scores, rejected | blank)
+    if episodes:
+        blamed = sum(blame(fitted, rows.x, rejected & held) for held, fitted in fits)
+        return watcher.episodes(replace(rows, source=samples), scores, rejected, np.asarray(blamed))
+    answers = {"anomaly_score": scores, "rejected": rejected | blank}
+    return named_columns(samples, data.options.id_column, answers)
 
 
 def _cross_fitted_scores(
-    combination: Combination, rows: Rows, origin: str, seed: int
-) -> np.ndarray:
+    combination: Combination, rows: Rows, origin: str, seed: int, *, keep: bool
+) -> tuple[np.ndarray, list[tuple[np.ndarray, Fitted]]]:
+    """Each row's score; and, if they are to `keep`, each fold's mask and the fit that scored it."""
     count = len(rows.data.x)
     fold_of = partition(None, count, _FOLDS, seed, rows.groups)
     if len(np.unique(fold_of)) < _FOLDS:
@@ -154,21 +161,28 @@ def _cross_fitted_scores(
             "that are not copies of each other, or of one subject."
         )
     scores, cache = np.empty(count, np.float32), StageCache()
+    fits: list[tuple[np.ndarray, Fitted]] = []
     log.info("fitting %s to each of %d folds", combination.name, _FOLDS)
     with bar("folds", _FOLDS) as advance:
         for fold in range(_FOLDS):
             held = rows.take(np.flatnonzero(fold_of == fold))
             rest = rows.take(np.flatnonzero(fold_of != fold))
-            chain = fit_combination(combination, rest, seed, cache).chain
-            scores[fold_of == fold] = chain.anomaly_scores(
-                chain.model_input(held.data.x, held.gaps)
+            fitted = fit_combination(combination, rest, seed, cache)
+            chain, fits = fitted.chain, fits + [(fold_of == fold, fitted)] * keep
+            scores[fold_of == fold] = np.concatenate(
+                [
+                    chain.anomaly_scores(chain.model_input(run.x, run.gaps))
+                    for run in in_runs(fitted, held)
+                ]
             )
             advance()
+    if isinstance(rows.x, Windows):
+        return scores, fits
     # Equal rows in different folds get one score, and so one verdict.
     (same,) = row_identities(stored(rows.x))
     if rows.gaps is not None:
         same = renumbered(same * count + row_identities(rows.gaps)[0])
-    return (np.bincount(same, scores) / np.bincount(same)).astype(np.float32)[same]
+    return (np.bincount(same, scores) / np.bincount(same)).astype(np.float32)[same], fits
 
 
 def _highest(scores: np.ndarray, share: float) -> np.ndarray:

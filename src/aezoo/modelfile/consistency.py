@@ -21,11 +21,12 @@ from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.sampling import decoder_of
 from aezoo.pipeline.stage import limited_draws
 from aezoo.recipes import Spec
+from aezoo.series import Series
 from aezoo.training.devices import standard_settings
 
 Rows = jax.ShapeDtypeStruct
 
-_ROWS = 2
+_ROWS, _STEPS = 2, 64
 _DRAWS_AN_ARRAY, _SPARE_DRAWS = 4, 256
 """A layer draws about one random key for each of its arrays."""
 
@@ -76,9 +77,8 @@ def _check_code_mixtures(fitted: Fitted) -> None:
 
 def _check_calibration(calibration: Calibration, classes: int, features: int) -> None:
     labels, starts = calibration.labels, calibration.category_features
-    if not (
-        labels.shape == calibration.novelty.shape == (labels.size,) and labels.dtype.kind == "i"
-    ):
+    scores = (each for each in (calibration.novelty, calibration.live_novelty) if each is not None)
+    if any(each.shape != (labels.size,) for each in (labels, *scores)) or labels.dtype.kind != "i":
         raise ValueError("its calibration arrays do not have one entry for each held-out row")
     paired = starts.shape == calibration.new_category_rates.shape == (starts.size,)
     if not paired or starts.dtype.kind != "i" or ((starts < 0) | (starts >= features)).any():
@@ -100,6 +100,9 @@ def _check_chain(fitted: Fitted) -> None:
             _check_spec(name, chain.stages[name].spec, spec, name == chain.classifier)
             checked.add(name)
         with _blamed_on(name):
+            if chain.series_detector:  # which is not traced, so a short series stands in
+                series = Series.of(np.zeros((_STEPS, shape[-1])))
+                return Rows(chain.series_detector.step_scores(series, live=False).shape, np.float32)
             return _traced(chain.stages[name], method, x)
 
     x, spec = Rows((_ROWS, *shape), np.float32), samples

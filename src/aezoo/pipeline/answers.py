@@ -22,6 +22,7 @@ from aezoo.pipeline.chain import Chain, Stage
 from aezoo.pipeline.fitting import Fitted
 from aezoo.progress import bar, log
 from aezoo.protocols import NoveltyScorer, PriorWeighted, Probabilistic
+from aezoo.series import Windows
 
 
 def class_probabilities(
@@ -154,11 +155,11 @@ class Predictions:
 def named_columns(
     samples: Samples, id_column: str | None, answers: dict[str, Any]
 ) -> dict[str, Any]:
-    """`answers`, after each sample's name and id. An id named like an answer gets "id:" first."""
+    """`answers`, after each sample's name, id and time. A name that is taken gets "id:" first."""
     columns: dict[str, Any] = {"sample": samples.names}
-    if id_column is not None:
-        taken = id_column in columns or id_column in answers
-        columns[f"id:{id_column}" if taken else id_column] = samples.ids
+    ids = {} if id_column is None else {id_column: samples.ids}
+    for name, values in (ids | samples.carried_columns()).items():
+        columns[f"id:{name}" if name == "sample" or name in answers else name] = values
     return columns | answers
 
 
@@ -186,6 +187,8 @@ class Predictor:
             self.fitted, chunk.x, chunk.gaps, self.rejection, self.probabilities, chunk.finite
         )
         rejected = np.zeros(len(chunk.x), bool) if rejected is None else rejected
+        if isinstance(chunk.x, Windows):  # a window that had to be padded looks stuck
+            rejected &= chunk.x.whole
         classes = predicted_classes(self.fitted)
         return Predictions(
             chunk, classes, scores, strangeness, rejected, chances, self.mark_imputed
@@ -317,9 +320,19 @@ _NAMED = 10
 
 def in_chunks(fitted: Fitted, samples: Samples) -> Iterator[Rows]:
     """Samples that are at hand, prepared a bounded number at a time."""
-    step = limits.chunk_rows(len(samples), math.prod(fitted.preparation.shape))
-    runs = np.split(np.arange(len(samples)), range(step, len(samples), step))
-    return prepared(fitted, map(samples.take, runs), name_gaps=False)
+    parts = [samples] if samples.reach else map(samples.take, _runs(fitted, len(samples)))
+    return prepared(fitted, parts, name_gaps=False)
+
+
+def in_runs(fitted: Fitted, rows: Rows) -> Iterator[Rows]:
+    """A series is prepared whole, and its windows are then cut a bounded number at a time."""
+    is_lazy = isinstance(rows.x, Windows) and not fitted.chain.series_detector
+    return map(rows.take, _runs(fitted, len(rows))) if is_lazy else iter([rows])
+
+
+def _runs(fitted: Fitted, count: int) -> list[np.ndarray]:
+    step = limits.chunk_rows(count, math.prod(fitted.preparation.shape))
+    return np.split(np.arange(count), range(step, count, step))
 
 
 def prepared(fitted: Fitted, parts: Iterable[Samples], *, name_gaps: bool = True) -> Iterator[Rows]:
@@ -333,8 +346,9 @@ def prepared(fitted: Fitted, parts: Iterable[Samples], *, name_gaps: bool = True
             count, total = count + int(chunk.incomplete.sum()), total + len(samples)
             if len(named) < _NAMED and chunk.incomplete.any():
                 named += samples.take(chunk.incomplete).names[: _NAMED - len(named)]
-            yield chunk
-            advance(len(samples))
+            for rows in in_runs(fitted, chunk):
+                yield rows
+                advance(len(rows))
     if not total:
         raise AezooError("the data has no samples.")
     if count and name_gaps:

@@ -1,7 +1,7 @@
 """What rows that a model had not seen say of it: its reject thresholds and its temperature."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -93,9 +93,11 @@ class Calibration:
     """The first feature of each category column, for a model that marginalises new categories."""
     new_category_rates: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """For each of those columns, the share of good new rows that will bring a new category."""
+    live_novelty: np.ndarray | None = None
+    """`novelty` where no later row is read, for a model of a series whose scores then differ."""
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+        return {name: np.asarray(each) for name, each in vars(self).items() if each is not None}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Calibration":

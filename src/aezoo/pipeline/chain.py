@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from aezoo.protocols import (
 )
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination
+from aezoo.series import SeriesDetector, Windows
 from aezoo.settings import is_outside, why_unsaved
 
 Step = tuple[str, str]
@@ -44,6 +45,12 @@ class Chain:
     def head(self) -> str | None:
         """The classifier or the detector."""
         return self.classifier or self.detector
+
+    @property
+    def series_detector(self) -> SeriesDetector | None:
+        """The detector's model, if it reads whole series."""
+        stage = self.stages.get(str(self.detector))
+        return stage.model if stage and issubclass(stage.recipe.model, SeriesDetector) else None
 
     @property
     def to_code(self) -> list[Step]:
@@ -170,6 +177,8 @@ class Chain:
         reached = self.through(self.to_head, x) if reached is None else reached
         if self.detects_by_error:
             return _squared_error(reached, x).reshape(len(x), -1).mean(axis=1)
+        if detector := self.series_detector:
+            return cast(Windows, x).scores(detector)
         if self.detector:
             return self.stages[self.detector].apply("anomaly_scores", reached)
         return self.novelty(x, reached)
@@ -183,6 +192,8 @@ class Chain:
 
     def parameters(self) -> int | None:
         """How many stored numbers the answers depend on. None if an outside model does not say."""
+        if self.series_detector:  # which is never traced
+            return sum(map(np.size, self.stages[str(self.detector)].weights.values()))
         steps = set(self.to_code + self.to_reconstruction)
         steps |= {(self.classifier, "class_scores")} if self.classifier else set()
         steps |= {(self.detector, "anomaly_scores")} if self.detector else set()

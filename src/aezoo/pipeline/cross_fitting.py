@@ -22,6 +22,7 @@ from aezoo.progress import bar
 from aezoo.protocols import Batch
 from aezoo.recipes import NoveltyRefitter, RecipeOptions
 from aezoo.registry import Combination
+from aezoo.series import Windows
 from aezoo.settings import is_outside, needs_validation
 from aezoo.splits import stratified_split, taken
 from aezoo.training.devices import standard_settings
@@ -31,6 +32,7 @@ _LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
 _CLASSES_AT_ONCE = 16
 _PROBED_ROWS = 500
+_MOST_STEPS = 20_000
 
 
 class Roles(NamedTuple):
@@ -51,8 +53,10 @@ def assign_roles(
     combination: Combination, rows: Rows, seed: int, calibrate: bool, untouched: np.ndarray | None
 ) -> Roles:
     """Keep back the rows that early stopping and calibration need, in whole groups."""
-    free, none = np.flatnonzero(rows.labelled), np.zeros(0, int)
+    usable = _usable_windows(rows) if isinstance(rows.x, Windows) else np.ones(len(rows), bool)
+    free, none = np.flatnonzero(rows.labelled & usable), np.zeros(0, int)
     watched, calibrating, spare = None, None, none
+    calibrate &= not combination.needs.whole_series  # such a model holds out its own blocks
     if calibrate and (combination.calibration or not can_cross_fit(combination)):
         share = max(combination.calibration or 0.1, min(_LEAST_CALIBRATION_ROWS / len(free), 0.2))
         if not combination.classifier:  # which is of little use without a threshold
@@ -66,7 +70,19 @@ def assign_roles(
     # Whole blocks of time would leave holes among the unlabelled rows, so a twin goes without them.
     kept_back = (watched, calibrating, none if rows.ordered else spare)
     fitted = rows.apart_from(np.concatenate([each for each in kept_back if each is not None]))
-    return Roles(fitted, watched, calibrating, spare, untouched)
+    return Roles(fitted[usable[fitted]], watched, calibrating, spare, untouched)
+
+
+def _usable_windows(rows: Rows) -> np.ndarray:
+    usable = rows.x.trainable(rows.groups)
+    found = np.unique((np.zeros(len(rows)) if rows.y is None else rows.y)[usable])
+    if len(found[found >= 0]) < max(len(rows.classes), 1):
+        whose = "a class's rows are" if len(found) else "the series is"
+        raise Unsuitable(
+            f"{whose} too short to train on windows of {rows.x.length:,} steps, each of which "
+            "must lie within a fifth of a machine's log. Give more rows, or a smaller --window."
+        )
+    return usable
 
 
 def _held_out(rows: Rows, free: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -101,7 +117,7 @@ def _spare_rows(rows: Rows, seed: int) -> np.ndarray:
 
 def calibrated(
     chain: Chain, rows: Rows, roles: Roles, codes: Rows, offered: Weights, fitter: Fitter
-) -> tuple[Calibration, HeldOutScores | None]:
+) -> tuple[Calibration | None, HeldOutScores | None]:
     """Thresholds and a temperature, and the held-out scores that they came from.
 
     Args:
@@ -112,6 +128,8 @@ def calibrated(
         offered: The held-out `rows` and `scores` that the classifier's recipe reported, if any.
         fitter: For refitting the classifier.
     """
+    if chain.series_detector:
+        return _of_a_series(codes.x.alone, offered, fitter.seed), None
     last = chain.stages[str(chain.head or chain.decoder)]
     columns = last.spec.category_columns if chain.marginalises else []
     asked, rates = as_if_new(rows.x, columns, rows.groups, chain.new_category)
@@ -126,6 +144,19 @@ def calibrated(
         temperature = 1.0 if offered else held_out.temperature(np.bincount(rows.known.y))
     starts = np.array([column.start for column in columns], int)
     return Calibration(labels, novelty, temperature, starts, rates), held_out
+
+
+def _of_a_series(x: Windows, offered: Weights, seed: int) -> Calibration | None:
+    """From the usual and the live scores that a `SeriesDetector` reported, if it did."""
+    if not offered:
+        return None
+    by_step = np.full((len(x.series), 2), -np.inf, np.float32)
+    by_step[offered["rows"]] = offered["scores"]
+    scores = x.of_rows(by_step)
+    scores = np.random.default_rng(seed).permutation(scores[np.isfinite(scores).all(axis=1)])
+    # Sorted, they say nothing of when anything happened.
+    usual, live = np.sort(scores[:_MOST_STEPS], axis=0).T.copy()
+    return Calibration(np.zeros(len(usual), np.int32), usual, live_novelty=live)
 
 
 def _cross_fitted(

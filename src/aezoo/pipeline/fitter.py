@@ -27,6 +27,7 @@ from aezoo.progress import EpochListener, EpochReport, bar, epoch_bar
 from aezoo.protocols import Batch, Growable
 from aezoo.recipes import Module, Recipe, RecipeOptions, Spec
 from aezoo.registry.sources import digest
+from aezoo.series import Series, SeriesDetector, Windows
 from aezoo.settings import has_loss, is_outside, is_recipe, nested, settings_of, uses_labels
 from aezoo.splits import renumbered, row_groups, stratified_folds, subjects_and_groups
 from aezoo.training.devices import SMALL_VALUES, Execution, accelerated, placed, standard_settings
@@ -223,7 +224,13 @@ class FitContext:
     def data_for(self, recipe: Recipe) -> Batch:
         """Pictures stay as bytes only for a recipe that has said that it can take them so."""
         data, self._in_batches = self.rows.data, RecipeOptions.of(recipe).reads_in_batches
-        if not self._in_batches:
+        if issubclass(recipe.model, SeriesDetector):
+            if not isinstance(data.x, Windows):
+                raise Unsuitable(
+                    f"{self.name} reads a series. Give --time-column or --kind series."
+                )
+            data = Batch(data.x.alone.series, None, None)
+        elif not self._in_batches:
             if isinstance(data.x, Pixels) and math.prod(data.x.shape) > limits.VALUES:
                 raise Unsuitable(
                     f"{self.name} reads all its pictures at once, and these have more than "
@@ -377,8 +384,9 @@ class FitContext:
         return replace(rows, groups=known.groups, subjects=known.subjects)
 
     def report_held_out(self, rows: np.ndarray, scores: np.ndarray) -> None:
-        if np.shape(scores) != (len(rows), self.spec.classes):
-            raise AezooError(f"{self.name}: held-out scores must have shape (rows, classes).")
+        width = 2 if self._given and isinstance(self._given.x, Series) else self.spec.classes
+        if np.shape(scores) != (len(rows), width):
+            raise AezooError(f"{self.name}: held-out scores must have shape (rows, {width}).")
         self.held_out = {"rows": np.asarray(rows), "scores": np.asarray(scores, np.float32)}
 
     def _include(self, part: str, fit: StageResult) -> None:
@@ -446,5 +454,8 @@ def _batch_digest(data: Batch | None) -> str | None:
 
 def _rows(x: Any) -> Any:
     """What to digest. Rows that may lie in a file are read a few at a time."""
+    if isinstance(x, Windows):
+        series = x.alone.series
+        return series.values, series.missing, series.starts
     rows = stored(x)
     return list(map(digest, rows.blocks())) if isinstance(rows, LazyRows) else rows

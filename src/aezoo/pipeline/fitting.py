@@ -28,6 +28,7 @@ from aezoo.recipes import RecipeOptions, Spec
 from aezoo.records import Curve
 from aezoo.registry import Combination
 from aezoo.registry.sources import core_digest, digest
+from aezoo.series import Windows
 from aezoo.training.linear import row_blocks
 
 MOST_SEED = 2**31 - 1
@@ -119,9 +120,11 @@ def fit_combination(
     x = Chain.wired_as(combination, unfitted).model_input(rows.x, rows.gaps)
     tried, rows = rows.data.x, replace(rows.with_values(x), gaps=None)
     roles = assign_roles(combination, rows, seed, calibrate, untouched)
-    fitted_rows, watched = rows.take(roles.fitted), None
+    fitted_rows, watched = _cut(rows.take(roles.fitted), combination), None
     if roles.watched is not None:  # the fitted rows stand in if none could be spared
-        watched = rows.take(roles.watched) if len(roles.watched) else fitted_rows.known
+        watched = (
+            _cut(rows.take(roles.watched), combination) if len(roles.watched) else fitted_rows.known
+        )
 
     fitter = Fitter(cache or StageCache(), seed, classes, preparation=rows.preparation)
     fits: _Fits = []
@@ -136,7 +139,7 @@ def fit_combination(
         calibration, held_out = None, None
         if calibrate:
             last, fit = fits[-1]  # scores that a recipe reported hold only if nothing came later
-            offered = fit.held_out if last == chain.classifier else {}
+            offered = fit.held_out if last == chain.head else {}
             calibration, held_out = calibrated(chain, rows, roles, codes, offered, fitter)
     except Diverged as error:
         error.curves[:0] = _curves(fits, classes)
@@ -156,6 +159,12 @@ def fit_combination(
         class_counts=tuple(np.bincount(labels).tolist()),
         held_out=held_out,
     )
+
+
+def _cut(rows: Rows, combination: Combination) -> Rows:
+    """With a series' windows as an array, unless the model cuts its own."""
+    is_lazy = isinstance(rows.x, Windows) and not combination.needs.whole_series
+    return rows.with_values(np.asarray(rows.x)) if is_lazy else rows
 
 
 def _usable_rows(combination: Combination, train: Rows, calibrate: bool) -> Rows:

@@ -83,6 +83,8 @@ class DatasetEntry(_Entry):
     keep_column: _OneOrMore[str] = []
     category_column: _OneOrMore[str] = []
     group_column: str | None = None
+    time_column: str | None = None
+    window: Annotated[int, Field(ge=2)] | None = None
     order: Literal["time", "none"] | None = None
     kind: str | None = None
     scaling: Literal["columns", "shared", "none"] | None = None

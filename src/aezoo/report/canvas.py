@@ -108,6 +108,17 @@ class FigureSpec:
                 panel.draw(axes)
         return figure
 
+    def stacked(self, width: float) -> Figure:
+        """The panels one under another, each this many inches wide."""
+        heights = [panel.height for panel in self.panels]
+        with _style():
+            figure = NotebookFigure((width, sum(heights)), layout="constrained")
+            grid = figure.subplots(len(heights), squeeze=False, height_ratios=heights)
+            for panel, axes in zip(self.panels, grid[:, 0], strict=True):
+                axes.set_title(plain(panel.title, 60))
+                panel.draw(axes)
+        return figure
+
 
 @contextmanager
 def _style() -> Iterator[None]:

@@ -13,7 +13,7 @@ from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.standings import Leaderboard
 from aezoo.ranking.summaries import verdict
 from aezoo.records import DamagedRun
-from aezoo.report import classes, examples, scores, sweeps
+from aezoo.report import classes, examples, scores, series, sweeps
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -46,6 +46,14 @@ _SUBJECTS = (
         classes.histograms,
         needs=("anomalous", "anomaly_scores"),
         with_noise=True,
+    ),
+    _Subject(
+        "series",
+        "The series and its alarms",
+        "The test rows in time order: the channels most to blame, what the model expected of them, "
+        "and its score. Alarms are above a threshold that 1% of the normal test rows pass.",
+        series.traces,
+        needs=("trace_scores",),
     ),
     _Subject(
         "strangest",

@@ -26,6 +26,8 @@ def run(
     keep_column: ColumnNames = None,
     category_column: ColumnNames = None,
     group_column: str | None = None,
+    time_column: str | None = None,
+    window: int | None = None,
     order: str | None = None,
     kind: str | None = None,
     unlabelled: object = None,
@@ -62,7 +64,10 @@ def run(
         ignore_column: Columns to leave out.
         keep_column: Columns to use even if they look like ids.
         category_column: Columns to read as categories.
-        group_column: Rows that share a value in this column are held out together.
+        group_column: Rows that share a value in this column are held out together. In a series,
+            they are one machine's.
+        time_column: Makes the rows a series, in this column's order.
+        window: The steps in a series' windows, for a model that does not set its own.
         order: "time" holds out neighbouring rows in blocks, and "none" never does. By default they
             are if neighbours are alike.
         kind: Which kind of data it is, such as "table" or "pictures", in place of what it seems.
@@ -102,6 +107,8 @@ def run(
             keep_column=keep_column,
             category_column=category_column,
             group_column=group_column,
+            time_column=time_column,
+            window=window,
             order=order,
             kind=kind,
             unlabelled=unlabelled,

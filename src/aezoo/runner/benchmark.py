@@ -222,6 +222,8 @@ class Benchmark:
             return _separable(self.train)
         # As one class, so that every fold gets anomalies however many kinds there are.
         labels = np.asarray(self.train.labels)
+        if self.train.reach:  # an anomaly is only seen among the rows around it
+            return _separable(replace(self.train, labels=np.where(labels == "", "", "any")))
         kinds = np.where(np.isin(labels, [self.normal, ""]), labels, f"not {self.normal}")
         return _separable(replace(self.train, labels=kinds))
 
@@ -267,10 +269,16 @@ def check_normal(name: str, normal: str, tested: Samples) -> None:
 def _held_out(
     name: str, samples: Samples, share: float, normal: str | None
 ) -> tuple[Samples, Samples]:
-    """A training and a test part. No anomaly can be trained on, so they are all tested."""
+    """A training and a test part. No anomaly can be trained on, so they are all tested.
+
+    Of a series, only the later part is tested, with whatever anomalies it has.
+    """
     every = np.arange(len(samples))
-    cut = every if normal is None else trainable(samples, normal)
-    rows = _separable(samples if normal is None else samples.take(cut))
+    if normal is not None and samples.reach:
+        cut, rows = every, _separable(replace(samples, labels=None))
+    else:
+        cut = every if normal is None else trainable(samples, normal)
+        rows = _separable(samples if normal is None else samples.take(cut))
     # Not the run's seed: repeats and rivals can only be paired on the same test rows.
     if not len(held := rows.held_out(share, 0)):
         raise AezooError(f"{name} has too few rows or groups to hold any out for testing.")

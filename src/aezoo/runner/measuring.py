@@ -25,6 +25,7 @@ from aezoo.protocols import NoveltyScorer, Probabilistic
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import Addition, curves_before
 from aezoo.registry import Combination
+from aezoo.series import Windows
 from aezoo.tasks.evaluate import Findings, Measures, measure, ranking_metrics
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import thumbnails
@@ -233,6 +234,9 @@ def _with_noise(clean: Any, level: float, bounded: bool, seed: int) -> Any:
     """The same noise for every combination, so that their results can be paired."""
     if not level:
         return clean
+    if isinstance(clean, Windows):  # a step has the same noise in every window
+        values = _with_noise(clean.series.values, level, bounded, seed)
+        return replace(clean, series=replace(clean.series, values=values))
     noisy = np.random.default_rng((seed, 1)).standard_normal(clean.shape, dtype=np.float32)
     noisy *= np.float32(level)
     noisy += np.asarray(clean)

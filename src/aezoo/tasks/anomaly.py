@@ -4,7 +4,10 @@ import numpy as np
 
 from aezoo.errors import Unsuitable
 from aezoo.metrics import Score, classification
+from aezoo.metrics.series import tolerance, vus_pr
+from aezoo.pipeline.watching import trace
 from aezoo.progress import log
+from aezoo.series import Windows
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.tasks.thumbnails import Drawable, shrunk
 
@@ -17,7 +20,7 @@ class Anomaly:
     """Tell the normal test rows from all others, having been fitted on normal rows alone."""
 
     ranked_by = ("anomaly_auroc", "anomaly_ap")
-    featured = ("anomaly_ap", "pixel_auroc")
+    featured = ("anomaly_ap", "pixel_auroc", "vus_pr")
 
     def per_row(self, outputs: Outputs) -> Arrays:
         experiment = outputs.experiment
@@ -31,6 +34,9 @@ class Anomaly:
         if outputs.masks is not None and experiment.chain.localises:
             summary = classification.pixel_quantiles(outputs.anomaly_maps, outputs.masks)
             rows["pixel_quantiles"], rows["pixel_counts"] = summary
+        if (x := _along_time(outputs)) is not None:
+            first_column = x.series.values[x.steps, 0]
+            rows |= {"steps": x.steps, "machines": x.machines, "first_column": first_column}
         return rows
 
     def scores(self, experiment: Experiment, rows: Arrays) -> dict[str, Score | str]:
@@ -52,6 +58,7 @@ class Anomaly:
             "anomaly_auroc": area,
             "anomaly_ap": classification.average_precision(anomalous, scores),
             "pixel_auroc": _pixel_auroc(experiment, rows),
+            **({"vus_pr": _vus_pr(rows)} if "steps" in rows and not experiment.novel else {}),
             **({"open_set_auroc": area} if experiment.novel else {}),
         }
 
@@ -59,7 +66,13 @@ class Anomaly:
         if outputs.experiment.novel:
             return {}
         kept = {name: rows[name] for name in ("anomaly_scores", "anomalous")}
-        preparation = outputs.experiment.fitted.preparation
+        fitted = outputs.experiment.fitted
+        preparation = fitted.preparation
+        if (x := _along_time(outputs)) is not None:
+            order = np.argsort(x.steps, kind="stable")
+            scores, anomalous = rows["anomaly_scores"][order], rows["anomalous"][order]
+            threshold = np.quantile(scores[~anomalous], 0.99)
+            kept |= trace(fitted, x[order], scores, scores > threshold, threshold, anomalous)
         if isinstance(preparation, Drawable):
             kept["strangest_rows"] = _strangest(rows["anomaly_scores"], rows["anomalous"])
             shown = outputs.take(kept["strangest_rows"])
@@ -68,6 +81,18 @@ class Anomaly:
             if shown.anomaly_maps is not None:
                 kept["strangest_maps"] = shrunk(shown.anomaly_maps[..., None])[..., 0]
         return kept
+
+
+def _along_time(outputs: Outputs) -> Windows | None:
+    x = outputs.held_noisy
+    return x if isinstance(x, Windows) and not x.ready_cut else None
+
+
+def _vus_pr(rows: Arrays) -> Score:
+    order = np.argsort(rows["steps"], kind="stable")
+    starts = np.flatnonzero(np.diff(rows["machines"][order], prepend=-1))
+    width = tolerance(rows["first_column"][order])
+    return vus_pr(rows["anomalous"][order], rows["anomaly_scores"][order], width, starts)
 
 
 def _strangest(scores: np.ndarray, anomalous: np.ndarray) -> np.ndarray:

@@ -205,7 +205,8 @@ class Outputs:
     def _through(self, steps: Sequence[tuple[str, str]]) -> np.ndarray:
         """Outputs share their first steps, and each step is taken once."""
         if not steps:
-            return self.held_noisy if self.gaps is None else self.x
+            has_gaps = self.gaps is not None and self.experiment.chain.marginalises
+            return self.x if has_gaps else self.held_noisy
         if tuple(steps) not in self._reached:
             earlier = self._through(steps[:-1])
             self._reached[tuple(steps)] = self.experiment.chain.through([steps[-1]], earlier)

@@ -91,6 +91,13 @@ class Tables(TableAbilities):
 
         return pooled_values(train, test)
 
+    def as_series(self, samples: Samples) -> str:
+        """The option that would make these rows a series."""
+        from aezoo.data.samples import quoted
+
+        name = next((name for name, _ in samples.dates()), None)
+        return "--kind series" if name is None else f"--time-column {quoted(name)}"
+
     def dates(self, samples: TableSamples) -> Iterator[tuple[str, np.ndarray]]:
         from aezoo.kinds.tables.groups import date_columns
 

@@ -119,6 +119,7 @@ class TableSamples(Samples):
             yield from array_content(column.to_numpy(zero_copy_only=False))
 
     def with_options(self, options: TableOptions) -> Self:
+        options.require_no_series(self.origin)
         names = [*self.table.column_names, *filter(None, [self.label_column])]
         samples = replace(self, roles={**self.roles, **self._given_roles(options, names)})
         if options.id_column is None:

@@ -1,0 +1,50 @@
+"""Rejected rows as an operator wants them: one line an alarm, with the columns to blame."""
+
+from typing import Any
+
+import numpy as np
+
+from aezoo.data.rows import Rows
+from aezoo.series import Windows
+
+_MOST_QUIET = 16
+"""Steps. An alarm that lets up for no longer than this is still the same alarm."""
+_LEAST_BLAME, _MOST_BLAMED = 0.25, 5
+"""A column is named if it has this share of the worst one's blame."""
+
+
+def alarm_rows(x: Windows, rejected: np.ndarray) -> list[np.ndarray]:
+    """Each alarm's rows, in time order: all from its first rejected row to its last."""
+    order = np.argsort(x.steps, kind="stable")
+    places = np.flatnonzero(rejected[order])
+    steps = x.steps[order[places]]
+    apart = (np.diff(steps) > _MOST_QUIET + 1) | (np.diff(x.series.stretch[steps]) != 0)
+    runs = np.split(places, np.flatnonzero(apart) + 1)
+    return [order[run[0] : run[-1] + 1] for run in runs if len(run)]
+
+
+def episodes(
+    whole: Rows, scores: np.ndarray, rejected: np.ndarray, blame: np.ndarray
+) -> dict[str, Any]:
+    """The alarms by column, in time order for each machine. See `aezoo.model.abilities.Watcher`."""
+    preparation, samples, x = whole.preparation, whole.samples, whole.x
+    preparation.require_rows("--episodes")
+    alarms, carried = alarm_rows(x, rejected), samples.carried_columns()
+    firsts, lasts = (np.array([rows[end] for rows in alarms], int) for end in (0, -1))
+    times = carried.get(str(preparation.time_column), samples.rows)
+    found = {"start": times[firsts], "end": times[lasts]}
+    found["rows"] = np.array(list(map(len, alarms)), int)
+    found["peak_score"] = np.array([scores[rows].max() for rows in alarms], np.float32)
+    by_alarm = (blame[rows[rejected[rows]]].sum(axis=0) for rows in alarms)
+    found["columns"] = [";".join(_blamed(preparation.channel_names, each)) for each in by_alarm]
+    if preparation.group_column:
+        found["group"] = [*carried.values()][-1][firsts]
+    return found
+
+
+def _blamed(channel_names: list[str], blame: np.ndarray) -> list[str]:
+    """The worst first. There are none where the model cannot say."""
+    names, column = np.unique(channel_names, return_inverse=True)
+    total = np.bincount(column, blame)
+    worst = np.argsort(-total, kind="stable")[:_MOST_BLAMED]
+    return names[worst[total[worst] > _LEAST_BLAME * total.max()]].tolist()
