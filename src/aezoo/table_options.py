@@ -47,8 +47,8 @@ class TableOptions:
         if self.time_column is not None or self.window is not None:
             option = "--window" if self.time_column is None else "--time-column"
             raise AezooError(
-                f"{option} is for the rows of a series, and {origin} was not read as those. A table "
-                "is a series with --time-column or --kind series, and with no other --kind."
+                f"{option} is for the rows of a series, and {origin} was not read as those. A "
+                "table is a series with --time-column or --kind series, and with no other --kind."
             )
 
     @classmethod

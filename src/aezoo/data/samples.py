@@ -65,7 +65,7 @@ class Samples(ABC):
 
     @property
     def reach(self) -> int:
-        """In a series, the rows in a window. So many are left out beside those that are held out."""
+        """In a series, the rows in a window. A cut leaves a gap of this many."""
         return 0
 
     def carried_columns(self) -> dict[str, Any]:

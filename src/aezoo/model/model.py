@@ -134,7 +134,7 @@ class Model:
             mark_imputed: Add the column `imputed`: whether a cell was empty or a category new.
             id_column: A column of `data` to carry into the answer, after `sample`.
             live: For a series, score each row without looking at any later one.
-            episodes: For a series, give a row for each alarm: at a rate of 0.01, unless one is named.
+            episodes: For a series, give a row for each alarm, by default at a rate of 0.01.
         """
         fitted = self.answering(balanced=balanced, live=live)
         options = TableOptions(encoding=encoding, id_column=id_column)

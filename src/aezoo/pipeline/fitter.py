@@ -226,9 +226,7 @@ class FitContext:
         data, self._in_batches = self.rows.data, RecipeOptions.of(recipe).reads_in_batches
         if issubclass(recipe.model, SeriesDetector):
             if not isinstance(data.x, Windows):
-                raise Unsuitable(
-                    f"{self.name} reads a series. Give --time-column or --kind series."
-                )
+                raise Unsuitable(f"{self.name} is for a series, such as --time-column makes.")
             data = Batch(data.x.alone.series, None, None)
         elif not self._in_batches:
             if isinstance(data.x, Pixels) and math.prod(data.x.shape) > limits.VALUES:

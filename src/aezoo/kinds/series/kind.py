@@ -94,8 +94,8 @@ class _Readings(Tables):
         if getattr(shape, "ndim", 0) == 3 or super().adopt(samples, options) is not None:
             return samples
         raise AezooError(
-            f"{samples.origin} holds no series, which is a table, an array of (steps, channels), or "
-            "an array of ready-cut windows: (samples, steps, channels)."
+            f"{samples.origin} holds no series, which is a table, an array of (steps, channels), "
+            "or an array of ready-cut windows: (samples, steps, channels)."
         )
 
 

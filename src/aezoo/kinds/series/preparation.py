@@ -108,13 +108,13 @@ class SeriesPreparation(Preparation):
         """The rows of a series, with their dates read as the training rows' were."""
         if not (isinstance(samples, SeriesSamples) and self.clock):
             raise AezooError(
-                f"{samples.origin} holds ready-cut windows, but the model was fitted on the rows of "
-                "a series. Give it rows."
+                f"{samples.origin} holds ready-cut windows, but the model was fitted on the rows "
+                "of a series. Give it rows."
             )
         return samples.settled(self.clock.day_first)
 
     def channels(self, readings: Samples) -> tuple[np.ndarray, np.ndarray | None]:
-        """(n, channels) with NaN for an empty cell; and the gaps, as `Preparation.gaps` has them."""
+        """(n, channels) with NaN for an empty cell; and the gaps of `Preparation.gaps`."""
         values, gaps = self.table.transform_with_gaps(readings)
         if gaps is not None:
             values[gaps == EMPTY_CELL], gaps[gaps == EMPTY_CELL] = np.nan, CARRIED_FORWARD
@@ -149,9 +149,9 @@ class SeriesPreparation(Preparation):
             jumps = [np.abs(np.diff(v, axis=0)).sum() for v in (values[by_turn], values)]
             if share_times or (name not in numbers and jumps[0] < 0.7 * jumps[1]):
                 raise AezooError(
-                    f"{train.origin} seems to hold several series, one for each value in its column "
-                    f"{quoted(name)}. If so, name that with --group-column. If it is a reading, "
-                    "name it with --keep-column."
+                    f"{train.origin} seems to hold several series, one for each value in its "
+                    f"column {quoted(name)}. If so, name that with --group-column. If it is a "
+                    "reading, name it with --keep-column."
                 )
 
     def describe(self) -> list[str]:
