@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,7 @@ def test_a_stream_gives_the_live_answers_whatever_its_pieces(watcher, log):
     rows = pd.concat([rows[:700], rows[699:]], ignore_index=True)
     stream = watcher.stream(false_reject_rate=0.01)
     cuts = [0, 1, 2, 41, 300, 301, 400, 598, 700, 701, 1458, 1459, 2400, len(rows)]
-    pieces = pd.concat(stream.predict(rows[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))
+    pieces = pd.concat(stream.predict(rows[a:b]) for a, b in pairwise(cuts))
     whole = watcher.predict(rows, false_reject_rate=0.01, live=True)
     assert whole["rejected"].sum() > 20
     pd.testing.assert_frame_equal(pieces, whole, rtol=1e-3)
@@ -98,7 +99,7 @@ def test_each_machine_is_a_series_of_its_own(of_pumps, log):
 def test_machines_that_take_turns_are_not_read_as_one(log, offset):
     rows = two_pumps(log)
     rows.loc[rows["pump"] == "B", "when"] += pd.Timedelta(offset)
-    with pytest.raises(AezooError, match='column "pump". If so, name that with --group-column'):
+    with pytest.raises(AezooError, match=r'column "pump"\. If so, name that with --group-column'):
         aezoo.fit(rows, time_column="when")
 
 

@@ -172,7 +172,7 @@ class ArraySamples(Samples):
     """Samples that are the rows of one array. Make them with `of`.
 
     `Samples` describes the fields that they inherit: `origin`, `rows`, `labels`, `groups`, `times`,
-    `ids`, `factors`, `mark`, `kind` and `kind_was_named`.
+    `places`, `ids`, `factors`, `mark`, `kind` and `kind_was_named`.
 
     >>> samples = ArraySamples.of("sounds", np.zeros((2, 8000)), labels=["bell", "horn"])
     >>> samples.take([1]).labels.tolist(), samples.names

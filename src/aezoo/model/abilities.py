@@ -93,7 +93,7 @@ class Watcher(Protocol):
 
 
 _VERBS: dict[Any, str] = {
-    Watcher: "watched, as --live, --episodes and streams need a series to be",
+    Watcher: "watched. --live, --episodes and streams need a series, as --time-column makes",
     Writer: "written back",
     Explainer: "explained",
     Imputer: "imputed",
