@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -62,10 +63,8 @@ def test_the_frontier_follows_each_metrics_direction_and_keeps_ties(runs):
 
 def test_every_format_marks_the_frontier(store):
     options = {"metric": "reconstruction_mse", "against": "rate"}
-    assert "1 40.0000 yes" in printed(store, **options) and "1 60.0000 no" in printed(
-        store, **options
-    )
-    assert "| 40.0000 | yes |" in printed(store, "markdown", **options)
+    assert "1 40.00 yes" in printed(store, **options) and "1 60.00 no" in printed(store, **options)
+    assert "| 40.00 | yes |" in printed(store, "markdown", **options)
     latex = printed(store, "latex", **options)
     assert r"fsq levels=8 \dag{} &" in latex and "fsq levels=2 &" in latex
     assert write_report(store, **options).read_text("utf-8").count('"best">yes<') == 3
@@ -128,7 +127,9 @@ def test_a_collapsed_model_is_flagged_and_last_on_every_board(store):
     assert "4 blur (!) 0.9500" in text and text.count("(!) blur: it has collapsed") == 2
     assert "toy: code" not in text + printed(store, metric="fit_seconds")
     assert "toy: code" in printed(store, metric="rate")
-    assert "blur (!) ranks last on knn_accuracy, reconstruction_mse" in printed(store, metric=BOTH)
+    assert "blur (!) ranks last on knn_accuracy and reconstruction_mse" in printed(
+        store, metric=BOTH
+    )
 
 
 def test_each_methods_sweep_is_one_line_with_its_intervals(store):
@@ -179,3 +180,16 @@ def test_short_names_come_from_the_newest_run_and_never_make_two_rows_alike(runs
     names = [line.partition(" & ")[0] for line in lines[:5]]
     assert names == ["AE", r"VAE \ensuremath{\beta}=4", "a", "b", r"50\%\_\$"]
     assert "vae vae.beta=0" in str(compare(runs.store, "AE", "VAE β=4"))
+
+
+def test_a_suite_chooses_its_board_and_new_short_names_need_no_refit(cli, blobs):
+    np.savez("rows.npz", x=blobs[0])
+    suite = '[suites.mine]\ncombinations = "pca"\nsweep = { pca.components = [1, 2] }\n'
+    Path("registry.toml").write_text(suite + 'against = "l0"')
+    said = cli("run", "mine", "--data", "rows.npz", "--format", "json")
+    assert [row["on_frontier"] for row in json.loads(said.out)] == [True, True]
+
+    Path("registry.toml").write_text(suite + 'against = "rate"\n[short_names]\npca = "PCA"')
+    said = cli("run", "mine", "--data", "rows.npz")
+    assert "Fitted 0 new" in said.err and 'no run has a metric named "rate"' in said.err
+    assert "rows: reconstruct" in said.out and "PCA components=2 &" in leaderboard(format="latex")

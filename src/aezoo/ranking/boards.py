@@ -68,10 +68,6 @@ class Board:
         return f"{self.metric} and {self.against}"
 
     @property
-    def number_format(self) -> str:
-        return number_format(entry.estimates[self.metric].mean for entry in self.entries)
-
-    @property
     def row_notes(self) -> list[str]:
         """Why rows are flagged, and how they were tuned."""
         flags = [
@@ -81,6 +77,12 @@ class Board:
         ]
         tuned = ((entry.name, entry.tuning) for entry in self.entries)
         return flags + [f"{name} {tuning.sentence()}." for name, tuning in tuned if tuning]
+
+    def format_of(self, metric: str) -> str:
+        """For its column of numbers. A collapsed model's near-zero would call for many decimals."""
+        measured = [entry for entry in self.entries if metric in entry.estimates]
+        sound = [entry for entry in measured if entry.is_sound(self.task)]
+        return number_format(entry.estimates[metric].mean for entry in sound or measured)
 
     def featured(self) -> list["Board"]:
         """Its entries, ranked by each other metric that their runs were set up to measure."""

@@ -141,26 +141,28 @@ class Leaderboard:
         if self.unranked and not summary:
             parts.append(Notes("Not ranked", unranked_lines(self.unranked)))
         if boards or not self.boards:
-            parts.append(Notes("", self.legend()))
+            parts.append(Notes("", self.legend(costs=not all(one.against for one in boards))))
         return tables.as_markdown(parts) if format == "markdown" else tables.as_text(parts, width)
 
     def show(self, format: str = "table", summary: bool = False) -> None:
         sys.stdout.write(self.render(format, tables.terminal_width(), summary))
 
-    def legend(self) -> list[str]:
+    def legend(self, *, costs: bool = True) -> list[str]:
+        """`costs` says whether the columns of time and size are shown."""
         if not self.boards:
             return ["No run has finished, so there is nothing to rank."]
-        lines = [
-            "Rank: 1 + the rows that are significantly better. Close rows share a rank.",
-            "Fit: the time less compiling. *: no other row is both quicker and better.",
-        ]
+        lines = ["Rank: 1 + the rows that are significantly better. Close rows share a rank."]
+        if costs:
+            lines.append(
+                "Fit: the time less compiling. *: no other row is both quicker and better."
+            )
         if self.against:
             lines.append("Frontier: no other row's means are better on both metrics.")
         if any(entry.condition.folds for entry in self.entries):
             lines.append("Folds: a run tests every row once. Fit and Params are those of one fold.")
         if self.across_datasets:
             lines.append("For a paper: leaderboard --format latex, or --summary with any format.")
-        if any(entry.record.code_width for entry in self.entries):
+        if costs and any(entry.record.code_width for entry in self.entries):
             lines.append("Code: the code's width. A wider code keeps more of a sample.")
         if any(len(entry.repeats) == 1 for entry in self.entries):
             lines.append("One run cannot show how a score varies with the seed: add --repeats 3.")
@@ -264,7 +266,7 @@ def _object(board: Board, standing: Standing, overall_rank: int | None) -> dict[
 
 def board_table(board: Board) -> Table:
     estimates = [entry.estimates[board.metric] for entry in board.entries]
-    format, record = board.number_format, board.entries[0].record
+    format, record = board.format_of(board.metric), board.entries[0].record
     training = "training rows a fold" if record.folds else "training"
     sizes = f"{record.train_size:,} {training} and {counted(record.test_size, 'test row')}"
     caption = f"{board.direction}; {sizes}"
@@ -301,7 +303,7 @@ def board_table(board: Board) -> Table:
 def _frontier_table(board: Board, against: str) -> Table:
     """The board, with the other metric and the frontier in place of the costs."""
     whole, estimates = board_table(board), [one.estimates.get(against) for one in board.entries]
-    format = tables.number_format(one.mean for one in estimates if one)
+    format = board.format_of(against)
     rows = [
         [
             *row[:5],

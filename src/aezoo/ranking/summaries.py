@@ -1,6 +1,6 @@
 """Tables with a row for each method and a column for each board: by dataset, or by metric."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any
@@ -117,7 +117,7 @@ class Summary:
         )
 
     def _cells(self, cell: _CellText) -> list[list[str]]:
-        formats = [board.number_format for board in self.boards]
+        formats = [board.format_of(board.metric) for board in self.boards]
         return [
             [
                 cell(one.entry.estimates[board.metric], format, one.rank == 1) if one else NOTHING
@@ -141,7 +141,7 @@ class Summary:
     def _caption(self, best_mark: str, frontier_mark: str, short: bool) -> str:
         directions = grouped(self.boards, lambda board: board.higher_is_better)
         metrics = "; ".join(
-            f"{', '.join(dict.fromkeys(board.metric for board in boards))}, "
+            f"{_in_words(board.metric for board in boards)}, "
             f"{'higher' if higher else 'lower'} is better"
             for higher, boards in directions.items()
         )
@@ -157,7 +157,7 @@ class Summary:
             said.append(f"Tuning optimised {' or '.join(tuned_on)} on validation rows.")
         for row in self.rows:
             for why, headings in self._warnings(row).items():
-                said.append(f"{self._name(row, short)} ranks last on {', '.join(headings)}: {why}.")
+                said.append(f"{self._name(row, short)} ranks last on {_in_words(headings)}: {why}.")
         return " ".join(said)
 
 
@@ -244,6 +244,11 @@ def _scores(
     for board, standing in zip(boards, row.standings, strict=True):
         if standing:
             yield board, standing.entry.estimates[board.metric].fields() | {"rank": standing.rank}
+
+
+def _in_words(names: Iterable[str]) -> str:
+    *most, last = dict.fromkeys(names)
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def _mean_rank(rank: float | None) -> str:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import matplotlib as mpl
@@ -15,6 +16,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.transforms import Affine2D
 
 from aezoo.files import replacing
 from aezoo.progress import printable
@@ -227,3 +229,22 @@ def name_at_right(axes: Axes, marks: Sequence[tuple[str, float, float, str]]) ->
             size=8.5,
             arrowprops=leader | {"patchA": None, "shrinkA": 3, "shrinkB": 4},
         )
+
+
+def name_beside(axes: Axes, marks: Sequence[tuple[str, float, float]]) -> None:
+    """Write each (name, x, y) on whichever side of its point is furthest from lines and names."""
+    axes.autoscale_view()
+    # Distances are in points, on a panel of about the usual size.
+    to_points = axes.transScale + axes.transLimits + Affine2D().scale(260, 190)
+    corners = [to_points.transform(line.get_xydata()) for line in axes.lines]
+    taken = [np.linspace(a, b, 20) for line in corners for a, b in pairwise([line[0], *line])]
+    turns = np.arange(1, 9) * np.pi / 4
+    for name, x, y in marks:
+        half = np.array([2.4 * len(text := plain(name)), 3])
+        offsets = np.column_stack([np.cos(turns), np.sin(turns)]) * (half + 7)
+        centres = to_points.transform((x, y)) + offsets
+        gaps = (np.abs(centres[:, None] - np.concatenate(taken)) - half).max(axis=2).min(axis=1)
+        side = gaps.argmax()
+        taken.append(centres[side] + np.linspace(-1, 1, 5)[:, None] * [half[0], 0])
+        label = axes.annotate(text, (x, y), tuple(offsets[side]), textcoords="offset points")
+        label.set(ha="center", va="center", size=7.5, color=MUTED, in_layout=False)

@@ -189,7 +189,7 @@ def _board_sheet(board: Board) -> Sheet:
 
 def _metric_cells(board: Board, metric: str) -> list[Cell]:
     estimates = [entry.estimates.get(metric) for entry in board.entries]
-    format = tables.number_format(one.mean for one in estimates if one)
+    format = board.format_of(metric)
     return [
         Cell(f"{one.mean:{format}}", one.mean, tables.span(one.interval, format, _EN_DASH))
         if one

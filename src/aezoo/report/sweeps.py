@@ -20,8 +20,8 @@ from aezoo.report.canvas import (
     colour,
     height_for,
     name_at_right,
+    name_beside,
     name_columns,
-    plain,
     wrapped,
 )
 from aezoo.report.scores import MOST_NAMES, bounds, plain_log, points, score_axis
@@ -158,12 +158,12 @@ def frontier(board: Board, against: str) -> Panel:
                 style = {"color": colour(index), "marker": "osD^v"[index % 5]}
                 keys[name] = _draw_line(axes, board, against, line, ls=_DASHES[number % 4], **style)
         if best := sorted(places[entry] for entry in board.frontier):
-            # Each step runs towards the worse side, along the edge of all that its point betters.
-            higher = entries[0].record.metrics[against].higher_is_better
-            (edge,) = axes.step(*zip(*best, strict=True), where="pre" if higher else "post")
-            edge.set(color=GREY, lw=5, alpha=0.25, zorder=1)
-            keys["frontier"] = edge
+            (keys["frontier"],) = axes.plot(*zip(*best, strict=True))
+            keys["frontier"].set(color=GREY, lw=7, alpha=0.25, zorder=1, solid_capstyle="round")
         axes.margins(0.08)
+        if len(entries) <= _MOST_LABELS:
+            marks = (point for lines in sweeps for line in lines.values() for point in line)
+            name_beside(axes, [(label, *places[entry]) for label, entry in marks if label])
         legend = axes.legend(keys.values(), [wrapped(name, 28) for name in keys], fontsize=8.5)
         if count > _MOST_LINES_INSIDE:
             legend.set(loc="upper left", bbox_to_anchor=(1, 1))
@@ -195,7 +195,9 @@ def _trade_off_lines(variants: Sequence[Entry], against: str) -> dict[str, Line]
     if len(variants) == 1:
         return {variants[0].short_name: [("", variants[0])]}
     ordered = sorted(variants, key=level)
-    return {short.method: [(one.short_name.removeprefix(short.method), one) for one in ordered]}
+    return {
+        short.method: [(one.short_name.removeprefix(f"{short.method} "), one) for one in ordered]
+    }
 
 
 def _draw_line(axes: Axes, board: Board, against: str, line: Line, **style: str) -> Line2D:
@@ -206,11 +208,8 @@ def _draw_line(axes: Axes, board: Board, against: str, line: Line, **style: str)
     axes.plot(xs, ys, color=shade, ls=style["ls"], lw=1.4)
     axes.hlines(ys, *bounds(across), color=shade, lw=1)
     axes.vlines(xs, *bounds(up), color=shade, lw=1)
-    for (label, entry), x, y in zip(line, xs, ys, strict=True):
+    for entry, x, y in zip(entries, xs, ys, strict=True):
         marker = style["marker"] if entry.is_sound(board.task) else "X"
         fill = shade if entry in board.frontier else PAPER
         axes.scatter(x, y, 24, marker=marker, facecolor=fill, edgecolor=shade, zorder=3)
-        if label and len(board.standings) <= _MOST_LABELS:
-            text = axes.annotate(plain(label.strip()), (x, y), (4, 3), textcoords="offset points")
-            text.set(size=7.5, color=shade, in_layout=False)
     return Line2D([], [], lw=1.4 * (len(line) > 1), ms=4.5, **style)  # type: ignore[arg-type]
