@@ -16,6 +16,7 @@ from aezoo.model import Explanation as Explanation
 from aezoo.model import Model as Model
 from aezoo.model import fit as fit
 from aezoo.model import load as load
+from aezoo.model import load_run as load_run
 from aezoo.model.evaluation import Evaluation as Evaluation
 from aezoo.model.outliers import outliers as outliers
 from aezoo.model.saved_encoder import SavedEncoder as SavedEncoder

@@ -40,6 +40,7 @@ from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
 from aezoo.protocols import Probabilistic
+from aezoo.recipes import Needs
 from aezoo.registry import Combination, Registry
 
 
@@ -108,7 +109,7 @@ class _ZooEstimator(BaseEstimator):
             return check_seed(int(seed))
         return int(check_random_state(seed).randint(MOST_SEED))
 
-    def _fit(self, samples: Any, y: Any, *, balanced: bool = False) -> np.ndarray:
+    def _fit(self, samples: Any, y: Any, **options: Any) -> np.ndarray:
         """Sets `model_`. Returns the classes in scikit-learn's order, which may not be its own."""
         labels, classes = (None, np.array([])) if y is None else self._labels(y)
         check_consistent_length(samples, labels)
@@ -116,7 +117,7 @@ class _ZooEstimator(BaseEstimator):
         chosen = resolve(self.combination, names, self.settings) if self.combination else None
         # Read without asking whether the labels look like classes: those of an estimator are.
         dataset = read_dataset((samples, labels), kinds=names.plugins.kinds(), keep_unlabelled=True)
-        fitted = fit_dataset(dataset, chosen, names, self.settings, seed=seed, balanced=balanced)
+        fitted = fit_dataset(dataset, chosen, names, self.settings, seed=seed, **options)
         given = dict(zip(_class_names(classes).tolist(), classes, strict=True))
         values = tuple(value_of(given[name], str(given[name])) for name in fitted.classes)
         self.model_ = Model(replace(fitted, label_values=values), names)
@@ -281,6 +282,7 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
         random_state: A seed, a `RandomState` or None.
         registry: A file to read in place of ./registry.toml.
         unlabelled: The label that means none, such as -1. "none" says that every label is a class.
+        scaling: "columns", "shared" or "none": see `aezoo.fit`.
 
     >>> from sklearn.datasets import load_iris
     >>> ZooTransformer("pca-2d").fit_transform(load_iris().data).shape
@@ -295,8 +297,9 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
         random_state: Any = 0,
         registry: str | Path | None = None,
         unlabelled: Any = None,
+        scaling: str | None = None,
     ) -> None:
-        self.combination, self.settings = combination, settings
+        self.combination, self.settings, self.scaling = combination, settings, scaling
         self.random_state, self.registry, self.unlabelled = random_state, registry, unlabelled
 
     def __sklearn_tags__(self) -> Any:
@@ -314,7 +317,8 @@ class ZooTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _ZooEsti
             raise AezooError(
                 f'"{self.combination}" requires y to be passed, but the target y is None.'
             )
-        self._fit(self._samples(X, reset=True), y if combination.uses_labels else None)
+        labels = y if combination.uses_labels else None
+        self._fit(self._samples(X, reset=True), labels, needs=Needs(scaling=self.scaling))
         fitted = self.model_.fitted
         blank = np.zeros((1, *fitted.preparation.shape), np.float32)
         self._n_features_out = fitted.chain.encode(blank).size

@@ -85,6 +85,15 @@ def test_the_default_detector_finds_new_categories_as_strange_as_predict_does(ex
     assert file.check(new, model.predict(new, false_reject_rate=0.1))["rejected"][[6, 8]].all()
 
 
+@pytest.mark.parametrize("scaling", ["shared", "none"])
+def test_numbers_are_scaled_and_gaps_filled_as_the_model_does_it(scaling, exported, new):
+    model = aezoo.fit(trees(60, 0), "pca", ignore_column="ring", scaling=scaling)
+    found = exported(model)(new)
+    np.testing.assert_allclose(found["code"], model.encode(new), atol=1e-4)
+    heights = model.reconstruct(new)["height (m)"]
+    np.testing.assert_allclose(found["reconstruction"][:, 0], heights, atol=1e-4)
+
+
 def test_a_grown_model_is_exported_as_it_answers(exported, new):
     model = aezoo.fit(trees(90, 0), "residual-svd").add_class(trees(30, 2, ["yew"]))
     predicted = model.predict(new, false_reject_rate=0.2, probabilities=True)

@@ -84,3 +84,86 @@ def test_trials_that_are_asked_for_together_take_account_of_each_other(monkeypat
     registry = Registry.load()
     Proposer(search_for(registry, registry.combination("mlp"), 10, {}), seed=0)
     assert asked["constant_liar"] is True
+
+
+WIDTHS = {"tune": 3, "search": {"pca.components": [1, 3, 5]}}
+
+
+@pytest.mark.parametrize(
+    ("metric", "chosen"), [("reconstruction_mse", 5), ("explained_variance", 5), ("l0", 1)]
+)
+def test_a_named_metric_is_optimised_in_its_own_direction(metric, chosen, rows, cli):
+    aezoo.run("pca", data=rows, tune_metric=metric, **WIDTHS)
+
+    tuning = only_record().tuning
+    assert (tuning.metric, tuning.chosen) == (metric, {"pca.components": chosen})
+    assert f"tune_metric={metric}" in cli("leaderboard").out
+
+
+class Width:
+    """A costly task, by which three numbers is the best width for a code."""
+
+    ranked_by, on_request = "miss", True
+
+    def per_row(self, outputs):
+        return {"width": np.full(outputs.count, outputs.codes.shape[1])}
+
+    def scores(self, experiment, rows):
+        return {"miss": aezoo.Score.mean(abs(rows["width"] - 3.0), higher_is_better=False)}
+
+
+def test_a_plugins_metric_is_measured_on_training_rows_alone_and_has_scores_of_its_own(rows):
+    seen = []
+
+    def narrowness(outputs):
+        seen.append(outputs.count)
+        return -outputs.codes.shape[1]
+
+    aezoo.register(tasks={"width": Width()}, metrics={"narrow": aezoo.Metric("embed", narrowness)})
+    for metric in "miss", "narrow":
+        aezoo.run(
+            "pca", data={"train": rows[:180], "test": rows[180:]}, tune_metric=metric, **WIDTHS
+        )
+
+    chosen = {r.tuning.metric: r.tuning.chosen for r in Store(Path("aezoo-runs")).records()}
+    assert chosen == {"miss": {"pca.components": 3}, "narrow": {"pca.components": 1}}
+    assert [count for count in seen if count != 60] == [20, 20]  # each winner's test, and no more
+
+
+def test_fit_tunes_a_model_without_labels_on_a_metric_that_needs_them(cli):
+    x = np.random.default_rng(0).normal(size=(150, 1)) + np.zeros(4)
+    y = np.arange(150) % 2
+    np.savez("rows.npz", x=np.column_stack([x, y]), y=y)
+    search = "--tune", 2, "--search", "pca.components=[1,2]", "--tune-metric", "knn_accuracy"
+
+    said = cli("fit", "rows.npz", "-o", "m.aezoo", "--combination", "pca", *search).err
+
+    assert "chose pca.components=2, by knn_accuracy" in said
+
+
+def test_a_suite_names_its_metric_and_scaling_which_its_trials_follow(rows):
+    Path("registry.toml").write_text(
+        '[suites.s]\ncombinations = "pca"\nscaling = "none"\ntune = 1\n'
+        'tune_metric = "reconstruction_mse"\nsearch.pca.components = [1]'
+    )
+    aezoo.run("s", data=rows * 100)
+
+    record = only_record()
+    assert record.variant == "scaling=none tune=1 tune_metric=reconstruction_mse pca.components=[1]"
+    on_test_rows = record.metrics["reconstruction_mse"].value
+    assert record.tuning.validation_score == pytest.approx(on_test_rows, rel=0.5)
+    assert on_test_rows > 1000
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [
+        ("reconstruction_ms", 'Did you mean "reconstruction_mse"'),
+        ("accuracy", "cannot be tuned on accuracy: it has no classifier"),
+    ],
+)
+def test_a_metric_that_the_model_lacks_is_refused_with_the_reason(metric, message, rows):
+    with pytest.raises(aezoo.AezooError, match=message):
+        aezoo.fit(rows, "pca", tune_metric=metric, **WIDTHS)
+    with pytest.raises(aezoo.AezooError, match="Add --tune N"):
+        aezoo.fit(rows, "pca", tune_metric=metric)

@@ -99,10 +99,12 @@ def fit(
     output: ModelOutput,
     combination: Annotated[Text, option("NAME", "By default, the one that suits the data.")] = None,
     reading: TableOptions,
+    scaling: options.Scaling = None,
     normal: Annotated[
         Text, option("CLASS", "Fit a detector on this class, or on unlabelled rows.")
     ] = None,
     tune: options.Tune = None,
+    tune_metric: options.TuneMetric = None,
     search: options.Search = None,
     balanced: options.Balanced = False,
     seed: options.Seed = 0,
@@ -127,7 +129,9 @@ def fit(
         combination,
         **{name: value for name, value in vars(reading).items() if value not in (None, ())},
         normal=normal,
+        scaling=scaling,
         tune=tune,
+        tune_metric=tune_metric,
         search=parse_assignments(search or ()),
         seed=seed,
         settings=settings,

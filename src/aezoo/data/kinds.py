@@ -107,6 +107,8 @@ def learn_preparation(train: Samples, needs: Needs = NO_NEEDS) -> Preparation:
     """What the samples' kind learns from them: for these `needs`, if it is `Adaptable`."""
     if not len(train):
         raise AezooError(f"{train.origin} has no rows to learn from.")
+    if needs.preparation is not None:
+        return needs.preparation
     kind = train.kind
     learned = kind.learn_for(train, needs) if isinstance(kind, Adaptable) else kind.learn(train)
     return with_kind_of(train, learned)

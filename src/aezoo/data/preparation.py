@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from aezoo.data.samples import Samples
 from aezoo.errors import AezooError
 from aezoo.progress import log
-from aezoo.recipes import Spec
+from aezoo.recipes import SCALINGS, Spec
 from aezoo.splits import row_groups
 from aezoo.table_options import TableOptions
 
@@ -184,6 +184,12 @@ def spec_of(preparation: Preparation, classes: int) -> Spec:
     units = tuple(float(unit or 0) for unit in preparation.feature_units)
     shape, widths = tuple(preparation.shape), tuple(preparation.column_widths)
     return Spec(shape, shape, classes, preparation.bounded, units, widths, preparation.kind)
+
+
+def scaling_of(preparation: Preparation) -> str | None:
+    """Which of the `SCALINGS` it has, as its `scaling`. None if its kind has no such choice."""
+    scaling = getattr(preparation, "scaling", None)
+    return scaling if scaling in SCALINGS else None
 
 
 def class_indices(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:

@@ -135,6 +135,7 @@ def stream(
     kinds: Kinds | None = None,
     classes: Sequence[str] = (),
     rows: int = 4096,
+    training: bool = False,
 ) -> Iterator[Samples]:
     """Every sample of `source` in order, at most `rows` at a time: its test part, if it has one.
 
@@ -146,6 +147,7 @@ def stream(
         kinds: As for `read_dataset`.
         classes: The model's classes. A label with the value of one is spelled as it is.
         rows: The longest chunk. Wide samples come in shorter ones.
+        training: Read the training part, even if there is a test part.
     """
     notes: list[str] = []
     options, kinds = options.over(preparation.options), kinds or built_in_kinds()
@@ -155,10 +157,11 @@ def stream(
     asked = [*sharing, own] if isinstance(own, Adopter) else [own]
     parts = find_parts(source, notes, options, {kind.name: kind for kind in asked})
     request = ReadRequest(options, preparation.usual_labels())
-    if parts.test:
+    test = None if training else parts.test
+    if test:
         notes.append(f"{parts.name} has a training and a test part; using the test part.")
     rows = limits.chunk_rows(rows, math.prod(preparation.shape))
-    for chunk in (parts.test or parts.train).chunks(request, notes, rows):
+    for chunk in (test or parts.train).chunks(request, notes, rows):
         _report(notes)
         yield _respelled(_for_a_model(chunk, options), classes)
     _report(notes)

@@ -23,7 +23,7 @@ from aezoo.pipeline.calibration import USUAL_RATE
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.sampling import with_code_mixtures
 from aezoo.progress import log
-from aezoo.recipes import RecipeOptions
+from aezoo.recipes import NO_NEEDS, Needs, RecipeOptions
 from aezoo.records.record import curves_before
 from aezoo.registry import Combination, Registry
 from aezoo.registry.search import check_tuning
@@ -48,8 +48,10 @@ def fit(
     order: str | None = None,
     kind: str | None = None,
     unlabelled: object = None,
+    scaling: str | None = None,
     normal: object = None,
     tune: int | None = None,
+    tune_metric: str | None = None,
     search: Mapping[str, Any] | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
@@ -79,8 +81,11 @@ def fit(
             are if neighbours are alike.
         kind: Which kind of data it is, such as "table" or "pictures", in place of what it seems.
         unlabelled: The label that means none, such as -1. "none" makes every label a class.
+        scaling: How a table's numbers are scaled: "columns", each by itself; "shared", all centred
+            and divided by one number; or "none". By default, as the recipe asks, or by column.
         normal: Fit on this class alone, and take samples without a label to be of it.
         tune: Choose the settings by this many trials on validation rows, and fit the winner.
+        tune_metric: What `tune` optimises, of any task. By default, what ranks the first board.
         search: What `tune` tries, in place of the defaults. See `aezoo.run`.
         seed: The random seed.
         settings: Changes like those of `--set`, as in `{"mlp.epochs": 5}`.
@@ -95,7 +100,8 @@ def fit(
     ('a', 'b')
     """
     check_seed(seed)
-    check_tuning(tune, search or {})
+    check_tuning(tune, search or {}, tune_metric)
+    needs = Needs(scaling=scaling)
     names = Registry.load(registry)
     chosen = resolve(combination, names, settings) if combination else None
     options = TableOptions.of(
@@ -112,8 +118,10 @@ def fit(
         unlabelled=unlabelled,
     )
     located = locate(data, names, options)
-    if normal is None and located.name in names.entries["datasets"]:
-        normal = names.dataset(str(located.name)).normal
+    if located.name in names.entries["datasets"]:
+        entry = names.dataset(str(located.name))
+        normal = entry.normal if normal is None else normal
+        needs = needs.over(Needs(scaling=entry.scaling))
     need_labels = normal is None and (chosen is None or chosen.uses_labels)
     dataset = read_dataset(
         located.source,
@@ -131,7 +139,9 @@ def fit(
         score=score,
         balanced=balanced,
         callback=callback,
+        needs=needs,
         tune=tune,
+        tune_metric=tune_metric,
         search=search,
         order=located.options.order,
     )
@@ -157,7 +167,9 @@ def fit_dataset(
     score: bool = False,
     balanced: bool = False,
     callback: Observer | None = None,
+    needs: Needs = NO_NEEDS,
     tune: int | None = None,
+    tune_metric: str | None = None,
     search: Mapping[str, Any] | None = None,
     order: str | None = None,
 ) -> Fitted:
@@ -166,7 +178,7 @@ def fit_dataset(
     samples = dataset.train
     one_class = samples.labels is None or len(sorted_classes(samples.labels)) == 1
     job: Any = "detector" if one_class else "classifier"
-    chosen = chosen or default_combination(job, samples, names, settings)
+    chosen = (chosen or default_combination(job, samples, names, settings)).asking(needs)
     if balanced and not chosen.classifier:
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")
     if samples.reach and samples.labels is None and chosen.decoder:  # a log is watched for faults
@@ -189,8 +201,10 @@ def fit_dataset(
 
         # The search leaves out the rows that the score and the calibration will come from.
         held = trial_rows(splitter, seed)
-        tried = samples.take(splitter.rest(held))
-        if tuned := tuned_combination(chosen, tried, names, tune, search or {}, seed, cache):
+        # A metric may need the labels that the combination itself is not given.
+        tried = (dataset.train if tune_metric else samples).take(splitter.rest(held))
+        asked = tune, search or {}, tune_metric
+        if tuned := tuned_combination(chosen, tried, names, *asked, seed, cache):
             chosen, untouched = tuned, held
 
     log.info("fitting %s", chosen.name)

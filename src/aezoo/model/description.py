@@ -67,7 +67,8 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
         slots["detector" if chain.detects else "classifier"] = [chain.head]
         roles = [role for role, models in slots.items() if name in models]
         origin = f"recipe {described['recipe']}, plugin {described['plugin']}"
-        yield f"  {name}: {' and '.join(roles)} ({origin})"
+        changed = ", with weights that were changed after the fit" * (name in fitted.changed)
+        yield f"  {name}: {' and '.join(roles)} ({origin}){changed}"
     yield from code_changes(fitted, plugins)
     yield f"can: {', '.join(_abilities(fitted, plugins))}"
     if fitted.calibration:

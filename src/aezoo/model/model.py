@@ -14,7 +14,7 @@ from aezoo.data import Samples, check_classes, read_dataset, stream
 from aezoo.data.order import with_order
 from aezoo.data.rows import Rows
 from aezoo.datasets import locate
-from aezoo.errors import require_extra
+from aezoo.errors import AezooError, require_extra
 from aezoo.explain import Explanation
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.abilities import Explainer, Exporter, Imputer, Watcher, kind_with
@@ -22,6 +22,7 @@ from aezoo.model.description import describe
 from aezoo.model.episodes import episodes_of, refuse_by_row
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
+from aezoo.model.modules import module_of, warn_of_edits_in_place, with_module
 from aezoo.model.results import answers_for, drawn, indexed_as
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.answers import Predictor, class_scores, prepared, with_equal_priors
@@ -82,6 +83,7 @@ class Model:
     def save(self, path: str | Path) -> None:
         """Write the model file at `path`. It may replace another model, and no other file."""
         check_destination(Path(path), MODEL_SUFFIXES)
+        warn_of_edits_in_place(self.fitted)
         modelfile.save(self.fitted, Path(path), self.registry.plugins)
 
     def export(
@@ -334,13 +336,56 @@ class Model:
         text = class_named(name, self.classes, self._label_values)
         return Model(drop_class(self.fitted, text), self._registry)
 
-    def read(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Samples]:
+    def module(self, stage: str | None = None) -> Any:
+        """A copy of a stage's Flax NNX module, in evaluation mode. Changing it changes no model.
+
+        Args:
+            stage: Its name, as `info` lists it. It may be left out where there is only one.
+
+        >>> import aezoo
+        >>> line = np.arange(8.0)[:, None] * [1, 10, 100]
+        >>> model = aezoo.fit(line, "pca", settings={"pca.components": 1})
+        >>> codes = model.module().encode(model.prepare(line))
+        >>> np.allclose(codes, model.encode(line), atol=1e-5)
+        True
+        """
+        return module_of(self.fitted, stage)
+
+    def with_module(self, module: Any, stage: str | None = None) -> "Model":
+        """A model that holds a copy of `module`'s arrays. This model stays as it is.
+
+        What was derived from the old weights, such as thresholds, is dropped with a warning.
+
+        Args:
+            module: One from `Model.module`, of which only the arrays have changed.
+            stage: See `Model.module`.
+        """
+        return Model(with_module(self.fitted, module, stage), self._registry)
+
+    def prepare(self, data: Any, *, part: str = "test", encoding: str | None = None) -> np.ndarray:
+        """(samples, *shape) float32: `data` as the first stage's module reads it.
+
+        An empty cell is filled in, or is NaN for a model that does without it.
+
+        Args:
+            data, encoding: See `Model`.
+            part: Which to read of data in two parts: "test", as other methods do, or "train".
+        """
+        if part not in ("train", "test"):
+            raise AezooError(f'part must be "train" or "test", not {part!r:.60}.')
+        samples = self.read(data, TableOptions(encoding=encoding), training=part == "train")
+        return np.concatenate([chunk.x for chunk in prepared(self.fitted, samples)])
+
+    def read(
+        self, data: Any, options: TableOptions = NO_OPTIONS, *, training: bool = False
+    ) -> Iterator[Samples]:
         """`data` as it is written, read with `options`, a bounded number of rows at a time."""
         if isinstance(data, str):
             located = locate(data, self.registry, options)
             data, options = located.source, located.options
         kinds = self.registry.plugins.kinds()
-        return stream(data, self.fitted.preparation, options, kinds=kinds, classes=self.classes)
+        preparation, classes = self.fitted.preparation, self.classes
+        return stream(data, preparation, options, kinds=kinds, classes=classes, training=training)
 
     def chunks(self, data: Any, options: TableOptions = NO_OPTIONS) -> Iterator[Rows]:
         """What `read` gives, in prepared units."""

@@ -78,6 +78,7 @@ class _Manifest(BaseModel):
     code_mixtures: tuple[str, ...] | None = None
     """Their names. Their arrays go by position."""
     undrawn: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
     plugin_code: dict[str, str] = {}
     """By recipe, a digest of the code that fitted it. Formats 1 and 2 have none."""
     preparation: dict[str, Any]
@@ -132,6 +133,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
             balanced=fitted.balanced,
             code_mixtures=None if mixtures is None else tuple(mixtures),
             undrawn=fitted.undrawn,
+            changed=fitted.changed,
             plugin_code=_fitted_code(fitted, plugins),
             preparation=fitted.preparation.to_json(),
             kind_plugin=plugins.owner("kinds", fitted.preparation.kind).name,
@@ -229,6 +231,7 @@ def _assembled(
         balanced=manifest.balanced,
         code_mixtures=None if names is None else mixtures,
         undrawn=manifest.undrawn,
+        changed=manifest.changed,
         plugin_code=manifest.plugin_code,
     )
 

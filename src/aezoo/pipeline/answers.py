@@ -283,6 +283,11 @@ def without_values(gaps: np.ndarray) -> np.ndarray:
 
 def _uncalibrated(fitted: Fitted, ability: str) -> AezooError:
     chain = fitted.chain
+    if fitted.changed:
+        return AezooError(
+            f"this model is not calibrated to {ability}, since its weights were changed after the "
+            "fit. Set a threshold on its scores for held-out samples, or fit it again."
+        )
     if chain.detector or (
         chain.classifier and isinstance(chain.stages[chain.classifier].model, NoveltyScorer)
     ):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aezoo.data import Preparation, limits
-from aezoo.data.preparation import spec_of
+from aezoo.data.preparation import scaling_of, spec_of
 from aezoo.data.rows import NORMAL, Rows
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError, Diverged, Unsuitable
@@ -68,6 +68,8 @@ class Fitted:
     """The names, as of those mixtures, of the `Sampler`s that had too few rows to draw from."""
     plugin_code: dict[str, str] | None = None
     """What its file recorded of `Plugins.code_of`. None if it did not come from a file."""
+    changed: tuple[str, ...] = ()
+    """The stages whose weights were changed after the fit."""
 
     @property
     def duration(self) -> Duration:
@@ -96,7 +98,8 @@ def combination_digest(combination: Combination) -> str:
 
 def combination_key(combination: Combination) -> str:
     """A digest of all but the data and the seed that decides how a combination is fitted."""
-    return stage_key(combination_digest(combination), core_digest("data/*.py", "kinds/**/*.py"))
+    code = core_digest("data/*.py", "kinds/**/*.py")
+    return stage_key(combination_digest(combination), repr(combination.needs), code)
 
 
 def fit_combination(
@@ -171,6 +174,11 @@ def _usable_rows(combination: Combination, train: Rows, calibrate: bool) -> Rows
     """The training rows as this combination takes them, or the reason that it cannot."""
     if combination.uses_labels and train.y is None:
         raise Unsuitable(f"{combination.name} needs labels, and the data has none.")
+    if combination.asked.scaling and not scaling_of(train.preparation):
+        raise Unsuitable(
+            f'--scaling is for columns of numbers, and the data is of the kind "'
+            f'{train.preparation.kind}". Leave it out, or give an array with --kind table.'
+        )
     for_few_labels = (
         RecipeOptions.of(each).uses_unlabelled for each in combination.recipes.values()
     )

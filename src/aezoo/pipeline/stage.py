@@ -250,12 +250,16 @@ def _used_values(stage: Stage, methods: set[str]) -> int:
 def saved_weights(name: str, model: Any, blueprint: Blueprint) -> Weights:
     model.eval()  # as a restored model is
     weights = weights_of(model)
-    _refuse_unsaved_changes(name, model, blueprint.restore(weights))
+    if lost := unsaved_change(model, blueprint.restore(weights)):
+        raise AezooError(
+            f"{name}: `fit` changed {lost}, which is not saved. Keep whatever is learned in an "
+            "nnx.Variable."
+        )
     return weights
 
 
-def _refuse_unsaved_changes(name: str, fitted: nnx.Module, restored: nnx.Module) -> None:
-    """Only arrays are saved, so anything else that `fit` learns would silently be lost."""
+def unsaved_change(fitted: nnx.Module, restored: nnx.Module) -> str | None:
+    """An attribute that saving would lose, as Class.attribute, since only arrays are saved."""
     rebuilt = dict(nnx.iter_modules(restored))
     for path, module in nnx.iter_modules(fitted):
         if type(module).__module__.startswith("flax."):
@@ -263,7 +267,5 @@ def _refuse_unsaved_changes(name: str, fitted: nnx.Module, restored: nnx.Module)
         for attribute, value in vars(module).items():
             plain = isinstance(value, int | float | str | np.generic) and attribute[0] != "_"
             if plain and getattr(rebuilt.get(path), attribute, None) != value:
-                raise AezooError(
-                    f"{name}: `fit` changed {type(module).__name__}.{attribute}, which is not "
-                    "saved. Keep whatever is learned in an nnx.Variable."
-                )
+                return f"{type(module).__name__}.{attribute}"
+    return None

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from aezoo.data.preparation import scaling_of
 from aezoo.data.rows import Grouping, Rows
 from aezoo.data.samples import Samples
 from aezoo.lazy_rows import Pixels
@@ -65,6 +66,18 @@ class Split:
         masks = preparation.masks(test) if detects else None
         resized = needs.picture_size is not None and preparation.bounded
         return cls(rows, tested, unknown, groups, masks, resized)
+
+    @property
+    def rescaled(self) -> str:
+        """Such as " (shared scaling)", for a board's name, unless the numbers are as usual."""
+        names = {"shared": " (shared scaling)", "none": " (no scaling)"}
+        return names.get(str(scaling_of(self.train.preparation)), "")
+
+    @property
+    def units(self) -> str:
+        """What sets errors in prepared units apart from those of the usual preparation."""
+        size = f" at {'x'.join(map(str, self.test.x.shape[1:]))}" if self.resized else ""
+        return size + self.rescaled
 
     @property
     def unseen_classes(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -173,6 +173,10 @@ class Combination:
     def needs(self) -> Needs:
         """What the user, or else its first stage, asks of the preparation."""
         return self.asked.over(Needs.of(next(iter(self.recipes.values()), None)))
+
+    def asking(self, needs: Needs) -> "Combination":
+        """With these needs too, where the user has not asked for others."""
+        return replace(self, asked=self.asked.over(needs))
 
 
 @dataclass(frozen=True)

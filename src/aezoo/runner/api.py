@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    *names: str,
+    *names: str | Path,
     data: Any = None,
     label_column: str | None = None,
     encoding: str | None = None,
@@ -31,10 +31,12 @@ def run(
     order: str | None = None,
     kind: str | None = None,
     unlabelled: object = None,
+    scaling: str | None = None,
     seed: int = 0,
     repeats: int | None = None,
     folds: int | None = None,
     tune: int | None = None,
+    tune_metric: str | None = None,
     search: Mapping[str, Any] | None = None,
     test_noise: float | Sequence[float] = (),
     train_size: int | Sequence[int] = (),
@@ -56,7 +58,8 @@ def run(
     A run that fails is logged and left off the board.
 
     Args:
-        *names: Combinations or suites. The default is the suite "quick".
+        *names: Combinations or suites; the default is the suite "quick". The path of a model file
+            is measured beside them, without being refitted.
         data: A path, a dataset's name, an array, a pair `(x, y)` or a DataFrame; or your own
             parts, as `{"train": ..., "test": ...}`.
         label_column: A table's column of classes, if it is not "label".
@@ -72,10 +75,12 @@ def run(
             are if neighbours are alike.
         kind: Which kind of data it is, such as "table" or "pictures", in place of what it seems.
         unlabelled: The label that means none, such as -1. "none" makes every label a class.
+        scaling: "columns", "shared" or "none": see `aezoo.fit`.
         seed: The first seed.
         repeats: How many seeds to fit with.
         folds: Test every row once, in this many folds. Any test part is pooled with the rest.
         tune: Choose each combination's settings by this many trials on validation rows.
+        tune_metric: What `tune` optimises, of any task. By default, what ranks the first board.
         search: What `tune` tries, in place of the defaults: a list or a range for each setting, as
             in `{"mlp.dropout": [0.0, 0.5], "mlp.learning_rate": "1e-4..1e-2"}`.
         test_noise: Levels of Gaussian noise on the test samples.
@@ -116,7 +121,9 @@ def run(
         seed=seed,
         repeats=repeats,
         folds=folds,
+        scaling=scaling,
         tune=tune,
+        tune_metric=tune_metric,
         search=search or {},
         labels=_listed(labels),
         test_noise=_listed(test_noise),

@@ -8,7 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, Unsuitable
 from aezoo.files import WriteError
 from aezoo.observers import open_observers
 from aezoo.pipeline import StageCache
@@ -70,7 +70,9 @@ def execute(request: Request, registry: Registry, store: Store, *, force: bool =
         if on_cluster:
             from aezoo.runner.cluster import dispatch
 
-            code = _combinations(every_job), Measures.usual(registry.plugins, also=requested)
+            tunes_on_any = any(job.search and job.search.metric for job in every_job)
+            measured = registry.plugins.on_request() if tunes_on_any else requested
+            code = _combinations(every_job), Measures.usual(registry.plugins, also=measured)
             dispatch(pending(), *code, request, registry.plugins, cache)
         else:
             for workflow in pending():
@@ -85,7 +87,9 @@ def _groups(jobs: list[Job], benchmark: Benchmark) -> Iterator[list[Job]]:
     groups: dict[Any, list[Job]] = {}
     for index, job in enumerate(jobs):
         variant = job.title, job.draw._replace(seed=0, fold=None)
-        groups.setdefault(variant if stacks(job.combination) else index, []).append(job)
+        groups.setdefault(
+            variant if stacks(job.combination) and not job.saved else index, []
+        ).append(job)
     for group in groups.values():
         most = _MOST_SIDE_BY_SIDE
         if len(group) > 1:
@@ -115,9 +119,17 @@ def _workflow(
         settings = ledger.settings(won.combination)
         chosen = {"tuning": won.tuning, "settings": settings, "stages": won.keys}
         pending = [replace(one, record=one.record.model_copy(update=chosen)) for one in pending]
-    work = Evaluation(job.combination, pending)
+    work = Evaluation(job.combination, pending, job.saved)
+    try:
+        split = benchmark.split(job.draw)
+    except AezooError as error:
+        # One combination's needs may not suit data that suits the others.
+        if isinstance(error, WriteError) or not (job.saved or job.draw.needs.scaling):
+            raise
+        ledger.enter(job, pending, work.given_up(Unsuitable(str(error))))
+        return
     on_epoch = ledger.watches[pending[0].record.id].epoch
-    yield [Step(work, benchmark.split(job.draw), partial(ledger.enter, job, pending), on_epoch)]
+    yield [Step(work, split, partial(ledger.enter, job, pending), on_epoch)]
 
 
 def _combinations(jobs: list[Job]) -> list[Combination]:

@@ -21,8 +21,10 @@ from aezoo.registry.sources import digest, source_digest
 from aezoo.runner.benchmark import Benchmark
 from aezoo.runner.measuring import Pending, Result
 from aezoo.runner.planning import Job
+from aezoo.runner.saved import flagged
 from aezoo.settings import nested
 from aezoo.tasks.evaluate import Measures
+from aezoo.tuning.trials import costly_tasks
 
 _OF_THE_REQUEST = ("requested_at", "source", "table_options", "ingredients", "short_names")
 """The fields of a record that can differ between two requests for the same run."""
@@ -66,7 +68,8 @@ class Ledger:
     def enter(self, job: Job, pending: Sequence[Pending], results: Sequence[Result]) -> None:
         for asked, result in zip(pending, results, strict=True):
             with self.store.locked(result.record.id):
-                self.records.append(self._keep(result.with_recipes(job.combination.recipes), asked))
+                whole = result.with_recipes(job.combination.recipes)
+                self.records.append(self._keep(job, whole, asked))
             self._end(self.records[-1])
         added = f"already stored; now also asked for {', '.join(pending[-1].on_request)}"
         _announce(job, self.records[-1], "" if pending[-1].usual else added)
@@ -90,7 +93,7 @@ class Ledger:
         offered = self.plugins.offered("tasks")
         return any(getattr(offered.get(name), "draws_samples", False) for name in tasks)
 
-    def _keep(self, result: Result, asked: Pending) -> Record:
+    def _keep(self, job: Job, result: Result, asked: Pending) -> Record:
         record, samples = result.record, result.samples
         if not asked.usual:
             if record.status != "finished":  # a further task's failure costs the stored run nothing
@@ -100,6 +103,7 @@ class Ledger:
             samples = self.store.samples(record)
         for addition in result.additions:
             record, samples = addition.onto(record, samples)
+        record = flagged(record) if job.saved else record
         fitted = result.fitted
         save = partial(modelfile.save, fitted, plugins=self.plugins) if fitted else None
         return self.store.add(record, samples, save)
@@ -130,6 +134,7 @@ class Ledger:
             combination_key(combination),
             definition := _definition(job),
             job.search and version("optuna"),
+            [each.digest() for each in costly_tasks(job.search, self.plugins)],
             (benchmark.digest, benchmark.unknown, benchmark.folds, benchmark.named_normal),
             (draw.train_limit, draw.label_limit, noise),
             Measures.usual(self.plugins).digest(),
@@ -178,6 +183,8 @@ class Ledger:
 
 def _definition(job: Job) -> str:
     own = combination_digest(job.combination)
+    if job.saved:
+        return digest(own, job.saved.digest)
     if not job.search:
         return own
     return digest(own, repr(job.search.space), list(map(combination_digest, job.search.extremes)))
@@ -200,6 +207,8 @@ def _announce(job: Job, record: Record, without_fitting: str) -> None:
         log.warning("%s %s: %s", subject, record.status, record.reason)
     elif without_fitting:
         log.info("%s: %s", subject, without_fitting)
+    elif job.saved:
+        log.info("%s: measured as it was saved", subject)
     else:
         compiling = record.compile_seconds
         share = "" if compiling is None else f", of which compiling {compiling:.1f} s"

@@ -3,8 +3,8 @@
 import math
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import astuple, dataclass, field, replace
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from aezoo.errors import Unsuitable, explain
 from aezoo.files import WriteError
 from aezoo.pipeline import Fitted, StageCache, fit_combination
+from aezoo.pipeline.answers import own_scores
 from aezoo.pipeline.cache import library_versions
 from aezoo.pipeline.fitting import MOST_SEED
 from aezoo.pipeline.sampling import with_code_mixtures
@@ -25,6 +26,7 @@ from aezoo.protocols import NoveltyScorer, Probabilistic
 from aezoo.records import COSTS, Measurement, Record
 from aezoo.records.record import Addition, curves_before
 from aezoo.registry import Combination
+from aezoo.runner.saved import SavedModel
 from aezoo.series import Windows
 from aezoo.tasks.evaluate import Findings, Measures, measure, ranking_metrics
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
@@ -71,9 +73,13 @@ class Evaluation:
 
     combination: Combination
     pending: Sequence[Pending]
+    saved: SavedModel | None = None
+    """What is measured in place of a fit."""
 
     def fit(self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None) -> Fitted:
         _require_a_test(self.combination, split)
+        if self.saved:
+            return self.saved.fitted
         _require_classes(self.combination, split)
         seed = _fit_seed(self.pending[0].record)
         return fit_combination(self.combination, split.train, seed, cache, on_epoch=on_epoch)
@@ -85,6 +91,8 @@ class Evaluation:
         first, nothing = self.pending[0].record, dict.fromkeys(self.combination.recipes)
         try:
             fitted = self.fit(split, cache, on_epoch)
+            if self.saved:
+                fitted, split = self.saved.facing(split, first)
             if any(each.draws_samples for each in self.pending):
                 fitted = with_code_mixtures(fitted, split.train)
             measured = [_test(fitted, split, each) for each in self.pending]
@@ -101,7 +109,7 @@ class Evaluation:
             "classes": list(fitted.classes),
             "unseen_classes": list(split.unseen_classes),
         }
-        kept = None if fitted.chain.unsaved else fitted
+        kept = self.saved.fitted if self.saved else None if fitted.chain.unsaved else fitted
         return [
             replace(each, record=_filled(each.record, facts), fitted=kept).with_recipes(nothing)
             for each in measured
@@ -159,13 +167,14 @@ def _filled(blank: Record, fields: dict[str, Any]) -> Record:
 def _test(fitted: Fitted, split: Split, pending: Pending) -> Result:
     """Measure at one level of test noise."""
     test, bounded, novel = split.test, fitted.preparation.bounded, split.novel
-    noise = pending.record.test_noise
+    noise, seed = pending.record.test_noise, _fit_seed(pending.record)
     unknown = novel and (
-        np.asarray(_with_noise(novel.x, noise, bounded, fitted.seed + 1)),
+        np.asarray(_with_noise(novel.x, noise, bounded, seed + 1)),
         novel.gaps,
     )
-    experiment = Experiment(fitted, split.train.data, unknown, unlabelled=split.train.unlabelled)
-    noisy = _with_noise(test.x, noise, bounded, fitted.seed)
+    own_priors = partial(own_scores, fitted) if fitted.balanced else None
+    experiment = Experiment(fitted, split.train.data, unknown, own_priors, split.train.unlabelled)
+    noisy = _with_noise(test.x, noise, bounded, seed)
     outputs = Outputs(
         experiment, test.x, noisy, test.y, test.gaps, masks=split.masks, factors=test.factors
     )
@@ -186,8 +195,9 @@ def _usual(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str
     arrays["example_rows"] = rows
     marks = {"labels": split.test.y, "groups": split.groups, "test_rows": split.test_rows}
     arrays |= {name: values for name, values in marks.items() if values is not None}
-    fit = fitted.duration
-    costs = (fit.seconds, fit.compile_seconds, seconds, fitted.chain.parameters())
+    from_a_file = fitted.plugin_code is not None
+    fit = (None, None) if from_a_file else astuple(fitted.duration)
+    costs = (*fit, seconds, fitted.chain.parameters())
     for name, cost in zip(COSTS, costs, strict=True):
         if name in measures.metrics:
             log.info('A plugin\'s metric "%s" takes the place of the built-in one.', name)
@@ -201,7 +211,8 @@ def _findings(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[
     """What these tasks add to a record's fields, and to its arrays."""
     found = measure([outputs], measures)
     plots, arrays = found.figures()
-    metrics, boards = {}, {name: _board_name(name, found, split) for name in measures.tasks}
+    noisy = outputs.held_noisy is not outputs.held_clean
+    metrics, boards = {}, {name: _board_name(name, found, split, noisy) for name in measures.tasks}
     for name, score in found.scores.items():
         metrics[name] = Measurement(
             value=score.value,
@@ -222,12 +233,12 @@ def _findings(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[
     return fields, arrays
 
 
-def _board_name(task: str, found: Findings, split: Split) -> str:
+def _board_name(task: str, found: Findings, split: Split, noisy: bool) -> str:
     """Scores that cannot be compared, such as errors at two picture sizes, get different names."""
     name = f"{task} ({found.boards[task]})" if found.boards.get(task) else task
-    if split.resized and getattr(found.tasks[task], "by_size", False):
-        return f"{name} at {'x'.join(map(str, split.test.x.shape[1:]))}"
-    return name
+    if getattr(found.tasks[task], "by_size", False):
+        return name + split.units
+    return name + split.rescaled * noisy  # test noise is in prepared units too
 
 
 def _with_noise(clean: Any, level: float, bounded: bool, seed: int) -> Any:

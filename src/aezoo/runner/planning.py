@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from aezoo.datasets import locate
@@ -11,10 +12,12 @@ from aezoo.errors import AezooError
 from aezoo.observers import Observer
 from aezoo.pipeline.cache import require_files
 from aezoo.pipeline.fitting import check_seed
+from aezoo.recipes import Needs
 from aezoo.registry import Combination, Registry, Suite
 from aezoo.registry.entries import MOST_FOLDS, grid
 from aezoo.registry.search import Search, check_reach, check_tuning, search_for
 from aezoo.runner.benchmark import Benchmark, Draw
+from aezoo.runner.saved import SavedModel, names_a_model_file
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
 DEFAULT_SUITE, DEFAULT_DATA = "quick", "digits"
@@ -24,7 +27,7 @@ DEFAULT_SUITE, DEFAULT_DATA = "quick", "digits"
 class Request:
     """What `aezoo run` was asked for. Anything left empty is taken from each suite."""
 
-    names: Sequence[str] = ()
+    names: Sequence[str | Path] = ()
     data: Sequence[Any] = ()
     options: TableOptions = NO_OPTIONS
     seed: int = 0
@@ -76,6 +79,13 @@ class Job:
     """How its settings are chosen first, if they are."""
     tasks: frozenset[str] = frozenset()
     """The tasks on request that are asked of it."""
+    saved: SavedModel | None = None
+    """A model file to measure, in place of a fit."""
+
+    def asking(self, needs: Needs) -> "Job":
+        combination = self.combination if self.saved else self.combination.asking(needs)
+        draw = self.draw._replace(needs=combination.needs)
+        return replace(self, combination=combination, draw=draw)
 
     @property
     def title(self) -> str:
@@ -106,18 +116,24 @@ class Source:
 
 
 def plan(request: Request, registry: Registry) -> list[Source]:
-    suites = [_suite(name, registry) for name in request.names or [DEFAULT_SUITE]]
+    named = request.names or [DEFAULT_SUITE]
+    files = [name for name in named if names_a_model_file(name, registry)]
+    saved = [SavedModel.open(Path(name), registry) for name in files]
+    suites = [_suite(str(name), registry) for name in named if name not in files]
     names = [name for suite in suites for name in suite.combinations]
     registry.variants(names, request.settings)
     check_reach(registry, request.search, names, request.settings)
     sources: dict[Any, Source] = {}
-    for suite in suites:
-        jobs, folds = list(_jobs(suite, request, registry)), request.folds or suite.folds
+    # Model files join each suite, on its data and under its conditions.
+    for suite in suites or [Suite.model_construct(combinations=[])]:
+        jobs, folds = list(_jobs(suite, saved, request, registry)), request.folds or suite.folds
         normal = suite.normal if request.normal is None else request.normal
         for data in request.data or suite.datasets or [DEFAULT_DATA]:
             key = data if isinstance(data, str) else id(data), folds, normal
             source = Source(data, bool(request.data), folds, normal, [])
-            sources.setdefault(key, source).jobs.extend(jobs)
+            listed = isinstance(data, str) and data in registry.entries["datasets"]
+            needs = Needs(scaling=registry.dataset(data).scaling if listed else None)
+            sources.setdefault(key, source).jobs.extend(job.asking(needs) for job in jobs)
     return [replace(each, jobs=_by_needs(_merged(each.jobs))) for each in sources.values()]
 
 
@@ -136,7 +152,9 @@ def _suite(name: str, registry: Registry) -> Suite:
     )
 
 
-def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
+def _jobs(
+    suite: Suite, saved: list[SavedModel], request: Request, registry: Registry
+) -> Iterator[Job]:
     variants = [
         variant
         for point in grid(suite.sweep)
@@ -155,22 +173,27 @@ def _jobs(suite: Suite, request: Request, registry: Registry) -> Iterator[Job]:
     folds: Sequence[int | None] = range(count) if count else [None]
     tasks = frozenset(registry.plugins.asked_for([*request.tasks, *suite.tasks]))
     searches = list(_searches(suite, request, registry, [each for each, _ in variants]))
+    scaling = request.scaling or suite.scaling
     for limit, label_limit, seed, fold in product(limits, labels, seeds, folds):
+        draw = Draw(check_seed(seed), limit, label_limit, fold)
         for (combination, variant), search in zip(variants, searches, strict=True):
-            draw = Draw(check_seed(seed), limit, label_limit, fold, combination.needs)
-            named = f"{variant} {search.label}".strip() if search else variant
-            yield Job(combination, named, draw, noise, search, tasks.union(combination.tasks))
+            parts = variant, f"scaling={scaling}" if scaling else "", search.label if search else ""
+            named, asked = " ".join(filter(None, parts)), tasks.union(combination.tasks)
+            yield Job(combination, named, draw, noise, search, asked).asking(Needs(scaling=scaling))
+        # Another seed would only repeat a model file's scores, unless it cuts other folds.
+        for model in saved if count or seed == request.seed else ():
+            yield Job(model.combination, "", draw, noise, tasks=tasks, saved=model)
 
 
 def _searches(
     suite: Suite, request: Request, registry: Registry, combinations: list[Combination]
 ) -> Iterator[Search | None]:
     trials = suite.tune if request.tune is None else request.tune
-    check_tuning(trials, request.search)
+    check_tuning(trials, request.search, request.tune_metric)
     check_reach(registry, suite.search, suite.combinations, request.settings)
     for combination in combinations:
-        given = request.search or suite.search
-        yield search_for(registry, combination, trials, given) if trials else None
+        given, metric = request.search or suite.search, request.tune_metric or suite.tune_metric
+        yield search_for(registry, combination, trials, given, metric) if trials else None
 
 
 def _by_needs(jobs: list[Job]) -> list[Job]:

@@ -6,7 +6,7 @@ fitting a quarter of the rows. Only those in the better half of all so far are t
 
 import math
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,9 +25,9 @@ from aezoo.registry import Combination, Registry
 from aezoo.registry.entries import spell
 from aezoo.registry.search import Search, check_reach, search_for
 from aezoo.registry.sources import digest
-from aezoo.tasks.evaluate import Measures
+from aezoo.tasks.evaluate import Measures, ranking_metrics
 from aezoo.tuning.proposals import Proposal, Proposer
-from aezoo.tuning.trials import TrialCache, TrialFault, TrialScore, Validation
+from aezoo.tuning.trials import TrialCache, TrialFault, TrialScore, Validation, costly_tasks
 
 _FOLDS = 3
 _LARGE = 5_000
@@ -52,7 +52,7 @@ def tune(
     cache: TrialCache,
 ) -> Generator[list[Step], None, Winner]:
     """The workflow of a search, which returns its winner. `samples` are training rows alone."""
-    check_tunable(combination, samples)
+    check_tunable(combination, samples, search.metric)
     tuner = _Tuner(combination, search, samples, seed, registry, cache)
     yield from tuner.workflow()
     return tuner.winner()
@@ -64,24 +64,33 @@ def tuned_combination(
     registry: Registry,
     trials: int,
     given: Mapping[str, Any],
+    metric: str | None,
     seed: int,
     stages: StageCache,
 ) -> Combination | None:
     """The winner of a search on `rows`, or None if there is nothing to tune."""
-    check_tunable(combination, rows)  # before any advice to name a search
+    check_tunable(combination, rows, metric)  # before any advice to name a search
     check_reach(registry, given, [combination.name], combination.changes)
-    if not (search := search_for(registry, combination, trials, given)):
+    if not (search := search_for(registry, combination, trials, given, metric)):
         return None
     log.info("tuning %s", combination.name)
     workflow = tune(combination, search, rows, seed, registry, TrialCache())
     winner = do_here(workflow, stages)
     tuning = winner.tuning
-    log.info("  %d trials in %.1f s chose %s", tuning.trials, tuning.seconds, spell(tuning.chosen))
+    log.info(
+        "  %d trials in %.1f s chose %s, by %s",
+        *(tuning.trials, tuning.seconds, spell(tuning.chosen), tuning.metric),
+    )
     return winner.combination
 
 
-def check_tunable(combination: Combination, samples: Samples) -> None:
-    """Decline a detector, and anything else that learns from one class and so acts as one."""
+def check_tunable(combination: Combination, samples: Samples, metric: str | None) -> None:
+    """Decline a detector, and anything else that learns from one class and so acts as one.
+
+    A metric that is named, such as a reconstruction's error, may need no anomalies.
+    """
+    if metric:
+        return
     if combination.one_class:
         cause = f"{combination.name} is a detector"
     elif samples.labels is not None and len(set(samples.labels.tolist()) - {""}) == 1:
@@ -156,8 +165,14 @@ class _Tuner:
         proposer = Proposer(self.search, self.seed)
         with bar(f"tuning {self.combination.name}", self.search.trials) as advance:
             while cuts and (batch := [self._trial(each) for each in proposer.batch()]):
+                # Which task gives a named metric, if any does, shows only once a model is measured.
+                ahead = int(bool(self.search.metric) and not self._trials)
                 self._trials += batch
-                yield self._steps(batch, {0: cuts[0]})
+                if ahead:
+                    yield self._steps(batch[:1], {0: cuts[0]})
+                    if (fault := batch[0].fault) and fault.ends_search:
+                        return
+                yield self._steps(batch[ahead:], {0: cuts[0]})
                 yield self._steps(self._promising(batch), {n: cuts[n] for n in self._full if n})
                 for trial in batch:
                     if (full := trial.merit(self._full)) is None:
@@ -183,7 +198,7 @@ class _Tuner:
                 *(spell(proposal.settings), fault.reason),
             )
         firsts = (trial.scores[0] for trial in ranked)
-        if len(metrics := {f"{one.observation_model} {one.metric}".strip() for one in firsts}) > 1:
+        if len(metrics := {f"{one.board} {one.metric}".strip() for one in firsts}) > 1:
             raise AezooError(f"its trials have no metric in common: {', '.join(sorted(metrics))}.")
         best = ranked[0]
         score, full = best.scores[0], best.merit(self._full)
@@ -208,7 +223,7 @@ class _Tuner:
             variants = self.registry.variants([self.combination.name], settings, all_used=False)
         except AezooError as error:  # values that are each allowed may not go together
             return _Trial(proposal, fault=TrialFault(explain(error), unsuitable=False))
-        return _Trial(proposal, variants[0][0])
+        return _Trial(proposal, replace(variants[0][0], asked=self.combination.asked))
 
     def _promising(self, batch: list[_Trial]) -> list[_Trial]:
         """The very first trial is never stopped, so the winner is no worse than the defaults."""
@@ -222,11 +237,11 @@ class _Tuner:
         return [trial for _, trial in sorted(known, key=lambda pair: -pair[0])]
 
     def _steps(self, trials: list[_Trial], cuts: dict[int, _Cut]) -> list[Step]:
-        steps = []
+        steps, tasks = [], self._likeliest_first()
         for trial in trials:
             if trial.fault or trial.combination is None:
                 continue
-            work = Validation(trial.combination, self.seed, self._measures)
+            work = Validation(trial.combination, self.seed, tasks, self.search.metric)
             for number, cut in cuts.items():
                 key = digest(combination_key(work.combination), self._key, number)
                 self._keys.append(key)
@@ -244,10 +259,31 @@ class _Tuner:
             self.cache.keep(key, outcome)
             trial.scores[cut] = outcome
 
+    def _likeliest_first(self) -> list[Measures]:
+        """The tasks, of which the one that is known to give a named metric goes first."""
+        if not (metric := self.search.metric):
+            return self._tasks
+        given = {score.task for trial in self._trials for score in trial.scores.values()}
+
+        def unlikeliness(measures: Measures) -> tuple[bool, bool]:
+            [(name, task)] = measures.tasks.items()
+            return metric not in measures.metrics, not (
+                name in given or metric in ranking_metrics(task)
+            )
+
+        return sorted(self._tasks, key=unlikeliness)
+
     @cached_property
-    def _measures(self) -> Measures:
-        return Measures.usual(self.registry.plugins)
+    def _tasks(self) -> list[Measures]:
+        """One task each. A costly one comes last, and only if a metric is named."""
+        usual = Measures.usual(self.registry.plugins)
+        each = [
+            Measures({name: task}, {k: v for k, v in usual.metrics.items() if v.task == name})
+            for name, task in usual.tasks.items()
+        ]
+        return each + costly_tasks(self.search, self.registry.plugins)
 
     @cached_property
     def _key(self) -> str:
-        return digest(self.samples.digest(), self.seed, self._measures.digest())
+        code = [each.digest() for each in (Measures.usual(self.registry.plugins), *self._tasks)]
+        return digest(self.samples.digest(), self.seed, self.search.metric, code)

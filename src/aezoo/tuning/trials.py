@@ -1,26 +1,28 @@
 """One trial of a search on one validation split: its score, and where that is kept."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from flax import nnx
 from pydantic import BaseModel, ValidationError
 
-from aezoo.errors import Diverged, Unsuitable, explain
+from aezoo.errors import Diverged, Unsuitable, explain, suggestion
 from aezoo.files import WriteError, discard, replacing
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain, Fitted, StageCache, fit_combination
+from aezoo.pipeline.sampling import with_code_mixtures
 from aezoo.pipeline.steps import Split
 from aezoo.pipeline.timing import Stopwatch
 from aezoo.progress import EpochListener, log
 from aezoo.protocols import LatentVariableModel
 from aezoo.records import Store
-from aezoo.registry import Combination
-from aezoo.tasks.evaluate import Measures, measure, ranking_metrics
+from aezoo.registry import Combination, Plugins
+from aezoo.registry.search import Search
+from aezoo.tasks.evaluate import Findings, Measures, measure, ranking_metrics
 from aezoo.tasks.experiment import Experiment, Outputs
 from aezoo.tasks.likelihood import binarised, log_likelihoods
 
@@ -39,14 +41,20 @@ class TrialScore(BaseModel):
     stage_seconds: dict[str, float]
     """By key, so that a stage which trials share is counted once."""
     other_seconds: float
-    observation_model: str = ""
-    """That of a variational model. A probability and a density cannot be compared."""
+    task: str = ""
+    board: str = ""
+    """Tells apart scores that cannot be compared, such as a probability and a density."""
 
 
 @dataclass(frozen=True)
 class TrialFault:
     reason: str
     unsuitable: bool
+    ends_search: bool = False
+
+
+class _NoSuchMetric(Unsuitable):
+    """No other settings would give it either."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,9 @@ class Validation:
 
     combination: Combination
     seed: int
-    measures: Measures
+    tasks: Sequence[Measures]
+    """One task each. They are measured in turn, until one gives the objective."""
+    metric: str | None = None
 
     def fit(self, split: Split, cache: StageCache, on_epoch: EpochListener | None = None) -> Fitted:
         with _quietly():
@@ -74,17 +84,23 @@ class Validation:
 
     def given_up(self, error: BaseException) -> TrialFault:
         log.debug("a trial of %s raised:", self.combination.name, exc_info=error)
-        return TrialFault(explain(error), isinstance(error, Unsuitable))
+        return TrialFault(
+            explain(error), isinstance(error, Unsuitable), isinstance(error, _NoSuchMetric)
+        )
 
     def _score(self, split: Split, cache: StageCache) -> TrialScore:
         fitted, test = self.fit(split, cache), split.test
-        experiment = Experiment(fitted, split.train.data)
+        experiment = Experiment(fitted, split.train.data, unlabelled=split.train.unlabelled)
         outputs = Outputs(experiment, test.x, test.x, test.y, test.gaps, factors=test.factors)
         with Stopwatch() as watch:
-            if model := _variational(fitted.chain):
+            if not self.metric and (model := _variational(fitted.chain)):
                 metric, score = "negative_elbo", _negative_elbo(model, outputs.clean)
+                task, board = "", model.observation_model() + split.units
             else:
-                metric, score = self._ranked(outputs)
+                metric, found = self._objective(outputs, split)
+                score, task = found.scores[metric], found.task_of[metric]
+                in_units = getattr(found.tasks[task], "by_size", False)
+                board = found.boards.get(task, "") + split.units * in_units
         return TrialScore(
             metric=metric,
             value=score.value,
@@ -92,18 +108,43 @@ class Validation:
             rows=len(test.x),
             stage_seconds={key: one.seconds for key, one in fitted.durations.items()},
             other_seconds=fitted.encoding.seconds + watch.elapsed().seconds,
-            observation_model=model.observation_model() if model else "",
+            task=task,
+            board=board,
         )
 
-    def _ranked(self, outputs: Outputs) -> tuple[str, Score]:
-        """The metric that ranks the first task that applies."""
-        for name, task in self.measures.tasks.items():
-            wanted = ranking_metrics(task)
-            own = {k: v for k, v in self.measures.metrics.items() if k in wanted and v.task == name}
-            found = measure([outputs], Measures({name: task}, own))
+    def _objective(self, outputs: Outputs, split: Split) -> tuple[str, Findings]:
+        """The metric that was named, or else the one that ranks the first task that applies."""
+        seen, reasons = set[str](), dict[str, str]()
+        for measures in self.tasks:
+            [(name, task)] = measures.tasks.items()
+            wanted = [self.metric] if self.metric else ranking_metrics(task)
+            if not wanted:
+                continue
+            if getattr(task, "draws_samples", False):
+                ready = with_code_mixtures(outputs.experiment.fitted, split.train)
+                outputs = replace(outputs, experiment=replace(outputs.experiment, fitted=ready))
+            own = {key: one for key, one in measures.metrics.items() if key in wanted}
+            found = measure([outputs], replace(measures, metrics=own))
             if metric := next(filter(found.scores.__contains__, wanted), None):
-                return metric, found.scores[metric]
-        raise Unsuitable("no task has a score for it on the validation rows.")
+                return metric, found
+            seen |= {*found.scores, *measures.metrics}
+            if self.metric and (why := found.not_measured.get(self.metric)):
+                reasons[self.metric] = why
+            elif why := found.not_measured.get(name):
+                reasons |= dict.fromkeys(ranking_metrics(task), why)
+        if not self.metric:
+            raise Unsuitable("no task has a score for it on the validation rows.")
+        if why := reasons.get(self.metric):
+            raise Unsuitable(f"it cannot be tuned on {self.metric}: {why}.")
+        raise _NoSuchMetric(
+            f'no task gives it a metric named "{self.metric}" to tune on. '
+            f"{suggestion(self.metric, seen)}"
+        )
+
+
+def costly_tasks(search: Search | None, plugins: Plugins) -> list[Measures]:
+    """The tasks on request that a search may measure: all of them, if it names its metric."""
+    return list(Measures.on_request(plugins).values()) if search and search.metric else []
 
 
 def _variational(chain: Chain) -> Any:

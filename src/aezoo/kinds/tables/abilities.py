@@ -111,7 +111,8 @@ class TableAbilities:
             elif own.notation != column.notation or own.unit not in ("", column.unit):
                 raise Unsuitable(f'its column "{column.name}" is in other units.')
             else:
-                factor, offset = own.scale / column.scale, (own.mean - column.mean) / column.scale
+                unit = column.feature_unit
+                factor, offset = own.feature_unit / unit, (own.origin - column.origin) / unit
                 table.append((start, factor, offset, -column.limit, column.limit))
         return table
 

@@ -18,7 +18,7 @@ from aezoo.data import limits
 from aezoo.data.labels import folded, lookalikes, spelling_among, tidy
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY, Stored
 from aezoo.data.samples import listed, quoted
-from aezoo.errors import AezooError, counted
+from aezoo.errors import AezooError, Unsuitable, counted
 from aezoo.kinds.tables import cells
 from aezoo.kinds.tables.scaling import (
     FARTHEST,
@@ -26,6 +26,7 @@ from aezoo.kinds.tables.scaling import (
     are_whole,
     bounds_of,
     learn_scaling,
+    shared_scale,
     standardised,
     summary_of,
 )
@@ -71,6 +72,11 @@ class Column(Stored, ABC):
         """The original size of one prepared unit. None if the features are one-hot."""
         return 1.0
 
+    @property
+    def filling(self) -> Sequence[float]:
+        """The features of an empty cell."""
+        return [0] * self.width
+
     @abstractmethod
     def read(self, table: "TableSamples", name: str) -> np.ndarray:
         """(n,) the values in the table's column `name`."""
@@ -110,6 +116,10 @@ class NumberColumn(Column):
     kind: Literal["number"] = "number"
     mean: float
     scale: float = Field(gt=0)
+    centre: float | None = None
+    """What is subtracted in place of its `mean`, where columns are not scaled each by itself."""
+    divisor: float | None = Field(default=None, gt=0)
+    """The same for its `scale`."""
     limit: float = Field(default=FARTHEST, gt=0, le=FARTHEST)
     """Standardised values are clipped to this size."""
     knee: float = Field(default=FARTHEST, gt=0, le=FARTHEST)
@@ -133,7 +143,16 @@ class NumberColumn(Column):
 
     @property
     def feature_unit(self) -> float:
-        return self.scale
+        return self.divisor or self.scale
+
+    @property
+    def origin(self) -> float:
+        """The value that is prepared as 0."""
+        return self.mean if self.centre is None else self.centre
+
+    @property
+    def filling(self) -> list[float]:
+        return [(self.mean - self.origin) / self.feature_unit]
 
     @property
     def plain(self) -> bool:
@@ -141,9 +160,9 @@ class NumberColumn(Column):
         return self.notation == "number" and not self.unit
 
     @property
-    def scaling(self) -> tuple[float, float, float, float]:
+    def scaling(self) -> tuple[float, ...]:
         """The arguments of `standardised`."""
-        return self.mean, self.scale, self.limit, self.knee
+        return self.origin, self.feature_unit, self.limit, self.knee, *self.filling
 
     def read(self, table: "TableSamples", name: str) -> np.ndarray:
         from aezoo.kinds.tables.numbers import read_numbers
@@ -161,7 +180,7 @@ class NumberColumn(Column):
         return np.isnan(values) * EMPTY_CELL
 
     def decode(self, features: np.ndarray, figures: int | None = None) -> np.ndarray:
-        values = features[..., 0].astype(float) * self.scale + self.mean
+        values = features[..., 0].astype(float) * self.feature_unit + self.origin
         if figures is None or not 1e-15 < self.scale < 1e15:  # where rounding would overflow
             return values
         return values.round(figures - 1 - math.floor(math.log10(self.scale))) + 0.0
@@ -194,8 +213,8 @@ class NumberLearner:
     It takes one at a time: all of them in float64 would be the largest thing in memory.
     """
 
-    def __init__(self, groups: np.ndarray | None) -> None:
-        self.groups = groups
+    def __init__(self, groups: np.ndarray | None, scaling: str) -> None:
+        self.groups, self.scaling = groups, scaling
         self.found: list[tuple[dict[str, Any], Summary]] = []
 
     def add(self, values: np.ndarray, **fields: Any) -> None:
@@ -206,11 +225,26 @@ class NumberLearner:
         self.found.append((fields, summary_of(values)))
 
     def columns(self) -> list[NumberColumn]:
-        scaling = learn_scaling([summary for _, summary in self.found])
+        summaries = [summary for _, summary in self.found]
+        alike: dict[str, Any] = {}
+        if self.scaling == "shared":
+            alike = {"divisor": shared_scale(summaries), "knee": FARTHEST}
+        elif self.scaling == "none":
+            self._refuse_huge()
+            alike = {"centre": 0, "divisor": 1, "knee": FARTHEST}
+        learned = zip(self.found, learn_scaling(summaries), strict=True)
         return [
-            NumberColumn(mean=mean, scale=scale, knee=knee, **fields)
-            for (fields, _), (mean, scale, knee) in zip(self.found, scaling, strict=True)
+            NumberColumn(**fields | {"mean": mean, "scale": scale, "knee": knee} | alike)
+            for (fields, _), (mean, scale, knee) in learned
         ]
+
+    def _refuse_huge(self) -> None:
+        for fields, (_, _, low, high, _) in self.found:
+            if max(-low, high) > FARTHEST:
+                raise Unsuitable(
+                    f"column {quoted(fields['name'])} has numbers beyond {FARTHEST:,.0f}, which is "
+                    "the most that a model is given unscaled. Try --scaling shared."
+                )
 
 
 class CategoryColumn(Column):
@@ -248,6 +282,10 @@ class CategoryColumn(Column):
     @property
     def feature_unit(self) -> None:
         return None
+
+    @property
+    def filling(self) -> Sequence[float]:
+        return self.shares
 
     @cached_property
     def _codes(self) -> dict[str, int]:

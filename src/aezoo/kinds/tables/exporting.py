@@ -217,14 +217,14 @@ class TableInterface:
         return x, empty * EMPTY_CELL + new * NEW_CATEGORY
 
     def restored(self, x: Any) -> Any:
-        mean, scale, *_ = self._scaling
-        return x * scale + mean
+        centre, scale, *_ = self._scaling
+        return x * scale + centre
 
     def made_up(self, rng: np.random.Generator) -> Any:
         kinds = _kinds_of_cell(self._columns, rng)
-        if not self.preparation.named:
-            return np.where(kinds == "empty", np.nan, self.restored(_made_up_features(kinds, rng)))
         pairs = zip(self._columns, kinds.T, strict=True)
+        if not self.preparation.named:
+            return np.column_stack([_made_up_numbers(each, own, rng) for each, own in pairs])
         return pd.DataFrame({each.name: _made_up_cells(each, own, rng) for each, own in pairs})
 
     def feeds(self, samples: Samples) -> list[np.ndarray]:
@@ -242,9 +242,9 @@ class TableInterface:
 
     @cached_property
     def _scaling(self) -> np.ndarray:
-        """(4, 1, features) the arguments of `standardised`. They leave a category as it is."""
+        """(5, 1, features) the arguments of `standardised`. They leave a category as it is."""
         by_column = [
-            each.scaling if isinstance(each, NumberColumn) else (0.0, 1, 1, 1)
+            each.scaling if isinstance(each, NumberColumn) else (0.0, 1, 1, 1, 0)
             for each in self._columns
         ]
         return np.repeat(by_column, self.preparation.column_widths, axis=0).T[:, None]
@@ -285,14 +285,15 @@ def _kinds_of_cell(columns: Sequence[BuiltIn], rng: np.random.Generator) -> np.n
     return np.concatenate(blocks)
 
 
-def _made_up_features(kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _made_up_numbers(column: Any, kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     spreads = np.select([kinds == "wide", kinds == "huge"], [2, FARTHEST], 0.5)
-    return rng.normal(size=kinds.shape) * spreads
+    values = rng.normal(size=kinds.shape) * spreads * column.scale + column.mean
+    return np.where(kinds == "empty", np.nan, values)
 
 
 def _made_up_cells(column: BuiltIn, kinds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if isinstance(column, NumberColumn):
-        values = _made_up_features(kinds, rng) * column.scale + column.mean
+        values = np.nan_to_num(_made_up_numbers(column, kinds, rng), nan=column.mean)
         texts = np.array(list(map(column.written, values.tolist())), object)
     else:
         # Any run of as many rows as there are categories holds them all.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from aezoo.errors import AezooError
 from aezoo.kinds.tables.abilities import TableAbilities
+from aezoo.recipes import NO_NEEDS, Needs
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -84,7 +85,10 @@ class Tables(TableAbilities):
         return with_groups(samples, notes)
 
     def learn(self, train: Any) -> TablePreparation:
-        return self.preparation.learn(train)
+        return self.learn_for(train, NO_NEEDS)
+
+    def learn_for(self, train: Any, needs: Needs) -> TablePreparation:
+        return self.preparation.learn(train, needs.scaling or "columns")
 
     def pooled_values(self, train: TableSamples, test: TableSamples) -> dict[str, Any]:
         from aezoo.kinds.tables.pooling import pooled_values

@@ -37,14 +37,14 @@ from aezoo.kinds.tables.scaling import are_whole
 _AS_CATEGORIES = ", or read the column as categories with --category-column"
 
 
-def learn_columns(train: TableSamples) -> tuple[tuple[Any, ...], dict[str, str]]:
+def learn_columns(train: TableSamples, scaling: str) -> tuple[tuple[Any, ...], dict[str, str]]:
     """The columns that a model uses, and the reason for each that it leaves out.
 
     A column's type is judged on the whole table, so that no split can change it or hide a row
     count. Its statistics and categories come from the training rows alone.
     """
     whole, names = train.in_full, train.table.column_names
-    numbers, columns, left_out = NumberLearner(train.groups), dict[str, Column](), {}
+    numbers, columns, left_out = NumberLearner(train.groups, scaling), dict[str, Column](), {}
     for name in names:
         match found := examine(whole, name):
             case Numbers(unit=unit, notation=notation):

@@ -31,6 +31,11 @@ if TYPE_CHECKING:
     from aezoo.kinds.tables.samples import TableSamples
 
 _StoredColumn = Annotated[NumberColumn | CategoryColumn | PluginColumn, Field(discriminator="kind")]
+_SCALINGS = {
+    "columns": "each is centred, and divided by its own deviation",
+    "shared": "all numbers are centred, and divided by one deviation",
+    "none": "the numbers are used as they are",
+}
 
 
 class TablePreparation(Preparation):
@@ -45,6 +50,8 @@ class TablePreparation(Preparation):
     label_column: str | None = None
     named: bool = True
     """False for an array, whose columns x0, x1, ... are known by position alone."""
+    scaling: Literal["columns", "shared", "none"] = "columns"
+    """How its numbers were scaled. Each column holds what that came to."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -57,18 +64,19 @@ class TablePreparation(Preparation):
         return self
 
     @classmethod
-    def learn(cls, train: Any) -> Self:
+    def learn(cls, train: Any, scaling: Any = "columns") -> Self:
         """From `TableSamples`; or from an array of rows, which needs no pyarrow."""
         if not isinstance(train, ArraySamples):
             from aezoo.kinds.tables.learning import learn_columns
 
-            columns, left_out = learn_columns(train)
-            return cls(columns=columns, left_out=left_out, label_column=train.label_column)
+            columns, left_out = learn_columns(train, scaling)
+            label = train.label_column
+            return cls(columns=columns, left_out=left_out, label_column=label, scaling=scaling)
         _refuse_infinite(train)
-        numbers = NumberLearner(train.groups)
+        numbers = NumberLearner(train.groups, scaling)
         for position, values in enumerate(train.values.T):
             numbers.add(np.ascontiguousarray(values), name=f"x{position}")
-        return cls(columns=tuple(numbers.columns()), named=False)
+        return cls(columns=tuple(numbers.columns()), named=False, scaling=scaling)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -188,8 +196,7 @@ class TablePreparation(Preparation):
 
     def empty_row(self) -> np.ndarray:
         """(features,) what a row of empty cells is filled with."""
-        fillings = (getattr(column, "shares", [0] * column.width) for column in self.columns)
-        return np.fromiter(chain.from_iterable(fillings), np.float32)
+        return np.fromiter(chain.from_iterable(each.filling for each in self.columns), np.float32)
 
     def _is_plain_array(self, samples: Samples) -> TypeGuard[ArraySamples]:
         return isinstance(samples, ArraySamples) and not self.named
@@ -260,19 +267,20 @@ class TablePreparation(Preparation):
     def restore(self, x: np.ndarray) -> "pd.DataFrame | np.ndarray":
         x = np.asarray(x, np.float64)
         if not self.named:
-            mean, scale, *_ = self._scaling()
-            return x * scale + mean
+            centre, scale, *_ = self._scaling()
+            return x * scale + centre
         import pandas as pd
 
         placed = zip(self.columns, self._slices, strict=True)
         return pd.DataFrame({column.name: column.decode(x[:, own]) for column, own in placed})
 
     def describe(self) -> list[str]:
+        scaling = f"scaling: {self.scaling} ({_SCALINGS[self.scaling]})"
         if not self.named:
-            return [f"rows of {counted(self.shape[0], 'number')}, without column names"]
+            return [f"rows of {counted(self.shape[0], 'number')}, without column names", scaling]
         lines = []
         if numbers := [column.name for column in self.columns if column.numeric]:
-            lines.append(f"{counted(len(numbers), 'number column')}: {listed(numbers, 100)}")
+            lines += [f"{counted(len(numbers), 'number column')}: {listed(numbers, 100)}", scaling]
         lines += [line for column in self.columns for line in column.describe()]
         lines += [
             f"left out {quoted(name)}: {printable(why)}" for name, why in self.left_out.items()

@@ -39,6 +39,18 @@ def learn_scaling(columns: Sequence[Summary]) -> list[tuple[float, float, float]
     return list(zip(mean.tolist(), scale.tolist(), knee.tolist(), strict=True))
 
 
+def shared_scale(columns: Sequence[Summary]) -> float:
+    """The root of the columns' mean variance, or 1 if none varies.
+
+    Dividing them all by it keeps the angles between centred rows, and the ratios of distances.
+
+    >>> shared_scale([summary_of(np.array(column)) for column in ([-1, 1], [-7, 7])])
+    5.0
+    """
+    deviations = [summary[1] for summary in columns]
+    return math.hypot(*np.divide(deviations, math.sqrt(len(deviations)))) or 1.0
+
+
 def summary_of(column: np.ndarray) -> Summary:
     """NaN is empty."""
     values = column[~np.isnan(column)].astype(np.float64)
@@ -68,19 +80,24 @@ def _shared_span(low: np.ndarray, high: np.ndarray) -> float:
 
 
 def standardised(
-    values: np.ndarray, mean: PerColumn, scale: PerColumn, limit: PerColumn, knee: PerColumn
+    values: np.ndarray,
+    centre: PerColumn,
+    scale: PerColumn,
+    limit: PerColumn,
+    knee: PerColumn,
+    filling: PerColumn,
 ) -> np.ndarray:
-    """z = (value - mean) / scale, or ±√(knee · |z|) where |z| is past the knee; within ±limit.
+    """z = (value - centre) / scale, or ±√(knee · |z|) where |z| is past the knee; within ±limit.
 
     So a rare large value does not outweigh the other columns, and a huge one still stands out.
-    An empty value becomes the mean, which is 0. `values` may be NumPy's or JAX's.
+    An empty value has z = `filling`. `values` may be NumPy's or JAX's.
     """
     xp = values.__array_namespace__()
     with np.errstate(over="ignore"):
-        scaled = (values.astype(np.float64) - mean) / scale
+        scaled = (values.astype(np.float64) - centre) / scale
         if xp is np and (np.abs(scaled) <= np.minimum(knee, limit)).all():  # the usual case
             return scaled
-        scaled = xp.where(xp.isnan(scaled), 0, scaled)
+        scaled = xp.where(xp.isnan(scaled), filling, scaled)
         limit = xp.minimum(xp.sqrt(knee * xp.abs(scaled)), limit)
     return scaled.clip(-limit, limit)
 
