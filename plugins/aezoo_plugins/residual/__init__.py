@@ -2,6 +2,7 @@
 
 Here are the bank, which takes any autoencoder as its member, and its default member, an affine
 subspace. `ridge` is the same rule in closed form, for the wide codes of a pretrained encoder.
+`spectra` gives codes of the windows of a series.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from jax import Array
 import aezoo
 from aezoo import Batch, Context, Projection, Spec
 from aezoo_plugins.residual.ridge import RidgeSubspaces
+from aezoo_plugins.residual.spectra import Spectra
 
 _USUAL_RANK = 20
 
@@ -149,4 +151,9 @@ class ResidualBank:
 
 @aezoo.hookimpl
 def aezoo_recipes() -> dict[str, type]:
-    return {"residual-bank": ResidualBank, "ridge-subspaces": RidgeSubspaces, "subspace": Subspace}
+    return {
+        "residual-bank": ResidualBank,
+        "ridge-subspaces": RidgeSubspaces,
+        "spectra": Spectra,
+        "subspace": Subspace,
+    }
