@@ -68,7 +68,7 @@ def test_a_module_fine_tuned_in_flax_gives_the_same_answers_after_saving_and_loa
 def test_what_came_from_the_old_weights_is_dropped_and_it_says_so(model, tuned, blobs, caplog):
     changed = model.with_module(tuned)
 
-    assert "drops its thresholds for rejecting samples, and the mixture of codes" in caplog.text
+    assert "drops its thresholds for rejecting samples and the mixture of codes" in caplog.text
     with pytest.raises(aezoo.AezooError, match="its weights were changed"):
         changed.predict(blobs[0], false_reject_rate=0.1)
     with pytest.raises(aezoo.AezooError, match="no mixture of its codes"):

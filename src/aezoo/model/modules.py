@@ -118,7 +118,7 @@ def _methods(chain: Chain, name: str) -> list[str]:
         "encode": chain.encoders,
         "decode": [chain.decoder],
         "class_scores": [chain.classifier],
-        "anomaly_scores": [chain.detector],
+        "anomaly_scores": [] if chain.series_detector else [chain.detector],
     }
     return [method for method, names in roles.items() if name in names]
 
@@ -130,7 +130,8 @@ def _say_what_no_longer_holds(fitted: Fitted, name: str) -> None:
         "the mixture of codes that it drew new samples from": fitted.code_mixtures,
     }
     if parts := [part for part, present in dropped.items() if present]:
-        log.warning('"%s" has new weights, so the model drops %s.', name, ", and ".join(parts))
+        lost = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+        log.warning('"%s" has new weights, so the model drops %s.', name, lost)
     names = list(fitted.chain.stages)
     if name in fitted.chain.encoders and (later := names[names.index(name) + 1 :]):
         log.warning('What follows "%s" was fitted to its old codes: %s.', name, listed(later))
