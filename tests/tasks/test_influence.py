@@ -2,10 +2,18 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import softmax
 from sklearn import metrics
 
-from aezoo.metrics import Score, classification, embedding, reconstruction
+from aezoo.metrics import (
+    Score,
+    classification,
+    disentanglement,
+    embedding,
+    information,
+    reconstruction,
+)
 
 N = 300
 
@@ -25,13 +33,24 @@ def samples():
         "novel": labels == 3,
         "novelty": scores[:, 3],
         "probabilities": softmax(scores, axis=1),
-        "errors": rng.gamma(4, 0.01, N),
+        "errors": (errors := rng.gamma(4, 0.01, N)),
+        "spreads": errors + rng.gamma(2, 0.05, N),
+        "slots": rng.binomial(3, [0.2, 0.8], (N, 2)),
     }
 
 
 def entropy(cells):
     shares = np.unique(cells, return_counts=True)[1] / len(cells)
     return -shares @ np.log(shares) / np.log(100)
+
+
+def perplexity(slots):
+    return stats.gmean([np.exp(stats.entropy(np.bincount(slot))) for slot in slots.T])
+
+
+def gap(predictions, slots, labels):
+    first, second = (metrics.mutual_info_score(labels, z) for z in (predictions, slots[:, 0] > 0))
+    return (first - second) / stats.entropy(np.bincount(labels))
 
 
 CLASSES = ("labels", "predictions")
@@ -58,6 +77,21 @@ METRICS = {  # ours, another implementation, and their arguments
         classification.roc_auc,
         partial(metrics.roc_auc_score, multi_class="ovr"),
         ["labels", "probabilities"],
+    ),
+    "explained_variance": (
+        reconstruction.explained_variance,
+        lambda errors, spreads: 1 - errors.sum() / spreads.sum(),
+        ["errors", "spreads"],
+    ),
+    "perplexity": (
+        lambda slots: information.codebook_perplexity(information.codebook_rate(slots), 2),
+        perplexity,
+        ["slots"],
+    ),
+    "mig": (
+        lambda a, b, v: disentanglement.mutual_information_gap(np.c_[a, b[:, 0] > 0], v[:, None]),
+        gap,
+        ["predictions", "slots", "labels"],
     ),
     "log_loss": (classification.log_loss, metrics.log_loss, ["labels", "probabilities"]),
 }
