@@ -8,15 +8,15 @@ import numpy as np
 
 from aezoo.data.samples import ArraySamples, Dataset
 
-SIDE = 32
+SIDE = 24
 SHAPES = ("square", "ellipse", "triangle")
 FACTORS = {
     "shape": np.arange(len(SHAPES)),
-    "size": np.linspace(3.5, 6, 6),
+    "size": np.linspace(3.75, 5.6, 6),
     # A square that turned further would look like one that had turned less.
     "angle": np.linspace(0, 70, 8),
-    "x": np.linspace(9, 23, 15),
-    "y": np.linspace(9, 23, 15),
+    "x": np.linspace(9, 15, 15),
+    "y": np.linspace(9, 15, 15),
 }
 """The values of each. The angle is in degrees, and a shape's area is that of a disc of its size."""
 

@@ -49,7 +49,8 @@ class Disentangle:
         start = fitted.chain.encode(outputs.take(central).x)
         paths = np.tile(start.ravel(), (len(moved), _STEPS, 1))
         for path, coordinate in zip(paths, moved, strict=True):
-            path[:, coordinate] = np.linspace(*np.percentile(codes[:, coordinate], [1, 99]), _STEPS)
+            low, high = np.percentile(codes[:, coordinate], [1, 99])
+            path[:, coordinate] = np.linspace(low, high, _STEPS)
         decoded = fitted.chain.decode(paths.reshape(-1, *start.shape[1:]))
         decoded = decoded.reshape(len(moved), _STEPS, *decoded.shape[1:])
         told = disentanglement.mutual_information(codes[:, moved], factors).argmax(axis=1)
