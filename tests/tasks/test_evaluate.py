@@ -85,7 +85,7 @@ def test_evaluate_gives_runs_numbers_with_gaps_subjects_and_new_labels_in_any_ch
         ).to_dict()
         assert (found["samples"], found["groups"]) == (106, 36) and len(found["metrics"]) >= 3
         for name, metric in found["metrics"].items():
-            expected = row[[name, f"{name}_low", f"{name}_high"]].tolist()
+            expected = [row.get(f"{name}{end}") for end in ("", "_low", "_high")]
             assert list(metric.values()) == pytest.approx(expected, abs=1e-4), name
 
 

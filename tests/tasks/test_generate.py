@@ -53,7 +53,7 @@ def test_copiers_rank_last_and_every_view_says_why(board, store, cli):
     assert (board["copied_share"][-2:] > 0.9).all() and (board["copied_share"][:-2] < 0.1).all()
     shown = cli("leaderboard", "--store", store).out
     assert "(!) copier: it copies its training rows" in shown and shown.count("it copies") == 2
-    assert "copier ranks last" in cli("leaderboard", "--store", store, "--format", "latex").out
+    assert "copier (!) ranks last" in cli("leaderboard", "--store", store, "--format", "latex").out
     options = ("--store", store, "--metric", "frechet_distance")
     assert "copier is flagged" in cli("compare", "copier", "noise", *options).out
 

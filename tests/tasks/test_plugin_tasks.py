@@ -123,8 +123,9 @@ def test_a_wide_code_is_on_the_embed_board_with_its_width(cli, blobs, labelled, 
 
 
 def test_ranking_names_no_task_or_metric():
-    names = re.compile(rf"\b({'|'.join([*aezoo_tasks(), *{*BUILT_IN_METRICS} - {*COSTS}])})\b")
-    costs = re.compile(rf"""["']({"|".join(COSTS)})["']""")
+    words = {*COSTS, "rate"}  # which may be spoken of, and not quoted
+    names = re.compile(rf"\b({'|'.join([*aezoo_tasks(), *{*BUILT_IN_METRICS} - words])})\b")
+    costs = re.compile(rf"""["']({"|".join(words)})["']""")
     sources = {path.name: path.read_text() for path in (ROOT / "src/aezoo/ranking").glob("*.py")}
     assert len(sources) > 5
     assert not {k: found for k, text in sources.items() if (found := names.findall(text))}

@@ -21,7 +21,7 @@ from aezoo.progress import log
 from aezoo.ranking import tables
 from aezoo.ranking.statistics import Estimate
 from aezoo.registry import Plugins
-from aezoo.tasks import code
+from aezoo.tasks import bottleneck
 from aezoo.tasks.evaluate import Measures, measure
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
@@ -128,7 +128,8 @@ def evaluate(
     asked = plugins.asked_for([tasks] if isinstance(tasks, str) else list(tasks))
     measures = Measures.usual(plugins, also=asked)
     found = evaluation_of(fitted, chunks, measures, rate)
-    if not (found.metrics.keys() - code.METRICS or found.alarms):  # those only describe it
+    # How sparse a code is does not say how well the model does.
+    if not (found.metrics.keys() - bottleneck.METRICS or found.alarms):
         reasons = "; ".join(f"{name}: {why}" for name, why in found.not_measured.items())
         way_out = " Give labelled data, or name its column of classes with --label-column."
         raise AezooError(

@@ -21,7 +21,7 @@ from aezoo.ranking.tables import span
 from aezoo.registry import Combination
 from aezoo.splits import Splitter, taken
 from aezoo.tasks import Anomaly, Embed, Reconstruct
-from aezoo.tasks.code import Code, has_rate
+from aezoo.tasks.bottleneck import Bottleneck, has_rate
 from aezoo.tasks.evaluate import Measures, measure
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 
@@ -65,9 +65,8 @@ def warn_of_collapse(fitted: Fitted, train: Rows) -> None:
     """Where a variational or quantised code says next to nothing of the training rows."""
     if not has_rate(fitted.chain):
         return
-    step = math.ceil(len(train) / _COLLAPSE_ROWS)
-    x = train.filled[::step]
-    found = measure([Outputs(Experiment(fitted), x, x)], Measures({"code": Code()}, {}))
+    x = train.filled[:: math.ceil(len(train) / _COLLAPSE_ROWS)]
+    found = measure([Outputs(Experiment(fitted), x, x)], Measures({"own": Bottleneck()}, {}))
     if (rate := found.scores.get("rate")) and rate.warning:
         log.warning(
             "%s: %s, and its code holds %.2f nats. Give any weight on the code, such as beta, a "

@@ -2,8 +2,8 @@
 
 from aezoo.registry import hookimpl
 from aezoo.tasks.anomaly import Anomaly
+from aezoo.tasks.bottleneck import Bottleneck
 from aezoo.tasks.classify import Classify
-from aezoo.tasks.code import Code
 from aezoo.tasks.disentangle import Disentangle
 from aezoo.tasks.embed import Embed
 from aezoo.tasks.experiment import Task
@@ -23,5 +23,5 @@ def aezoo_tasks() -> dict[str, Task]:
         "disentangle": Disentangle(),
         "generate": Generate(),
         "likelihood": Likelihood(),
-        "code": Code(),
+        "bottleneck": Bottleneck(),
     }

@@ -226,8 +226,9 @@ class Task(Protocol):
     made ready to draw them. A task with only some costly metrics may have `in_full`: the task that
     is measured as well, on the same board, where it is asked for by name.
 
-    Scores that cannot be compared go on separate boards: one for each picture size if the task sets
-    `by_size`, and one for each text that its `board(experiment)` returns.
+    Scores that cannot be compared go on separate boards: one for each picture size and each scaling
+    if the task sets `by_size`, and one for each text that its `board(experiment)` returns. Metrics
+    that it lists in `unit_free` are still compared across scalings.
     """
 
     @property

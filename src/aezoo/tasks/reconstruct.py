@@ -18,6 +18,7 @@ class Reconstruct:
 
     ranked_by = ("reconstruction_mse",)
     by_size = True
+    unit_free = ("explained_variance",)
 
     def per_row(self, outputs: Outputs) -> Arrays:
         if (drawn := outputs.reconstructions) is None:

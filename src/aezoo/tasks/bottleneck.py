@@ -1,4 +1,4 @@
-"""The task "code": how much a code holds, and how much of it is in use."""
+"""The task "bottleneck": how much a code holds, and how much of it is in use."""
 
 import math
 from dataclasses import replace
@@ -41,7 +41,7 @@ _COLLAPSED_SHARE = 1 / 3
 _BLOCK_VALUES = 2**22
 
 
-class Code:
+class Bottleneck:
     """Describe the last encoder's code. No value is best by itself, so none ranks a board.
 
     Anomalies do not count, since they would hide a collapse on the normal rows.
