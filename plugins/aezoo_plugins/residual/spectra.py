@@ -93,7 +93,7 @@ class Spectra:
     model: ClassVar = SpectralEncoder
     reads_in_batches: ClassVar = True
 
-    bands: Annotated[int, Ge(1), Le(256)] = 10
+    bands: Annotated[int, Ge(1), Le(256)] = 20
     reach: Annotated[int, Ge(0), Le(256)] = 4
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> SpectralEncoder:
