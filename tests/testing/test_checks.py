@@ -229,7 +229,7 @@ BROKEN = {
     ),
     "both declined": (
         declining(lambda data, ctx: True),
-        *("flat-and-pictures", "declines both"),
+        *("flat-and-pictures", "declines every"),
     ),
     "declined without a reason": (
         declining(lambda data, ctx: data.x.ndim == 2, reason=""),

@@ -52,7 +52,6 @@ class SpectralEncoder(nnx.Module):
 
     def described(self, x: Array, centre: float, width: float) -> Array:
         """(n, features) of the `width` steps around the step `centre`."""
-        x = x.reshape(*x.shape[:2], -1)
         _, steps, channels = x.shape
         weights, near = taper(steps, centre, width), taper(steps, centre, max(width / 8, 1))
 
@@ -80,7 +79,7 @@ class Spectra:
 
     The shape is the skewness of the values and of their slopes, and the values' kurtosis. A channel
     is correlated with another's values, and with its slopes, which shows which of them leads. Steps
-    near the window's centre count most. A table's row is read as a window of one channel.
+    near the window's centre count most.
 
     Only each feature's unit is fitted, with no labels. It is the feature's median change from one
     half of a training window to the other, so that what is steady within a state counts most.
@@ -97,8 +96,11 @@ class Spectra:
     reach: Annotated[int, Ge(0), Le(256)] = 4
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> SpectralEncoder:
-        if len(spec.input_shape) > 2 or spec.input_shape[0] < 2:
-            raise aezoo.Unsuitable("spectra need windows of a series, of two steps or more.")
+        if spec.kind != "series" or spec.input_shape[0] < 2:
+            raise aezoo.Unsuitable(
+                "spectra need windows of a series, of two steps or more. Give --time-column or "
+                "--kind series."
+            )
         return SpectralEncoder(self.bands, self.reach)
 
     def fit(self, data: Batch, ctx: Context) -> SpectralEncoder:

@@ -1,11 +1,11 @@
 """Checks that a recipe keeps the promises that the rest of aezoo relies on.
 
 `aezoo check` runs them from a shell, `check` from Python, and `parametrize_with_checks` in pytest.
-This file says which of the checks in `basics` and `abilities` apply to a recipe, and runs them.
+This file says which of the checks in the modules beside it apply to a recipe, and runs them.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass
 from functools import cache, partial
@@ -17,7 +17,7 @@ from aezoo.progress import log
 from aezoo.recipes import Recipe, RecipeOptions
 from aezoo.registry import Registry
 from aezoo.settings import is_outside, is_recipe, nested, setting_fields, takes_recipe
-from aezoo.testing import abilities, basics
+from aezoo.testing import abilities, basics, series
 from aezoo.testing.subject import Blocked, CheckFailed, Subject, described
 from aezoo.training.devices import standard_settings
 
@@ -197,6 +197,8 @@ def _applicable(name: str, recipe: Any, registry: Callable[[], Registry]) -> lis
             recipe = opened(registry().plugins)
         except Unavailable as error:
             return [_skipped(name, described(error))]
+    if hasattr(model, "step_scores"):
+        return _checks(series.SeriesSubject(name, recipe), series.CHECKS)
     functions = [
         *_FOR_ALL,
         *(each for method, each in _BY_METHOD.items() if hasattr(model, method)),
@@ -209,8 +211,13 @@ def _applicable(name: str, recipe: Any, registry: Callable[[], Registry]) -> lis
         functions = [each for each in functions if each in _OF_OUTSIDE_MODELS]
     if RecipeOptions.of(recipe).uses_unlabelled:
         functions.append(basics.works_with_unlabelled_rows)
-    subject = Subject(name, recipe)
-    return [Check(name, f.__name__.replace("_", "-"), partial(f, subject)) for f in functions]
+    return _checks(Subject(name, recipe), functions)
+
+
+def _checks(subject: Any, functions: Iterable[Callable[[Any], None]]) -> list[Check]:
+    return [
+        Check(subject.name, f.__name__.replace("_", "-"), partial(f, subject)) for f in functions
+    ]
 
 
 def _broken_plugin(name: str, registry: Registry) -> Check:

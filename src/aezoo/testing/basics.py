@@ -88,7 +88,7 @@ def flat_and_pictures(subject: Subject) -> None:
     declined = [each for each in subject.attempts if isinstance(each, Mishap) and each.declined]
     if len(declined) == len(subject.attempts):
         reasons = " ".join(map(_report, declined))
-        raise CheckFailed(f"It declines both kinds of input, and must take one. {reasons}")
+        raise CheckFailed(f"It declines every kind of input, and must take one. {reasons}")
     working = subject.fits[0].problem.name
     for mishap in subject.mishaps:
         raise CheckFailed(

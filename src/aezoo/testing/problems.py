@@ -42,7 +42,7 @@ class Pictures:
 
 
 class FlatRows:
-    shape = (13,)
+    shape: tuple[int, ...] = (13,)
     noun = "flat rows"
     spec = Spec(shape, shape, CLASSES, False, (1.0,) * 13, (1,) * 13, kind="table")
 
@@ -51,6 +51,12 @@ class FlatRows:
 
     def prepared(self, samples: np.ndarray) -> np.ndarray:
         return (samples - samples.mean(axis=0)) / samples.std(axis=0)
+
+
+class SeriesWindows(FlatRows):
+    shape = (16, 2)
+    noun = "windows of a series"
+    spec = Spec(shape, shape, CLASSES, kind="series")
 
 
 MadeUp = Pictures | FlatRows

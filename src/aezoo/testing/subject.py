@@ -30,6 +30,7 @@ from aezoo.testing.problems import (
     MadeUp,
     Pictures,
     Problem,
+    SeriesWindows,
     as_handed_over,
     make_problem,
     shapes_for,
@@ -133,7 +134,7 @@ class Subject:
 
     @cached_property
     def attempts(self) -> list[SampleFit | Mishap]:
-        """Brief fits to pictures and to flat rows.
+        """Brief fits to pictures and to flat rows; or, if both are declined, to windows.
 
         A recipe that declines colour is given grey. One that asks for a size is given that size
         only if it cannot take small pictures, which cost less.
@@ -143,7 +144,10 @@ class Subject:
             pictures = self.attempt(self._problem(Pictures(shape)))
             if not (isinstance(pictures, Mishap) and (size or pictures.declined)):
                 break
-        return [pictures, self.attempt(self._problem(FlatRows()))]
+        attempts = [pictures, self.attempt(self._problem(FlatRows()))]
+        if all(isinstance(each, Mishap) and each.declined for each in attempts):
+            attempts.append(self.attempt(self._problem(SeriesWindows())))
+        return attempts
 
     @property
     def fits(self) -> list[SampleFit]:
