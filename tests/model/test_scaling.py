@@ -97,7 +97,7 @@ def test_a_setting_named_scaling_that_means_something_else_is_left_alone(embeddi
     assert "scaling: columns" in aezoo.fit(embeddings, "own").info()
 
 
-def test_runs_under_two_scalings_are_two_rows_whose_errors_are_not_ranked_together(embeddings, cli):
+def test_runs_under_two_scalings_are_ranked_together_only_on_what_is_free_of_units(embeddings, cli):
     np.save("x.npy", embeddings)
     cli("run", "pca", "--data", "x.npy", "--set", "pca.components=4")
     cli("run", "pca", "--data", "x.npy", "--set", "pca.components=4", "--scaling", "shared")
@@ -107,7 +107,8 @@ def test_runs_under_two_scalings_are_two_rows_whose_errors_are_not_ranked_togeth
     assert shared.data_hash == usual.data_hash
     assert "reconstruct" in usual.tasks
     assert "reconstruct (shared scaling)" in shared.tasks
-    assert shared.metrics["explained_variance"].value > usual.metrics["explained_variance"].value
+    board = aezoo.leaderboard(metric="explained_variance")
+    assert board[["variant", "rank"]].values.tolist() == [[shared.variant, 1], [usual.variant, 2]]
 
 
 def test_a_datasets_scaling_holds_for_fit_and_run_and_changing_it_refits(embeddings):

@@ -213,18 +213,25 @@ def _findings(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[
     plots, arrays = found.figures()
     noisy = outputs.held_noisy is not outputs.held_clean
     metrics, boards = {}, {name: _board_name(name, found, split, noisy) for name in measures.tasks}
+    ranked_by, board_of = {}, {name: boards[task] for name, task in found.task_of.items()}
+    for name, task in measures.tasks.items():
+        ranked_by[boards[name]] = ranking_metrics(task)
+        # These stay with the usual scaling's board, on which the run itself is not ranked.
+        for metric in () if noisy else getattr(task, "unit_free", ()):
+            board_of[metric] = boards[name].removesuffix(split.rescaled)
+            ranked_by.setdefault(board_of[metric], [])
     for name, score in found.scores.items():
         metrics[name] = Measurement(
             value=score.value,
             higher_is_better=score.higher_is_better,
-            task=boards[found.task_of[name]],
+            task=board_of[name],
             warning=score.warning,
         )
         arrays |= score.arrays(name)
     featured = (name for task in measures.tasks.values() for name in getattr(task, "featured", ()))
     fields = {
-        "tasks": [boards[name] for name in found.rows],
-        "ranked_by": {boards[k]: ranking_metrics(task) for k, task in measures.tasks.items()},
+        "tasks": list(dict.fromkeys([*map(boards.get, found.rows), *map(board_of.get, metrics)])),
+        "ranked_by": ranked_by,
         "featured": [name for name in featured if name in metrics],
         "metrics": metrics,
         "not_measured": found.not_measured,
