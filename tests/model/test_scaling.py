@@ -130,6 +130,17 @@ def test_an_imputed_cell_keeps_the_precision_of_its_own_column(scaling, table):
     np.testing.assert_allclose(found, table["narrow"], atol=5e-6)
 
 
+def test_an_explanation_does_not_depend_on_where_the_numbers_are_centred(blobs):
+    x, y = blobs[0] + 50, blobs[1]
+    shared, none = (
+        aezoo.fit((x, y), "nearest-neighbour", scaling=scaling).explain(x, [1]).contributions[0]
+        for scaling in ("shared", "none")
+    )
+    np.testing.assert_allclose(
+        none.columns / none.margin, shared.columns / shared.margin, atol=1e-2
+    )
+
+
 def test_a_saved_encoder_gives_its_own_codes_under_any_other_scaling(embeddings):
     aezoo.register(
         models={"saved": {"recipe": "saved", "file": str(Path("m.aezoo").absolute())}},

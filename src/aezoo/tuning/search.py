@@ -267,9 +267,8 @@ class _Tuner:
 
         def unlikeliness(measures: Measures) -> tuple[bool, bool]:
             [(name, task)] = measures.tasks.items()
-            return metric not in measures.metrics, not (
-                name in given or metric in ranking_metrics(task)
-            )
+            gives_it = name in given or metric in ranking_metrics(task)
+            return metric not in measures.metrics, not gives_it  # a plugin's metric wins its name
 
         return sorted(self._tasks, key=unlikeliness)
 
