@@ -11,6 +11,7 @@ from aezoo.ranking import Leaderboard
 from aezoo.records import DEFAULT_STORE, Record, Store
 from aezoo.registry import Registry
 from aezoo.runner import Request, execute
+from aezoo.runner.saved import names_a_model_file
 from aezoo.table_options import ColumnNames, TableOptions
 
 if TYPE_CHECKING:
@@ -145,9 +146,10 @@ def run(
 
 
 def leaderboard_of(
-    records: Sequence[Record], store: Store, names: Sequence[str], registry: Registry
+    records: Sequence[Record], store: Store, named: Sequence[str | Path], registry: Registry
 ) -> Leaderboard:
     """What a request's runs show. A suite that is run alone may choose the metrics."""
+    names = [str(name) for name in named if not names_a_model_file(name, registry)]
     if len(names) == 1 and names[0] in registry.entries["suites"]:
         suite = registry.suite(names[0])
         try:
