@@ -61,7 +61,7 @@ class SpectralEncoder(nnx.Module):
         def deviation(values: Array) -> Array:
             return jnp.sqrt(mean(values**2) + _FAINT**2)
 
-        centred, slopes = x - mean(x), jnp.gradient(x, axis=1)
+        centred, slopes = x - mean(x), jnp.asarray(jnp.gradient(x, axis=1))
         z, dz = centred / deviation(centred), slopes / deviation(slopes)
         spectrum = jnp.abs(jnp.fft.rfft(centred * np.sqrt(weights / steps), axis=1)[:, 1:]) ** 2
         powers = jnp.einsum("nfc,fb->nbc", spectrum, band_members(steps, self.bands))

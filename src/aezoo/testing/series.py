@@ -83,8 +83,8 @@ def roles_and_shapes(subject: SeriesSubject) -> None:
 
 
 def same_seed_same_model(subject: SeriesSubject) -> None:
-    models = subject.model, subject.fit()
-    method = first_difference(*(_answers(each, subject.new, live=False) for each in models))
+    one, other = (_answers(m, subject.new, live=False) for m in (subject.model, subject.fit()))
+    method = first_difference(one, other)
     require(not method, f"`{method}` differs between two fits. Seed all draws with `ctx.seed`.")
 
 
