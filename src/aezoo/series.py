@@ -82,7 +82,7 @@ class SeriesDetector(Protocol):
         """(steps,) higher for stranger steps. A `live` score owes nothing to any later step."""
 
     def channel_scores(self, series: Series, *, live: bool) -> np.ndarray:
-        """(steps, channels) how much each channel is to blame. None is negative."""
+        """(steps, channels) how much each channel is to blame. Alarms sum the squares."""
 
     def expected(self, series: Series) -> np.ndarray:
         """(steps, channels) the values as a normal series would have had them."""

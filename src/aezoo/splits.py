@@ -166,7 +166,7 @@ def time_blocks(
     blocks = cut(sizes, count)
     spanned = np.bincount(np.unique(classes * count + blocks) // count)
     can_be_cut = np.bincount(classes) >= _BLOCKS_OF_A_CLASS
-    for label in np.flatnonzero(can_be_cut & (spanned < _BLOCKS_OF_A_CLASS)):
+    for label in np.flatnonzero(can_be_cut & (2 * spanned < min(count, BLOCKS))):
         own = classes == label
         blocks[own] = count + label * _BLOCKS_OF_A_CLASS + cut(sizes[own], _BLOCKS_OF_A_CLASS)
     return renumbered(blocks)[group_of][np.argsort(by_time)]

@@ -30,7 +30,7 @@ def blame(fitted: Fitted, x: Windows, rejected: np.ndarray) -> np.ndarray:
     if not len(x):
         return found
     if detector := fitted.chain.series_detector:
-        found[rejected] = x.of_rows(detector.channel_scores(x.series, live=x.live))
+        found[rejected] = x.of_rows(detector.channel_scores(x.series, live=x.live)) ** 2
         return found
     positions = np.flatnonzero(rejected)
     for rows, windows, rebuilt in _rebuilt(fitted, x):

@@ -66,6 +66,10 @@ class SeriesPreparation(Preparation):
         return self.steps, *self.table.shape
 
     @property
+    def scaling(self) -> str:
+        return self.table.scaling
+
+    @property
     def label_column(self) -> str | None:
         return self.table.label_column
 

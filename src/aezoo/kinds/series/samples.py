@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from aezoo.data.labels import folded
 from aezoo.data.samples import ArraySamples, Samples, array_content, quoted
 from aezoo.errors import AezooError
 from aezoo.kinds.series.times import DAY, Times, read_times
@@ -172,7 +173,7 @@ def _machines(table: TableSamples, name: str) -> np.ndarray:
             "it in, or remove the row."
         )
     texts, positions = table.texts(name)
-    return np.argsort(np.argsort(texts))[positions]
+    return np.unique(list(map(folded, texts)), return_inverse=True)[1][positions]
 
 
 def _number_within(machines: np.ndarray, order: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from aezoo.data.labels import folded
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
 from aezoo.kinds.series.clock import are_equal, ticks
@@ -73,7 +74,7 @@ class Stream:
         past, intervals, done = {}, [self._ticks], 0
         for machine in np.unique(samples.machines):
             own = samples.take(chosen := samples.machines == machine)
-            name = str([*own.carried.values()][-1][0]) if own.group_column else ""
+            name = folded(str([*own.carried.values()][-1][0])) if own.group_column else ""
             new, places = clock.laid_out(own, values[chosen])
             before, tick = self._before(self._past.get(name), own, _with_gaps(new)[0])
             parts.append(np.concatenate([before, _with_gaps(new)]))
