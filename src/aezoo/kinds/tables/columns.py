@@ -234,7 +234,7 @@ class NumberLearner:
             alike = {"centre": 0, "divisor": 1, "knee": FARTHEST}
         learned = zip(self.found, learn_scaling(summaries), strict=True)
         return [
-            NumberColumn(**fields | {"mean": mean, "scale": scale, "knee": knee} | alike)
+            NumberColumn.model_validate(dict(fields, mean=mean, scale=scale, knee=knee) | alike)
             for (fields, _), (mean, scale, knee) in learned
         ]
 
