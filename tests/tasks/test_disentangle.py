@@ -10,7 +10,7 @@ from scipy import linalg, ndimage, stats
 from sklearn.metrics import mutual_info_score
 
 import aezoo
-from aezoo.data import read_dataset, sprites
+from aezoo.data import read_dataset
 from aezoo.metrics import disentanglement
 from aezoo.records import Store
 
@@ -122,7 +122,8 @@ def test_other_factors_make_other_data_so_that_a_stored_score_is_not_reused():
 
 
 def test_each_sprite_is_where_its_factors_say_and_as_large_and_none_is_in_both_parts():
-    data = sprites.sprites()
+    data = read_dataset("builtin:sprites")
+    assert data.train.groups is None and not data.notes
     pictures, (shape, size, angle, x, y) = data.test.values[:300], data.test.factors[:300].T
     centres = np.array([ndimage.center_of_mass(picture) for picture in pictures]) + 0.5
     np.testing.assert_allclose(centres, np.c_[y, x], atol=0.15)

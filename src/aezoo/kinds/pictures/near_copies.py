@@ -53,6 +53,8 @@ def with_near_copies(samples: Samples, notes: list[str]) -> Samples:
     """With each picture's near copies in its group. Exact copies alone are left to `splits`."""
     if len(samples) < 2 * _LEAST_GROUPS or not _are_pictures(samples):
         return samples
+    if samples.factors is not None:  # such pictures differ by a small move on purpose
+        return samples
     sketches = np.concatenate(list(_sketches(samples)))
     (identities,) = row_identities(sketches.view(np.uint16))
     distinct = np.unique(identities, return_index=True)[1]
