@@ -108,6 +108,12 @@ def test_several_metrics_give_one_table_in_every_format(store, cli):
     assert r"Method & knn\_accuracy & " in table("latex") and r"pca & - & \textbf" in table("latex")
 
 
+def test_the_report_of_several_metrics_has_their_table(store):
+    page = write_report(store, metric=BOTH, against="rate").read_text("utf-8")
+    sheet = page.partition("<h3>Metrics</h3>")[2].partition("</table>")[0]
+    assert sheet.count("<tr") == 1 + 7 and sheet.count(">0.9500<") == 1
+
+
 def test_scores_that_cannot_be_compared_get_a_column_each(runs):
     for combination, size in [("small", 8), ("large", 64)]:
         task = f"reconstruct at {size}"
@@ -127,9 +133,7 @@ def test_a_collapsed_model_is_flagged_and_last_on_every_board(store):
     assert "4 blur (!) 0.9500" in text and text.count("(!) blur: it has collapsed") == 2
     assert "toy: code" not in text + printed(store, metric="fit_seconds")
     assert "toy: code" in printed(store, metric="rate")
-    assert "blur (!) ranks last on knn_accuracy and reconstruction_mse" in printed(
-        store, metric=BOTH
-    )
+    assert "blur (!) ranks last: it has collapsed" in printed(store, metric=BOTH)
 
 
 def test_each_methods_sweep_is_one_line_with_its_intervals(store):

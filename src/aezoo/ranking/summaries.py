@@ -157,7 +157,9 @@ class Summary:
             said.append(f"Tuning optimised {' or '.join(tuned_on)} on validation rows.")
         for row in self.rows:
             for why, headings in self._warnings(row).items():
-                said.append(f"{self._name(row, short)} ranks last on {_in_words(headings)}: {why}.")
+                everywhere = len(headings) == row.datasets
+                where = "" if everywhere else f" on {_in_words(headings)}"
+                said.append(f"{self._name(row, short)} ranks last{where}: {why}.")
         return " ".join(said)
 
 

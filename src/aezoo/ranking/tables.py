@@ -183,7 +183,8 @@ def _tabular(names: Sequence[str], columns: Sequence[LatexColumn]) -> str:
     def heading(raw: str) -> str:
         if len(raw) <= _LONGEST_HEADING:
             return latex_text(raw)
-        return rf"\parbox[b]{{6em}}{{\raggedleft {_breakable(raw, 12)}}}"
+        ems = 6 if max(map(len, pieces(raw, 15))) <= 12 else 7
+        return rf"\parbox[b]{{{ems}em}}{{\raggedleft {_breakable(raw, 15)}}}"
 
     def name(raw: str) -> str:
         return (
@@ -240,7 +241,7 @@ def _is_in_pdflatex(letter: str) -> bool:
 
 def _breakable(raw: str, room: int) -> str:
     """`latex_text` for a narrow column: a variant's settings have few spaces to break at."""
-    words = ([word] if len(word) <= room else pieces(word, room) for word in raw.split(" "))
+    words = ([word] if len(word) <= 12 else pieces(word, room) for word in raw.split(" "))
     return " ".join(r"\allowbreak{}".join(map(latex_text, parts)) for parts in words)
 
 

@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import matplotlib as mpl
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
@@ -236,7 +237,9 @@ def name_beside(axes: Axes, marks: Sequence[tuple[str, float, float]]) -> None:
     axes.autoscale_view()
     # Distances are in points, on a panel of about the usual size.
     to_points = axes.transScale + axes.transLimits + Affine2D().scale(260, 190)
-    corners = [to_points.transform(line.get_xydata()) for line in axes.lines]
+    bars = (one.get_segments() for one in axes.collections if isinstance(one, LineCollection))
+    lines = chain((line.get_xydata() for line in axes.lines), *bars)
+    corners = [to_points.transform(line) for line in lines]
     taken = [np.linspace(a, b, 20) for line in corners for a, b in pairwise([line[0], *line])]
     turns = np.arange(1, 9) * np.pi / 4
     for name, x, y in marks:

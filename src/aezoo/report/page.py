@@ -208,12 +208,19 @@ def _summary_sheet(summary: Summary, title: str, *, with_ranks: bool = False) ->
         return Cell(text, order, "" if note == tables.NOTHING else note, bold=bold)
 
     table = summary.table("Bold", cell, with_ranks=with_ranks)
-    words = (table.name_column, 1) if summary.frontier is not None else (table.name_column,)
     rows = [
         [
-            Cell(text, text) if j in words else number(text, (i, j) in table.best)
+            Cell(text, text)
+            if j == table.name_column or text in ("yes", "no")
+            else number(text, (i, j) in table.best)
             for j, text in enumerate(row)
         ]
         for i, row in enumerate(table.rows)
     ]
-    return Sheet(title.capitalize(), table.caption, table.header, rows)
+    if with_ranks:
+        return Sheet(title.capitalize(), table.caption, table.header, rows)
+    # Every sheet begins with a rank, which here is the one in the first column of scores.
+    firsts = (row.standings[0] for row in summary.rows)
+    ranks = [number(str(first.rank) if first else tables.NOTHING) for first in firsts]
+    rows = [[rank, *row] for rank, row in zip(ranks, rows, strict=True)]
+    return Sheet(title.capitalize(), table.caption, ["Rank", *table.header], rows)
