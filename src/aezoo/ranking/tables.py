@@ -50,7 +50,7 @@ _LATEX_COMMANDS = {
     **{letter: rf"\ensuremath{{\{name}}}" for letter, name in _GREEK.items()},
 }
 _LATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
-_LONGEST_NAME, _LONGEST_HEADING = 24, 14
+_LONGEST_NAME, _LONGEST_HEADING, _SHORT_WORD = 24, 14, 12
 
 LatexColumn = tuple[str, Sequence[str]]
 """A heading as plain text, and cells as LaTeX."""
@@ -183,7 +183,7 @@ def _tabular(names: Sequence[str], columns: Sequence[LatexColumn]) -> str:
     def heading(raw: str) -> str:
         if len(raw) <= _LONGEST_HEADING:
             return latex_text(raw)
-        ems = 6 if max(map(len, pieces(raw, 15))) <= 12 else 7
+        ems = 6 if max(map(len, pieces(raw, 15))) <= _SHORT_WORD else 7
         return rf"\parbox[b]{{{ems}em}}{{\raggedleft {_breakable(raw, 15)}}}"
 
     def name(raw: str) -> str:
@@ -241,7 +241,7 @@ def _is_in_pdflatex(letter: str) -> bool:
 
 def _breakable(raw: str, room: int) -> str:
     """`latex_text` for a narrow column: a variant's settings have few spaces to break at."""
-    words = ([word] if len(word) <= 12 else pieces(word, room) for word in raw.split(" "))
+    words = ([word] if len(word) <= _SHORT_WORD else pieces(word, room) for word in raw.split(" "))
     return " ".join(r"\allowbreak{}".join(map(latex_text, parts)) for parts in words)
 
 
