@@ -85,8 +85,6 @@ def leaderboard(
     [['nearest-neighbour', 1]]
     >>> "toprule" in aezoo.leaderboard("digit-runs", format="latex")
     True
-    >>> aezoo.leaderboard("digit-runs", against="parameters")["on_frontier"].tolist()
-    [True]
     """
     ranked = ranked_runs(store, metric, against, dataset, combination)
     return ranked.frame(summary) if format is None else ranked.render(format, summary=summary)

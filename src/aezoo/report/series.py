@@ -72,4 +72,4 @@ def _into_lane(values: np.ndarray, level: int) -> Callable[[np.ndarray], np.ndar
 
 
 def traces(entry: Entry, samples: Samples) -> list[Panel]:
-    return [trace_panel(entry.name, samples, lambda row: f"{row + 1:,}")]
+    return [trace_panel(entry.short_name, samples, lambda row: f"{row + 1:,}")]
