@@ -125,7 +125,7 @@ def test_the_board_tests_the_later_part_by_vus_pr_and_the_report_draws_it(log, t
         rows.loc[start : start + 29, ["flow", "label"]] = 80, "stuck"
     rows[::-1].to_csv("log.csv", index=False)
     names = ["anomaly-series", "nearest-window"]
-    aezoo.run(names, "log.csv", time_column="when", normal="good", store="runs")
+    aezoo.run(*names, data="log.csv", time_column="when", normal="good", store="runs")
     found = aezoo.leaderboard("runs", metric="vus_pr").to_frame().set_index("combination")
     assert set(found["train_size"]) == {1200 - 64 - 30}
 

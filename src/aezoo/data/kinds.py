@@ -36,7 +36,10 @@ class Kind(Protocol):
 
     @property
     def defaults(self) -> Mapping[str, str]:
-        """The combination for "classifier" and for "detector"; and for "outliers", if another."""
+        """The combination for "classifier" and for "detector"; and for "outliers", if another.
+
+        With one for "unlabelled", `fit` takes samples without labels to be normal ones.
+        """
 
     def read(
         self, source: Any, options: TableOptions, notes: list[str]

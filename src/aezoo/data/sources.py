@@ -33,6 +33,7 @@ def read_dataset(
     *,
     kinds: Kinds | None = None,
     need_labels: bool = False,
+    by_default: bool = False,
     classes: Sequence[str] = (),
     keep_unlabelled: bool = False,
     pooled: bool = False,
@@ -48,6 +49,7 @@ def read_dataset(
         options: How a table is read. The columns that they name must be in the training part.
         kinds: The kinds of data that it may be. By default they are the built-in ones.
         need_labels: Whether to refuse data whose labels are missing, or are no classes.
+        by_default: Whether the kind chooses the model. It may have one for data without labels.
         classes: A fitted model's classes. A label with the value of one is spelled as it is.
         keep_unlabelled: Keep the training part's samples that have no label, with the label "".
         pooled: Give the test part's samples after the training part's, all as `train`.
@@ -61,7 +63,8 @@ def read_dataset(
             check_minus_one(train.labels)
     train = settle_unlabelled(without_mark(train, mark), notes, keep=keep_unlabelled)
     train = _respelled(train, classes, merge=False)
-    if need_labels and train.labels is None:
+    has_default = by_default and "unlabelled" in train.kind.defaults
+    if need_labels and train.labels is None and not has_default:
         raise AezooError(train.why_no_labels())
     if need_labels and train.labels is not None:
         check_classes(train.labels.tolist(), by_folder=train.labelled_by_folder)

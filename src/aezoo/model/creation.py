@@ -127,6 +127,7 @@ def fit(
         located.source,
         located.options,
         need_labels=need_labels,
+        by_default=chosen is None,
         keep_unlabelled=True,
         kinds=located.kinds,
     )
@@ -177,7 +178,7 @@ def fit_dataset(
     dataset = with_order(dataset, order)
     samples = dataset.train
     one_class = samples.labels is None or len(sorted_classes(samples.labels)) == 1
-    job: Any = "detector" if one_class else "classifier"
+    job: Any = "unlabelled" if samples.labels is None else "detector" if one_class else "classifier"
     chosen = (chosen or default_combination(job, samples, names, settings)).asking(needs)
     if balanced and not chosen.classifier:
         raise AezooError(f"{chosen.name} has no classifier, so leave out --balanced.")

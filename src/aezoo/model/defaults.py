@@ -12,7 +12,7 @@ from aezoo.registry import Combination, Registry
 from aezoo.settings import nested
 from aezoo.xla import spare_gpu
 
-Job = Literal["classifier", "detector", "outliers"]
+Job = Literal["classifier", "detector", "outliers", "unlabelled"]
 
 
 def resolve(name: str, names: Registry, settings: Mapping[str, Any] | None) -> Combination:
@@ -63,7 +63,7 @@ def _checked_defaults(kind: Any, names: Registry) -> Mapping[str, str]:
 
 
 def _for(job: Job, defaults: Mapping[str, str]) -> str | None:
-    return defaults.get(job) or (defaults.get("detector") if job == "outliers" else None)
+    return defaults.get(job) or (defaults.get("detector") if job != "classifier" else None)
 
 
 def _takes(name: str, names: Registry, settings: Mapping[str, Any]) -> bool:

@@ -33,7 +33,11 @@ class TimeSeries:
     """Logs of sensors or servers, and arrays of windows that are cut already."""
 
     name = "series"
-    defaults: ClassVar = {"classifier": "residual-series", "detector": "anomaly-series"}
+    defaults: ClassVar = {
+        "classifier": "residual-series",
+        "detector": "anomaly-series",
+        "unlabelled": "anomaly-series",
+    }
 
     @property
     def preparation(self) -> type[SeriesPreparation]:
