@@ -42,11 +42,21 @@ class DenoisingAutoencoder(nnx.Module):
     def decode(self, z: Array) -> Array:
         return (self.base if self.decoder is None else self.decoder).decode(z)
 
+    def _noisy(self, batch: Batch, rngs: nnx.Rngs) -> Batch:
+        x = corrupt(batch.x, self.noise, self.level, self.bounded, key=rngs.noise())
+        return batch._replace(x=x)
+
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Loss:
-        noisy = corrupt(batch.x, self.noise, self.level, self.bounded, key=rngs.noise())
+        noisy = self._noisy(batch, rngs)
         if self.decoder is None:
-            return self.base.loss(batch._replace(x=noisy), rngs)
-        return self.decoder.loss(batch._replace(x=self.base.encode(noisy)), rngs)
+            return self.base.loss(noisy, rngs)
+        return self.decoder.loss(noisy._replace(x=self.base.encode(noisy.x)), rngs)
+
+    def monitored(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
+        """The base's own curves, such as a VAE's divergence in nats."""
+        if not isinstance(self.base, aezoo.Monitored):
+            return {}
+        return self.base.monitored(self._noisy(batch, rngs), rngs)
 
 
 @dataclass(frozen=True)

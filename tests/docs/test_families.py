@@ -5,17 +5,22 @@ from pathlib import Path
 from aezoo import Architecture
 from aezoo.registry import Registry
 
-PAGE = (Path(__file__).parents[2] / "docs/families.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "families.md").read_text(encoding="utf-8")
 
 
-def test_the_family_on_the_page_joins_the_boards_for_likelihood_and_generation(cli):
+def test_the_family_on_the_page_gets_a_row_in_the_benchmarks_table_of_families(cli):
     plugin, registry, command = re.findall(r"(?ms)^```\w+\n(.*?)^```$", PAGE)[:3]
     Path("free_bits.py").write_text(plugin)
     Path("registry.toml").write_text(registry)
-    said = cli(
-        *shlex.split(command)[1:], "--set", "free-bits.epochs=2", "--set=free-bits.sizes=[4]"
-    )
+    small = "--set=free-bits.epochs=2", "--set=free-bits.sizes=[4]"
+    said = cli(*shlex.split(command)[1:], *small, "--task=embed")
     assert "digits: likelihood (bernoulli)" in said.out and "digits: generate" in said.out
+
+    section = (DOCS / "benchmarks.md").read_text(encoding="utf-8").partition("\n## Families\n")[2]
+    command, heading = re.search(r"(?s)```sh\naezoo (.*?)```\s+(.*?)\n", section).groups()
+    printed, _, row = re.findall(r"(?m)^\|.*", cli(*shlex.split(command)).out)
+    assert printed == heading.replace("`", "") and "| - |" not in row
 
 
 def test_the_page_says_truly_which_families_have_a_likelihood_and_a_prior():

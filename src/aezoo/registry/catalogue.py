@@ -19,9 +19,11 @@ from aezoo.settings import ROLES, setting_fields, setting_types
 BUILT_IN_METRICS = (
     *("accuracy", "balanced_accuracy", "binary_accuracy", "macro_f1", "roc_auc", "log_loss"),
     *("one_class_auroc", "open_set_auroc"),
-    *("anomaly_auroc", "anomaly_ap", "pixel_auroc"),
-    *("reconstruction_mse", "reconstruction_bce", "psnr"),
+    *("anomaly_auroc", "anomaly_ap", "pixel_auroc", "vus_pr"),
+    *("reconstruction_mse", "reconstruction_bce", "psnr", "explained_variance"),
     *("knn_accuracy", "linear_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
+    *("mig", "dci"),
+    *("rate", "distortion", "active_units", "codebook_perplexity", "l0", "dead_share"),
     *("nll", "negative_elbo"),
     *("frechet_distance", "sample_precision", "sample_recall", "copied_share"),
     *("fit_seconds", "compile_seconds", "predict_seconds", "parameters"),
@@ -39,6 +41,8 @@ _ABILITIES: dict[str, type] = {
     "sample": protocols.Sampler,
     "class_autoencoder": protocols.AutoencoderBank,
     "log_weights": protocols.LatentVariableModel,
+    "posterior and prior": protocols.VariationalEncoder,
+    "code_indices": protocols.Quantiser,
 }
 _PLAIN_TYPES: dict[Any, str] = {
     bool: "true or false",

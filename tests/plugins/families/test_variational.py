@@ -10,6 +10,8 @@ from sklearn.decomposition import PCA
 from aezoo import Batch, Spec
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
+from aezoo.registry import Registry
+from aezoo_plugins.denoiser import DenoisingAutoencoder
 from aezoo_plugins.variational import BetaTcVae, Vae
 from aezoo_plugins.variational.iwae import Iwae
 from aezoo_plugins.variational.vamp_vae import VampVae
@@ -40,6 +42,16 @@ def test_beta_weighs_the_divergence_from_the_prior(ppca, losses):
     divergence = np.sum(posterior.moment(2) / 2 + np.log(2 * np.pi) / 2 - posterior.entropy())
     found = losses(ppca.build(Vae, beta=4.0), ppca.row)["kl"]
     assert found == pytest.approx(4 * divergence, rel=1e-3)
+
+
+def test_a_denoisers_kl_curve_is_the_unweighted_divergence_of_its_corrupted_rows(ppca):
+    blanking = Registry.load().changed({"denoiser.noise": "masking", "denoiser.level": 0.999999})
+    model = DenoisingAutoencoder(ppca.build(Vae, beta=4.0), None, blanking.model("denoiser"), False)
+    posterior = norm(ppca.means(np.zeros(5)), np.sqrt(ppca.variances))
+    divergence = np.sum(posterior.moment(2) / 2 + np.log(2 * np.pi) / 2 - posterior.entropy())
+    x = jnp.asarray(ppca.row[None])
+    found = jax.jit(lambda m: m.monitored(Batch(x, None, x), nnx.Rngs(0)))(model)
+    assert found["kl"] == pytest.approx(divergence, rel=1e-3)
 
 
 def bernoulli_bound(model, row):
