@@ -19,6 +19,7 @@ from aezoo.data.labels import label_texts
 from aezoo.data.parts import Parts, ReadRequest
 from aezoo.data.samples import (
     ArraySamples,
+    atom_values,
     check_factors_shape,
     check_label_count,
     factor_values,
@@ -129,6 +130,7 @@ class ArrayPart:
     x: StoredArray
     y: StoredArray | None = None
     factors: StoredArray | None = None
+    atoms: StoredArray | None = None
 
     def read(self, request: ReadRequest, notes: list[str]) -> ArraySamples:
         limits.check_array(self.x.origin, shape := self._shape())
@@ -152,14 +154,23 @@ class ArrayPart:
 
     def _runs(self, rows: int) -> Iterator[ArraySamples]:
         arrays = [array.runs(rows) for array in (self.x, self.y, self.factors) if array]
+        atoms = self._atoms()
         for index, (x, *more) in enumerate(zip(*arrays, strict=True)):
             yield ArraySamples(
                 origin=self.x.origin,
                 rows=index * rows + np.arange(1, len(x) + 1),
                 labels=label_texts(more[0], self.y.origin) if self.y else None,
                 factors=factor_values(self.factors.origin, more[-1]) if self.factors else None,
+                atoms=atoms,
                 values=x,
             )
+
+    def _atoms(self) -> np.ndarray | None:
+        if not self.atoms:
+            return None
+        limits.check_array(self.atoms.origin, shape := self.atoms.header().shape)
+        [values] = self.atoms.runs(shape[0])
+        return atom_values(self.atoms.origin, values, self.x.header().shape[1:])
 
 
 def is_idx(path: Path) -> bool:
@@ -210,7 +221,7 @@ def _open_member(path: Path, member: str) -> Iterator[IO[bytes]]:
 
 
 def numpy_file(path: Path) -> Parts:
-    """An npy file, or an npz with x and any y and factors, or with x_train, x_test and so on."""
+    """An npy file, or an npz with x and any y, factors and atoms; or with x_train and so on."""
     if path.suffix.lower() == ".npy":
         array = StoredArray(str(path), "an npy file", partial(path.open, "rb"), _npy_header, path)
         return Parts(path.stem, ArrayPart(array))
@@ -228,8 +239,8 @@ def numpy_file(path: Path) -> Parts:
 
     def part(*patterns: str) -> ArrayPart | None:
         x = find(tuple(members) if len(members) == 1 else _X_NAMES, *patterns)
-        others = [find(names, *patterns) for names in (_Y_NAMES, ("factors",)) if len(members) > 1]
-        return ArrayPart(x, *others) if x else None
+        others = find(_Y_NAMES, *patterns), find(("factors",), *patterns), find(("atoms",), "{}")
+        return x and (ArrayPart(x, *others) if len(members) > 1 else ArrayPart(x))
 
     train = part("{}", "{}_train", "train_{}")
     if train is None:

@@ -15,6 +15,7 @@ from aezoo.data.labels import label_texts
 from aezoo.data.parts import USUAL_DATA, HeldPart, Part, Parts, ReadRequest, check_path
 from aezoo.data.samples import ArraySamples, Dataset, Samples, check_label_count, listed
 from aezoo.data.sprites import sprites
+from aezoo.data.superposition import superposition
 from aezoo.errors import AezooError, suggestion
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -134,7 +135,7 @@ def _first_reading(
 
 
 def _builtin(name: str) -> Dataset:
-    makers = {"digits": _digits, "sprites": sprites}
+    makers = {"digits": _digits, "sprites": sprites, "superposition": superposition}
     if name not in makers:
         raise AezooError(f'no built-in data named "{name}". {suggestion(name, makers)}')
     return makers[name]()

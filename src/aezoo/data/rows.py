@@ -50,7 +50,7 @@ class Rows:
         preparation: What made the samples into arrays.
         source: The samples that new rows came from, to name them by.
         positions: (n,) in `source`, if these are not all of them.
-        factors: For test rows, the samples' own `factors`. No model is given them.
+        factors, atoms: For test rows, the samples' own. No model is given them.
     """
 
     x: Any
@@ -65,6 +65,7 @@ class Rows:
     source: Samples | None = None
     positions: np.ndarray | None = None
     factors: np.ndarray | None = None
+    atoms: np.ndarray | None = None
 
     @classmethod
     def of(cls, train: Samples, needs: Needs = NO_NEEDS, *, suspect: bool = False) -> Self:
@@ -97,7 +98,8 @@ class Rows:
         x, gaps = self.preparation.training_rows(samples)
         if isinstance(x, Windows):  # which tasks cut all at once
             limits.check_array(samples.origin, x.shape)
-        rows = Rows(x, x, gaps=gaps, preparation=self.preparation, factors=samples.factors)
+        rows = Rows(x, x, gaps=gaps, preparation=self.preparation)
+        rows = replace(rows, factors=samples.factors, atoms=samples.atoms)
         if samples.labels is None or self.y is None:
             return rows
         return rows.with_labels(

@@ -22,7 +22,7 @@ from aezoo.table_options import TableOptions
 IF_ALL_NORMAL = "If all its rows are normal ones, fit a detector with --combination anomaly."
 
 _PER_SAMPLE = ("rows", "labels", "groups", "times", "places", "ids", "factors")
-_MOST_FACTORS = 100
+_MOST_FACTORS, _MOST_ATOMS = 100, 20_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,6 +48,8 @@ class Samples(ABC):
     """The cells of the id column that the user named, as written."""
     factors: np.ndarray | None = None
     """(n, count) the true factors that each sample was made from, to measure a code against."""
+    atoms: np.ndarray | None = None
+    """(count, features) the true directions that the samples are sparse sums of."""
     mark: str | None = None
     """The label that the user said means none. It is no longer among `labels`."""
     kind: Any = None
@@ -92,13 +94,13 @@ class Samples(ABC):
         return self
 
     def digest(self) -> str:
-        """A hash of the values, labels, groups, times and factors, whatever the files' names."""
+        """A hash of the values and all that is known of them, whatever the files' names."""
         hasher = hashlib.sha256(
             repr(None if self.labels is None else self.labels.tolist()).encode()
         )
         marks = (each.astype(np.int64) for each in (self.groups, self.times) if each is not None)
-        factors = () if self.factors is None else array_content(self.factors)
-        for piece in chain(*map(array_content, marks), factors, self._content()):
+        truths = (each for each in (self.factors, self.atoms) if each is not None)
+        for piece in chain(*map(array_content, (*marks, *truths)), self._content()):
             hasher.update(piece)
         return hasher.hexdigest()
 
@@ -172,7 +174,7 @@ class ArraySamples(Samples):
     """Samples that are the rows of one array. Make them with `of`.
 
     `Samples` describes the fields that they inherit: `origin`, `rows`, `labels`, `groups`, `times`,
-    `places`, `ids`, `factors`, `mark`, `kind` and `kind_was_named`.
+    `places`, `ids`, `factors`, `atoms`, `mark`, `kind` and `kind_was_named`.
 
     >>> samples = ArraySamples.of("sounds", np.zeros((2, 8000)), labels=["bell", "horn"])
     >>> samples.take([1]).labels.tolist(), samples.names
@@ -192,6 +194,7 @@ class ArraySamples(Samples):
         labels: Sequence[str | None] | None = None,
         paths: Sequence[Path] = (),
         factors: ArrayLike | None = None,
+        atoms: ArrayLike | None = None,
     ) -> Self:
         """Samples numbered from 1.
 
@@ -201,6 +204,7 @@ class ArraySamples(Samples):
             labels: Each sample's class. "" and None mean that it has none.
             paths: Each sample's file, by which output then calls it.
             factors: (n, count) numbers that each sample was made from, for the task `disentangle`.
+            atoms: (count, *sample) directions that the samples are sums of, for the task `recover`.
         """
         values = _stacked(origin, values)
         if labels is not None:
@@ -217,6 +221,7 @@ class ArraySamples(Samples):
             values=values,
             paths=paths,
             factors=None if factors is None else factor_values(str(origin), factors),
+            atoms=None if atoms is None else atom_values(str(origin), atoms, values.shape[1:]),
         )
 
     @property
@@ -339,6 +344,20 @@ def factor_values(origin: str, factors: ArrayLike) -> np.ndarray:
     if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
         raise AezooError(f"{origin}: the factors must be finite numbers. Number any categories.")
     return values.reshape(len(values), -1).astype(float)
+
+
+def atom_values(origin: str, atoms: ArrayLike, sample: tuple[int, ...]) -> np.ndarray:
+    """(count, features) floats, for samples of the shape `sample`."""
+    values, features = np.asarray(atoms), math.prod(sample)
+    if values.shape[1:] not in (sample, (features,)) or not 0 < len(values) <= _MOST_ATOMS:
+        raise AezooError(
+            f"{origin}: the atoms have shape {values.shape}. Give 1 to {_MOST_ATOMS:,} rows, each "
+            f"of {features:,} numbers as a sample is."
+        )
+    rows = values.reshape(-1, features)
+    if rows.dtype.kind not in "biuf" or not (np.isfinite(rows).all() and rows.any(axis=1).all()):
+        raise AezooError(f"{origin}: the atoms must be finite numbers, and none may be all zeros.")
+    return rows.astype(np.float32)
 
 
 def _both(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:

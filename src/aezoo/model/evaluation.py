@@ -186,12 +186,9 @@ def outputs_of(fitted: Fitted, chunks: Iterable[Rows]) -> Iterator[Outputs]:
                 f"{rows.samples.origin} has more than {limits.CLASSES:,} labels that are none of "
                 "the model's classes. Name the column of classes with --label-column."
             )
-        x, masks, factors = (
-            rows.filled,
-            fitted.preparation.masks(rows.samples),
-            rows.samples.factors,
-        )
-        yield Outputs(experiment, x, x, rows.y, rows.gaps, before, masks, rows, factors)
+        x, samples = rows.filled, rows.samples
+        own, masks = replace(experiment, atoms=samples.atoms), fitted.preparation.masks(samples)
+        yield Outputs(own, x, x, rows.y, rows.gaps, before, masks, rows, samples.factors)
     if 0 < labelled < total:
         log.warning("Left out %s without a label.", counted(total - labelled, "sample"))
 

@@ -173,7 +173,8 @@ def _test(fitted: Fitted, split: Split, pending: Pending) -> Result:
         novel.gaps,
     )
     own_priors = partial(own_scores, fitted) if fitted.balanced else None
-    experiment = Experiment(fitted, split.train.data, unknown, own_priors, split.train.unlabelled)
+    train = split.train
+    experiment = Experiment(fitted, train.data, unknown, own_priors, train.unlabelled, test.atoms)
     noisy = _with_noise(test.x, noise, bounded, seed)
     outputs = Outputs(
         experiment, test.x, noisy, test.y, test.gaps, masks=split.masks, factors=test.factors

@@ -10,6 +10,7 @@ from aezoo.tasks.experiment import Task
 from aezoo.tasks.generate import Generate
 from aezoo.tasks.likelihood import Likelihood
 from aezoo.tasks.reconstruct import Reconstruct
+from aezoo.tasks.recover import Recover
 
 
 @hookimpl
@@ -21,6 +22,7 @@ def aezoo_tasks() -> dict[str, Task]:
         "reconstruct": Reconstruct(),
         "embed": Embed(),
         "disentangle": Disentangle(),
+        "recover": Recover(),
         "generate": Generate(),
         "likelihood": Likelihood(),
         "bottleneck": Bottleneck(),

@@ -1,5 +1,6 @@
 """What a task is, and what it is given."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -45,6 +46,7 @@ class Experiment:
         novel: The test rows of the classes that `--unknown` left out, and their gaps.
         score_classes: From the classifier's input to its scores, where other priors are asked for.
         unlabelled: The training rows that have no label, where `train` holds those that have.
+        atoms: (count, features) the true directions that the rows are sums of, or None.
     """
 
     fitted: Fitted
@@ -52,11 +54,19 @@ class Experiment:
     novel: tuple[np.ndarray, np.ndarray | None] | None = None
     score_classes: Callable[[np.ndarray], np.ndarray] | None = None
     unlabelled: Batch | None = None
+    atoms: np.ndarray | None = None
 
     @property
     def chain(self) -> Chain:
         """The fitted models, with the methods `encode`, `reconstruct` and `class_scores`."""
         return self.fitted.chain
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """(features,) the data's own units in a prepared one, up to a factor. A category's is 1."""
+        preparation = self.fitted.preparation
+        units = np.array([unit or 1.0 for unit in preparation.feature_units] or [1.0])
+        return np.resize(units / units.max(), math.prod(preparation.shape)).astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The task "reconstruct": rebuilding each test row from its code."""
 
-import math
-
 import numpy as np
 
 from aezoo.errors import Unsuitable
@@ -37,7 +35,7 @@ class Reconstruct:
         if "bce" in rows:
             found["reconstruction_bce"] = Score.mean(rows["bce"][counted], False, NON_NEGATIVE)
             found["psnr"] = reconstruction.psnr(rows["mse"][counted])
-        if (spreads := _spreads(rows, _units(experiment))).any():
+        if (spreads := _spreads(rows, experiment.units)).any():
             explained = reconstruction.explained_variance(rows["errors"][counted], spreads)
             found["explained_variance"] = explained
         scores: dict[str, Score | str] = {k: score.among(counted) for k, score in found.items()}
@@ -51,16 +49,9 @@ class Reconstruct:
         return thumbnails(outputs.experiment.fitted.preparation, example_reconstructed=shown)
 
 
-def _units(experiment: Experiment) -> np.ndarray:
-    """(features,) the data's own units in a prepared one, up to a factor. A category's is 1."""
-    preparation = experiment.fitted.preparation
-    units = np.array([unit or 1.0 for unit in preparation.feature_units] or [1.0])
-    return np.resize(units / units.max(), math.prod(preparation.shape)).astype(np.float32)
-
-
 def _squares(outputs: Outputs, counted: np.ndarray) -> Arrays:
     """What `explained_variance` needs. The mean is not yet known, so the batch's own stands in."""
-    x, units, size = outputs.clean, _units(outputs.experiment), counted.sum(keepdims=True)
+    x, units, size = outputs.clean, outputs.experiment.units, counted.sum(keepdims=True)
     total = x.sum(axis=0, dtype=float, where=counted.reshape(-1, *[1] * (x.ndim - 1)))
     mean = (total / max(size[0], 1)).astype(np.float32)[None]
     return {

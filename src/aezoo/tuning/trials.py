@@ -90,7 +90,8 @@ class Validation:
 
     def _score(self, split: Split, cache: StageCache) -> TrialScore:
         fitted, test = self.fit(split, cache), split.test
-        experiment = Experiment(fitted, split.train.data, unlabelled=split.train.unlabelled)
+        train = split.train
+        experiment = Experiment(fitted, train.data, unlabelled=train.unlabelled, atoms=test.atoms)
         outputs = Outputs(experiment, test.x, test.x, test.y, test.gaps, factors=test.factors)
         with Stopwatch() as watch:
             if not self.metric and (model := _variational(fitted.chain)):
