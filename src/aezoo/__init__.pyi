@@ -103,5 +103,9 @@ from aezoo.training import sigmoid_cross_entropy as sigmoid_cross_entropy
 from aezoo.training import squash as squash
 from aezoo.training import total_loss as total_loss
 from aezoo.training import unit_length as unit_length
+from aezoo.training.dictionary import Dictionary as Dictionary
+from aezoo.training.dictionary import LinearDecoder as LinearDecoder
+from aezoo.training.dictionary import LinearEncoder as LinearEncoder
+from aezoo.training.dictionary import ThresholdedDictionary as ThresholdedDictionary
 
 __version__: str

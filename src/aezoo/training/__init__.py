@@ -21,9 +21,17 @@ from aezoo.training.losses import (
     total_loss,
 )
 from aezoo.training.schedule import Training, initial_model
+from aezoo.training.sparse import (
+    Entries,
+    keep_largest,
+    largest_entries,
+    sampled_product,
+    sparse_product,
+)
 
 __all__ = [
     "Dense",
+    "Entries",
     "Loss",
     "MultiObjective",
     "Objective",
@@ -37,13 +45,17 @@ __all__ = [
     "gaussian_noise",
     "glorot",
     "initial_model",
+    "keep_largest",
+    "largest_entries",
     "mean_row",
     "one_versus_rest_loss",
     "principal_axes",
     "reconstruction_loss",
     "resample",
     "row_blocks",
+    "sampled_product",
     "sigmoid_cross_entropy",
+    "sparse_product",
     "squash",
     "total_loss",
     "unit_length",
