@@ -126,14 +126,14 @@ def test_the_board_tests_the_later_part_by_vus_pr_and_the_report_draws_it(log, t
     rows[::-1].to_csv("log.csv", index=False)
     names = ["anomaly-series", "nearest-window"]
     aezoo.run(*names, data="log.csv", time_column="when", normal="good", store="runs")
-    found = aezoo.leaderboard("runs", metric="vus_pr").to_frame().set_index("combination")
+    found = aezoo.leaderboard("runs", metric="vus_pr").set_index("combination")
     assert set(found["train_size"]) == {1200 - 64 - 30}
 
     later, model = rows[1200:], aezoo.load_run("runs", "anomaly-series")
     width, scores = tolerance(later["pressure"]), model.anomaly_scores(later)
     expected = vus_pr(later["label"] != "good", scores, width).value
     assert expected > 0.7
-    assert found["mean"]["anomaly-series"] == pytest.approx(expected)
+    assert found["vus_pr"]["anomaly-series"] == pytest.approx(expected)
     assert model.evaluate(later).metrics["vus_pr"].mean == pytest.approx(expected)
-    aezoo.write_report("report.html", "runs")
+    aezoo.write_report("runs", "report.html")
     assert "The series and its alarms" in (tmp_path / "report.html").read_text()

@@ -1,6 +1,6 @@
 """The commands that make and use model files."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -67,11 +67,12 @@ class _Inputs:
 
         return kind_with(ability, self.model.fitted.preparation, self.model.registry.plugins)
 
-    def write_samples(self, output: Path, runs: "NamedRuns") -> None:
+    def writer(self, output: Path) -> Callable[["NamedRuns"], None]:
+        """A kind that cannot be written declines here, before the model is asked for anything."""
         from aezoo.model.abilities import Writer
 
-        preparation = self.model.fitted.preparation
-        self.kind_with(Writer).write(output, preparation, runs, self.files(output))
+        kind, preparation = self.kind_with(Writer), self.model.fitted.preparation
+        return lambda runs: kind.write(output, preparation, runs, self.files(output))
 
 
 def _open(model: Path, registry: Path | None) -> "Model":
@@ -165,6 +166,7 @@ def predict(
 ) -> None:
     """Classify each sample or score its strangeness, as CSV in the order of the input."""
     from aezoo.model.abilities import Watcher
+    from aezoo.model.drift import noting_drift
     from aezoo.model.episodes import episodes_of, refuse_by_row
     from aezoo.model.tally import Tally
     from aezoo.output import CSV_SUFFIXES, write_csv
@@ -181,9 +183,10 @@ def predict(
         alarms = episodes_of(inputs.kind_with(Watcher), fitted, chunks, false_reject_rate)
         write_csv(output, [alarms])
         return
-    predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
+    found = map(Predictor(fitted, false_reject_rate, probabilities, mark_imputed), chunks)
+    noted = noting_drift(found, fitted, false_reject_rate, inputs.model.registry.plugins)
     tally = Tally(fitted, false_reject_rate)
-    write_csv(output, (tally.count(predictor(chunk)).columns(id_column) for chunk in chunks))
+    write_csv(output, (tally.count(each).columns(id_column) for each in noted))
     tally.report()
 
 
@@ -249,9 +252,8 @@ def reconstruct(
     from aezoo.pipeline.reconstruction import reconstructor
 
     inputs = _Inputs(model, registry, data, encoding=encoding)
-    draw = reconstructor(inputs.model.fitted)
-    drawn = ((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in inputs.chunks())
-    inputs.write_samples(output, drawn)
+    write, draw = inputs.writer(output), reconstructor(inputs.model.fitted)
+    write((chunk.samples.names, chunk.finite(draw(chunk.x))) for chunk in inputs.chunks())
 
 
 def impute(
@@ -284,9 +286,9 @@ def sample(
     from aezoo.model.results import drawn
 
     inputs = _Inputs(model, registry)
-    numbers, batches = iter(range(1, count + 1)), drawn(inputs.model.fitted, count, seed, class_)
-    named = (([str(next(numbers)) for _ in x], x) for x in batches)
-    inputs.write_samples(output, named)
+    write, batches = inputs.writer(output), drawn(inputs.model.fitted, count, seed, class_)
+    numbers = iter(range(1, count + 1))
+    write(([str(next(numbers)) for _ in x], x) for x in batches)
 
 
 def info(model: ModelArgument, registry: options.Registry = None) -> None:

@@ -92,6 +92,17 @@ class Watcher(Protocol):
         """The alarms by column, from all the `rows`, their verdicts and each channel's blame."""
 
 
+@runtime_checkable
+class DriftFinder(Protocol):
+    """For the warning that `predict` gives when it rejects far more than was asked."""
+
+    def changes(self, preparation: Any, samples: Samples, least: float) -> list[str]:
+        """A phrase for each part of `samples`, such as a column, that is unlike the training data.
+
+        The worst comes first, and each differs by more than `least` standard deviations.
+        """
+
+
 _VERBS: dict[Any, str] = {
     Watcher: "watched. --live, --episodes and streams need a series, as --time-column makes",
     Writer: "written back",

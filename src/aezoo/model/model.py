@@ -19,6 +19,7 @@ from aezoo.explain import Explanation
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.abilities import Explainer, Exporter, Imputer, Watcher, kind_with
 from aezoo.model.description import describe
+from aezoo.model.drift import noting_drift
 from aezoo.model.episodes import episodes_of, refuse_by_row
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
@@ -147,10 +148,10 @@ class Model:
             )
             alarms = episodes_of(self._kind_with(Watcher), fitted, chunks, false_reject_rate)
             return answers_for(None, [alarms], None)
-        predictor = Predictor(fitted, false_reject_rate, probabilities, mark_imputed)
+        found = map(Predictor(fitted, false_reject_rate, probabilities, mark_imputed), chunks)
+        noted = noting_drift(found, fitted, false_reject_rate, self.registry.plugins)
         labels = label_array(self._label_values)
-        parts = (predictor(chunk).columns(id_column, labels) for chunk in chunks)
-        return answers_for(data, parts, id_column)
+        return answers_for(data, (each.columns(id_column, labels) for each in noted), id_column)
 
     def stream(self, *, false_reject_rate: float | None = None) -> Any:
         """For a series: an object whose `predict(rows)` takes the rows a piece at a time.

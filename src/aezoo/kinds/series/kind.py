@@ -79,6 +79,10 @@ class TimeSeries:
 
         return episodes(rows, scores, rejected, blame)
 
+    def changes(self, preparation: SeriesPreparation, samples: Any, least: float) -> list[str]:
+        is_rows = preparation.clock is not None
+        return Tables().changes(preparation.table, samples.readings, least) if is_rows else []
+
     def can_explain(self, fitted: Fitted) -> bool:
         return bool(fitted.chain.classifier or fitted.chain.detects)
 

@@ -55,6 +55,11 @@ class TableAbilities:
 
         return explain_rows(fitted, data, parts, wanted)
 
+    def changes(self, preparation: Any, samples: "Samples", least: float) -> list[str]:
+        from aezoo.kinds.tables.drift import changes
+
+        return changes(preparation.read_columns(samples), least)
+
     def imputed(self, fitted: "Fitted", data: "Located", parts: Iterator["Samples"]) -> Any:
         from aezoo.kinds.tables.filled_files import filled_in_memory
         from aezoo.kinds.tables.imputation import Imputer

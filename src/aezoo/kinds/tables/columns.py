@@ -48,12 +48,19 @@ REASON_BY_ROLE = {
 _EMPTY, _UNSEEN = -1, -2
 """The codes of an empty cell, and of a category that the training rows lacked."""
 
+_Share = Annotated[float, Field(ge=0, le=1)]
+_UNKNOWN_SHARE = 0.8
+"""Where a model file does not say, only a column that is all blank or stuck is called so."""
+_SHARE_ROWS = 2000
+
 
 class Column(Stored, ABC):
     """One column that a model uses. Its cells are read as values, and those are encoded."""
 
     kind: str
     name: str
+    blank_share: _Share = _UNKNOWN_SHARE
+    """Of the training rows, those in which it was empty."""
 
     numeric: ClassVar[bool] = False
     """Whether `read` and `decode` give the cells' own numbers."""
@@ -134,6 +141,8 @@ class NumberColumn(Column):
     """Times are read as seconds, and dates as days since 1970."""
     whole: bool = False
     """Whether its training cells were all written as whole numbers."""
+    commonest_share: _Share = _UNKNOWN_SHARE
+    """Of the training rows, those that had its commonest value."""
 
     numeric: ClassVar[bool] = True
 
@@ -220,6 +229,10 @@ class NumberLearner:
     def add(self, values: np.ndarray, **fields: Any) -> None:
         """`fields` are those of `NumberColumn` that name it and say how its cells are written."""
         fields["whole"] = are_whole(values, percent=fields.get("symbol") == "%")
+        some = values[:: 1 + len(values) // _SHARE_ROWS]
+        counts = np.unique(some[~np.isnan(some)], return_counts=True)[1]
+        fields["blank_share"] = round(1 - counts.sum() / len(some), 2)
+        fields["commonest_share"] = round(counts.max(initial=0) / len(some), 2)
         if fields.get("notation") != "date":  # new dates lie beyond the old
             fields["bounds"] = bounds_of(values, self.groups)
         self.found.append((fields, summary_of(values)))
@@ -252,7 +265,7 @@ class CategoryColumn(Column):
 
     kind: Literal["category"] = "category"
     categories: tuple[str, ...] = Field(min_length=1, max_length=limits.CATEGORIES)
-    shares: tuple[Annotated[float, Field(ge=0, le=1)], ...]
+    shares: tuple[_Share, ...]
     """Of the training rows. They stand in for an empty cell, as the mean does for a number."""
     typed: bool = False
     """Whether the training data had nulls of its own, and so no word for an empty cell."""
@@ -264,12 +277,13 @@ class CategoryColumn(Column):
         return self
 
     @classmethod
-    def of(cls, name: str, counts: Counter[str], *, typed: bool) -> Self:
-        """From the number of training rows in each category."""
+    def of(cls, name: str, counts: Counter[str], rows: int, *, typed: bool) -> Self:
+        """From how many of the training `rows` are in each category."""
         categories = tuple(sorted(counts, key=lambda text: (folded(text), text)))
-        rows = counts.total()
-        shares = tuple(counts[category] / rows for category in categories)
-        return cls(name=name, categories=categories, shares=shares, typed=typed)
+        filled = counts.total()
+        shares = tuple(counts[category] / filled for category in categories)
+        blank = round(1 - filled / rows, 2)
+        return cls(name=name, categories=categories, shares=shares, typed=typed, blank_share=blank)
 
     @property
     def features(self) -> list[str]:

@@ -61,7 +61,7 @@ def learn_columns(train: TableSamples, scaling: str) -> tuple[tuple[Any, ...], d
             case Counter() if counts := (
                 found if whole is train else _category_counts(train, name)
             ):
-                columns[name] = CategoryColumn.of(name, counts, typed=train.typed)
+                columns[name] = CategoryColumn.of(name, counts, len(train), typed=train.typed)
             case Offer():
                 columns[name] = PluginColumn.learn(name, train.cells(name), found)
             case _:  # a reason, or categories that only other rows have

@@ -135,7 +135,7 @@ class TablePreparation(Preparation):
                 gaps[rows][np.isnan(array[rows])] = EMPTY_CELL
         else:
             # In a wide table, reading all before encoding any is a fifth faster than taking turns.
-            read = list(self._read(samples))
+            read = list(self.read_columns(samples))
             for (column, values), features in zip(read, self._slices, strict=True):
                 column.encode(values, x[:, features])
                 if np.count_nonzero(found := column.gaps(values)):
@@ -182,7 +182,7 @@ class TablePreparation(Preparation):
         table = self._as_table(samples)
         texts = np.empty((len(samples), len(self.columns)), object)
         numbers = np.full(texts.shape, np.nan)
-        read = zip(self._read(table), self._present_names(table), strict=True)
+        read = zip(self.read_columns(table), self._present_names(table), strict=True)
         for position, ((column, values), name) in enumerate(read):
             texts[:, position] = np.where(column.gaps(values) == EMPTY_CELL, "", table.cells(name))
             if column.numeric:
@@ -191,7 +191,8 @@ class TablePreparation(Preparation):
 
     def widened(self, samples: Samples) -> Self:
         """With bounds that also cover `samples`, which are further training rows."""
-        columns = (column.widened(values, samples.groups) for column, values in self._read(samples))
+        read = self.read_columns(samples)
+        columns = (column.widened(values, samples.groups) for column, values in read)
         return self.model_copy(update={"columns": tuple(columns)})
 
     def empty_row(self) -> np.ndarray:
@@ -214,7 +215,7 @@ class TablePreparation(Preparation):
         _refuse_infinite(samples)
         return samples.values
 
-    def _read(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
+    def read_columns(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
         """Each column with the values that it reads."""
         table = self._as_table(samples)
         for column, name in zip(self.columns, self._present_names(table), strict=True):
