@@ -22,7 +22,7 @@ BUILT_IN_METRICS = (
     *("anomaly_auroc", "anomaly_ap", "pixel_auroc", "vus_pr"),
     *("reconstruction_mse", "reconstruction_bce", "psnr", "explained_variance"),
     *("knn_accuracy", "linear_accuracy", "trustworthiness", "uniformity", "cluster_ari"),
-    *("mig", "dci"),
+    *("mig", "dci", "feature_recovery"),
     *("rate", "distortion", "active_units", "codebook_perplexity", "l0", "dead_share"),
     *("nll", "negative_elbo"),
     *("frechet_distance", "sample_precision", "sample_recall", "copied_share"),
