@@ -18,6 +18,7 @@ nav:
       - model-files.md
       - export.md
   - Comparing models:
+      - families.md
       - running.md
       - leaderboard.md
       - metrics.md
@@ -27,7 +28,6 @@ nav:
       - paper.md
   - The models:
       - residual.md
-      - families.md
       - recipes.md
       - benchmarks.md
   - Extending aezoo:
