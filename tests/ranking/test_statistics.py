@@ -32,6 +32,13 @@ def test_repeats_alone_give_students_interval():
     assert Estimate.of([Score(3.0)]).interval is None
 
 
+def test_students_interval_of_stored_scores_stops_at_the_metrics_limits():
+    values = [0.6, 0.95, 0.85]
+    stored = [Score.stored("m", one, Score(one, limits=(0, 1)).arrays("m")) for one in values]
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert high > 1 and Estimate.of(stored).interval == pytest.approx((low, 1))
+
+
 def test_identical_repeats_add_no_false_certainty():
     rows = np.arange(100) < 80
     assert estimate(rows, rows, rows).interval == pytest.approx(estimate(rows).interval)

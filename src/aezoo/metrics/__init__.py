@@ -102,20 +102,21 @@ class Score:
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """What a run stores of the metric `name`, beside its value."""
+        scale = {f"scale:{name}": np.array([*self.limits, self.grain])}
         if self.influence is None:
-            return {}
+            return scale
         kind, offset = ("row", self.value) if self.is_mean else ("influence", 0.0)
         rows = (offset + np.asarray(self.influence)).astype(np.float32)
-        return {f"{kind}:{name}": rows, f"scale:{name}": np.array([*self.limits, self.grain])}
+        return {f"{kind}:{name}": rows} | scale
 
     @classmethod
     def stored(cls, name: str, value: float, arrays: Mapping[str, np.ndarray]) -> "Score":
         """The score of this `value` whose `arrays` were stored under `name`."""
         is_mean = f"row:{name}" in arrays
         rows = arrays.get(f"row:{name}" if is_mean else f"influence:{name}")
+        low, high, grain = map(float, arrays.get(f"scale:{name}", [*UNBOUNDED, 0]))
         if rows is None or not np.isfinite(rows).all():
-            return cls(value)
-        low, high, grain = arrays[f"scale:{name}"].tolist()
+            return cls(value, limits=(low, high))
         influence = rows - rows.mean(dtype=float)
         return cls(value, True, influence, (low, high), grain, is_mean)
 

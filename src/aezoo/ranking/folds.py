@@ -73,7 +73,7 @@ def cross_validated(repeats: Sequence[Sequence[Fold]], *, subsampled: bool = Fal
     scores = [fold.score for folds in repeats for fold in folds]
     k = len(scores) / count
     if any(score.influence is None for score in scores):
-        return _corrected_resampled(mean, [score.value for score in scores], k)
+        return _corrected_resampled(mean, scores, k)
     units, rows = aligned([_influence(folds) for folds in repeats])
     influence, pairs = rows.mean(axis=0), len(units) * max(len(units) - 1, 1)
     of_rows = float(influence @ influence) / pairs
@@ -144,10 +144,11 @@ def _influence(folds: Sequence[Fold]) -> tuple[np.ndarray, np.ndarray]:
     return units, len(units) * np.bincount(which, np.concatenate(shares))
 
 
-def _corrected_resampled(mean: float, values: Sequence[float], k: float) -> Estimate:
+def _corrected_resampled(mean: float, scores: Sequence[Score], k: float) -> Estimate:
     """For a metric without influences: the corrected resampled t of Nadeau and Bengio (2003).
 
     V = (1 / (R K) + test rows / training rows) s², where s² is the variance of all R K scores.
     """
+    values = [score.value for score in scores]
     variance = (1 / len(values) + 1 / max(k - 1, 1)) * sample_variance(values)
-    return Estimate(mean, len(values) - 1, variance, variance)
+    return Estimate(mean, len(values) - 1, variance, variance, limits=scores[0].limits)

@@ -113,7 +113,8 @@ class Estimate:
         influences = (score.by_group(groups).influence for score in scores)
         known = [one for one in influences if one is not None]
         if len(known) < repeats or len(set(map(len, known))) > 1:
-            return cls(mean, repeats - 1, between / repeats, between / repeats)
+            variance = between / repeats
+            return cls(mean, repeats - 1, variance, variance, limits=scores[0].limits)
         rows = np.stack(known)
         influence, n = rows.mean(axis=0), rows.shape[1]
         interaction = float(np.sum((rows - influence) ** 2)) / max((repeats - 1) * (n - 1) * n, 1)
@@ -148,7 +149,7 @@ class Estimate:
             if not self.freedom:
                 return None
             margin = _t_quantile(self.freedom) * math.sqrt(self.seed_variance)
-            return self.mean - margin, self.mean + margin
+            return max(self.mean - margin, self.limits[0]), min(self.mean + margin, self.limits[1])
         low, high = (self._score_bound(self.influence, side) for side in (-1, 1))
         return min(low, self.mean), max(high, self.mean)
 
