@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     aezoo.log.setLevel(logging.WARNING)
     found = {}
-    for path in sorted(parser.parse_args().data.glob("anomaly*/*/train.csv")):
+    for path in sorted(parser.parse_args().data.glob("anomaly*/*/train.csv*")):
         table = pd.read_csv(path).drop(columns="label", errors="ignore")
         table = table.loc[:, table.nunique() > 1]
         if table.shape[1] >= COLUMNS and len(table) >= 2 * FITTED:
