@@ -6,7 +6,7 @@ counts as e · t / √(t² + s²).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _VALUES_AT_ONCE = 2**17
 _CLUSTER_WINDOWS = 40
 _LEAST_PLACES, _MOST_LEFT_OUT = 4, 0.1
 _LEAST_TYPICAL = 1e-4
-_FORGIVENESS = 0.3
+_FORGIVENESS = 0.1
 SMOOTHINGS = (1, 8, 32)
 _FORECAST_RIDGE, _RELATION_RIDGE = 1e-3, 1e-2
 
@@ -42,7 +42,7 @@ class View:
     """Judges windows of one length by their residual from the nearest of some local subspaces.
 
     An axis of variance v forgives v / (v + r) of a window's squared projection on it, where r is
-    0.3 of the scatter within clusters. So the subspaces have soft edges.
+    a tenth of the scatter within clusters. So the subspaces have soft edges.
     """
 
     reads: Literal["level", "shape", "roughness"]
@@ -181,6 +181,7 @@ class Regression:
     edges: np.ndarray
     """Those of a window's segments, of which the last is the step itself."""
     across: bool
+    reads: ClassVar = "level"
 
     @property
     def length(self) -> int:
@@ -188,7 +189,7 @@ class Regression:
 
     def fit(self, signal: Signal, ends: np.ndarray, rng: np.random.Generator) -> Weights:
         windows = signal.windows(ends, self.edges)
-        channels, _, segments = windows.shape
+        (channels, _, segments), where = windows.shape, signal.fullest(ends, self.length)
         if self.across:
             inputs = windows.mT.reshape(channels * segments, -1)
             precision = _precision(inputs, _RELATION_RIDGE).reshape(channels, segments, -1)
@@ -196,15 +197,13 @@ class Regression:
             # is P_BB⁻¹ P_B x.
             own = np.einsum("csct->cst", precision.reshape(channels, segments, channels, segments))
             weights = np.linalg.solve(own, precision)[:, -1]
-            sums = self._weighted(weights, windows)
         else:
-            every = list(zip(windows, signal.fullest(ends, self.length), strict=True))
+            every = zip(windows, where, strict=True)
             weights = np.array(
                 [_precision(own[full].T, _FORECAST_RIDGE)[-1] for own, full in every]
             )
             weights /= weights[:, -1:]
-            sums = self._weighted(weights, windows)
-        where = signal.fullest(ends, self.length)
+        sums = self._weighted(weights, windows)
         found = weights, sums.mean(axis=1, where=where), sums.std(axis=1, where=where)
         return Weights(*map(np.float32, found))
 
@@ -230,6 +229,9 @@ class Regression:
             means = (totals.take(stops, axis=1) - totals.take(stops - length, axis=1)) / length
             smoothed.append(Errors(length, 1, means, means))
         return smoothed
+
+
+Judge = View | Regression
 
 
 def _precision(inputs: np.ndarray, ridge: float) -> np.ndarray:

@@ -17,6 +17,7 @@ LONGEST_HOLD = 32
 _MOST_SLACK = 3.0
 _LEAST_CHANGE = 0.05
 """As a share of a channel's usual change from step to step, this is as good as none."""
+_EMPTY = 1e30
 
 
 class Scaling(NamedTuple):
@@ -24,7 +25,7 @@ class Scaling(NamedTuple):
 
     mean: np.ndarray
     deviation: np.ndarray
-    """0 for a channel that was constant, and infinite for one that was empty."""
+    """0 for a channel that was constant, and vast for one that was empty."""
     change: np.ndarray
     """The mean distance from one value to the next, in deviations."""
 
@@ -38,9 +39,6 @@ class Scaling(NamedTuple):
             else:
                 found.append((seen[0], 0, 0) if len(seen) else (0, _EMPTY, 0))
         return cls(*np.array(found, np.float32).T)
-
-
-_EMPTY = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,22 +143,41 @@ class Errors(NamedTuple):
     recent: np.ndarray
     """(channels, windows) of just their last steps, so that a live alarm ends with its cause."""
 
-    def by_step(self, series: Series, *, live: bool) -> np.ndarray:
-        """(channels, steps) the mean over the windows that cover each step; 0 if there are none.
-
-        A `live` step has the recent error of the latest window that has ended.
-        """
-        ends, steps = scored_windows(series, self.length, self.every), np.arange(len(series))
-        if not len(ends):
-            return np.zeros((len(self.whole), len(series)))
-        # How many windows have ended before each step.
-        ended = np.append(0, np.cumsum(np.bincount(ends, minlength=len(series) + self.length)))
-        if live:
-            past = series.since_start - (self.length - 1)
-            latest = ended[np.maximum(steps - past % self.every, 0)]
-            return self.recent.take(latest, axis=1, mode="clip") * (past >= 0)
-        sums, first, stop = running_sums(self.whole), ended[steps], ended[steps + self.length]
+    def mean(self, series: Series) -> np.ndarray:
+        """(channels, steps) the mean over the windows that cover each step; 0 if there are none."""
+        ended, sums = self._ended(series), running_sums(self.whole)
+        first, stop = ended[: len(series)], ended[self.length :]
         return (sums.take(stop, axis=1) - sums.take(first, axis=1)) / np.maximum(stop - first, 1)
+
+    def least(self, series: Series) -> np.ndarray:
+        """(channels, steps) the least of those, which is high only where the fault itself is."""
+        from scipy.ndimage import minimum_filter1d  # slow to import, and only alarms need it
+
+        ends, errors = scored_windows(series, self.length, self.every), self.whole
+        if self.every > 1:
+            # The window that just misses a fault may not be scored, but then its neighbour is.
+            stretch, own = series.stretch[ends], np.arange(len(ends))
+            before = np.maximum(own - 1, np.searchsorted(stretch, stretch))
+            after = np.minimum(own + 1, np.searchsorted(stretch, stretch, "right") - 1)
+            errors = np.minimum(errors, np.minimum(errors[:, before], errors[:, after]))
+        at_ends = np.full((len(errors), len(series)), np.inf)
+        at_ends[:, ends] = errors
+        ahead = -(self.length // 2)
+        found = minimum_filter1d(at_ends, self.length, mode="constant", cval=np.inf, origin=ahead)
+        return np.nan_to_num(found, posinf=0)
+
+    def latest(self, series: Series) -> np.ndarray:
+        """(channels, steps) the recent error of the latest window to have ended; 0 if none has."""
+        if not self.recent.size:
+            return np.zeros((len(self.recent), len(series)))
+        past = series.since_start - (self.length - 1)
+        latest = self._ended(series)[np.maximum(np.arange(len(series)) - past % self.every, 0)]
+        return self.recent.take(latest, axis=1, mode="clip") * (past >= 0)
+
+    def _ended(self, series: Series) -> np.ndarray:
+        """(steps + length,) how many windows have ended before each step."""
+        ends = scored_windows(series, self.length, self.every)
+        return np.append(0, np.cumsum(np.bincount(ends, minlength=len(series) + self.length - 1)))
 
 
 def running_sums(values: np.ndarray) -> np.ndarray:

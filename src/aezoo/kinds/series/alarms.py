@@ -5,22 +5,10 @@ from typing import Any
 import numpy as np
 
 from aezoo.data.rows import Rows
-from aezoo.series import Windows
+from aezoo.model.episodes import alarm_rows
 
-_MOST_QUIET = 16
-"""Steps. An alarm that lets up for no longer than this is still the same alarm."""
 _LEAST_BLAME, _MOST_BLAMED = 0.25, 5
 """A column is named if it has this share of the worst one's blame."""
-
-
-def alarm_rows(x: Windows, rejected: np.ndarray) -> list[np.ndarray]:
-    """Each alarm's rows, in time order: all from its first rejected row to its last."""
-    order = np.argsort(x.steps, kind="stable")
-    places = np.flatnonzero(rejected[order])
-    steps = x.steps[order[places]]
-    apart = (np.diff(steps) > _MOST_QUIET + 1) | (np.diff(x.series.stretch[steps]) != 0)
-    runs = np.split(places, np.flatnonzero(apart) + 1)
-    return [order[run[0] : run[-1] + 1] for run in runs if len(run)]
 
 
 def episodes(
