@@ -22,7 +22,8 @@ from aezoo.table_options import NO_OPTIONS, TableOptions
 
 _NEVER_DATA = (".html", ".htm", ".svg", ".pdf")
 _ANSWERS = re.compile(
-    rb'\[{"sample": |start[,\t]end[,\t]rows[,\t]|sample( \d+: |([,\t])(x\2y$|code:1|class\2|(.*\2)?'
+    rb'\[{"(?:sample|latent)": |latent[,\t]frequency|start[,\t]end[,\t]rows[,\t]|'
+    rb"sample( \d+: |([,\t])(x\2y$|code:1|latent\2|class\2|(.*\2)?"
     rb"(prediction\2rejected|rejected\2(imputed\2)?anomaly_score|anomaly_score\2rejected)))"
 )
 """How the output of `predict`, `outliers`, `embed` and `explain` begins."""

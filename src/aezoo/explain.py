@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Explanation:
     runner-up. Pictures are explained by each class's reconstruction, or by heat maps where the
     model can make them. The explanation then also has `heat_maps`, of shape (n, rows, columns).
 
+    For a dictionary it explains latents, and its arrays are empty. `records` then gives each one's
+    `latent`, `frequency`, `samples` and `values`, and `frame` has a row for each of those samples.
+
     >>> import aezoo
     >>> from sklearn.datasets import load_iris
     >>> x, y = load_iris(return_X_y=True, as_frame=True)
@@ -50,6 +53,9 @@ class Explanation:
     >>> first["prediction"], first["runner_up"], first["contributions"]["petal length (cm)"] > 0
     ('0', '1', True)
     """
+
+    _TITLE: ClassVar = "Why this class"
+    _FIGURE_IN_WORDS: ClassVar = "What speaks for and against the class of each sample"
 
     preparation: Preparation
     names: list[str]
@@ -123,11 +129,10 @@ class Explanation:
         picture = io.BytesIO()
         self.figure().savefig(picture, dpi=FIGURE_DPI, format="png")
         return (
-            '<!doctype html><html lang="en"><meta charset="utf-8"><title>Why this class</title>'
+            f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{self._TITLE}</title>'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             '<body style="font-family: system-ui; margin: auto; max-width: 70rem; padding: 1rem">'
-            '<h1>Why this class</h1><img style="max-width: 100%" '
-            'alt="What speaks for and against the class of each sample" '
+            f'<h1>{self._TITLE}</h1><img style="max-width: 100%" alt="{self._FIGURE_IN_WORDS}" '
             f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
             f'<pre style="overflow-x: auto">{html.escape(self._caption())}</pre></body></html>\n'
         )

@@ -1,13 +1,22 @@
 """Large rows that are not copied or converted until a batch needs them."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from aezoo.errors import Unsuitable
 from aezoo.files import allocate, release
 from aezoo.protocols import Batch
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MOST_VALUES = 500_000_000
+"""In one array in memory. `aezoo.data.limits` has the other limits."""
 _BYTES_AT_ONCE, _BYTES_A_READ = 2**24, 2**16
 """Reading one byte of a mapped file brings the pages around it into memory too."""
 
@@ -67,6 +76,79 @@ class Pixels:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(np.divide(self.raw, 255, dtype=np.float32), dtype)
+
+
+class StreamedRows(ABC):
+    """Stands for a float32 array of (rows, features) that may be far too large for memory.
+
+    Picking rows reads nothing. `np.asarray` reads them, unless they are too many.
+    """
+
+    dtype, ndim = np.dtype(np.float32), 2
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def identity(self) -> Any:
+        """Plain data and arrays that decide the values, and are far quicker to digest."""
+
+    @abstractmethod
+    def picked(self, rows: Any) -> Self:
+        """The rows of a slice, a mask or an array of positions."""
+
+    @abstractmethod
+    def read(self) -> np.ndarray: ...
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            return np.asarray(self)[index]
+        if isinstance(index, slice) or np.ndim(index) == 1:
+            return self.picked(index)
+        return np.asarray(self.picked(np.ravel(index))).reshape(*np.shape(index), self.shape[1])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if math.prod(self.shape) > MOST_VALUES:
+            raise Unsuitable(
+                f"it needs {len(self):,} rows of {self.shape[1]:,} values as one array, and the "
+                f"limit is {MOST_VALUES:,} values. Use fewer rows, or a model that is trained in "
+                "batches."
+            )
+        return np.asarray(self.read(), dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows(StreamedRows):
+    """Stands for the dense form of a dictionary's codes, for a later stage to read."""
+
+    matrix: "csr_array"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def identity(self) -> Any:
+        return self.shape, self.matrix.indptr, self.matrix.indices, self.matrix.data
+
+    def picked(self, rows: Any) -> Self:
+        return type(self)(self.matrix[rows])
+
+    def read(self) -> np.ndarray:
+        return self.matrix.toarray()
+
+
+def finite_rows(values: Any) -> np.ndarray:
+    """(n,) whether each row is all finite, by its extremes, which need no copy of large codes."""
+    if isinstance(values, SparseRows):
+        return np.isfinite(values.matrix.sum(axis=1))
+    rows = tuple(range(1, values.ndim))
+    return np.isfinite(values.min(rows, initial=0)) & np.isfinite(values.max(rows, initial=0))
 
 
 def stored(array: Any) -> Any:

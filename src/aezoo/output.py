@@ -6,9 +6,10 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import IO, TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
@@ -83,25 +84,32 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
 
 
 def write_npz(path: Path, preparation: Any, runs: NamedRuns) -> None:
-    """One array, x, of what a `Preparation` restores.
+    """One array, x, of what a `Preparation` restores."""
+    prepared = chain([np.empty((0, *preparation.shape))], (x for _, x in runs))
+    write_joined(path, ({"x": np.asarray(preparation.restore(x))} for x in prepared))
 
-    Its header needs the number of rows, so the rows wait in a file beside it.
+
+def write_joined(path: Path, pieces: Iterable[Mapping[str, np.ndarray]]) -> None:
+    """An npz file of each name's pieces, joined along their first axis in the first one's type.
+
+    An array's header needs its length, so its pieces wait in a file beside `path`.
     """
-    template = np.asarray(preparation.restore(np.empty((0, *preparation.shape))))
-    rows = 0
-    with replacing(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as waiting:
-        for _, x in runs:
-            waiting.write(np.asarray(preparation.restore(x), template.dtype).tobytes())
-            rows += len(x)
-        waiting.seek(0)
-        header = np.lib.format.header_data_from_array_1_0(template)
-        header |= {"shape": (rows, *template.shape[1:]), "fortran_order": False}
-        with (
-            zipfile.ZipFile(scratch, "w") as archive,
-            archive.open("x.npy", "w", force_zip64=True) as member,
-        ):
-            np.lib.format.write_array_header_1_0(member, header)
-            shutil.copyfileobj(waiting, member)
+    headers: dict[str, dict[str, Any]] = {}
+    waiting: dict[str, IO[bytes]] = {}
+    with replacing(path) as scratch, ExitStack() as files:
+        for name, piece in chain.from_iterable(each.items() for each in pieces):
+            if header := headers.get(name):
+                header["shape"] = (header["shape"][0] + len(piece), *piece.shape[1:])
+            else:
+                headers[name] = np.lib.format.header_data_from_array_1_0(piece)
+                waiting[name] = files.enter_context(tempfile.TemporaryFile(dir=scratch.parent))
+            waiting[name].write(np.asarray(piece, headers[name]["descr"]).tobytes())
+        with zipfile.ZipFile(scratch, "w") as archive:
+            for name, header in headers.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array_header_1_0(member, header | {"fortran_order": False})
+                    waiting[name].seek(0)
+                    shutil.copyfileobj(waiting[name], member)
 
 
 def write_figure(path: Path, figure: "Figure") -> None:

@@ -122,7 +122,7 @@ def _copies(x: Any) -> np.ndarray | None:
     repeated = np.flatnonzero(sizes > 1)
     if not len(repeated) or len(sizes) < _LEAST_GROUPS:
         return None
-    if len(x.shape) == 2:
+    if isinstance(x, np.ndarray) and x.ndim == 2:
         by_chance = repeated[_match_by_chance(x, first[repeated], sizes[repeated])]
         if len(by_chance) == len(repeated):
             return None

@@ -48,3 +48,12 @@ def threaded_map(
             running.append(pool.submit(function, item))
         while running:
             yield running.popleft().result()
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """`items`, of which a thread makes the next while the caller uses this one. None ends them."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

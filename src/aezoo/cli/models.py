@@ -200,6 +200,9 @@ def explain(
     sample: Annotated[
         Texts, option("NAME", "A row number from 1, or a file's path. Repeatable.")
     ] = None,
+    latent: Annotated[
+        list[int] | None, option("J", "Show what fires this latent, from 0. Repeatable.")
+    ] = None,
     format: Annotated[
         TextOrJson, choice("For a table. JSON lists every contribution.")
     ] = TextOrJson.text,
@@ -207,13 +210,15 @@ def explain(
     encoding: options.Encoding = None,
     registry: options.Registry = None,
 ) -> None:
-    """Show why samples got their classes: which columns decided, or where pictures differ."""
+    """Show why samples got their classes, by column or by pixel; or what fires each latent."""
     from aezoo.explain import SUFFIXES
     from aezoo.output import text_output
 
     inputs, as_json = _Inputs(model, registry, data, encoding=encoding), format == "json"
     inputs.check(output, (".json", ".txt", "") if as_json else SUFFIXES)
-    explained = inputs.model.explain(data, sample or (), balanced=balanced, encoding=encoding)
+    explained = inputs.model.explain(
+        data, sample or (), latents=latent or (), balanced=balanced, encoding=encoding
+    )
     if output and not as_json:
         explained.save(output)
         return
@@ -226,7 +231,8 @@ def embed(
     model: ModelArgument,
     data: DataArgument,
     output: Annotated[
-        Path | None, options.output("A CSV file; or a .png, .svg or .pdf picture.")
+        Path | None,
+        options.output("A CSV file, SciPy's sparse .npz, or a .png, .svg or .pdf picture."),
     ] = None,
     label_column: options.LabelColumn = None,
     encoding: options.Encoding = None,
@@ -237,7 +243,7 @@ def embed(
     from aezoo.output import CSV_SUFFIXES, FIGURES
 
     inputs = _Inputs(model, registry, data, label_column=label_column, encoding=encoding)
-    inputs.check(output, CSV_SUFFIXES + FIGURES)
+    inputs.check(output, (*CSV_SUFFIXES, ".npz", *FIGURES))
     write_embedding(output, inputs.model.fitted.chain, inputs.chunks())
 
 

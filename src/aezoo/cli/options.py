@@ -84,7 +84,7 @@ _READING = {
         Text, option("time|none", "Whether to hold out neighbouring rows in blocks.")
     ],
     "kind": Annotated[
-        Text, option("NAME", "Read the data as this kind: table, pictures, series or a plugin's.")
+        Text, option("NAME", "Its kind: table, pictures, series, activations or a plugin's.")
     ],
     "unlabelled": Annotated[
         Text, option("VALUE", 'The label that means none, such as -1; or "none".')

@@ -104,7 +104,7 @@ def _idx_header(handle: IO[bytes]) -> _Header:
     return _Header(tuple(shape.tolist()), np.dtype(_IDX_TYPES[code]))
 
 
-def _npy_header(handle: IO[bytes]) -> _Header:
+def npy_header(handle: IO[bytes]) -> _Header:
     npy = np.lib.format
     first_version = npy.read_magic(handle) == (1, 0)
     parse = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
@@ -223,7 +223,7 @@ def _open_member(path: Path, member: str) -> Iterator[IO[bytes]]:
 def numpy_file(path: Path) -> Parts:
     """An npy file, or an npz with x and any y, factors and atoms; or with x_train and so on."""
     if path.suffix.lower() == ".npy":
-        array = StoredArray(str(path), "an npy file", partial(path.open, "rb"), _npy_header, path)
+        array = StoredArray(str(path), "an npy file", partial(path.open, "rb"), npy_header, path)
         return Parts(path.stem, ArrayPart(array))
     with reading(path, "an npz file"), zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
@@ -233,7 +233,7 @@ def numpy_file(path: Path) -> Parts:
             if key in members:
                 opener = partial(_open_member, path, members[key])
                 return StoredArray(
-                    f"{path} ({key})", "an array", opener, _npy_header, path, members[key]
+                    f"{path} ({key})", "an array", opener, npy_header, path, members[key]
                 )
         return None
 

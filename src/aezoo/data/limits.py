@@ -1,14 +1,20 @@
 """How much data aezoo takes. Past a limit it refuses before the memory is spent."""
 
 import math
+from typing import Any
 
 from aezoo.errors import AezooError
+from aezoo.lazy_rows import MOST_VALUES, StreamedRows
 
 ROWS = 10_000_000
-"""Rows held at once, for fitting. Streamed rows are not counted."""
+"""Rows held at once, for fitting. Rows that a model only answers are not counted."""
+STREAMED_ROWS = 200_000_000
+"""Rows in shards, for fitting. They stay on disk, but each has its place in a few index arrays."""
 FEATURES = 200_000
 """Values in one prepared sample: columns and categories, or height x width x channels."""
-VALUES = 500_000_000
+STREAMED_VALUES = 2**25
+"""Of streamed rows, this many values are measured at once, and at most so many are held out."""
+VALUES = MOST_VALUES
 """Rows x features held at once: 2 GB as float32."""
 TABLE_BYTES = 2_000_000_000
 """A table's text, unpacked, where it is held at once."""
@@ -45,6 +51,14 @@ def check_size(origin: str, rows: int, features: int, *, pictures: bool = False)
         )
 
 
+def check_streamed(origin: str, rows: int, features: int) -> None:
+    check_size(origin, 1, features)
+    if rows > STREAMED_ROWS:
+        raise AezooError(
+            f"{origin} has {rows:,} rows; the limit is {STREAMED_ROWS:,}. Use fewer shards."
+        )
+
+
 def check_array(origin: str, shape: tuple[int, ...]) -> None:
     """`check_size` for an array. Samples with several axes may yet be brought to a smaller size."""
     check_size(origin, shape[0], math.prod(shape[1:]), pictures=len(shape) > 2)
@@ -77,3 +91,10 @@ def check_bytes(origin: str, size: int) -> None:
 
 def chunk_rows(rows: int, features: int) -> int:
     return max(1, min(rows, CHUNK_VALUES // max(1, features)))
+
+
+def held_share(share: float, x: Any) -> float:
+    """The share of the rows `x` to hold out: `share`, or less of very many that are streamed."""
+    if not isinstance(x, StreamedRows):
+        return share
+    return min(share, STREAMED_VALUES / math.prod(x.shape))

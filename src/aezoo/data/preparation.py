@@ -176,6 +176,8 @@ def groups_of(samples: Samples) -> np.ndarray | None:
     """(n,) the subjects and copies among all of `samples`."""
     if samples.reach:  # equal readings at two times are no copies
         return None
+    if not samples.copies_stay_together:
+        return samples.groups
     return row_groups(samples.fingerprints(), samples.groups, samples.labels)
 
 

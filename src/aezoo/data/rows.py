@@ -18,7 +18,7 @@ from aezoo.data.labels import sorted_classes
 from aezoo.data.preparation import class_indices, groups_of
 from aezoo.data.samples import Samples
 from aezoo.errors import AezooError
-from aezoo.lazy_rows import stored
+from aezoo.lazy_rows import finite_rows, stored
 from aezoo.protocols import Batch
 from aezoo.recipes import NO_NEEDS, Needs
 from aezoo.series import Windows
@@ -80,8 +80,10 @@ class Rows:
         if isinstance(x, Windows):  # a machine is no subject, and equal windows are no copies
             subjects, groups = None, x.blocks(train.times, labels)
         else:
-            vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
-            subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)
+            subjects = groups = train.groups
+            if train.copies_stay_together:
+                vouched = None if suspect else np.zeros(len(x)) if labels is None else labels
+                subjects, groups = subjects_and_groups(stored(x), train.groups, vouched)
             groups = time_blocks(train.times, labels, groups)
         groups, subjects = (np.arange(len(x)) if v is None else v for v in (groups, subjects))
         ordered = train.times is not None
@@ -186,9 +188,8 @@ class Rows:
 
 def finite(samples: Samples, answers: np.ndarray) -> np.ndarray:
     """`answers`, unless some are not numbers: no class may come from comparing NaNs."""
-    broken = ~np.isfinite(answers).reshape(len(answers), -1).all(axis=1)
-    if broken.any():
-        raise not_finite(samples, int(broken.argmax()))
+    if not (sound := finite_rows(answers)).all():
+        raise not_finite(samples, int(sound.argmin()))
     return answers
 
 
@@ -212,7 +213,8 @@ class Grouping:
     def add(self, samples: Samples, x: Any) -> Self:
         """`x` is the samples in prepared units."""
         fits = self._x is not None and sum(math.prod(each.shape) for each in self._x) < _MOST_VALUES
-        self._x = [*(self._x or ()), stored(x)] if fits and not samples.reach else None
+        compared = fits and samples.copies_stay_together and not samples.reach
+        self._x = [*(self._x or ()), stored(x)] if compared else None
         self._times += [] if samples.times is None else [samples.times]
         if samples.groups is not None:
             self._subjects.append(samples.groups)

@@ -31,6 +31,8 @@ class Samples(ABC):
 
     labelled_by_folder: ClassVar[bool] = False
     """Folders are classes on purpose, whatever their names look like."""
+    copies_stay_together: ClassVar[bool] = True
+    """Whether equal samples are looked for, and kept on one side of every split."""
 
     origin: str
     """What messages call the place they came from."""

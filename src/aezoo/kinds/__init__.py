@@ -5,6 +5,7 @@ Every command does so, and so a kind's class imports the rest of its code only w
 
 from typing import Any
 
+from aezoo.kinds.activations.kind import Activations
 from aezoo.kinds.pictures.kind import Pictures
 from aezoo.kinds.series.kind import TimeSeries
 from aezoo.kinds.tables.kind import Tables
@@ -13,4 +14,4 @@ from aezoo.registry import hookimpl
 
 @hookimpl
 def aezoo_kinds() -> dict[str, Any]:
-    return {"pictures": Pictures(), "table": Tables(), "series": TimeSeries()}
+    return {kind.name: kind for kind in (Pictures(), Tables(), Activations(), TimeSeries())}

@@ -2,6 +2,7 @@
 
 Tables and pictures share this, since a table may list pictures, a folder of pictures may have its
 labels in a table, and an array may be either. Which of the two the data is shows once it is read.
+A model of a table can also read shards of activations.
 """
 
 import os
@@ -14,6 +15,7 @@ from aezoo.data import arrays
 from aezoo.data.parts import USUAL_DATA, Parts, check_path
 from aezoo.data.samples import listed, reading
 from aezoo.errors import AezooError
+from aezoo.kinds.activations.reading import shard_parts
 from aezoo.kinds.part_names import Role, is_plain, roles
 from aezoo.kinds.pictures.folders import (
     IMAGES,
@@ -34,7 +36,9 @@ def stored_parts(source: Any, notes: list[str]) -> Parts | None:
         from aezoo.kinds.tfds import tfds_parts
 
         return tfds_parts(source.removeprefix("tfds:"))
-    return _on_disk(source, notes) if isinstance(source, Path) else None
+    if not isinstance(source, Path):
+        return None
+    return shard_parts(source, notes) or _on_disk(source, notes)
 
 
 def _on_disk(path: Path, notes: list[str]) -> Parts:

@@ -92,7 +92,7 @@ def _abilities(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     kind = plugins.kinds().get(fitted.preparation.kind)
     abilities = {
         "predict": last or chain.detects,
-        "explain": isinstance(kind, Explainer) and kind.can_explain(fitted),
+        "explain": chain.is_sparse or (isinstance(kind, Explainer) and kind.can_explain(fitted)),
         "add-class, drop-class": last and grows(last.recipe),
         "impute": isinstance(kind, Imputer) and (chain.marginalises or chain.decoder),
         "embed": chain.encoders,

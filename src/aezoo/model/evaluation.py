@@ -128,8 +128,8 @@ def evaluate(
     asked = plugins.asked_for([tasks] if isinstance(tasks, str) else list(tasks))
     measures = Measures.usual(plugins, also=asked)
     found = evaluation_of(fitted, chunks, measures, rate)
-    # How sparse a code is does not say how well the model does.
-    if not (found.metrics.keys() - bottleneck.METRICS or found.alarms):
+    # How sparse a code is does not say how well the model does, unless that is all that it is for.
+    if not (found.metrics.keys() - bottleneck.METRICS or found.alarms or fitted.is_dictionary):
         reasons = "; ".join(f"{name}: {why}" for name, why in found.not_measured.items())
         way_out = " Give labelled data, or name its column of classes with --label-column."
         raise AezooError(

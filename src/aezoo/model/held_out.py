@@ -48,6 +48,11 @@ def say_score(
         _say_cross_fitted(fitted, fitted.held_out, splitter.blocks())
     elif len(fitted.classes) == 1 and combination.head:
         log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
+    elif fitted.is_dictionary and len(data.train) > _MOST_TRIAL_ROWS:
+        # A twin that was fitted on so few rows would say nothing of this dictionary.
+        rows = np.linspace(0, len(data.train) - 1, _MOST_TRIAL_ROWS).astype(int)
+        _say_sparse_score(fitted, data.train.take(rows), "its own training rows", held_out=False)
+        log.info("  For a held-out score, give data with a test part, or use `aezoo evaluate`.")
     else:
         # The saved model has seen every row, so the score comes from a smaller twin.
         if not len(held := trial_rows(splitter, fitted.seed)):
@@ -93,6 +98,9 @@ def _say_cross_fitted(fitted: Fitted, held: HeldOutScores, groups: np.ndarray | 
 
 def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
     chain = fitted.chain
+    if fitted.is_dictionary:
+        _say_sparse_score(fitted, test, where, held_out=True)
+        return
     if not (chain.head or chain.decoder):
         test = test.take(np.arange(min(len(test), _MOST_TRIAL_ROWS)))
     rows, detects = f"{counted(len(test), 'sample')} ({where})", len(fitted.classes) == 1
@@ -112,6 +120,15 @@ def _say_test_score(fitted: Fitted, test: Samples, where: str) -> None:
             log.info("  at a false-reject rate of %g it %s", alarms.rate, alarms.sentence())
         elif not metric:
             log.info(_TOO_FEW)
+
+
+def _say_sparse_score(fitted: Fitted, samples: Samples, where: str, *, held_out: bool) -> None:
+    tasks: dict[str, Any] = {"reconstruct": Reconstruct(), "bottleneck": Bottleneck()}
+    found = evaluation_of(fitted, in_chunks(fitted, samples), Measures(tasks, {}))
+    first, *others = (m for m in ("explained_variance", "l0", "dead_share") if m in found.metrics)
+    rows = f"{counted(len(samples), 'sample')} ({where})"
+    _say(first, found.metrics[first], rows, found.groups, "held-out" if held_out else "training")
+    log.info("  %s", ", ".join(f"{name} {found.metrics[name].mean:.4g}" for name in others))
 
 
 def _say_test_classes(fitted: Fitted, test: Samples, rows: str) -> None:
@@ -140,10 +157,12 @@ class _Verdicts:
         return {}
 
 
-def _say(metric: str, estimate: Estimate, rows: str, groups: int | None) -> None:
+def _say(
+    metric: str, estimate: Estimate, rows: str, groups: int | None, part: str = "held-out"
+) -> None:
     interval = f", 95% interval {span(estimate.interval, '.4f')}" if estimate.interval else ""
     rows += f" in {counted(groups, 'group')}" if groups else ""
-    log.info("held-out %s %.4f%s, on %s", metric, estimate.mean, interval, rows)
+    log.info("%s %s %.4f%s, on %s", part, metric, estimate.mean, interval, rows)
 
 
 def _least(estimate: Estimate) -> float:

@@ -23,8 +23,9 @@ from aezoo.model.drift import noting_drift
 from aezoo.model.episodes import episodes_of, refuse_by_row
 from aezoo.model.growth import add_classes, drop_class
 from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
+from aezoo.model.latents import explain_latents
 from aezoo.model.modules import module_of, warn_of_edits_in_place, with_module
-from aezoo.model.results import answers_for, drawn, indexed_as
+from aezoo.model.results import answers_for, drawn, indexed_as, sparse_codes_of
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.answers import Predictor, class_scores, prepared, with_equal_priors
 from aezoo.pipeline.reconstruction import decoded, reconstructor
@@ -220,20 +221,27 @@ class Model:
         data: Any,
         samples: Sequence[object] = (),
         *,
+        latents: Sequence[int] = (),
         balanced: bool = False,
         encoding: str | None = None,
     ) -> Explanation:
-        """Why samples got their classes.
+        """Why samples got their classes; or how often a dictionary's latents fire, and on what.
 
         Args:
             data, balanced, encoding: See `Model`.
             samples: Named as in the output of `predict`: by row number from 1, or by path. By
-                default the first six, and for a table also the columns' overall importance.
+                default the first six, and for a table also the columns' overall importance. Of a
+                dictionary, the latents that are strongest in these samples are explained.
+            latents: Explain these coordinates of the code, counted from 0, whatever the model.
         """
-        kind = self._kind_with(Explainer)
         located = locate(data, self.registry, TableOptions(encoding=encoding))
+        names = list(map(str, samples))
+        if len(latents) or self.fitted.is_dictionary:
+            chunks = partial(self.chunks, located.source, located.options)
+            return explain_latents(self.fitted, located, chunks, names, latents)
+        kind = self._kind_with(Explainer)
         parts = self.read(located.source, located.options)
-        return kind.explain(self._with_priors(balanced), located, parts, list(map(str, samples)))
+        return kind.explain(self._with_priors(balanced), located, parts, names)
 
     def impute(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
         """The table `data`, with only its empty cells filled.
@@ -245,8 +253,10 @@ class Model:
         located = locate(data, self.registry, TableOptions(encoding=encoding))
         return kind.imputed(self.fitted, located, self.read(located.source, located.options))
 
-    def encode(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+    def encode(self, data: Any, *, encoding: str | None = None) -> Any:
         """(samples, *code) the last encoder's codes of `data`, in the shape that it gives them.
+
+        They are a NumPy array, or a SciPy CSR array from a sparse dictionary such as `topk-ae`.
 
         >>> import aezoo
         >>> line = np.arange(8.0)[:, None] * [1, 10, 100]
@@ -256,16 +266,21 @@ class Model:
         >>> model.decode(model.encode(line[3:4])).round().tolist()
         [[3.0, 30.0, 300.0]]
         """
-        return self._applied(self.fitted.chain.encode, data, encoding)
+        if not (chain := self.fitted.chain).is_sparse:
+            return self._applied(chain.encode, data, encoding)
+        from scipy import sparse
+
+        chunks = self.chunks(data, TableOptions(encoding=encoding))
+        return sparse.vstack([sparse_codes_of(chain, chunk) for chunk in chunks], format="csr")
 
     def decode(self, codes: ArrayLike) -> "pd.DataFrame | np.ndarray":
         """Samples in their own units, from `codes` such as `encode` or `embed` gives."""
         return self.fitted.preparation.restore(decoded(self.fitted, codes))
 
-    def embed(self, data: Any, *, encoding: str | None = None) -> np.ndarray:
+    def embed(self, data: Any, *, encoding: str | None = None) -> Any:
         """(samples, width) flat codes of `data`: positions, where the last encoder is two wide."""
         codes = self.encode(data, encoding=encoding)
-        return codes.reshape(len(codes), -1)
+        return codes if codes.ndim == 2 else codes.reshape(len(codes), -1)
 
     def reconstruct(self, data: Any, *, encoding: str | None = None) -> "pd.DataFrame | np.ndarray":
         """`data` as the decoder, or else the winning class, draws it, in its own units."""

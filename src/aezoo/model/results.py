@@ -11,7 +11,7 @@ from aezoo.data.rows import Rows
 from aezoo.data.samples import as_frame
 from aezoo.errors import AezooError
 from aezoo.model.label_values import class_named
-from aezoo.output import FIGURES, write_csv, write_figure
+from aezoo.output import FIGURES, write_csv, write_figure, write_joined
 from aezoo.pipeline import Chain, Fitted
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.sampling import generated
@@ -19,6 +19,7 @@ from aezoo.progress import log
 
 if TYPE_CHECKING:
     import pandas as pd
+    from scipy.sparse import csr_array
 
 MOST_SAMPLES = 100_000
 _MOST_POINTS = 200_000
@@ -56,15 +57,44 @@ def _codes(chain: Chain, chunk: Rows) -> np.ndarray:
     return chunk.finite(chain.encode(chunk.x)).reshape(len(chunk.x), -1)
 
 
+def sparse_codes_of(chain: Chain, chunk: Rows) -> "csr_array":
+    """The same as a CSR array. A dictionary's are never dense on the way."""
+    from scipy.sparse import csr_array
+
+    if chain.is_sparse:
+        return chunk.finite(chain.held_codes(chunk.x)).matrix
+    return csr_array(_codes(chain, chunk))
+
+
+def _scipy_pieces(chain: Chain, chunks: Iterable[Rows]) -> Iterator[dict[str, np.ndarray]]:
+    """Of the file that `scipy.sparse.save_npz` would write of all the codes."""
+    yield {"format": np.array(b"csr"), "_is_array": np.array(True), "indptr": np.zeros(1, np.int64)}
+    rows = entries = 0
+    for chunk in chunks:
+        codes = sparse_codes_of(chain, chunk)
+        ends = codes.indptr[1:].astype(np.int64) + entries
+        yield {"data": codes.data, "indices": codes.indices, "indptr": ends}
+        rows, entries = rows + len(chunk), entries + codes.nnz
+    yield {"shape": np.array([rows, codes.shape[1]])}
+
+
 def write_embedding(path: Path | None, chain: Chain, chunks: Iterable[Rows]) -> None:
-    """The samples' codes as a CSV file, or as a scatter plot if `path` names a figure."""
+    """The samples' codes as CSV, as SciPy's npz, or as a scatter plot if `path` names a figure."""
+    suffix = path.suffix.lower() if path else ""
 
     def columns(chunk: Rows) -> dict[str, Any]:
+        if chain.is_sparse:
+            fired = sparse_codes_of(chain, chunk).tocoo()
+            samples = np.array(chunk.samples.names, object)[fired.row]
+            return {"sample": samples, "latent": fired.col.tolist(), "value": fired.data}
         axes = _codes(chain, chunk).T
         names = ["x", "y"] if len(axes) == 2 else [f"code:{i + 1}" for i in range(len(axes))]
         return {"sample": chunk.samples.names} | dict(zip(names, axes, strict=True))
 
-    if path is None or path.suffix.lower() not in FIGURES:
+    if path and suffix == ".npz":
+        write_joined(path, _scipy_pieces(chain, chunks))
+        return
+    if path is None or suffix not in FIGURES:
         write_csv(path, map(columns, chunks))
         return
     from aezoo.report.classes import embedding_figure

@@ -8,6 +8,7 @@ import numpy as np
 
 from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.errors import AezooError
+from aezoo.lazy_rows import SparseRows
 from aezoo.pipeline.codes import CodeCache
 from aezoo.pipeline.stage import Stage, TracedStage
 from aezoo.protocols import (
@@ -18,6 +19,7 @@ from aezoo.recipes import RecipeOptions
 from aezoo.registry import Combination
 from aezoo.series import SeriesDetector, Windows
 from aezoo.settings import is_outside, why_unsaved
+from aezoo.training.dictionary import sparse_codes
 
 Step = tuple[str, str]
 """A stage's name, and the method to call on its model."""
@@ -51,6 +53,11 @@ class Chain:
         """The detector's model, if it reads whole series."""
         stage = self.stages.get(str(self.detector))
         return stage.model if stage and issubclass(stage.recipe.model, SeriesDetector) else None
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its last encoder is a `Dictionary`."""
+        return bool(self.encoders and self.stages[self.encoders[-1]].dictionary)
 
     @property
     def to_code(self) -> list[Step]:
@@ -114,10 +121,17 @@ class Chain:
     def with_classifier(self, stage: Stage) -> "Chain":
         return replace(self, stages=self.stages | {str(self.classifier): stage})
 
-    def through(self, steps: list[Step], x: np.ndarray) -> np.ndarray:
+    def through(self, steps: list[Step], x: Any) -> Any:
+        """An array; or `SparseRows`, where the last step is a dictionary's `encode`."""
         for name, method in steps:
             stage, codes = self.stages[name], self.codes if method == "encode" else None
-            if codes and not is_outside(stage.recipe) and (key := stage.blueprint.encoder_key):
+            if stage.dictionary and method == "encode":
+                width = len(stage.dictionary.atoms)
+                x = SparseRows(sparse_codes(partial(stage.apply, method), x, width))
+            elif stage.dictionary and method == "decode" and isinstance(x, SparseRows):
+                x = x.matrix @ stage.dictionary.atoms + stage.dictionary.bias
+                x = x.reshape(-1, *stage.spec.target_shape)
+            elif codes and not is_outside(stage.recipe) and (key := stage.blueprint.encoder_key):
                 x = codes.encoded(key, partial(stage.apply, method), x)
             else:
                 x = stage.apply(method, x)
@@ -142,14 +156,20 @@ class Chain:
         return replace(self, stages=stages, codes=None)
 
     def encode(self, x: np.ndarray) -> np.ndarray:
+        """Dense codes, even from a dictionary."""
+        codes = self.held_codes(x)
+        return np.asarray(codes) if isinstance(codes, SparseRows) else codes
+
+    def held_codes(self, x: np.ndarray) -> Any:
+        """The codes as an array, or as `SparseRows` if the chain `is_sparse`."""
         if not self.encoders:
             raise AezooError(
                 "this model has no encoder. Fit one with --combination embed-neighbours."
             )
         return self.through(self.to_code, x)
 
-    def decode(self, codes: np.ndarray) -> np.ndarray:
-        return self.stages[str(self.decoder)].apply("decode", codes)
+    def decode(self, codes: Any) -> np.ndarray:
+        return self.through([(str(self.decoder), "decode")], codes)
 
     def reconstruct(self, x: np.ndarray) -> np.ndarray:
         if not self.decoder:

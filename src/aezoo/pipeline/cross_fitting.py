@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aezoo.data import limits
 from aezoo.data.rows import Rows
 from aezoo.errors import Unsuitable
 from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, Calibration, HeldOutScores, as_if_new
@@ -61,6 +62,7 @@ def assign_roles(
         share = max(combination.calibration or 0.1, min(_LEAST_CALIBRATION_ROWS / len(free), 0.2))
         if not combination.classifier:  # which is of little use without a threshold
             share = max(share, min(ROWS_FOR_A_THRESHOLD / len(free), 0.5))
+        share = limits.held_share(share, rows.x)
         calibrating = _held_out(rows, free, share, seed) if untouched is None else untouched
         free = np.setdiff1d(free, calibrating)
     elif calibrate and uses_unlabelled(combination.recipes[str(combination.classifier)]):

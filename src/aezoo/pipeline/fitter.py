@@ -18,7 +18,7 @@ from flax import nnx
 from aezoo.data import Preparation, limits
 from aezoo.data.rows import Rows
 from aezoo.errors import AezooError, Diverged, Unsuitable
-from aezoo.lazy_rows import LazyRows, Pixels, as_floats, stored
+from aezoo.lazy_rows import LazyRows, Pixels, StreamedRows, as_floats, stored
 from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, require_files, stage_key
 from aezoo.pipeline.rounds import Postponed, Waiting, concurrency, fit_together, may_wait
 from aezoo.pipeline.stage import Blueprint, saved_weights
@@ -229,9 +229,10 @@ class FitContext:
                 raise Unsuitable(f"{self.name} is for a series, such as --time-column makes.")
             data = Batch(data.x.alone.series, None, None)
         elif not self._in_batches:
-            if isinstance(data.x, Pixels) and math.prod(data.x.shape) > limits.VALUES:
+            is_lazy = isinstance(data.x, Pixels | StreamedRows)
+            if is_lazy and math.prod(data.x.shape) > limits.VALUES:
                 raise Unsuitable(
-                    f"{self.name} reads all its pictures at once, and these have more than "
+                    f"{self.name} reads all its samples at once, and these have more than "
                     f"{limits.VALUES:,} values. Use fewer, or a recipe that `reads_in_batches`."
                 )
             data, self.validation = as_floats(data), self.validation and as_floats(self.validation)
@@ -455,5 +456,7 @@ def _rows(x: Any) -> Any:
     if isinstance(x, Windows):
         series = x.alone.series
         return series.values, series.missing, series.starts
+    if isinstance(x, StreamedRows):
+        return x.identity
     rows = stored(x)
     return list(map(digest, rows.blocks())) if isinstance(rows, LazyRows) else rows

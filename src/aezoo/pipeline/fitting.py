@@ -1,5 +1,6 @@
 """The one way to fit a combination. `run`, `fit` and the estimators all come here."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -12,7 +13,7 @@ from aezoo.data.rows import NORMAL, Rows
 from aezoo.data.samples import quoted
 from aezoo.errors import AezooError, Diverged, Unsuitable
 from aezoo.files import allocate, mapping, release
-from aezoo.lazy_rows import LazyRows, stored
+from aezoo.lazy_rows import LazyRows, SparseRows, finite_rows, stored
 from aezoo.pipeline.cache import StageCache, StageResult, holds_pretrained, recipe_digest, stage_key
 from aezoo.pipeline.calibration import Calibration, HeldOutScores
 from aezoo.pipeline.chain import Chain
@@ -75,6 +76,11 @@ class Fitted:
     def duration(self) -> Duration:
         """The time of the whole fit, with each cached stage at what it first took."""
         return total(self.durations.values()) + self.encoding
+
+    @property
+    def is_dictionary(self) -> bool:
+        """Whether its sparse code is all that it is for: it neither classifies nor detects."""
+        return self.chain.is_sparse and not self.chain.head and len(self.classes) != 1
 
 
 def check_seed(seed: int) -> int:
@@ -244,11 +250,16 @@ def _fit_stages(
 
 
 def _codes(chain: Chain, name: str, x: Any) -> Any:
-    """One stage's codes of `x`. Large ones are `LazyRows`, which lie in a file if they are many."""
+    """One stage's codes of `x`. Large ones are `LazyRows`, which lie in a file if they are many.
+
+    A dictionary's are `SparseRows`.
+    """
 
     def encode(rows: Any) -> np.ndarray:
         return _finite(name, chain.through([(name, "encode")], rows))
 
+    if chain.stages[name].dictionary:
+        return encode(x)
     if holds_pretrained(chain.stages[name].recipe) or len(x) < 2 * _ENCODED_ROWS:
         codes = encode(x)
     else:
@@ -275,9 +286,10 @@ def _try_out(chain: Chain, x: np.ndarray, classes: int) -> None:
             raise AezooError(f"{name} gave shape {found} where {shape} is needed.")
 
 
-def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    for block in row_blocks(values, limits.chunk_rows(len(values), values[:1].size)):
-        if not np.isfinite(block).all():
+def _finite(name: str, values: Any) -> Any:
+    step = limits.chunk_rows(len(values), math.prod(values.shape[1:]))
+    for block in [values] if isinstance(values, SparseRows) else row_blocks(values, step):
+        if not finite_rows(block).all():
             raise Diverged(f"{name} diverged: its output is not finite.")
         release(values)
     return values

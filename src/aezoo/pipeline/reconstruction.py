@@ -1,11 +1,13 @@
 """Samples from a fitted chain: rebuilt by its decoder or by each class, or decoded from codes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from aezoo.errors import AezooError
+from aezoo.lazy_rows import SparseRows, finite_rows
 from aezoo.pipeline import Chain, Fitted
 from aezoo.pipeline.answers import class_scores
 from aezoo.protocols import ClassReconstructor, Decoder
@@ -65,13 +67,18 @@ def reconstructor(fitted: Fitted) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def decoded(fitted: Fitted, codes: ArrayLike) -> np.ndarray:
-    """The decoder's samples for (n, *code) or flat codes."""
+    """The decoder's samples for (n, *code) or flat codes, which may be one of SciPy's arrays."""
+    from scipy import sparse
+
     chain = fitted.chain
     if not chain.decoder:
         raise AezooError(_NO_DECODER)
     blank = chain.encode(np.zeros((1, *fitted.preparation.shape), np.float32))
     try:
-        given = np.asarray(codes, np.float32)
+        if sparse.issparse(codes):
+            given: Any = SparseRows(sparse.csr_array(codes, dtype=np.float32))
+        else:
+            given = np.asarray(codes, np.float32)
     except (TypeError, ValueError) as error:
         raise AezooError(f"the codes must be an array of numbers: {error}.") from error
     if given.shape[1:] not in (blank.shape[1:], (blank.size,)) or not len(given):
@@ -79,6 +86,8 @@ def decoded(fitted: Fitted, codes: ArrayLike) -> np.ndarray:
             f"the codes have shape {given.shape}, but this model decodes one or more codes of "
             f"shape {blank.shape[1:]}, as `encode` gives them."
         )
-    if not np.isfinite(given).all():
+    if not finite_rows(given).all():
         raise AezooError("the codes must be finite numbers.")
-    return chain.decode(given.reshape(-1, *blank.shape[1:]))
+    if given.shape[1:] != blank.shape[1:]:
+        given = np.reshape(given, (-1, *blank.shape[1:]))
+    return chain.decode(given)

@@ -1,7 +1,8 @@
 """Drawing new samples from a fitted combination, in prepared units.
 
 A first stage that is a `Sampler` draws them itself. Any other decoder is given codes from a
-`CodeMixture`. A bank does one or the other for each class.
+`CodeMixture`, except a dictionary, whose codes are far from Gaussian. A bank does one or the
+other for each class.
 """
 
 import math
@@ -53,7 +54,7 @@ def with_code_mixtures(fitted: Fitted, train: Rows) -> Fitted:
     rows = train.known if chain.head and chain.detects else train.without_labels()
     if _sampler(chain):
         return replace(fitted, undrawn=(ALL_ROWS,) if _are_too_few(rows.data) else ())
-    if not chain.decoder:
+    if not chain.decoder or chain.is_sparse:
         return fitted
     mixture = _fit_mixture(fitted, rows.data, rows.subjects, chain.encode, chain.decode, shares=1)
     return replace(fitted, code_mixtures={ALL_ROWS: mixture} if mixture else {})
@@ -176,6 +177,11 @@ def _sources(fitted: Fitted) -> dict[str, _Draw]:
         raise Unsuitable(
             f"{name} cannot generate samples, since {lack}. An autoencoder can, such as vae or "
             "autoencoder, and so can the classifiers residual-svd, residual-ae and residual-vae."
+        )
+    if chain.is_sparse:
+        raise Unsuitable(
+            f"{name} cannot generate samples, since a dictionary does not know which of its "
+            "latents fire together."
         )
     sources: dict[str, _Draw] = {}
     sizes = dict(zip(fitted.classes, fitted.class_counts, strict=False))

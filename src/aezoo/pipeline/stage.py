@@ -25,6 +25,7 @@ from aezoo.protocols import (
 from aezoo.recipes import Recipe, RecipeOptions, Spec
 from aezoo.settings import is_outside
 from aezoo.training.devices import accelerated, standard_settings
+from aezoo.training.dictionary import Dictionary, LinearDecoder
 from aezoo.training.inference import apply, batched
 from aezoo.training.weights import Weights, rebuilder, weights_of
 
@@ -119,6 +120,12 @@ class Stage:
         return self.blueprint.restore(self.weights)
 
     @cached_property
+    def dictionary(self) -> LinearDecoder | None:
+        """The model's atoms, if it is a `Dictionary`, whose codes are then kept sparse."""
+        with standard_settings():
+            return self.model.linear_decoder() if isinstance(self.model, Dictionary) else None
+
+    @cached_property
     def _methods(self) -> dict[str, Callable[[Any], np.ndarray]]:
         return {}
 
@@ -135,6 +142,7 @@ class Stage:
             return self.apply(_WITH_PROBABILITIES, x)[:, pair.index(method)]
         if method not in self._methods:
             heavy = method == "encode" and RecipeOptions.of(self.recipe).pretrained
+            heavy = heavy and not self.dictionary
             self._methods[method] = batched(_bound(self.model, method), heavy=heavy)
         return self._methods[method](x)
 
@@ -209,6 +217,7 @@ class TracedStage(Stage):
     rows: dict[tuple[str, int], Any] = field(default_factory=dict)
     answers: dict[tuple[str, int], Any] = field(default_factory=dict)
     """Of each call, by its method and the identity of its rows, so that none is traced twice."""
+    dictionary = None  # a trace is dense
 
     @cached_property
     def model(self) -> Any:

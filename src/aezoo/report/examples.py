@@ -32,7 +32,7 @@ def reconstructions(entry: Entry, samples: Samples) -> list[Panel]:
         return [_residual_by_column(entry, rows)]
 
     def draw(axes: Axes) -> None:
-        _sheet(axes, [list(row[:8]) for row in rows.values()])
+        sheet(axes, [list(row[:8]) for row in rows.values()])
         axes.set_yticks(np.arange(len(rows)) + 0.5, list(rows))
 
     return [Panel(entry.short_name, 0.15 + 0.5 * len(rows), draw)]
@@ -73,14 +73,14 @@ def by_class(entry: Entry, samples: Samples) -> list[Panel]:
         draw = partial(_gaps_by_class, entry, gaps, residuals[0, shown[0]], shown[0])
         height = 1.4 + 0.2 * min(gaps.shape[1], _MOST_COLUMNS)
         return [
-            Panel(f"{entry.short_name}: {_row_name(samples, row, 'test row')}{label}", height, draw)
+            Panel(f"{entry.short_name}: {row_name(samples, row, 'test row')}{label}", height, draw)
         ]
     picked = np.unique(np.linspace(0, len(rebuilt) - 1, 4).astype(int))
     across = max(shown.shape[1] + 1, 6)
     room, spacing = 50 // across, 1 + 0.085 * across
 
     def draw_images(axes: Axes) -> None:
-        pitch = _sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], spacing)
+        pitch = sheet(axes, [[seen[i], *rebuilt[i, shown[i]]] for i in picked], spacing)
         axes.set_xlim(0, across)
         for y, i in zip(pitch * np.arange(len(picked)), picked, strict=True):
             _write_under(axes, 0, y, "test")
@@ -124,7 +124,7 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
 
     def draw_features(axes: Axes) -> None:
         _columns_grid(axes, entry, seen.reshape(len(seen), -1))
-        names = (_row_name(samples, row, "row") for row in rows)
+        names = (row_name(samples, row, "row") for row in rows)
         labels = [f"{name}\n{text}" for name, text in zip(names, captions, strict=True)]
         axes.set_xticks(range(len(rows)), labels, size=7.5)
         axes.set_xlabel("scaled values of the test rows")
@@ -137,7 +137,7 @@ def mistakes(entry: Entry, samples: Samples) -> list[Panel]:
     lines = [list(seen[start : start + across]) for start in range(0, len(seen), across)][:2]
 
     def draw_images(axes: Axes) -> None:
-        pitch = _sheet(axes, lines, spacing)
+        pitch = sheet(axes, lines, spacing)
         axes.set_xlim(0, across)
         for index, caption in enumerate(captions[: 2 * across]):
             _write_under(axes, index % across, pitch * (index // across), caption)
@@ -152,7 +152,7 @@ def strangest(entry: Entry, samples: Samples) -> list[Panel]:
         lines.append(_under_heat(pictures, samples["strangest_maps"]))
 
     def draw(axes: Axes) -> None:
-        _sheet(axes, lines, most_pixels=_TILE_PIXELS)
+        sheet(axes, lines, most_pixels=_TILE_PIXELS)
         axes.set_xlim(0, max(len(rows), 6))
         for x, row in enumerate(rows):
             name = plain(entry.classes[samples["labels"][row]], 10)
@@ -199,7 +199,7 @@ def traversals(entry: Entry, samples: Samples) -> list[Panel]:
     names = [f"z{j + 1} (factor {k + 1})" for j, k in samples["traversed"]]
 
     def draw_images(axes: Axes) -> None:
-        _sheet(axes, [list(path) for path in paths])
+        sheet(axes, [list(path) for path in paths])
         axes.set_yticks(np.arange(len(paths)) + 0.5, names)
 
     def draw_features(axes: Axes) -> None:
@@ -214,7 +214,7 @@ def traversals(entry: Entry, samples: Samples) -> list[Panel]:
 
 def _sheet_panel(entry: Entry, lines: np.ndarray) -> Panel:
     def draw(axes: Axes) -> None:
-        _sheet(axes, [list(line) for line in lines])
+        sheet(axes, [list(line) for line in lines])
 
     return Panel(entry.short_name, 0.15 + len(lines) * 4.5 / lines.shape[1], draw)
 
@@ -237,7 +237,7 @@ def _percentiles_by_column(entry: Entry, real: np.ndarray, drawn: np.ndarray) ->
     return Panel(entry.short_name, 1.1 + 0.25 * len(shown), draw)
 
 
-def _row_name(samples: Samples, row: int, noun: str) -> str:
+def row_name(samples: Samples, row: int, noun: str) -> str:
     """Counted from 1: among the test rows, or with folds, in the whole data."""
     return f"row {samples['test_rows'][row] + 1}" if "test_rows" in samples else f"{noun} {row + 1}"
 
@@ -258,16 +258,16 @@ def _columns_grid(axes: Axes, entry: Entry, rows: np.ndarray) -> None:
         axes.text(x, y, text, ha="center", va="center", size=7.5)
 
 
-def _sheet(
+def sheet(
     axes: Axes, lines: Sequence[Sequence[np.ndarray]], spacing: float = 1, most_pixels: int = 64
 ) -> float:
     """Lines of pictures as one image, each in a unit square. Returns the exact spacing."""
-    longest = max(lines[0][0].shape[:2])
+    across, longest = max(map(len, lines)), max(max(lines, key=len)[0].shape[:2])
     side = min(most_pixels, longest * max(1, 32 // longest))
     margin = max(1, round(side / 24))
     cell = side + 2 * margin
     pitch = round(cell * spacing)
-    image = Image.new("RGBA", (cell * len(lines[0]), pitch * len(lines)))
+    image = Image.new("RGBA", (cell * across, pitch * len(lines)))
     for y, line in enumerate(lines):
         for x, sample in enumerate(line):
             levels = np.round(255 * np.clip(np.nan_to_num(sample), 0, 1)).astype(np.uint8)
@@ -276,7 +276,7 @@ def _sheet(
             method = Image.Resampling.BOX if side < longest else Image.Resampling.NEAREST
             corner = (x * cell + (cell - width) // 2, y * pitch + (cell - height) // 2)
             image.paste(tile.resize((width, height), method), corner)
-    extent = (0, len(lines[0]), image.height / cell, 0)
+    extent = (0, across, image.height / cell, 0)
     axes.imshow(np.asarray(image), extent=extent, interpolation="none")
     axes.set(xticks=[], yticks=[], anchor="NW")
     axes.spines[:].set_visible(False)

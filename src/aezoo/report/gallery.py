@@ -13,7 +13,7 @@ from aezoo.ranking.runs import Samples, grouped
 from aezoo.ranking.standings import Leaderboard
 from aezoo.ranking.summaries import verdict
 from aezoo.records import DamagedRun
-from aezoo.report import classes, examples, scores, series, sweeps
+from aezoo.report import classes, examples, latents, scores, series, sweeps
 from aezoo.report.canvas import FigureSpec, Panel
 
 
@@ -119,6 +119,22 @@ _SUBJECTS = (
         examples.traversals,
         needs=("traversals", "traversed"),
         most=12,
+    ),
+    _Subject(
+        "latent-frequencies",
+        "How often the latents fire",
+        "A dictionary's latents by the share of the test rows on which they are not zero. Those "
+        "that fire on a large share are seldom one feature.",
+        latents.stored_frequencies,
+        needs=("latent_frequencies",),
+    ),
+    _Subject(
+        "latents",
+        "The samples that fire a latent most",
+        "A dozen latents from the commonest to the rarest, each with its strongest test rows: as "
+        "pictures, or by their number and the latent's value. `aezoo explain` shows any other.",
+        latents.stored_strongest,
+        needs=("latent_frequencies", "shown_latents", "latent_rows", "latent_values"),
     ),
     _Subject(
         "confusion",

@@ -9,6 +9,7 @@ import numpy as np
 
 from aezoo.data import Dataset, Samples, check_classes, read_dataset, sorted_classes
 from aezoo.data.labels import check_minus_one, normal_class, normal_rows, trainable
+from aezoo.data.limits import held_share
 from aezoo.data.order import with_order
 from aezoo.data.rows import splitter_of
 from aezoo.data.samples import quoted
@@ -273,7 +274,7 @@ def _held_out(
 
     Of a series, only the later part is tested, with whatever anomalies it has.
     """
-    every = np.arange(len(samples))
+    every, share = np.arange(len(samples)), held_share(share, getattr(samples, "values", None))
     if normal is not None and samples.reach:
         cut, rows = every, _separable(replace(samples, labels=None))
     else:

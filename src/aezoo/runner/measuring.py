@@ -204,7 +204,7 @@ def _usual(outputs: Outputs, split: Split, measures: Measures) -> tuple[dict[str
             log.info('A plugin\'s metric "%s" takes the place of the built-in one.', name)
         elif cost is not None:  # an outside model's parameters cannot be counted
             fields["metrics"][name] = Measurement(value=cost, higher_is_better=False)
-    fields["code_width"] = None if outputs.codes is None else outputs.codes.shape[1]
+    fields["code_width"] = shown.code_width
     return fields, arrays
 
 
@@ -265,12 +265,14 @@ def _with_noise(clean: Any, level: float, bounded: bool, seed: int) -> Any:
 def _predict_seconds(outputs: Outputs) -> float:
     """The time of the chain's final answer, which `outputs` then keeps."""
     chain = outputs.experiment.chain
-    answer = "class_scores" if chain.classifier else "reconstructions" if chain.decoder else "codes"
+    encoded = "sparse_codes" if chain.is_sparse else "codes"
+    answer = "class_scores" if chain.classifier else "reconstructions" if chain.decoder else encoded
     answer = "anomaly_scores" if chain.head and chain.detects else answer
     fitting = max(1, _WARM_UP_VALUES // math.prod(outputs.held_clean.shape[1:]))
     getattr(outputs.take(slice(min(_WARM_UP_ROWS, fitting))), answer)
     with Stopwatch() as watch:
-        getattr(outputs, answer)
+        for batch in outputs.batches():
+            getattr(batch, answer)
         taken = watch.elapsed()
     return taken.seconds - taken.compile_seconds
 

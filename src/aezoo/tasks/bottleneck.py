@@ -12,12 +12,14 @@ from flax import nnx
 from aezoo.errors import Unsuitable
 from aezoo.files import release
 from aezoo.metrics import NON_NEGATIVE, RATE, Score, information
+from aezoo.metrics.latents import Latents
 from aezoo.metrics.reconstruction import squared_error
 from aezoo.networks.variational import divergence
 from aezoo.pipeline import Chain
 from aezoo.protocols import Quantiser, VariationalEncoder
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
 from aezoo.tasks.likelihood import row_key
+from aezoo.tasks.thumbnails import Drawable, thumbnails
 from aezoo.training.inference import apply
 from aezoo.training.linear import row_blocks
 
@@ -51,10 +53,10 @@ class Bottleneck:
 
     def per_row(self, outputs: Outputs) -> Arrays:
         chain, odd = outputs.experiment.chain, outputs.anomalous
-        if outputs.codes is None:
+        if not chain.encoders:
             raise Unsuitable("it has no encoder")
         counted = np.ones(outputs.count, bool) if odd is None else ~odd
-        rows = {"counted": counted} | _firing(outputs.codes, counted)
+        rows = {"counted": counted} | _firing(outputs, counted)
         stage, drawn = chain.stages[chain.encoders[-1]], None
         if isinstance(stage.model, Quantiser):
             indices = stage.apply("code_indices", outputs.encoder_input)
@@ -80,6 +82,27 @@ class Bottleneck:
         found["dead_share"] = Score(float(1 - rows["fired"].any(axis=0).mean()), False, limits=RATE)
         return METRICS | {name: score.among(counted) for name, score in found.items()}
 
+    def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
+        """For a dictionary: each latent's frequency, and the strongest rows of a few latents."""
+        if outputs.sparse_codes is None:
+            return {}
+        latents, preparation = (
+            Latents.of(outputs.sparse_codes),
+            outputs.experiment.fitted.preparation,
+        )
+        shown = latents.typical()
+        found = {
+            "latent_frequencies": latents.frequencies.astype(np.float32),
+            "shown_latents": shown,
+            "latent_rows": latents.rows[shown],
+            "latent_values": latents.values[shown],
+        }
+        if isinstance(preparation, Drawable) and len(shown):
+            x = outputs.take(latents.rows[shown].ravel()).noisy
+            x = x.reshape(len(shown), -1, *preparation.shape)
+            found |= thumbnails(preparation, latent_images=x)
+        return found
+
 
 def has_rate(chain: Chain) -> bool:
     """Whether its last encoder is quantised, or is variational and can be traced."""
@@ -88,9 +111,13 @@ def has_rate(chain: Chain) -> bool:
     return is_variational or isinstance(model, Quantiser)
 
 
-def _firing(codes: np.ndarray, counted: np.ndarray) -> Arrays:
+def _firing(outputs: Outputs, counted: np.ndarray) -> Arrays:
     """Each row's count of coordinates that are not zero, and (1, width) which ones any row uses."""
-    counts, fired = [], np.zeros((1, codes.shape[1]), bool)
+    fired = np.zeros((1, outputs.code_width or 0), bool)
+    if (codes := outputs.sparse_codes) is not None:
+        fired[0, codes[counted].indices] = True
+        return {"l0": np.diff(codes.indptr), "fired": fired}
+    codes, counts = outputs.codes, []
     step = max(1, _BLOCK_VALUES // codes.shape[1])
     for block, wanted in zip(row_blocks(codes, step), row_blocks(counted, step), strict=True):
         on = block != 0

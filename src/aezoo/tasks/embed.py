@@ -14,6 +14,7 @@ _PROBE_ROWS = 10_000
 """The training rows that the probes learn from. They are the same for every combination."""
 _QUADRATIC_ROWS = 10_000
 """Past this many test rows, no further batch is kept for comparing all pairs of rows."""
+_DENSE = 2**26
 _COSTLY = "it is costly, so this wide code gets it only with --task embed"
 
 
@@ -29,10 +30,15 @@ class Embed:
         return Embed(asked_for=True)
 
     def per_row(self, outputs: Outputs) -> Arrays:
-        chain, labels, codes = outputs.experiment.chain, outputs.labels, outputs.codes
-        if codes is None:
+        chain, labels, width = outputs.experiment.chain, outputs.labels, outputs.code_width
+        if width is None:
             raise Unsuitable("it has no encoder")
-        is_main_task = self.asked_for or codes.shape[1] == 2 or not (chain.head or chain.decoder)
+        is_main_task = self.asked_for or width == 2 or not (chain.head or chain.decoder)
+        if chain.is_sparse and not is_main_task:
+            raise Unsuitable("it is costly, so a dictionary gets it only with --task embed")
+        if chain.is_sparse and max(outputs.start + outputs.count, _PROBE_ROWS) * width > _DENSE:
+            raise Unsuitable("it needs dense codes, and this dictionary's would be too large")
+        codes = outputs.codes
         if not is_main_task and (chain.detector or len(outputs.experiment.fitted.classes) == 1):
             raise Unsuitable("this wide code is measured by probes, which need two classes")
         rows = {"codes": codes} if labels is None else {"codes": codes, "labels": labels}

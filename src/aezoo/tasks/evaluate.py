@@ -84,7 +84,8 @@ def measure(batches: Iterable[Outputs], measures: Measures) -> "Findings":
             grouping, kept = Grouping(outputs.experiment.fitted.preparation), []
         rows = outputs.source
         try:
-            found.add(outputs)
+            for batch in outputs.batches():
+                found.add(batch)
         except NotFinite as error:
             if rows is None:
                 raise

@@ -1,15 +1,17 @@
 """What a task is, and what it is given."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from aezoo.data import limits
 from aezoo.data.rows import Rows
 from aezoo.errors import Diverged
+from aezoo.lazy_rows import StreamedRows, finite_rows
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain, Fitted
 from aezoo.pipeline.answers import class_probabilities
@@ -26,10 +28,8 @@ class NotFinite(Diverged):
     """The first such row of the batch."""
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
-    rows = values.reshape(len(values), -1)
-    # By each row's extremes, which need no copy of large codes.
-    if not (finite := np.isfinite(rows.min(axis=1)) & np.isfinite(rows.max(axis=1))).all():
+def _finite(values: Any) -> Any:
+    if not (finite := finite_rows(values)).all():
         error = NotFinite("its output on the test rows is not finite.")
         error.row = int(finite.argmin())
         raise error
@@ -120,9 +120,23 @@ class Outputs:
 
     @cached_property
     def codes(self) -> Any:
-        """(n, width) the last encoder's codes."""
+        """(n, width) the last encoder's codes. It raises `Unsuitable` for too many sparse ones."""
+        return None if self._codes is None else np.asarray(self._codes).reshape(self.count, -1)
+
+    @property
+    def sparse_codes(self) -> Any:
+        """The same as a SciPy CSR array, if that encoder is a `Dictionary`."""
+        return self._codes.matrix if self.experiment.chain.is_sparse else None
+
+    @property
+    def code_width(self) -> int | None:
+        """The number of values in one code."""
+        return None if self._codes is None else math.prod(self._codes.shape[1:])
+
+    @cached_property
+    def _codes(self) -> Any:
         steps = self.experiment.chain.to_code
-        return _finite(self._through(steps)).reshape(self.count, -1) if steps else None
+        return _finite(self._through(steps)) if steps else None
 
     @property
     def encoder_input(self) -> np.ndarray:
@@ -207,10 +221,21 @@ class Outputs:
         """The outputs for some of the rows, with the steps that have been taken so far."""
         marks = self.labels, self.gaps, self.masks, self.factors
         labels, gaps, masks, factors = (None if each is None else each[rows] for each in marks)
-        samples = self.held_clean[rows], self.held_noisy[rows]
-        taken = Outputs(self.experiment, *samples, labels, gaps, masks=masks, factors=factors)
+        clean = self.held_clean[rows]
+        noisy = clean if self.held_noisy is self.held_clean else self.held_noisy[rows]
+        taken = Outputs(self.experiment, clean, noisy, labels, gaps, masks=masks, factors=factors)
         taken._reached.update({steps: output[rows] for steps, output in self._reached.items()})
         return taken
+
+    def batches(self) -> Iterator["Outputs"]:
+        """These outputs; or, where many rows are streamed from disk, those of each part of them."""
+        step = max(1, limits.STREAMED_VALUES // math.prod(self.held_clean.shape[1:]))
+        # The rows that are held out by default may overshoot by a group, and are still one batch.
+        if not isinstance(self.held_clean, StreamedRows) or self.count < 1.25 * step:
+            yield self
+            return
+        for start in range(0, self.count, step):
+            yield replace(self.take(slice(start, start + step)), start=self.start + start)
 
     def _through(self, steps: Sequence[tuple[str, str]]) -> np.ndarray:
         """Outputs share their first steps, and each step is taken once."""

@@ -45,7 +45,7 @@ class Reconstruct:
         return scores
 
     def figures(self, outputs: Outputs, rows: Arrays) -> Arrays:
-        shown = outputs.reconstructions[outputs.example_rows]
+        shown = outputs.take(outputs.example_rows).reconstructions
         return thumbnails(outputs.experiment.fitted.preparation, example_reconstructed=shown)
 
 

@@ -8,7 +8,6 @@ from aezoo.errors import Unsuitable
 from aezoo.metrics import Score
 from aezoo.pipeline import Chain
 from aezoo.tasks.experiment import Arrays, Experiment, Outputs
-from aezoo.training.dictionary import Dictionary
 from aezoo.training.linear import row_blocks
 
 _WIDEST_DENSE = 2**14
@@ -56,8 +55,8 @@ def feature_recovery(planted: np.ndarray, found: np.ndarray) -> Score:
 
 def _directions(chain: Chain, shape: tuple[int, ...]) -> np.ndarray:
     """(width, features) how a sample moves as each latent alone goes from 0 to 1."""
-    if isinstance(model := chain.stages[str(chain.decoder)].model, Dictionary):
-        return model.linear_decoder().atoms
+    if dictionary := chain.stages[str(chain.decoder)].dictionary:
+        return dictionary.atoms
     blank = np.zeros_like(chain.encode(np.zeros((1, *shape), np.float32)))
     if blank.size > _WIDEST_DENSE:
         raise Unsuitable(f"it is for dictionaries, and other codes at most {_WIDEST_DENSE:,} wide")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,10 @@ import numpy as np
 from jax import Array
 from jax.sharding import Sharding
 
-from aezoo.lazy_rows import Pixels, stored
+from aezoo.lazy_rows import Pixels, StreamedRows, stored
+from aezoo.progress import bar
 from aezoo.protocols import Batch
+from aezoo.threads import one_ahead
 from aezoo.training.devices import Execution, accelerated
 from aezoo.training.inference import power_of_two
 
@@ -20,6 +23,8 @@ _MOST_PADDED_BYTES, _MOST_PADDED_BATCH = 2**26, 1024
 _WINDOW_BYTES, _WINDOW_STEPS = 2**23, 128
 _LONG_CALL_STEPS, _LONG_CALL_VALUES = 2048, 2**28
 """Nothing is shown, saved or interrupted during a call, so it must not be too long."""
+_POOL_BYTES, _RUN_BYTES = 2**27, 2**17
+"""Streamed rows are read in runs, and mixed within a pool of about a thousand of those."""
 
 
 class RowFormat(NamedTuple):
@@ -69,6 +74,16 @@ def _filled(array: np.ndarray, rows: int) -> np.ndarray:
     return filled
 
 
+def _gathered(rows: np.ndarray, array: Any) -> np.ndarray:
+    return np.asarray(array[rows.ravel()])
+
+
+def _flat(array: Any) -> Any:
+    if isinstance(array, StreamedRows) and 4 * math.prod(array.shape) > _POOL_BYTES:
+        return array
+    return np.asarray(stored(array)).reshape(len(array), -1)
+
+
 @dataclass(eq=False)
 class Table:
     """Flat rows for batches to be gathered from, which are padded to `capacity` on the device."""
@@ -92,6 +107,9 @@ class BatchLoader:
     With `uniform`, shapes do not depend on the number of rows, so that a bank compiles once. For
     threads, a small class is padded to a window of fixed size, and a large one passes through it in
     chunks. Only the batches that hold rows are ever computed.
+
+    `StreamedRows` that fill more than one pool are never read whole. Their runs of consecutive rows
+    are shuffled, and then the rows within each pool. One pool is read while the last is trained on.
     """
 
     def __init__(self, data: Batch, *, size: int, execution: Execution, uniform: bool) -> None:
@@ -102,7 +120,7 @@ class BatchLoader:
         )
         self.count = len(data.x)
         # XLA gathers flat rows with vector instructions, and pictures one value at a time.
-        flat = jax.tree.map(lambda array: np.asarray(stored(array)).reshape(self.count, -1), arrays)
+        flat = jax.tree.map(_flat, arrays)
         row_bytes = sum(array[0].nbytes for array in jax.tree.leaves(flat))
 
         # Small data is padded, so that repeats and folds of like size share one compilation.
@@ -110,13 +128,17 @@ class BatchLoader:
         capacity = padded if padded * row_bytes <= _MOST_PADDED_BYTES else self.count
         self.size = min(size, max(padded, _MOST_PADDED_BATCH) if uniform else capacity)
         batch_bytes, chunk_bytes = self.size * row_bytes, execution.device_bytes // 8
-        if uniform and not accelerated():
+        self._run = None
+        if any(isinstance(array, StreamedRows) for array in flat):
+            self._run = max(1, _RUN_BYTES // row_bytes)
+            capacity = self.size * max(1, _POOL_BYTES // batch_bytes)
+        elif uniform and not accelerated():
             window = min(_WINDOW_BYTES, chunk_bytes) // batch_bytes
             capacity = self.size * max(1, min(window, _WINDOW_STEPS))
         elif self.count * row_bytes > execution.device_bytes:
             capacity = self.size * max(1, chunk_bytes // batch_bytes)
         self.table = Table(flat, capacity)
-        self._resident = self.count <= capacity
+        self._resident = self.count <= capacity and not self._run
 
         self.steps = math.ceil(self.count / self.size)  # in an epoch
         self._slots = math.ceil(capacity / self.size)  # the most steps in a call
@@ -129,15 +151,38 @@ class BatchLoader:
         self, shufflers: Sequence[np.random.Generator], first_epoch: int, epochs: int
     ) -> Iterator[tuple[Table, Steps]]:
         """The rows and the batches of each call, for as many epochs as there are `shufflers`."""
-        places = np.arange(self.steps * self.size)
-        orders = [rng.permutation(self.count).astype(np.int32) for rng in shufflers]
+        calls = self._calls(shufflers, first_epoch, epochs)
+        if not self._run:
+            yield from calls
+            return
+        with bar("steps", self.steps * len(shufflers)) as advance:
+            for table, steps in one_ahead(calls):
+                yield table, steps
+                advance(steps.count)
+
+    def _order(self, rng: np.random.Generator) -> np.ndarray:
+        if not self._run:
+            return rng.permutation(self.count).astype(np.int32)
+        runs = rng.permutation(math.ceil(self.count / self._run)).astype(np.int32)
+        order = np.add.outer(runs * self._run, np.arange(self._run, dtype=np.int32))
+        order = order[order < self.count]
+        for start in range(0, self.count, pool := self.table.capacity):
+            rng.shuffle(order[start : start + pool])
+        return order
+
+    def _calls(
+        self, shufflers: Sequence[np.random.Generator], first_epoch: int, epochs: int
+    ) -> Iterator[tuple[Table, Steps]]:
         # An epoch's last batch is filled up from its first rows, which `sizes` gives no weight.
-        order = np.take(orders, places, axis=1, mode="wrap").reshape(-1, self.size)
-        sizes = np.tile(np.minimum(self.count - places[:: self.size], self.size), len(orders))
+        order = np.concatenate(
+            [np.resize(self._order(rng), (self.steps, self.size)) for rng in shufflers]
+        )
+        left = self.count - np.arange(self.steps) * self.size
+        sizes = np.tile(np.minimum(left, self.size), len(shufflers))
         for step in range(0, len(order), self._slots):
             table, rows = self.table, order[step : step + self._slots]
             if not self._resident:
-                chunk = jax.tree.map(lambda array, at=rows: array[at.ravel()], table.arrays)
+                chunk = jax.tree.map(partial(_gathered, rows), table.arrays)
                 table = Table(chunk, table.capacity, lasting=False)
                 rows = np.arange(rows.size, dtype=np.int32).reshape(rows.shape)
             yield (

@@ -22,7 +22,7 @@ from aezoo.kinds.tables.columns import (
     PluginColumn,
     ways_in,
 )
-from aezoo.kinds.tables.scaling import standardised
+from aezoo.kinds.tables.scaling import SCALINGS_IN_WORDS, standardised
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
@@ -31,11 +31,6 @@ if TYPE_CHECKING:
     from aezoo.kinds.tables.samples import TableSamples
 
 _StoredColumn = Annotated[NumberColumn | CategoryColumn | PluginColumn, Field(discriminator="kind")]
-_SCALINGS = {
-    "columns": "each is centred, and divided by its own deviation",
-    "shared": "all numbers are centred, and divided by one deviation",
-    "none": "the numbers are used as they are",
-}
 
 
 class TablePreparation(Preparation):
@@ -74,7 +69,7 @@ class TablePreparation(Preparation):
             return cls(columns=columns, left_out=left_out, label_column=label, scaling=scaling)
         _refuse_infinite(train)
         numbers = NumberLearner(train.groups, scaling)
-        for position, values in enumerate(train.values.T):
+        for position, values in enumerate(np.asarray(train.values).T):
             numbers.add(np.ascontiguousarray(values), name=f"x{position}")
         return cls(columns=tuple(numbers.columns()), named=False, scaling=scaling)
 
@@ -213,7 +208,7 @@ class TablePreparation(Preparation):
                 f"was fitted on rows of {counted(self.shape[0], 'number')}."
             )
         _refuse_infinite(samples)
-        return samples.values
+        return np.asarray(samples.values)
 
     def read_columns(self, samples: Samples) -> Iterator[tuple[Column, np.ndarray]]:
         """Each column with the values that it reads."""
@@ -276,7 +271,7 @@ class TablePreparation(Preparation):
         return pd.DataFrame({column.name: column.decode(x[:, own]) for column, own in placed})
 
     def describe(self) -> list[str]:
-        scaling = f"scaling: {self.scaling} ({_SCALINGS[self.scaling]})"
+        scaling = f"scaling: {self.scaling} ({SCALINGS_IN_WORDS[self.scaling]})"
         if not self.named:
             return [f"rows of {counted(self.shape[0], 'number')}, without column names", scaling]
         lines = []

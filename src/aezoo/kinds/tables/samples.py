@@ -235,7 +235,8 @@ def joined(pieces: Sequence[TableSamples]) -> TableSamples:
 
 def array_table(samples: ArraySamples) -> TableSamples:
     """An array's columns, named x0, x1 and so on."""
-    columns = {f"x{i}": column.astype(np.float64) for i, column in enumerate(samples.values.T)}
+    values = np.asarray(samples.values)
+    columns = {f"x{i}": column.astype(np.float64) for i, column in enumerate(values.T)}
     return TableSamples(origin=samples.origin, rows=samples.rows, table=pa.table(columns))
 
 

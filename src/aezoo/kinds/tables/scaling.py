@@ -13,6 +13,12 @@ Summary = tuple[float, float, float, float, bool]
 FARTHEST = 1e6
 """No prepared value is larger, so that sums of their squares stay finite in float32."""
 
+SCALINGS_IN_WORDS = {
+    "columns": "each is centred, and divided by its own deviation",
+    "shared": "all numbers are centred, and divided by one deviation",
+    "none": "the numbers are used as they are",
+}
+
 _KNEE_STEP = 10.0
 _FEWEST_SHARING = 6
 """As many rows as stand behind any other summary in a model file."""
