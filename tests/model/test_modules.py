@@ -162,6 +162,24 @@ def test_a_model_file_is_measured_as_it_is_and_flagged_and_a_new_file_replaces_i
     )
 
 
+def test_a_model_file_with_wider_units_does_not_win_by_them(parts):
+    x, _ = parts["train"]
+    aezoo.fit(x, "pca", settings={"pca.components": 2}).save("better.aezoo")
+    aezoo.fit(10 * x - 9 * x.mean(axis=0), "pca", settings={"pca.components": 1}).save("wide.aezoo")
+
+    aezoo.run("better.aezoo", "wide.aezoo", data=parts)
+
+    errors = aezoo.leaderboard(metric="reconstruction_mse").set_index("combination")
+    assert errors["reconstruction_mse"].idxmin() == "wide.aezoo"
+    assert errors.loc["better.aezoo", "task"] == "reconstruct"
+    assert errors.loc["wide.aezoo", "task"].startswith("reconstruct (stored units ")
+    fair = aezoo.leaderboard(metric="explained_variance")
+    assert fair[["combination", "task"]].values.tolist() == [
+        ["better.aezoo", "reconstruct"],
+        ["wide.aezoo", "reconstruct"],
+    ]
+
+
 def test_a_saved_classifier_keeps_its_classes_whatever_their_order(parts):
     x, y = parts["train"]
     late = aezoo.fit((x[y > 0], y[y > 0]), "residual-svd")

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from aezoo.data.kinds import learn_preparation
 from aezoo.data.preparation import scaling_of
 from aezoo.data.rows import Grouping, Rows
 from aezoo.data.samples import Samples
@@ -21,6 +22,7 @@ from aezoo.pipeline.rounds import fit_together
 from aezoo.progress import EpochListener
 from aezoo.recipes import NO_NEEDS, Needs
 from aezoo.registry import Combination
+from aezoo.registry.sources import digest
 from aezoo.series import Windows
 from aezoo.settings import is_outside, nested
 from aezoo.splits import row_identities
@@ -41,6 +43,8 @@ class Split:
     """Where the test samples' defects are, on an anomaly problem. See `Preparation.masks`."""
     resized: bool
     """Whether the samples are at a size that a recipe asked for."""
+    stored_units: str
+    """Names a model file's units, unless these training rows would give the same ones."""
     test_rows: np.ndarray | None = None
     """For a fold: the positions in the whole data of the test rows, and then of `novel`."""
 
@@ -65,13 +69,19 @@ class Split:
         detects = len(rows.classes) == 1 and tested.y is not None
         masks = preparation.masks(test) if detects else None
         resized = needs.picture_size is not None and preparation.bounded
-        return cls(rows, tested, unknown, groups, masks, resized)
+        stored_units = ""
+        if needs.preparation is not None:
+            usual = learn_preparation(train, Needs(scaling=scaling_of(preparation)))
+            resized = preparation.bounded and preparation.shape != usual.shape
+            if preparation.feature_units != usual.feature_units:
+                stored_units = f" (stored units {digest(preparation.feature_units)[:6]})"
+        return cls(rows, tested, unknown, groups, masks, resized, stored_units)
 
     @property
     def rescaled(self) -> str:
         """Such as " (shared scaling)", for a board's name, unless the numbers are as usual."""
         names = {"shared": " (shared scaling)", "none": " (no scaling)"}
-        return names.get(str(scaling_of(self.train.preparation)), "")
+        return self.stored_units or names.get(str(scaling_of(self.train.preparation)), "")
 
     @property
     def units(self) -> str:
