@@ -55,6 +55,18 @@ def test_a_table_of_one_class_gets_a_detector_that_keeps_the_columns_of_predict(
     assert answers["anomaly_score"][:5].min() > answers["anomaly_score"][5:].max()
 
 
+def test_a_rare_but_normal_mode_is_not_all_rejected_at_a_lower_rate():
+    rng = np.random.default_rng(4)
+    fitted, new = (
+        pd.DataFrame(rng.normal(size=(count, 5)), columns=list("abcde")).assign(
+            flag=(rng.random(count) < 0.03).astype(int)
+        )
+        for count in (600, 3000)
+    )
+    answers = aezoo.fit(fitted, "anomaly").predict(new, false_reject_rate=0.01)
+    assert np.mean(answers["rejected"]) < 0.02
+
+
 def test_a_detector_can_learn_a_second_class(model):
     grown = model.add_class(machines(40, 2, faults=40), name="worn")
     answers = grown.predict(machines(40, 3, faults=20))

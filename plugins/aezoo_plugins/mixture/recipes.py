@@ -88,9 +88,13 @@ class DensityRecipe(ABC):
             refitted = refitted.summarising(classes, np.bincount(data.y))
             for label, own in enumerate(by_class := rows_by_class(rows.y)):
                 old, new = (partial(self._novelty, each, label) for each in (fitted, refitted))
-                values, seen = new(flat(rows)[own]), classes[label]
-                large = len(seen.rows) >= _LARGE_CLASS * max(seen.rows.shape[1], 10)
-                if self.matches_quantiles and large:
+                values, seen = new(x := flat(rows)[own]), classes[label]
+                if not self.matches_quantiles:
+                    # A rare mode that was trimmed away can lie farther from the whole fit than
+                    # from any refit, and a threshold among the refits' scores would reject it all.
+                    top = np.argsort(values)[-(len(values) // 5 + 1) :]
+                    values[top] = np.maximum(values[top], old(x[top]))
+                elif len(seen.rows) >= _LARGE_CLASS * max(seen.rows.shape[1], 10):
                     values = _quantile_matched(values, new, old, seen, rng)
                 found.append(values)
         return np.concatenate(found)[np.argsort(np.concatenate(by_class))]
