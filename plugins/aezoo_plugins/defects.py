@@ -154,6 +154,7 @@ class PatchSubspaces:
     """
 
     model: ClassVar = PatchClassifier
+    is_detector: ClassVar = True
     reads_in_batches: ClassVar = True
 
     clusters: Annotated[int, Ge(1), Le(256)] = 32

@@ -40,6 +40,8 @@ from aezoo.protocols import LatentVariableModel as LatentVariableModel
 from aezoo.protocols import Localiser as Localiser
 from aezoo.protocols import Loss as Loss
 from aezoo.protocols import Marginaliser as Marginaliser
+from aezoo.protocols import Mergeable as Mergeable
+from aezoo.protocols import ModeKeeper as ModeKeeper
 from aezoo.protocols import Monitored as Monitored
 from aezoo.protocols import MultiObjective as MultiObjective
 from aezoo.protocols import NoveltyScorer as NoveltyScorer
@@ -50,6 +52,7 @@ from aezoo.protocols import PriorWeighted as PriorWeighted
 from aezoo.protocols import Probabilistic as Probabilistic
 from aezoo.protocols import Quantiser as Quantiser
 from aezoo.protocols import RelevanceMapper as RelevanceMapper
+from aezoo.protocols import RowDrawer as RowDrawer
 from aezoo.protocols import Sampler as Sampler
 from aezoo.protocols import Trainable as Trainable
 from aezoo.protocols import VariationalEncoder as VariationalEncoder

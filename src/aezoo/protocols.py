@@ -180,6 +180,37 @@ class Growable(Protocol):
 
 
 @runtime_checkable
+class Mergeable(Protocol):
+    """A `Growable` model whose classes can learn further rows, without the earlier ones."""
+
+    def merge(self, other: Self) -> Self:
+        """A model that is as if fitted on this one's rows and on `other`'s. Not traced.
+
+        `other` has the same classes, and `refit` made it from this one. The result should be about
+        as large as a fit to all the rows, however often it is merged again.
+        """
+
+
+@runtime_checkable
+class RowDrawer(Protocol):
+    """A detector that can make up normal rows, to stand in for those that it has not kept."""
+
+    def draw_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, *own input) float32. Not traced."""
+
+
+@runtime_checkable
+class ModeKeeper(RowDrawer, Protocol):
+    """A `Mergeable` detector that can keep a new way of being normal apart from the earlier."""
+
+    def with_mode(self, other: Self, allowance: float) -> Self:
+        """A detector with the novelty min(this one's, `other`'s - `allowance`). Not traced.
+
+        `refit` made `other` from this one.
+        """
+
+
+@runtime_checkable
 class Marginaliser(Protocol):
     """A classifier or detector that reads a table's empty cells as unknown, with none filled in.
 

@@ -209,6 +209,8 @@ class RecipeOptions:
             and files, and not on the rows or the seed. Each sample is then encoded once, and a run
             store holds the model's large arrays once. The weights must be among those files, or a
             setting must identify them.
+        is_detector: For a `Growable` model of one class. That class is then the normal one, and
+            further labels are confirmed faults, where they would otherwise be further classes.
         reads_new_categories: A `Marginaliser` then gets NaN for empty cells only. A new category
             has 0 on all its column's features, so that the model can find it strange.
         refits_by_subject: `refitted_novelty` takes the further keyword `subjects`, which is what
@@ -226,6 +228,7 @@ class RecipeOptions:
         initial_model: For a recipe without `fit`, a method from the rows and the context to the
             model that training starts from. By default that is what `build` makes.
         from_format_1: A method from the arrays in a file of 0.1.0, and the spec, to today's arrays.
+        later_arrays: A method that gives, by name, what to load for arrays that older files lack.
     """
 
     uses_labels: bool | None = None
@@ -237,6 +240,7 @@ class RecipeOptions:
     picture_size: PictureSize | None = None
     scaling: str | None = None
     pretrained: bool = False
+    is_detector: bool = False
     reads_new_categories: bool = False
     refits_by_subject: bool = False
     decodes_roughly: bool = False
@@ -247,6 +251,7 @@ class RecipeOptions:
     opened: Callable[[Any], Recipe] | None = None
     initial_model: Callable[[Batch, Context], nnx.Module] | None = None
     from_format_1: Callable[[dict[str, np.ndarray], Spec], dict[str, np.ndarray]] | None = None
+    later_arrays: Callable[[], dict[str, np.ndarray]] = dict
 
     @classmethod
     def of(cls, recipe: object) -> Self:

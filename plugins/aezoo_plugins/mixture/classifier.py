@@ -57,6 +57,19 @@ class Summaries(NamedTuple):
         exposure = np.array([_exposure(own) for own in classes], np.int32)
         return cls(np.float32(np.log(counts)), np.float32(centres), np.float32(reaches), exposure)
 
+    def merge(self, other: "Summaries") -> "Summaries":
+        """Each box holds both of its class's boxes."""
+        log_counts = np.logaddexp(self.log_counts, other.log_counts)
+        shares = np.exp(other.log_counts - log_counts)[:, None]
+        centres = self.centres + shares * (other.centres - self.centres)
+        reaches = np.maximum(
+            *(np.abs(own.centres - centres) + own.reaches for own in (self, other))
+        )
+        # Of few new rows it is the core that warns, since their class is not a small one.
+        gains_patterns = (self.exposure == SUMMARISED) & (other.exposure == HOLDS_PATTERNS)
+        exposure = np.where(gains_patterns, other.exposure, self.exposure)
+        return Summaries(log_counts, centres, reaches, exposure)
+
 
 def _exposure(own: ClassRows) -> int:
     if len(own.rows) < LEAST_ROWS:
@@ -74,6 +87,8 @@ class Arrays(NamedTuple):
     """(features,) the least reach of a class's box."""
     marginals: Any = None
     """A detector's `Marginals`, which are a further term of the novelty."""
+    allowances: Any = None
+    """For a `MixtureDetector`, one for each further mode."""
 
     @property
     def for_novelty(self) -> Ensemble:
@@ -83,19 +98,29 @@ class Arrays(NamedTuple):
         kept = Summaries(*(each[list(classes)] for each in self.summaries))
         blend, density = self.blend.select(classes), self.density.select(classes)
         marginals = self.marginals and self.marginals.select(classes)
-        return Arrays(blend, density, kept, self.margin, marginals)
+        return Arrays(blend, density, kept, self.margin, marginals, self.allowances)
 
     def extend(self, other: "Arrays") -> "Arrays":
         both = Summaries(*map(np.concatenate, zip(self.summaries, other.summaries, strict=True)))
         blend, density = self.blend.extend(other.blend), self.density.extend(other.density)
         marginals = self.marginals and other.marginals and self.marginals.extend(other.marginals)
-        return Arrays(blend, density, both, self.margin, marginals)
+        return Arrays(blend, density, both, self.margin, marginals, self.allowances)
+
+    def merge(self, family: Family, other: "Arrays") -> "Arrays":
+        counts = np.exp([self.summaries.log_counts, other.summaries.log_counts]).round().T
+        return self._replace(
+            blend=self.blend.merge(family, other.blend, counts),
+            density=self.density.merge(family, other.density, counts),
+            summaries=self.summaries.merge(other.summaries),
+            marginals=self.marginals and self.marginals.merge(other.marginals, counts),
+        )
 
     def summarising(self, classes: Sequence[ClassRows], counts: np.ndarray) -> "Arrays":
         """With its summaries and marginals fitted to these classes."""
         return self._replace(
             summaries=Summaries.of(classes, counts, self.margin),
             marginals=self.marginals and self.marginals.refit(classes),
+            allowances=None if self.allowances is None else self.allowances[:0],
         )
 
     def novelty(self, family: Family, x: Any, most_gaps: int = 0) -> Any:
@@ -177,6 +202,9 @@ class DensityClassifier(nnx.Module):
 
     def extend(self, other: Self) -> Self:
         return self._with(self.host_arrays.extend(other.host_arrays))
+
+    def merge(self, other: Self) -> Self:
+        return self._with(self.host_arrays.merge(self.family, other.host_arrays))
 
     def _with(self, arrays: Arrays) -> Self:
         return type(self)(self.family, Spec(self.shape, self.shape, kind=self.kind), arrays)

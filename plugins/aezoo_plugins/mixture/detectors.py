@@ -20,13 +20,13 @@ from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.classifier import (
     Arrays,
     MarginalisingClassifier,
-    MixtureClassifier,
     Summaries,
 )
 from aezoo_plugins.mixture.density import map_over
 from aezoo_plugins.mixture.encoding import FAR, label_free_encoding
 from aezoo_plugins.mixture.ensemble import Ensemble, Family, Member
 from aezoo_plugins.mixture.local_hull import AVERAGED, LocalHull
+from aezoo_plugins.mixture.modes import MixtureDetector
 from aezoo_plugins.mixture.recipes import (
     DensityRecipe,
     Freedom,
@@ -57,6 +57,7 @@ ClusterSizes = Annotated[tuple[Annotated[int, Ge(LEAST_ROWS)], ...], MinLen(1), 
 
 @dataclass(frozen=True)
 class _OneClass(DensityRecipe):
+    is_detector: ClassVar = True
     reads_new_categories: ClassVar = True
 
     scalings: Scalings = ("range", "whitened", "principal")
@@ -96,7 +97,8 @@ class _OneClass(DensityRecipe):
             ensemble = Ensemble.fit(self.family, encoding, members, classes, rng)
             summaries = Summaries.of(classes, np.bincount(data.y), margin := box_margin(x))
             marginals = Marginals.of(spec, self.marginal_weight, classes)
-        arrays = Arrays(ensemble, ensemble.emptied(), summaries, margin, marginals)
+        allowances = self._placeholders().allowances
+        arrays = Arrays(ensemble, ensemble.emptied(), summaries, margin, marginals, allowances)
         return self.model(self.family, spec, arrays)  # type: ignore[return-value]
 
     def _members(self, learner: DetectorScalings, spec: Spec, rows: int) -> list[Member]:
@@ -123,9 +125,9 @@ class OneClassMixture(_OneClass):
     that suits the nearest subspace.
 
     Nothing is tuned, since normal rows cannot say which model would catch the most anomalies. It is
-    a classifier of one class, to which others can be added. A subspace summarises six distinct rows
-    or more. In a table of only categories and other columns of few values, it may instead stand for
-    a row that six subjects or more have in common, and `fit` and `info` then say so.
+    a classifier of one class, and can go on learning in service. A subspace summarises six distinct
+    rows or more. In a table of only categories and other columns of few values, it may instead
+    stand for a row that six subjects or more have in common, and `fit` and `info` then say so.
 
     Attributes:
         scalings: A table's ways of measuring distance. "standard" is in standard deviations,
@@ -148,7 +150,7 @@ class OneClassMixture(_OneClass):
         floor: The variance added in every direction, as a share of that of the rows.
     """
 
-    model: ClassVar = MixtureClassifier
+    model: ClassVar = MixtureDetector
     component_arrays: ClassVar = Components._fields
 
     cell_rows: ClusterSizes = (12, 40)
@@ -166,6 +168,12 @@ class OneClassMixture(_OneClass):
     @property
     def _parameters(self) -> tuple[float, float]:
         return self.tail, self.floor
+
+    def _placeholders(self) -> Arrays:
+        return super()._placeholders()._replace(allowances=np.zeros(0, np.float32))
+
+    def later_arrays(self) -> dict[str, np.ndarray]:
+        return {"stored.allowances": self._placeholders().allowances}
 
     def _classes(
         self, data: Batch, subjects: np.ndarray, rng: np.random.Generator
@@ -300,6 +308,20 @@ class Marginals(NamedTuple):
 
     def extend(self, other: "Marginals") -> "Marginals":
         return self._with(*map(np.concatenate, zip(self.by_class, other.by_class, strict=True)))
+
+    def merge(self, other: "Marginals", counts: np.ndarray) -> "Marginals":
+        """Deciles cannot be pooled, and those of a few rows are rough. So they stay as they are.
+
+        They widen to take in the other's where that has more rows, or where a constant has changed.
+        """
+        old, new = self.by_class, other.by_class
+        agree = np.abs(old.deciles - new.deciles).max(axis=1) <= _ROUNDING
+        constant = old.constant & new.constant & agree
+        widens = ((old.constant & ~constant) | (counts[:, 1:] > counts[:, :1]))[:, None]
+        both = np.sort(np.concatenate([old.deciles, new.deciles], axis=1), axis=1)
+        deciles = np.where(widens, both[:, [0, -1]], old.deciles)
+        scales = np.where(widens, np.maximum(old.scales, new.scales), old.scales)
+        return self._with(deciles, scales, constant, old.surprises)
 
     def _with(self, *arrays: np.ndarray) -> "Marginals":
         return self._replace(by_class=ColumnModel(*arrays))

@@ -58,6 +58,10 @@ class Packed(NamedTuple):
     def take(self, models: Any) -> "Packed":
         return Packed(self.components, self.offsets[models])
 
+    def own(self) -> dict[str, np.ndarray]:
+        """The components of a single model."""
+        return {name: each[slice(*self.offsets)] for name, each in self.components.items()}
+
 
 class Family(Protocol):
     """A family of density models, one of which is fitted to each class's scaled rows.
@@ -88,6 +92,9 @@ class Family(Protocol):
         rng: np.random.Generator,
     ) -> Packed:
         """One model for each of `classes`, whose rows are scaled and not yet stretched."""
+
+    def merge(self, first: Packed, second: Packed, counts: np.ndarray, clusters: int) -> Packed:
+        """One model from two of the same class, which were fitted to these (2,) counts of rows."""
 
     def score_grid(
         self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_mode: bool
@@ -198,6 +205,16 @@ class Ensemble(NamedTuple):
 
     def extend(self, other: "Ensemble") -> "Ensemble":
         return self._with(self.models, other.models)
+
+    def merge(self, family: Family, other: "Ensemble", counts: np.ndarray) -> "Ensemble":
+        """`counts` is (classes, 2): the rows behind each class's model, here and in `other`."""
+
+        def merge(model: int) -> Packed:
+            label, member = divmod(model, self.size)
+            both = self.models.take(model), other.models.take(model)
+            return family.merge(*both, counts[label], int(self.members.clusters[member]))
+
+        return self._with(*map(merge, range(len(self.models.offsets))))
 
     def _with(self, *packs: Packed) -> "Ensemble":
         return self._replace(models=Packed.joined(packs)) if self.size else self

@@ -65,6 +65,10 @@ class LocalHull:
         rows = stretch(np.concatenate([each.rows for each in classes]))
         return Packed.of({"rows": rows}, [len(each.rows) for each in classes])
 
+    def merge(self, first: Packed, second: Packed, counts: np.ndarray, clusters: int) -> Packed:
+        rows = np.concatenate([first.own()["rows"], second.own()["rows"]])
+        return Packed.of({"rows": rows}, [len(rows)])
+
     def score_grid(
         self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_mode: bool
     ) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 import aezoo
-from aezoo.training.local_pca import Components, kmeans, local_pca
+from aezoo.training.local_pca import Components, kmeans, local_pca, partitions
 from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import (
     FEW_GAPS,
@@ -27,6 +27,7 @@ from aezoo_plugins.mixture.density import (
     variance_ratios,
 )
 from aezoo_plugins.mixture.ensemble import Packed, nearest_in_ratio
+from aezoo_plugins.mixture.merging import merged
 from aezoo_plugins.mixture.scaling import Stretch
 
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
@@ -106,6 +107,15 @@ class Subspaces:
         owners = np.repeat(np.arange(len(sizes)), sizes)
         components.weights[:] /= np.bincount(owners, components.weights)[owners]
         return Packed.of(components._asdict(), sizes)
+
+    def merge(self, first: Packed, second: Packed, counts: np.ndarray, clusters: int) -> Packed:
+        """It gets as many components as a fit to all the rows would, and no fewer than it had."""
+        mixtures, rows = [Components(**each.own()) for each in (first, second)], int(counts.sum())
+        clusters = min(clusters, rows // self.cell_rows)
+        refitted = clusters * partitions(rows, self.restarts) if clusters > 1 else 1
+        most = max(refitted, *(len(each.weights) for each in mixtures))
+        both = merged(mixtures[0], mixtures[1], counts[1] / rows, most)
+        return Packed.of(both._asdict(), [len(both.weights)])
 
     def score_grid(
         self, models: Packed, u: np.ndarray, stretch: Stretch, grid: np.ndarray, at_mode: bool

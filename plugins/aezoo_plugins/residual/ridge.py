@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -71,6 +72,27 @@ def _axes_and_shares(x: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, 
     return mean, axes, variances / max(x.var(axis=0).sum(), _TINY**2)
 
 
+def _pooled(old: Any, new: Any, ridge: float, unit_length: bool) -> Subspaces:
+    """One class's subspace, from those of two sets of its rows.
+
+    The covariance is the weighted mean of both, plus the scatter of their means. Only shares of
+    the variance are stored, but rows of unit length with the mean m have the variance 1 - |m|^2.
+    A model that was fitted on one class has other rows, and there the means' scatter is left out.
+    """
+    means, axes, counts = (np.stack(each).astype(float) for each in zip(old, new, strict=True))
+    weights = (counts / counts.sum())[:, None, None]
+    mean = np.sum(weights * means, axis=0)
+    totals = (1 - np.sum(means**2, axis=2, keepdims=True)).clip(0) if unit_length else 1
+    total = max(1 - np.sum(mean**2), _TINY) if unit_length else 1
+    # An axis with the share s was shortened to a squared length of s / (s + ridge).
+    factors = axes * np.sqrt(totals * ridge / (1 - np.sum(axes**2, axis=1, keepdims=True)))
+    factors = np.concatenate([factors, (means - mean).mT * unit_length], axis=2) * np.sqrt(weights)
+    directions, lengths, _ = np.linalg.svd(np.hstack(list(factors)), full_matrices=False)
+    shares = lengths**2 / total
+    shortened = (directions * np.sqrt(shares / (shares + ridge)))[:, : axes.shape[2]]
+    return Subspaces(*(np.asarray(each, np.float32) for each in (mean, shortened, counts.sum())))
+
+
 def _without_repeats(data: Batch, ctx: Context) -> Batch:
     """A row that one subject repeats under one label counts once, or a mean could be that row."""
     holders = ctx.subjects(data) * (data.y.max() + 1) + data.y
@@ -78,12 +100,12 @@ def _without_repeats(data: Batch, ctx: Context) -> Batch:
 
 
 class RidgeClassifier(nnx.Module):
-    def __init__(self, scaling: Scaling, classes: Subspaces, allowance: float) -> None:
+    def __init__(self, scaling: Scaling, classes: Subspaces, recipe: "RidgeSubspaces") -> None:
         self.scaling, self.classes = (
             nnx.Dict({name: nnx.Variable(jnp.asarray(a)) for name, a in each._asdict().items()})
             for each in (scaling, classes)
         )
-        self.allowance = allowance
+        self.recipe = recipe
 
     def parts(self) -> tuple[Scaling, Subspaces]:
         scaling, classes = (
@@ -102,7 +124,9 @@ class RidgeClassifier(nnx.Module):
         def under(own: Subspaces) -> Array:
             centred = z - own.means
             residual = jnp.sum(centred**2, axis=1) - jnp.sum((centred @ own.axes) ** 2, axis=1)
-            return jnp.log(jnp.maximum(residual, _TINY**2)) - self.allowance / own.counts**0.5
+            return (
+                jnp.log(jnp.maximum(residual, _TINY**2)) - self.recipe.allowance / own.counts**0.5
+            )
 
         # XLA unrolls a loop of one step, and a lone class's scores would then round differently.
         count = len(classes.counts)
@@ -122,12 +146,19 @@ class RidgeClassifier(nnx.Module):
     def select(self, classes: Sequence[int]) -> "RidgeClassifier":
         scaling, own = self.parts()
         kept = Subspaces(*(np.asarray(array)[list(classes)] for array in own))
-        return RidgeClassifier(scaling, kept, self.allowance)
+        return RidgeClassifier(scaling, kept, self.recipe)
 
     def extend(self, other: "RidgeClassifier") -> "RidgeClassifier":
         scaling, own = self.parts()
         joined = Subspaces(*map(np.concatenate, zip(own, other.parts()[1], strict=True)))
-        return RidgeClassifier(scaling, joined, self.allowance)
+        return RidgeClassifier(scaling, joined, self.recipe)
+
+    def merge(self, other: "RidgeClassifier") -> "RidgeClassifier":
+        scaling, own = self.parts()
+        old, new = ([*zip(*map(np.asarray, each), strict=True)] for each in (own, other.parts()[1]))
+        pooled = partial(_pooled, ridge=self.recipe.ridge, unit_length=bool(scaling.radius > _TINY))
+        classes = Subspaces(*map(np.stack, zip(*map(pooled, old, new), strict=True)))
+        return RidgeClassifier(scaling, classes, self.recipe)
 
     def disclosures(self, classes: Sequence[str]) -> list[str]:
         small = compress(classes, np.asarray(self.parts()[1].counts) < _LEAST_ROWS)
@@ -174,7 +205,7 @@ class RidgeSubspaces:
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> RidgeClassifier:
         """Only the names of the arrays. Their shapes come from the fit."""
-        return RidgeClassifier(Scaling(0, 0, 0, 0), Subspaces(0, 0, 0), self.allowance)
+        return RidgeClassifier(Scaling(0, 0, 0, 0), Subspaces(0, 0, 0), self)
 
     def fit(self, data: Batch, ctx: Context) -> RidgeClassifier:
         data = _without_repeats(data, ctx)
@@ -193,4 +224,4 @@ class RidgeSubspaces:
             count = np.float32(len(np.unique(aezoo.row_identities(data.x[data.y == label])[0])))
             classes.append((mean[None], axes * np.sqrt(shares / (shares + self.ridge)), count))
         stacked = Subspaces(*map(np.stack, zip(*classes, strict=True)))
-        return RidgeClassifier(scaling, stacked, self.allowance)
+        return RidgeClassifier(scaling, stacked, self)

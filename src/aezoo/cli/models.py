@@ -33,6 +33,10 @@ SamplesOutput = Annotated[
 ]
 Episodes = Annotated[bool, flag("--episodes", "For a series: write a line for each alarm.")]
 IdColumn = Annotated[Text, option("NAME", "Carry this column into the output.")]
+OneClass = Annotated[Text, option("CLASS", "Take all of DATA as this one class.")]
+NormalLabel = Annotated[
+    Text, option("CLASS", "For a detector: the label of normal samples in DATA.")
+]
 
 
 class _Inputs:
@@ -302,11 +306,27 @@ def info(model: ModelArgument, registry: options.Registry = None) -> None:
     typer.echo(_open(model, registry).info())
 
 
+def update(
+    model: ModelArgument,
+    data: DataArgument,
+    output: ModelOutput,
+    name: OneClass = None,
+    normal: NormalLabel = None,
+    label_column: options.LabelColumn = None,
+    encoding: options.Encoding = None,
+    registry: options.Registry = None,
+) -> None:
+    """Teach a model the labelled rows in DATA, of known classes or new. It needs no old data."""
+    check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
+    reading = {"label_column": label_column, "encoding": encoding}
+    _save(_open(model, registry).update(data, name=name, normal=normal, **reading), output)
+
+
 def add_class(
     model: ModelArgument,
     data: DataArgument,
     output: ModelOutput,
-    name: Annotated[Text, option("CLASS", "Take all of DATA as this one class.")] = None,
+    name: OneClass = None,
     label_column: options.LabelColumn = None,
     encoding: options.Encoding = None,
     registry: options.Registry = None,
@@ -315,7 +335,6 @@ def add_class(
     check_destination(output, MODEL_SUFFIXES, [registry] if registry else [])
     loaded = _open(model, registry)
     grown = loaded.add_class(data, name=name, label_column=label_column, encoding=encoding)
-    log.info("added %s", ", ".join(grown.classes[len(loaded.classes) :]))
     _save(grown, output)
 
 
@@ -340,9 +359,7 @@ def evaluate(
     false_reject_rate: Annotated[
         float | None, option("R", "Count a detector's rejections at this rate, not at 0.05.")
     ] = None,
-    normal: Annotated[
-        Text, option("CLASS", "For a detector: the label of normal samples in DATA.")
-    ] = None,
+    normal: NormalLabel = None,
     task: options.Tasks = None,
     registry: options.Registry = None,
 ) -> None:
@@ -410,6 +427,7 @@ def export(
 
 
 COMMANDS: tuple[options.Command, ...] = (
-    *(fit, predict, explain, embed, reconstruct, impute, sample, info, add_class, drop_class),
+    *(fit, predict, explain, embed, reconstruct, impute, sample, info),
+    *(update, add_class, drop_class),
     *(evaluate, outliers, export),
 )

@@ -6,10 +6,11 @@ import numpy as np
 
 from aezoo.data import Dataset
 from aezoo.data.rows import Rows
+from aezoo.data.samples import listed
 from aezoo.model.abilities import Explainer, Imputer, Writer
 from aezoo.modelfile import code_changes
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.classwise import grows
+from aezoo.pipeline.classwise import grows, merges
 from aezoo.pipeline.reconstruction import draws_classes
 from aezoo.pipeline.sampling import can_sample
 from aezoo.progress import log, printable
@@ -17,6 +18,7 @@ from aezoo.protocols import Discloser
 from aezoo.recipes import RecipeOptions
 from aezoo.registry import Plugins
 from aezoo.settings import nested
+from aezoo.training.local_pca import LEAST_ROWS
 
 _LISTED_CLASSES = 50
 _FEW_ROWS = 5
@@ -33,8 +35,8 @@ def say_what_was_read(dataset: Dataset, train: Rows) -> None:
         log.info("  1 class: %s (%s)", train.classes[0], f"{len(train.data.x):,}")
     elif train.classes:
         counts = dict(zip(train.classes, np.bincount(train.data.y).tolist(), strict=True))
-        listed = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:30])
-        log.info("  %d classes: %s%s", len(counts), listed, ", ..." * (len(counts) > 30))
+        named = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:30])
+        log.info("  %d classes: %s%s", len(counts), named, ", ..." * (len(counts) > 30))
         if few := [name for name, count in counts.items() if count < _FEW_ROWS]:
             log.warning(
                 "There are fewer than %d %s of %s%s. A class's own model is capped at the "
@@ -84,6 +86,12 @@ def disclosures(fitted: Fitted) -> Iterator[str]:
         yield "This model keeps its training rows: whoever has the file has the data."
     elif chain.head and isinstance(model := chain.stages[chain.head].model, Discloser):
         yield from model.disclosures(fitted.classes)
+    if fitted.given_away:
+        yield (
+            f"An update brought fewer than {LEAST_ROWS} distinct rows, too few to summarise, of: "
+            f"{listed(fitted.given_away, _LISTED_CLASSES)}. Whoever has the model file may "
+            "recover those rows, or nearly."
+        )
 
 
 def _abilities(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
@@ -93,6 +101,7 @@ def _abilities(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     abilities = {
         "predict": last or chain.detects,
         "explain": chain.is_sparse or (isinstance(kind, Explainer) and kind.can_explain(fitted)),
+        "update": last and merges(last.recipe),
         "add-class, drop-class": last and grows(last.recipe),
         "impute": isinstance(kind, Imputer) and (chain.marginalises or chain.decoder),
         "embed": chain.encoders,

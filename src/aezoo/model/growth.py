@@ -1,112 +1,171 @@
-"""Adding and dropping classes, without the old data and without moving the other classes."""
+"""Learning further rows and classes, and dropping classes, without the old data.
 
-import math
-from collections.abc import Iterable
+`update` and `add-class` take one path. `new_rows` reads the rows, and a `Lesson` teaches them. Of a
+detector's normal rows, those unlike the earlier ones go to `modes`. `gains` says what came of it.
+"""
+
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from aezoo.data import limits, sorted_classes
-from aezoo.data.preparation import class_indices
-from aezoo.data.rows import Rows
+from aezoo.data import Samples, limits, sorted_classes
+from aezoo.data.samples import listed
+from aezoo.datasets import locate
 from aezoo.errors import AezooError, suggestion
+from aezoo.model.description import disclosures
+from aezoo.model.gains import UNMEASURED, Gain
+from aezoo.model.label_values import class_named, label_values, parsed, value_of
+from aezoo.model.lesson import Lesson
+from aezoo.model.modes import mode_rows, with_mode
+from aezoo.model.new_rows import NewRows, labelled_samples
 from aezoo.pipeline import Fitted, Stage, StageCache
-from aezoo.pipeline.classwise import grows, refit, supervised
-from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty, held_out_scores
+from aezoo.pipeline.answers import prepared
+from aezoo.pipeline.classwise import grows, is_detector, merges, supervised
 from aezoo.pipeline.fitter import Fitter
-from aezoo.pipeline.sampling import with_added_mixtures
-from aezoo.progress import log
-from aezoo.series import Windows
-from aezoo.splits import subjects_and_groups, time_blocks
+from aezoo.progress import log, printable
+from aezoo.registry import Registry
+from aezoo.table_options import TableOptions
+from aezoo.training.local_pca import LEAST_ROWS
 
 
-def _classifier(fitted: Fitted) -> Stage:
+def update(
+    fitted: Fitted,
+    data: Any,
+    registry: Registry,
+    options: TableOptions,
+    name: object = None,
+    normal: object = None,
+    *,
+    only_new: bool = False,
+) -> Fitted:
+    """See `Model.update`. With `only_new`, a classifier takes no rows of a class that it has."""
+    _growing_stage(fitted)
+    detects, earlier = is_detector(fitted.chain), fitted.label_values or fitted.classes
+    if normal is not None and not (detects and name is None):
+        raise AezooError("--normal is for a detector, and for data that has labels of its own.")
+    only_new &= not detects
+    text = None if name is None else class_named(name, fitted.classes, earlier)
+    if text == "":
+        raise AezooError("--name needs the name of a class.")
+    remembered = None if text else getattr(fitted.preparation, "label_column", None)
+    if remembered and remembered.casefold() != "label":
+        options = options.over(TableOptions(remembered))
+    located = locate(data, registry, options.over(fitted.preparation.options))
+    samples = labelled_samples(fitted, located, text, normal, respell=not only_new)
+    _check_labels(fitted, sorted_classes(np.asarray(samples.labels)), only_new)
+
+    widened = _widened(fitted, samples)
+    learned, gain = learn(widened, NewRows.read(fitted.chain, prepared(widened, [samples])))
+    if added := learned.classes[len(earlier) :]:
+        log.info("added %s", printable(", ".join(added)))
+    changes = set(widened.preparation.describe()) - set(fitted.preparation.describe())
+    for line in sorted(changes):
+        log.info("%s", printable(line))
+    if gain:
+        gain.say(detects=len(learned.classes) == 1, changed_columns=bool(changes))
+    for sentence in disclosures(learned):
+        log.warning("%s", sentence)
+
+    if text is None:
+        values = label_values(located.source, samples, added, earlier)
+    else:
+        values = parsed(added, earlier) if isinstance(name, str) else (value_of(name, text),)
+    return replace(learned, label_values=(*earlier, *values[: len(added)]))
+
+
+def _growing_stage(fitted: Fitted) -> Stage:
+    """The last stage, if it is one whose classes can change."""
     name = fitted.chain.classifier
     if not (name and grows(fitted.chain.stages[name].recipe)):
         raise AezooError(
-            f"the classes of {fitted.combination} cannot change without refitting. "
-            "Those of a residual classifier can."
+            f"{fitted.combination} cannot be updated, and its classes cannot change, without "
+            "refitting. A residual classifier can, and so can the default detectors of tables "
+            "and pictures."
         )
     return fitted.chain.stages[name]
 
 
-def add_classes(fitted: Fitted, chunks: Iterable[Rows], name: str | None) -> Fitted:
-    stage, chain = _classifier(fitted), fitted.chain
-    inputs, seen, labels, subjects, times = [], [], [], [], []
-    blocks: list[np.ndarray] = []
-    for chunk in chunks:
-        if isinstance(chunk.x, Windows):  # of which only those within a block of time are used
-            own = chunk.x.blocks(chunk.samples.times, chunk.samples.labels)
-            usable = chunk.x.trainable(own)
-            blocks.append(own[usable] + len(chunk) * len(blocks))
-            chunk = chunk.take(usable)
-        given = chunk.samples.labels if name is None else np.full(len(chunk.x), name, object)
-        if given is None or (given == "").any():
-            raise AezooError(
-                f"{chunk.samples.origin} has samples without a label. "
-                "To take all of it as one class, give --name."
-            )
-        # Behind a decoder, the classifier is fitted on samples and applied to reconstructions.
-        codes = chain.through(chain.to_head, chunk.x)
-        seen.append(chunk.finite(codes) if chain.to_head else codes)
-        inputs.append(chunk.x if chain.decoder else seen[-1])
-        labels.append(given)
-        subjects += [] if chunk.samples.groups is None else [chunk.samples.groups]
-        times += [] if chunk.samples.times is None else [chunk.samples.times]
-    new = tuple(sorted_classes(np.concatenate(labels)))
-    if known := [label for label in new if label in fitted.classes]:
+def _check_labels(fitted: Fitted, labels: list[str], only_new: bool) -> None:
+    """Refuse labels that the model cannot learn, before any sample is encoded."""
+    known = [label for label in labels if label in fitted.classes]
+    can_merge = merges(_growing_stage(fitted).recipe)
+    if known and only_new:
         raise AezooError(
             f'the model already has the class "{known[0]}". Give only rows of new classes; '
-            "to replace a class, drop it first."
+            f"to replace a class, drop it first{'; to improve one, use `update`' * can_merge}."
         )
-    classes = fitted.classes + new
-    if len(classes) > limits.CLASSES:
-        raise AezooError(f"that makes {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
-    x, y = np.concatenate(inputs), class_indices(np.concatenate(labels), new)
-    whose, groups = subjects_and_groups(x, np.concatenate(subjects) if subjects else None, y)
-    groups = time_blocks(np.concatenate(times) if times else None, y, groups)
-    whose, groups = (None, np.concatenate(blocks)) if blocks else (whose, groups)
-    groups, whose = (np.arange(len(x)) if each is None else each for each in (groups, whose))
-    data, earlier = Rows(x, x, y, groups=groups, subjects=whose), len(fitted.classes)
-    fitter = Fitter(StageCache(), fitted.seed, new)
+    if known and not can_merge:
+        raise AezooError(
+            f"{fitted.combination} can gain classes, but cannot be updated with further rows of "
+            f"{listed(known, 3)}. Fit it again on all the rows, or fit the default, which can."
+        )
+    if (count := len({*fitted.classes, *labels})) > limits.CLASSES:
+        raise AezooError(f"that makes {count:,} classes; the limit is {limits.CLASSES:,}.")
 
-    def joined(added: Stage) -> Stage:
-        return stage.with_model(stage.model.extend(added.model), len(classes))
 
-    def grown(kept: np.ndarray) -> Stage:
-        return joined(refit(stage, data.take(kept), new, fitter))
+def _widened(fitted: Fitted, samples: Samples) -> Fitted:
+    """With a preparation that has seen these samples too, unless they are a detector's faults."""
+    if is_detector(fitted.chain):
+        samples = samples.take(samples.labels == fitted.classes[0])
+    if not (len(samples) and hasattr(fitted.preparation, "widened")):
+        return fitted
+    return replace(fitted, preparation=fitted.preparation.widened(samples))
 
-    added = refit(stage, data, new, fitter)
-    counts, calibration = tuple(np.bincount(y).tolist()), fitted.calibration
-    if calibration:
-        asked, folds = np.concatenate(seen), calibration_folds(data, fitted.seed)
-        scored, novelty = held_out_novelty(added, data, asked, folds, fitter)
-        calibration = calibration.with_rows(scored + earlier, novelty)
-        if math.isnan(calibration.temperature):  # one class alone could not set it
-            scores = held_out_scores(grown, y + earlier, asked, folds, fitted.seed)
-            found = scores.temperature(np.array((0,) * earlier + counts)) if scores else math.nan
-            calibration = replace(calibration, temperature=found)
+
+def learn(fitted: Fitted, new: NewRows) -> tuple[Fitted, Gain | None]:
+    """The model after these rows, and what it gained."""
+    chain, fitter = fitted.chain, Fitter(StageCache(), fitted.seed, new.classes)
     for encoder in chain.encoders:
         if supervised(chain.stages[encoder].recipe):
             log.warning(
-                'The encoder "%s" stays as it was: it was trained on the earlier classes only. '
-                "A fresh fit on all classes may do better.",
+                'The encoder "%s" stays as it was: it was trained on the earlier rows only. '
+                "A fresh fit on all of them may do better.",
                 encoder,
             )
-    fitted = replace(
-        fitted,
-        chain=chain.with_classifier(joined(added)),
-        classes=classes,
-        calibration=calibration,
-        train_size=fitted.train_size + len(x),
-        class_counts=fitted.class_counts and fitted.class_counts + counts,
+    if not is_detector(chain):
+        lesson = Lesson(fitted, new, fitter)
+        return _counted(lesson.learned(), fitted, new), lesson.gain()
+    gain = None
+    if (normal := new.of(fitted.classes)).classes:
+        learned, gain = _with_normal_rows(fitted, normal, fitter)
+        fitted = _counted(learned, fitted, normal)
+    if set(new.classes) - set(fitted.classes):  # FAULTS: the call of `with_faults` goes here
+        lesson = Lesson(fitted, faults := new.of(set(new.classes) - set(fitted.classes)), fitter)
+        fitted = _counted(lesson.learned(), fitted, faults)
+    return fitted, gain
+
+
+def _with_normal_rows(fitted: Fitted, normal: NewRows, fitter: Fitter) -> tuple[Fitted, Gain]:
+    """Rows like the earlier ones are merged with those, and the others become a mode."""
+    apart, gain = mode_rows(fitted, normal), UNMEASURED
+    if not apart.all():
+        lesson = Lesson(fitted, normal.take(~apart), fitter)
+        fitted, gain = lesson.learned(), lesson.gain()
+    if apart.any():
+        fitted, of_mode = with_mode(fitted, normal.take(apart), fitter)
+        gain = gain.joined(of_mode)
+    return fitted, gain
+
+
+def _counted(learned: Fitted, earlier: Fitted, new: NewRows) -> Fitted:
+    """With the new rows among its counts, and its record of classes that got too few of them."""
+    added = dict(zip(new.classes, np.bincount(new.rows.y).tolist(), strict=True))
+    counts = dict(zip(earlier.classes, earlier.class_counts, strict=False))
+    known = (name for name in new.classes if name in earlier.classes)
+    few = [name for name in known if len(new.of([name]).distinct()) < LEAST_ROWS]
+    return replace(
+        learned,
+        train_size=earlier.train_size + len(new.rows),
+        class_counts=earlier.class_counts
+        and tuple(counts.get(name, 0) + added.get(name, 0) for name in learned.classes),
+        given_away=tuple(dict.fromkeys([*earlier.given_away, *few])),
         held_out=None,
     )
-    return with_added_mixtures(fitted, data.data, whose, new)
 
 
 def drop_class(fitted: Fitted, name: str) -> Fitted:
-    stage = _classifier(fitted)
+    stage = _growing_stage(fitted)
     if name not in fitted.classes:
         raise AezooError(f'the model has no class "{name}". {suggestion(name, fitted.classes)}')
     if len(fitted.classes) == 1:
@@ -123,4 +182,5 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
         calibration=fitted.calibration and fitted.calibration.without(dropped),
         code_mixtures=mixtures and {key: each for key, each in mixtures.items() if key != name},
         undrawn=tuple(each for each in fitted.undrawn if each != name),
+        given_away=tuple(each for each in fitted.given_away if each != name),
     )

@@ -1,7 +1,6 @@
 """The model that `aezoo.fit` and `aezoo.load` return."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aezoo import modelfile
-from aezoo.data import Samples, check_classes, read_dataset, stream
-from aezoo.data.order import with_order
+from aezoo.data import Samples, stream
 from aezoo.data.rows import Rows
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, require_extra
@@ -21,15 +19,14 @@ from aezoo.model.abilities import Explainer, Exporter, Imputer, Watcher, kind_wi
 from aezoo.model.description import describe
 from aezoo.model.drift import noting_drift
 from aezoo.model.episodes import episodes_of, refuse_by_row
-from aezoo.model.growth import add_classes, drop_class
-from aezoo.model.label_values import Label, class_named, label_array, label_values, parsed, value_of
+from aezoo.model.growth import drop_class, update
+from aezoo.model.label_values import Label, class_named, label_array
 from aezoo.model.latents import explain_latents
 from aezoo.model.modules import module_of, warn_of_edits_in_place, with_module
 from aezoo.model.results import answers_for, drawn, indexed_as, sparse_codes_of
 from aezoo.pipeline import Fitted
 from aezoo.pipeline.answers import Predictor, class_scores, prepared, with_equal_priors
 from aezoo.pipeline.reconstruction import decoded, reconstructor
-from aezoo.progress import log
 from aezoo.registry import Registry
 from aezoo.table_options import NO_OPTIONS, TableOptions
 
@@ -48,7 +45,7 @@ class Model:
 
     Args:
         data: A path, a dataset's name, an array, a DataFrame, a list of records or `(x, y)`. Of
-            data in two parts, the test part is read, except by `add_class`.
+            data in two parts, the test part is read, except by `update` and `add_class`.
         balanced: Take all classes as equally common, whatever their share of the training rows.
         encoding: That of a text table which is not UTF-8.
 
@@ -308,6 +305,37 @@ class Model:
         batches = drawn(self.fitted, count, seed, class_)
         return self.fitted.preparation.restore(np.concatenate(list(batches)))
 
+    def update(
+        self,
+        data: Any,
+        *,
+        name: object = None,
+        normal: object = None,
+        label_column: str | None = None,
+        encoding: str | None = None,
+    ) -> "Model":
+        """A model that has also learned the labelled `data`. It needs none of the earlier rows.
+
+        Rows of a known class improve that class, and a new label adds one. No other class's score
+        moves. For a detector, rows of the normal class teach false alarms away, and any other label
+        is a confirmed fault. What was gained is logged. This model stays as it is.
+
+        Args:
+            data, encoding: See `Model`.
+            name: Take all of `data` as this one class.
+            normal: For a detector, the label that normal samples have in `data`, if it is not the
+                name of the model's class.
+            label_column: A table's column of labels, if it is not the one that was fitted on.
+
+        >>> import aezoo
+        >>> from sklearn.datasets import load_iris
+        >>> x, y = load_iris(return_X_y=True)
+        >>> aezoo.fit((x[:80], y[:80])).update((x[80:], y[80:])).classes
+        ('0', '1', '2')
+        """
+        options = TableOptions(label_column, encoding)
+        return Model(update(self.fitted, data, self.registry, options, name, normal), self.registry)
+
     def add_class(
         self,
         data: Any,
@@ -316,36 +344,15 @@ class Model:
         label_column: str | None = None,
         encoding: str | None = None,
     ) -> "Model":
-        """A model that also knows the classes in `data`. No other class's score moves.
+        """As `update`, but a classifier refuses rows of a class that it has already.
 
         Args:
             data, encoding: See `Model`.
-            name: Take all of `data` as this one class.
-            label_column: A table's column of labels, if it is not the one that was fitted on.
+            name, label_column: See `update`.
         """
-        preparation, earlier = self.fitted.preparation, self._label_values
-        text = None if name is None else class_named(name, self.classes, earlier)
-        remembered = None if text else getattr(preparation, "label_column", None)
-        unusual = remembered if remembered and remembered.casefold() != "label" else None
-        options = TableOptions(label_column or unusual, encoding).over(preparation.options)
-        located = locate(data, self.registry, options)
-        dataset = read_dataset(
-            located.source, located.options, kinds=located.kinds, classes=self.classes
-        )
-        dataset = with_order(dataset, None)
-        for note in dataset.notes:
-            log.info("%s", note)
-        if text is None and dataset.train.labels is not None:
-            check_classes(dataset.train.labels.tolist(), by_folder=dataset.train.labelled_by_folder)
-        grown = add_classes(self.fitted, prepared(self.fitted, [dataset.train]), text)
-        if hasattr(preparation, "widened"):  # to bounds that hold the new rows too
-            grown = replace(grown, preparation=preparation.widened(dataset.train))
-        new = grown.classes[len(earlier) :]
-        if text is None:
-            values = label_values(located.source, dataset.train, new, earlier)
-        else:
-            values = parsed(new, earlier) if isinstance(name, str) else (value_of(name, text),)
-        return Model(replace(grown, label_values=earlier + values), self._registry)
+        options = TableOptions(label_column, encoding)
+        grown = update(self.fitted, data, self.registry, options, name, only_new=True)
+        return Model(grown, self.registry)
 
     def drop_class(self, name: object) -> "Model":
         """A model without the class `name`. No other class's score moves."""

@@ -28,6 +28,7 @@ from aezoo.modelfile.migration import (
     class_counts_from_format_1,
     name_input_kinds,
     stage_from_format_1,
+    with_later_arrays,
 )
 from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import holds_pretrained, library_versions
@@ -79,6 +80,7 @@ class _Manifest(BaseModel):
     """Their names. Their arrays go by position."""
     undrawn: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
+    given_away: tuple[str, ...] = ()
     plugin_code: dict[str, str] = {}
     """By recipe, a digest of the code that fitted it. Formats 1 and 2 have none."""
     preparation: dict[str, Any]
@@ -134,6 +136,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
             code_mixtures=None if mixtures is None else tuple(mixtures),
             undrawn=fitted.undrawn,
             changed=fitted.changed,
+            given_away=fitted.given_away,
             plugin_code=_fitted_code(fitted, plugins),
             preparation=fitted.preparation.to_json(),
             kind_plugin=plugins.owner("kinds", fitted.preparation.kind).name,
@@ -211,6 +214,7 @@ def _assembled(
         raise ValueError("it holds arrays that belong to none of its stages")
     if manifest.format == 1:
         stages = {name: stage_from_format_1(each, preparation) for name, each in stages.items()}
+    stages = {name: with_later_arrays(each) for name, each in stages.items()}
     chain = Chain(
         stages, manifest.encoders, manifest.decoder, manifest.classifier, manifest.detector
     )
@@ -232,6 +236,7 @@ def _assembled(
         code_mixtures=None if names is None else mixtures,
         undrawn=manifest.undrawn,
         changed=manifest.changed,
+        given_away=manifest.given_away,
         plugin_code=manifest.plugin_code,
     )
 

@@ -24,6 +24,11 @@ def name_input_kinds(manifest: dict[str, Any]) -> None:
         stage["spec"] = {"kind": kind, **stage["spec"]}
 
 
+def with_later_arrays(stage: Stage) -> Stage:
+    """With any arrays that its model has gained since the file was written."""
+    return replace(stage, weights=RecipeOptions.of(stage.recipe).later_arrays() | stage.weights)
+
+
 def stage_from_format_1(stage: Stage, preparation: Preparation) -> Stage:
     """Its spec gains the table's columns, and its recipe may rearrange its arrays."""
     spec = stage.spec

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -12,6 +13,8 @@ USUAL_RATE = 0.05
 """The false-reject rate at which a model is described where the user names none."""
 _RIVALS = 8
 """A row's best few wrong classes hold nearly all the probability that its own class does not."""
+_LIKE_ENOUGH, _FAMILIAR_RANK = 0.4, 0.35
+"""Each is below a half, to allow for chance, and for the folds' being fitted on fewer rows."""
 
 
 def check_rate(rate: float) -> None:
@@ -24,6 +27,12 @@ def rows_needed(rate: float) -> int:
 
 
 ROWS_FOR_A_THRESHOLD = rows_needed(USUAL_RATE) + 1
+
+
+def conformal_bound(novelty: np.ndarray, rate: float = USUAL_RATE) -> float:
+    """What a further row exceeds with probability `rate`; or, of too few rows, their greatest."""
+    rank = math.floor(rate * (len(novelty) + 1) + 1e-9)
+    return float(np.sort(novelty)[-max(rank, 1)]) if len(novelty) else math.inf
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,49 @@ class Calibration:
             self, labels=np.append(self.labels, labels), novelty=np.append(self.novelty, novelty)
         )
 
+    def with_share(self, label: int, novelty: np.ndarray, share: float) -> "Calibration":
+        """With the `novelty` of new rows, which are this share of all the rows of a known class.
+
+        Whichever of the earlier and the new are more than their share here are thinned evenly.
+        """
+        if len(earlier := self.novelty[self.labels == label]):
+            total = min(len(earlier) / (1 - share), len(novelty) / share)
+            novelty = np.append(
+                _thinned(earlier, total * (1 - share)), _thinned(novelty, total * share)
+            )
+        kept = self.labels != label
+        others = replace(self, labels=self.labels[kept], novelty=self.novelty[kept])
+        return others.with_rows(np.full(len(novelty), label, np.int32), np.float32(novelty))
+
+    def shifted(self, label: int, before: np.ndarray, after: np.ndarray) -> "Calibration":
+        """With a class's novelties moved as an update moved those of held-out new rows.
+
+        The earlier rows are gone, so new ones stand in for them, quantile by quantile. They count
+        as far as they are like the earlier rows, of which half lie below the median.
+        """
+        if not (own := self.labels == label).any():
+            return self
+        median, top = np.quantile(self.novelty[own], [0.5, 0.99])
+        if not (likeness := min(np.mean(before <= median) / _LIKE_ENOUGH, 1)):
+            return self
+        source, target = np.sort(before[before <= top]), np.sort(after[before <= top])
+        steps = likeness * np.interp(self.novelty, source, target - source)
+        return replace(self, novelty=np.float32(self.novelty + own * steps))
+
+    def has_seen(self, labels: np.ndarray, novelty: np.ndarray) -> bool:
+        """Whether rows of these classes are so unsurprising that they must be training rows."""
+        ranks = [np.zeros(0)]
+        for label in np.intersect1d(labels, self.labels):
+            earlier = np.sort(self.novelty[self.labels == label])
+            ranks.append(
+                (np.searchsorted(earlier, novelty[labels == label]) + 0.5) / (len(earlier) + 1)
+            )
+        # A new row's rank is uniform, with a variance of 1 / 12.
+        count = len(found := np.concatenate(ranks))
+        return count > 0 and bool(
+            found.mean() < min(_FAMILIAR_RANK, 0.5 - 3 / math.sqrt(12 * count))
+        )
+
     def without(self, label: int) -> "Calibration":
         kept = self.labels != label
         labels = self.labels[kept]
@@ -142,14 +194,17 @@ class Calibration:
                 f"this model has {rows:,}. Fit it on more rows{way_out}."
             )
 
-        def bound(novelty: np.ndarray) -> float:
-            rank = math.floor((rate - spent) * (len(novelty) + 1) + 1e-9)
-            return float(np.sort(novelty)[-max(rank, 1)])
-
+        bound = partial(conformal_bound, rate=rate - spent)
         pooled = bound(self.novelty)
         by_class = (self.novelty[self.labels == label] for label in range(classes))
         enough = rows_needed(rate)
         return np.array([bound(n) if len(n) >= enough else n.max(initial=pooled) for n in by_class])
+
+
+def _thinned(novelty: np.ndarray, wanted: float) -> np.ndarray:
+    """About so many of the values, at evenly spaced quantiles."""
+    count = round(wanted)
+    return np.sort(novelty)[((np.arange(count) + 0.5) * len(novelty) / max(count, 1)).astype(int)]
 
 
 def as_if_new(

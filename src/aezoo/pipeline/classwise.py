@@ -1,17 +1,23 @@
 """Which recipes fit one independent model a class, and refitting some of those classes."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from aezoo.data.rows import Rows
 from aezoo.pipeline.cache import recipe_digest
+from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.fitter import FitContext, Fitter
 from aezoo.pipeline.stage import Stage
-from aezoo.protocols import Batch, Growable, NoveltyScorer
+from aezoo.protocols import Batch, Growable, Mergeable, NoveltyScorer
 from aezoo.recipes import Recipe, RecipeOptions, Refitter
 from aezoo.registry import Combination
 from aezoo.settings import has_loss, is_outside, needs_validation, uses_labels
 from aezoo.training.weights import Weights, weights_of
+
+_CLASSES_AT_ONCE = 16
 
 
 def supervised(recipe: Recipe) -> bool:
@@ -23,6 +29,16 @@ def supervised(recipe: Recipe) -> bool:
 def grows(recipe: Recipe) -> bool:
     refits = isinstance(recipe, Refitter) and not is_outside(recipe)
     return refits and issubclass(recipe.model, Growable)
+
+
+def merges(recipe: Recipe) -> bool:
+    return grows(recipe) and issubclass(recipe.model, Mergeable)
+
+
+def is_detector(chain: Chain) -> bool:
+    """Whether its one class is the normal one, so that any other label is a fault."""
+    stage = chain.stages.get(str(chain.classifier))
+    return bool(stage and chain.detects and RecipeOptions.of(stage.recipe).is_detector)
 
 
 def can_reject(combination: Combination, classes: int) -> bool:
@@ -54,3 +70,14 @@ def refit(stage: Stage, data: Rows | Batch, classes: tuple[str, ...], fitter: Fi
     key = fitter.key(inputs, rows, watched)
     result = replace(fitter, classes=classes).cached("refit", key, spec, rows, watched, fit)
     return Stage(recipe, spec, result.weights)
+
+
+def own_novelty(stage: Stage, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(n,) each row's novelty under its own class. Not every row meets every class."""
+    novelty, present = np.zeros(len(labels), np.float32), np.unique(labels)
+    for block in np.array_split(present, math.ceil(len(present) / _CLASSES_AT_ONCE)):
+        chosen = np.flatnonzero(np.isin(labels, block))
+        part = stage.with_model(stage.model.select(block.tolist()), len(block))
+        found = part.apply("class_novelty", x[chosen])
+        novelty[chosen] = found[np.arange(len(chosen)), np.searchsorted(block, labels[chosen])]
+    return novelty

@@ -5,7 +5,7 @@ is then scored by cross-fitting. Otherwise some rows are kept back from every st
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from aezoo.data.rows import Rows
 from aezoo.errors import Unsuitable
 from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, Calibration, HeldOutScores, as_if_new
 from aezoo.pipeline.chain import Chain
-from aezoo.pipeline.classwise import can_cross_fit, refit
+from aezoo.pipeline.classwise import can_cross_fit, own_novelty, refit
 from aezoo.pipeline.fitter import Fitter, folds_of, uses_unlabelled
 from aezoo.pipeline.stage import Stage
 from aezoo.progress import bar
@@ -31,7 +31,6 @@ from aezoo.training.weights import Weights
 
 _LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
-_CLASSES_AT_ONCE = 16
 _PROBED_ROWS = 500
 _MOST_STEPS = 20_000
 
@@ -197,14 +196,19 @@ def _cross_fitted(
         twin = without(np.searchsorted(roles.fitted, roles.spare)) if rows.ordered else stage
         labels, novelty = _predicted_novelty(twin, chain.through(chain.to_head, asked[roles.spare]))
     else:
-        labels, novelty = held_out_novelty(stage, known, x, folds, fitter)
+        scored, novelty = held_out_novelty(stage, known, x, folds, fitter)
+        labels = known.y[scored]
 
     held_out, labelled = None, np.flatnonzero(codes.labelled)
     if offered:
         held_out = HeldOutScores(offered["rows"], known.y[offered["rows"]], offered["scores"])
     elif stage.spec.classes > 1:
         held_out = held_out_scores(
-            lambda kept: without(labelled[~kept]), known.y, x, score_folds, fitter.seed
+            lambda fold: without(labelled[score_folds == fold]),
+            known.y,
+            x,
+            score_folds,
+            fitter.seed,
         )
     return labels, novelty, held_out and replace(held_out, rows=places[held_out.rows])
 
@@ -257,42 +261,49 @@ def calibration_folds(rows: Rows, seed: int) -> np.ndarray:
 def held_out_novelty(
     stage: Stage, data: Rows, asked: np.ndarray, fold_of: np.ndarray, fitter: Fitter
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The labels of some of the rows, and their novelty under their own class, refitted.
+    """The positions of some of the rows, and their novelty under their own class, refitted.
 
     `data` is what the stage is fitted on; `asked` is the same rows as they reach it in predicting.
-    A class takes part in folds until it has enough rows scored.
     """
-    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // len(np.unique(data.y)))
-    rng = np.random.default_rng((fitter.seed, 2))
-    labels, novelty = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
+    scored, novelty = [np.zeros(0, int)], [np.zeros(0, np.float32)]
+    for fold, rows in sampled_folds(data.y, fold_of, fitter.seed):
+        present, own = np.unique(data.y[rows], return_inverse=True)
+        rest = data.take(np.isin(data.y, present) & (fold_of != fold))
+        rest = replace(rest, y=np.searchsorted(present, rest.y).astype(np.int32))
+        novelty.append(_refitted_novelty(stage, rest, asked[rows], own, present, fitter))
+        scored.append(rows)
+    return np.concatenate(scored), np.concatenate(novelty)
+
+
+def sampled_folds(
+    labels: np.ndarray, fold_of: np.ndarray, seed: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each fold with its rows to score. A class takes part until it has enough for a threshold."""
+    wanted = max(_WANTED_OF_A_CLASS, _WANTED_IN_ALL // len(np.unique(labels)))
+    rng, done = np.random.default_rng((seed, 2)), np.zeros(labels.max() + 1, int)
     with bar("calibrating", int(fold_of.max()) + 1) as advance:
         for fold in range(fold_of.max() + 1):
-            done = np.bincount(np.concatenate(labels), minlength=data.y.max() + 1)
-            here = (fold_of == fold) & (done < wanted)[data.y]
-            if len(rows := _at_most_each(np.flatnonzero(here), data.y, _WANTED_IN_ALL, rng)):
-                present, own = np.unique(data.y[rows], return_inverse=True)
-                rest = data.take(np.isin(data.y, present) & (fold_of != fold))
-                rest = replace(rest, y=np.searchsorted(present, rest.y).astype(np.int32))
-                novelty.append(_own_novelty(stage, rest, asked[rows], own, present, fitter))
-                labels.append(data.y[rows])
+            here = (fold_of == fold) & (done < wanted)[labels]
+            if len(rows := _at_most_each(np.flatnonzero(here), labels, _WANTED_IN_ALL, rng)):
+                done += np.bincount(labels[rows], minlength=len(done))
+                yield fold, rows
             advance()
-    return np.concatenate(labels), np.concatenate(novelty)
 
 
 def held_out_scores(
-    fit: Callable[[np.ndarray], Stage],
+    fit: Callable[[int], Stage],
     labels: np.ndarray,
     asked: np.ndarray,
     fold_of: np.ndarray,
     seed: int,
 ) -> HeldOutScores | None:
-    """Each fold's scores, until there are enough. `fit` is given a mask of the other rows."""
+    """Each fold's scores, until there are enough. `fit` gives a stage without a given fold."""
     rng, rows, scores = np.random.default_rng((seed, 3)), [], []
     # Few rows of each class, or the time would go as the square of the classes.
     each = max(2, 2 * _WANTED_IN_ALL // len(np.unique(labels)))
     for fold in np.unique(fold_of[fold_of >= 0]):
         rows.append(_at_most_each(np.flatnonzero(fold_of == fold), labels, each, rng))
-        scores.append(fit(fold_of != fold).apply("class_scores", asked[rows[-1]]))
+        scores.append(fit(int(fold)).apply("class_scores", asked[rows[-1]]))
         if sum(map(len, rows)) >= _WANTED_IN_ALL // 2:
             break
     if not rows:
@@ -311,7 +322,7 @@ def _at_most_each(
     return np.sort(rows[rank < most])
 
 
-def _own_novelty(
+def _refitted_novelty(
     stage: Stage,
     rest: Rows,
     x: np.ndarray,
@@ -332,11 +343,4 @@ def _own_novelty(
             asks = RecipeOptions.of(stage.recipe).refits_by_subject
             more = {"subjects": rest.subjects} if asks else {}
             return stage.recipe.refitted_novelty(model, rest.data, rows, seed=fitter.seed, **more)
-    refitted, novelty = refit(stage, rest, classes, fitter), np.zeros(len(labels), np.float32)
-    blocks = math.ceil(len(classes) / _CLASSES_AT_ONCE)
-    for block in np.array_split(np.arange(len(classes)), blocks):
-        chosen = np.flatnonzero(np.isin(labels, block))
-        part = refitted.with_model(refitted.model.select(block.tolist()), len(block))
-        found = part.apply("class_novelty", x[chosen])
-        novelty[chosen] = found[np.arange(len(chosen)), labels[chosen] - block[0]]
-    return novelty
+    return own_novelty(refit(stage, rest, classes, fitter), x, labels)

@@ -71,6 +71,8 @@ class Fitted:
     """What its file recorded of `Plugins.code_of`. None if it did not come from a file."""
     changed: tuple[str, ...] = ()
     """The stages whose weights were changed after the fit."""
+    given_away: tuple[str, ...] = ()
+    """The classes that an update gave too few rows to summarise."""
 
     @property
     def duration(self) -> Duration:

@@ -149,7 +149,7 @@ def local_pca(
             found.means[batch] = stretch(means[:, 0])
             weights *= (n / np.maximum(n - 1, 1))[:, None].astype(np.float32)  # Bessel's factor
             centred = _centred(rows, means, weights, _lone_values(rows, real, one_hot))
-            parts = _decompose(stretch(centred), rank, (n - 1) // 2)
+            parts = decompose(stretch(centred), rank, (n - 1) // 2)
             found.axes[batch], found.variances[batch], found.rest[batch] = parts
     return found
 
@@ -157,7 +157,7 @@ def local_pca(
 def principal_axes(centred: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The leading eigenvectors and eigenvalues of xᵀx / n, and the mean of the other ones."""
     rows = (centred / np.sqrt(len(centred))).astype(np.float32)[None]
-    axes, variances, rest = _decompose(rows, rank, np.array([rank]))
+    axes, variances, rest = decompose(rows, rank, np.array([rank]))
     return axes[0], variances[0], float(rest[0])
 
 
@@ -206,8 +206,14 @@ def _centred(
     return centred * np.sqrt(weights)[..., None]
 
 
-def _decompose(x: np.ndarray, rank: int, most: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The `axes`, `variances` and `rest` of each matrix in `x`. Axes past its `most` are zero."""
+def decompose(x: np.ndarray, rank: int, most: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The `axes`, `variances` and `rest` of xᵀx for each matrix in `x`, as in `Components`.
+
+    Args:
+        x: (matrices, rows, coordinates)
+        rank: How many axes each gets.
+        most: (matrices,) how many of those may be other than zero.
+    """
     total, size = np.einsum("chd,chd->c", x, x), x.shape[2]
     if min(x.shape[1:]) > 2 * (rank + _SPARE_AXES):
         x = _sketch(x, rank + _SPARE_AXES)
