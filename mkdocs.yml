@@ -26,6 +26,7 @@ nav:
       - scaling.md
       - observers.md
       - paper.md
+      - dictionaries.md
   - The models:
       - residual.md
       - recipes.md
