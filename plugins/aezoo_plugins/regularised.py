@@ -16,6 +16,7 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
+from aezoo.training import keep_largest, largest_entries, sampled_product, sparse_product
 
 _USUAL_ACTIVE = 24
 
@@ -44,12 +45,6 @@ class WideCode(aezoo.Architecture):
         return self.width
 
 
-def keep_largest(x: Array, count: int) -> Array:
-    """Each row of `x` with all zeroed but its `count` largest values, where those are positive."""
-    runner_up = jax.lax.top_k(jax.lax.stop_gradient(x), count + 1)[0].min(axis=1, keepdims=True)
-    return jnp.where(x > jnp.maximum(runner_up, 0), x, 0)
-
-
 class SparseAutoencoder(nnx.Module):
     def __init__(self, spec: Spec, recipe: "SparseAe", rngs: nnx.Rngs) -> None:
         weights = aezoo.glorot(rngs.params(), (spec.features, recipe.width))
@@ -60,18 +55,21 @@ class SparseAutoencoder(nnx.Module):
         self.active = recipe.active_units(spec)
         self.shape, self.bounded = spec.input_shape, spec.bounded
 
-    def _output(self, z: Array) -> Array:
-        return z @ self.atoms[...] + self.bias[None]
+    def _centred(self, x: Array) -> Array:
+        return x.reshape(len(x), -1) - self.mean[None]
 
     def encode(self, x: Array) -> Array:
-        centred = x.reshape(len(x), -1) - self.mean[None]
-        return keep_largest(centred @ self.detectors[...], self.active)
+        return keep_largest(self._centred(x) @ self.detectors[...], self.active)
 
     def decode(self, z: Array) -> Array:
-        return aezoo.squash(self._output(z), self.bounded).reshape(-1, *self.shape)
+        output = z @ self.atoms[...] + self.bias[None]
+        return aezoo.squash(output, self.bounded).reshape(-1, *self.shape)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs) -> Array:
-        output = self._output(self.encode(batch.x))
+        x, detectors = self._centred(batch.x), self.detectors[...]
+        picked = sampled_product(largest_entries(x @ detectors, self.active), x, detectors.T)
+        codes = picked._replace(values=jax.nn.relu(picked.values))
+        output = sparse_product(codes, self.atoms[...], len(x)) + self.bias[None]
         return aezoo.reconstruction_loss(output, batch.target, self.bounded)
 
 

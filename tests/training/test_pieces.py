@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 
 import aezoo
 from aezoo.training import inference
+from aezoo.training.schedule import train_arguments
 from aezoo.training.weights import load_weights, save_weights
 
 
@@ -120,3 +121,16 @@ def test_gaussian_noise_is_normal_and_independent_between_neighbours_and_keys():
     assert np.mean(abs(first) > 3) == pytest.approx(0.0027, rel=0.15)
     related = np.corrcoef([first[1:], first[:-1], second[1:]])
     np.testing.assert_allclose(related, np.eye(3), atol=0.01)
+
+
+def test_row_rmsprop_divides_each_row_by_the_running_size_of_its_gradient():
+    settings = aezoo.Training(optimizer="row-rmsprop", learning_rate=0.5, schedule="trapezoid")
+    arguments = train_arguments(settings, aezoo.Batch(np.zeros(1), None, None))
+    optimizer = arguments["optimizer"].make(*arguments["optimizer"].rates)
+    first, second = np.array([[[3.0, 4], [0, 0]], [[0, 10], [0, -2]]], np.float32)
+    change, state = optimizer.update(first, optimizer.init(first))
+    np.testing.assert_allclose(change, [[-0.3, -0.4], [0, 0]], rtol=1e-4)
+    sizes = np.sqrt([[(0.99 * 25 + 100) / 1.99], [4 / 1.99]])
+    np.testing.assert_allclose(optimizer.update(second, state)[0], -0.5 * second / sizes, rtol=1e-4)
+    factors = [arguments["schedule"](progress) for progress in (0, 0.7, 0.85, 1)]
+    np.testing.assert_allclose(factors, [1, 1, 0.5, 0], atol=1e-6)

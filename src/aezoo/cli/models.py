@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from aezoo.registry import Registry
 
 TextOrJson = StrEnum("TextOrJson", "text json")
+ExportFormat = StrEnum("ExportFormat", "onnx saelens")
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 DataArgument = Annotated[
     str,
@@ -414,15 +415,22 @@ def outliers(
 
 def export(
     model: ModelArgument,
-    output: Annotated[Path, options.output("The .onnx file to write.")],
+    output: Annotated[
+        Path, options.output("The .onnx file to write, or a new folder for SAELens.")
+    ],
+    format: Annotated[
+        ExportFormat, options.choice("saelens is for a sparse dictionary.")
+    ] = ExportFormat.onnx,
     false_reject_rate: Annotated[
         float | None, option("R", 'Add the output "rejected", as `predict` gives it.')
     ] = None,
     balanced: options.Balanced = False,
     registry: options.Registry = None,
 ) -> None:
-    """Write a model as one ONNX file, which needs only onnxruntime to give the same answers."""
-    _open(model, registry).export(output, false_reject_rate=false_reject_rate, balanced=balanced)
+    """Write a model as an ONNX file or for SAELens, which give the same answers without aezoo."""
+    _open(model, registry).export(
+        output, format=format.value, false_reject_rate=false_reject_rate, balanced=balanced
+    )
     log.info("saved %s", output)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from aezoo.data.samples import Samples
-from aezoo.errors import AezooError
+from aezoo.errors import AezooError, Unsuitable
 from aezoo.progress import log
 from aezoo.recipes import SCALINGS, Spec
 from aezoo.splits import row_groups
@@ -153,6 +153,13 @@ class Preparation(Stored, ABC):
         raise AezooError(
             f'data of the kind "{self.kind}" cannot be restored from a model\'s output.'
         )
+
+    def origin_and_units(self) -> tuple[np.ndarray, np.ndarray]:
+        """Both (features,), where a sample is `origin + units * prepared`; or else `Unsuitable`."""
+        units = self.feature_units
+        if tuple(self.shape) != (len(units),) or None in units:
+            raise Unsuitable(f"this needs rows of numbers alone, and these {self.noun} are not.")
+        return np.asarray(self.restore(np.zeros((1, len(units)))), float)[0], np.array(units)
 
     def describe(self) -> list[str]:
         """What data this expects, a line for each fact."""

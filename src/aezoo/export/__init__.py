@@ -4,6 +4,8 @@
 
 `writing` does the steps in turn, and checks the result. `assembly` converts and builds the file,
 which `simplifying` makes quicker to load. A kind of data brings the inputs, as a `graph.Interface`.
+
+`saelens` stands apart, and writes a sparse dictionary for the library of that name.
 """
 
 import logging

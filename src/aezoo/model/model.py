@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from aezoo.data.rows import Rows
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, require_extra
 from aezoo.explain import Explanation
+from aezoo.export import saelens
 from aezoo.files import MODEL_SUFFIXES, check_destination
 from aezoo.model.abilities import Explainer, Exporter, Imputer, Watcher, kind_with
 from aezoo.model.description import describe
@@ -86,17 +87,31 @@ class Model:
         modelfile.save(self.fitted, Path(path), self.registry.plugins)
 
     def export(
-        self, path: str | Path, *, false_reject_rate: float | None = None, balanced: bool = False
+        self,
+        path: str | Path,
+        *,
+        format: Literal["onnx", "saelens"] = "onnx",
+        false_reject_rate: float | None = None,
+        balanced: bool = False,
     ) -> None:
         """Write an ONNX file, which gives this model's answers with onnxruntime alone.
 
         The file is first run and compared with the model. It needs the extra "onnx".
 
         Args:
-            path: A file whose name ends in .onnx.
+            path: A file whose name ends in .onnx; or for SAELens, a new folder.
+            format: With "saelens", write a sparse dictionary as SAELens's `SAE.load_from_disk`
+                opens it, in the samples' own units. That needs no extra.
             false_reject_rate: Add the output `rejected`, which is that of `predict` at this rate.
             balanced: See `Model`.
         """
+        if format == "saelens":
+            if false_reject_rate is not None or balanced:
+                raise AezooError("a false reject rate and balanced classes are only for ONNX.")
+            saelens.export(self.fitted, Path(path))
+            return
+        if format != "onnx":
+            raise AezooError(f'the format must be onnx or saelens, not "{format}".')
         check_destination(Path(path), ONNX_SUFFIXES)
         kind = self._kind_with(Exporter)
         require_extra("onnx", "jax2onnx", "onnxscript", needed_by="exporting")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
@@ -25,10 +26,12 @@ class Training:
         usual_epochs: The passes when `epochs` is unset, raised if need be to make `least_steps`.
         least_steps: The fewest steps when `epochs` is unset.
         batch_size: Rows in a step.
-        optimizer: Adam, Adadelta (rho 0.95), or SGD with momentum 0.9.
+        optimizer: Adam, Adadelta (rho 0.95), SGD with momentum 0.9, or "row-rmsprop". That moves
+            each row of a matrix by about `learning_rate` in length, and keeps one number a row.
         learning_rate: The peak learning rate.
         weight_decay: Decoupled for Adam; added to the gradient for the others.
-        schedule: Whether the learning rate falls to zero along a half cosine.
+        schedule: How the learning rate falls to zero: along a half cosine, not at all, or for
+            "trapezoid" in a line over the last 30% of the steps.
         warmup: The share of the steps over which the learning rate first rises from zero.
         patience: Stop after this many epochs without a better validation loss, and keep the best.
 
@@ -41,10 +44,10 @@ class Training:
     usual_epochs: Count = 20
     least_steps: Count = 1500
     batch_size: Count = 128
-    optimizer: Literal["adam", "adadelta", "sgd"] = "adam"
+    optimizer: Literal["adam", "adadelta", "sgd", "row-rmsprop"] = "adam"
     learning_rate: Positive = 2e-3
     weight_decay: NonNegative = 0.0
-    schedule: Literal["cosine", "constant"] = "cosine"
+    schedule: Literal["cosine", "constant", "trapezoid"] = "cosine"
     warmup: Fraction = 0.0
     patience: Count | None = None
 
@@ -93,7 +96,7 @@ def train_arguments(settings: Training, data: Batch) -> dict[str, Any]:
         ),
         "epochs": settings.epochs_for(len(data.x)),
         "batch_size": settings.batch_size,
-        "schedule": _Schedule(settings.schedule == "cosine", settings.warmup),
+        "schedule": _Schedule(settings.schedule, settings.warmup),
         "patience": settings.patience,
     }
 
@@ -145,14 +148,42 @@ class _Optimizer:
         decayed = optax.add_decayed_weights(decay) if self.decays else optax.identity()
         if self.name == "adadelta":
             return optax.chain(decayed, optax.scale_by_adadelta(0.95, 1e-7), optax.scale(-rate))
+        if self.name == "row-rmsprop":
+            return optax.chain(decayed, _scale_by_row_rms(0.99), optax.scale(-rate))
         return optax.chain(decayed, optax.sgd(rate, momentum=0.9))
+
+
+def _scale_by_row_rms(decay: float) -> optax.GradientTransformation:
+    """g / sqrt(v) for each row g of a gradient, where v is a running mean of |g|^2.
+
+    A sparse dictionary's step is bound by memory, and Adam would pass over three times as much.
+    """
+
+    def squares(array: Array) -> Array:
+        return jnp.sum(array**2, axis=-1 if array.ndim else None, keepdims=True)
+
+    def init(params: Any) -> Any:
+        return jnp.zeros(()), jax.tree.map(lambda array: jnp.zeros_like(squares(array)), params)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> Any:
+        steps = state[0] + 1
+        share = (1 - decay) / (1 - decay**steps)  # so that the mean has no bias towards its start
+        means = optax.incremental_update(jax.tree.map(squares, gradients), state[1], share)
+        scaled = jax.tree.map(lambda g, v: g * jax.lax.rsqrt(v + 1e-30), gradients, means)
+        return scaled, (steps, means)
+
+    return optax.GradientTransformation(init, update)
 
 
 @dataclass(frozen=True)
 class _Schedule:
-    cosine: bool
+    shape: str
     warmup: float
 
     def __call__(self, progress: Array) -> Array:
-        factor = (1 + jnp.cos(jnp.pi * progress)) / 2 if self.cosine else jnp.ones(())
+        factor = jnp.ones(())
+        if self.shape == "cosine":
+            factor = (1 + jnp.cos(jnp.pi * progress)) / 2
+        elif self.shape == "trapezoid":
+            factor = jnp.minimum((1 - progress) / 0.3, 1)
         return factor * jnp.minimum(progress / self.warmup, 1) if self.warmup else factor

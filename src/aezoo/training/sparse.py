@@ -1,22 +1,39 @@
 """Products with a matrix that is mostly zeros, whose gradients cost only as much as its entries.
 
-A sparse autoencoder's step has five large products. With these, only the first is dense: the one
-that finds which latents fire.
+A sparse autoencoder's step has five large products. With these functions only the first is dense:
+the one that finds which latents fire.
+
+>>> x, detectors, atoms = jnp.array([[1.0, 2.0]]), jnp.eye(2), jnp.array([[1.0, 0], [3, 4]])
+>>> fired = largest_entries(x @ detectors.T, 1)
+>>> sparse_product(sampled_product(fired, x, detectors), atoms, rows=1).tolist()
+[[6.0, 8.0]]
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-_CHUNK = 256
-"""Entries that are handled at once, so that the rows which they gather stay in the cache."""
+from aezoo.training.devices import accelerated
+
+_CELLS_AN_ENTRY = 20
+"""On a CPU, one entry costs about as much as this many cells of a dense product."""
+_CHUNK = 128
+"""Entries that are handled at once, so that their terms stay in the cache."""
+_PART = 2**21
+"""The most values in one `top_k`, which on a CPU has only one thread."""
 
 
 class Entries(NamedTuple):
-    """A sparse matrix, as three arrays of one shape. Entries at the same place add up."""
+    """A sparse matrix, as groups of entries that share a row. No two have the same place.
+
+    Attributes:
+        rows: (groups,). A row may have any number of groups, but larger ones are quicker.
+        columns: (groups, size).
+        values: (groups, size).
+    """
 
     rows: Array
     columns: Array
@@ -24,63 +41,121 @@ class Entries(NamedTuple):
 
 
 def keep_largest(x: Array, count: int) -> Array:
-    """Each row of `x` with all zeroed but its `count` largest values, where those are positive."""
+    """Each row of `x` with all zeroed but its `count` largest values, where those are positive.
+
+    >>> keep_largest(jnp.array([[1.0, 3, 2], [-1, 1, -2]]), 2).tolist()
+    [[0.0, 3.0, 2.0], [0.0, 1.0, 0.0]]
+    """
     runner_up = jax.lax.top_k(jax.lax.stop_gradient(x), count + 1)[0].min(axis=1, keepdims=True)
     return jnp.where(x > jnp.maximum(runner_up, 0), x, 0)
 
 
 def largest_entries(x: Array, count: int) -> Entries:
-    """The `count` largest values in each row of `x`."""
-    values, columns = jax.lax.optimization_barrier(jax.lax.top_k(jax.lax.stop_gradient(x), count))
-    return Entries(jnp.repeat(jnp.arange(len(x)), count), columns.ravel(), values.ravel())
+    """The `count` largest values in each row of `x`, in falling order and without a gradient."""
+    parts = jnp.array_split(jax.lax.stop_gradient(x), 1 + x.size // _PART)
+    # On a CPU, `top_k` turns into a full sort if XLA sees its result cut.
+    found = jax.lax.optimization_barrier([jax.lax.top_k(part, count) for part in parts])
+    values, columns = map(jnp.concatenate, zip(*found, strict=True))
+    return Entries(jnp.arange(len(x)), columns, values)
 
 
-def _chunks(entries: Entries) -> Entries:
-    return Entries(*(jnp.pad(a, (0, -len(a) % _CHUNK)).reshape(-1, _CHUNK) for a in entries))
-
-
-def _take(matrix: Array, rows: Array) -> Array:
-    return matrix.at[rows].get(mode="promise_in_bounds")
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
 def sparse_product(entries: Entries, matrix: Array, rows: int) -> Array:
-    """(rows, features) the sparse matrix times `matrix`, which is (columns, features)."""
+    """A sparse matrix times a dense one. The gradient reaches the values and `matrix`.
 
-    def add(total: Array, chunk: Entries) -> tuple[Array, None]:
-        terms = chunk.values[:, None] * _take(matrix, chunk.columns)
-        return total.at[chunk.rows].add(terms, mode="promise_in_bounds"), None
-
-    return jax.lax.scan(add, jnp.zeros((rows, matrix.shape[1])), _chunks(entries))[0]
-
-
-def _dots(entries: Entries, left: Array, right: Array) -> Array:
-    def dots(chunk: Entries) -> Array:
-        return jnp.einsum("ef,ef->e", _take(left, chunk.rows), _take(right, chunk.columns))
-
-    return jax.lax.map(dots, _chunks(entries)).ravel()[: len(entries.values)]
-
-
-def _product_gradients(rows: int, saved: tuple[Entries, Array], output: Array) -> tuple:
-    entries, matrix = saved
-    transposed = Entries(entries.columns, entries.rows, entries.values)
-    by_value = Entries(None, None, _dots(entries, output, matrix))
-    return by_value, sparse_product(transposed, output, len(matrix))
-
-
-sparse_product.defvjp(lambda e, m, rows: (sparse_product(e, m, rows), (e, m)), _product_gradients)
+    Args:
+        entries: Of a matrix of shape (rows, columns).
+        matrix: (columns, features).
+        rows: How many the sparse matrix has, and so the result.
+    """
+    if _dense_is_quicker(entries, rows, len(matrix)):
+        return _dense(entries, rows, len(matrix)) @ matrix
+    return _product(entries, matrix, rows)
 
 
 @jax.custom_vjp
-def sampled_product(entries: Entries, x: Array, weights: Array) -> Array:
-    """The values of `entries`, which were picked from `x @ weights.T`, with their gradient."""
-    return entries.values
+def sampled_product(entries: Entries, x: Array, weights: Array) -> Entries:
+    """Entries that were picked from `x @ weights.T`, with their gradient towards both factors.
+
+    Args:
+        entries: Their values are taken on trust, and so are not computed again.
+        x: (rows, features).
+        weights: (columns, features).
+    """
+    return entries
 
 
-def _sampled_gradients(saved: tuple[Entries, Array, Array], output: Array) -> tuple:
-    (rows, columns, _), x, weights = saved
-    by_x = sparse_product(Entries(rows, columns, output), weights, len(x))
-    return None, by_x, sparse_product(Entries(columns, rows, output), x, len(weights))
+def _sampled_gradients(saved: Any, output: Entries) -> tuple[None, Array, Array]:
+    entries, x, weights = saved
+    slopes = entries._replace(values=output.values)
+    return None, sparse_product(slopes, weights, len(x)), _transposed(slopes, x, len(weights))
 
 
-sampled_product.defvjp(lambda e, x, w: (e.values, (e, x, w)), _sampled_gradients)
+sampled_product.defvjp(lambda *given: (given[0], given), _sampled_gradients)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _product(entries: Entries, matrix: Array, rows: int) -> Array:
+    def add_slot(sums: Array, slot: tuple[Array, Array]) -> tuple[Array, None]:
+        return sums + slot[1][:, None] * _at(matrix, slot[0]), None
+
+    def add_chunk(total: Array, chunk: Entries) -> tuple[Array, None]:
+        # Unrolled, the gathers and their sum are one pass, which is many times as quick.
+        zeros = jnp.zeros((len(chunk.rows), matrix.shape[1]))
+        sums, _ = jax.lax.scan(add_slot, zeros, (chunk.columns.T, chunk.values.T), unroll=32)
+        return total.at[chunk.rows].add(sums, mode="promise_in_bounds"), None
+
+    return jax.lax.scan(add_chunk, jnp.zeros((rows, matrix.shape[1])), _chunks(entries, _CHUNK))[0]
+
+
+def _product_gradients(rows: int, saved: Any, output: Array) -> tuple[Any, Array]:
+    entries, matrix = saved
+
+    def terms(start: int, stop: int | None) -> Array:
+        own = slice(start, stop)
+        return _at(output, (entries.rows, own))[:, None] * _at(matrix, (entries.columns, own))
+
+    # XLA vectorises a sum of arrays and not a sum along an axis, so the axis is first made short.
+    step = matrix.shape[1] // 12
+    blocks = jnp.asarray(sum(terms(i * step, (i + 1) * step) for i in range(12)))
+    slopes = blocks.sum(axis=2) + terms(12 * step, None).sum(axis=2)
+    return Entries(None, None, slopes), _transposed(entries, output, len(matrix))  # type: ignore[arg-type]
+
+
+_product.defvjp(lambda *given: (_product(*given), given[:2]), _product_gradients)
+
+
+def _transposed(entries: Entries, matrix: Array, columns: int) -> Array:
+    """(columns, features) the sparse matrix's transpose times `matrix`."""
+    if _dense_is_quicker(entries, len(matrix), columns):
+        return _dense(entries, len(matrix), columns).T @ matrix
+
+    def add_chunk(total: Array, chunk: Entries) -> tuple[Array, None]:
+        terms = chunk.values[..., None] * _at(matrix, chunk.rows)[:, None]
+        return total.at[chunk.columns].add(terms, mode="promise_in_bounds"), None
+
+    chunks = _chunks(entries, max(1, _CHUNK // entries.values.shape[1]))
+    return jax.lax.scan(add_chunk, jnp.zeros((columns, matrix.shape[1])), chunks)[0]
+
+
+def _dense_is_quicker(entries: Entries, rows: int, columns: int) -> bool:
+    """Always on an accelerator, where a loop of small scatters would leave it idle."""
+    return accelerated() or rows * columns < _CELLS_AN_ENTRY * entries.values.size
+
+
+def _dense(entries: Entries, rows: int, columns: int) -> Array:
+    places = jnp.zeros((rows, columns)).at[entries.rows[:, None], entries.columns]
+    return places.add(entries.values, unique_indices=True, mode="promise_in_bounds")
+
+
+def _chunks(entries: Entries, groups: int) -> Entries:
+    """With a new first axis, so many groups at a time. The last chunk is filled with zeros."""
+
+    def cut(array: Array) -> Array:
+        filling = jnp.zeros((-len(array) % groups, *array.shape[1:]), array.dtype)
+        return jnp.concatenate([array, filling]).reshape(-1, groups, *array.shape[1:])
+
+    return Entries(*map(cut, entries))
+
+
+def _at(matrix: Array, index: Any) -> Array:
+    return matrix.at[index].get(mode="promise_in_bounds")

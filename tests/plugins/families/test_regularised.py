@@ -9,8 +9,8 @@ from sklearn.datasets import load_digits
 from aezoo import Batch, Spec, apply
 from aezoo.pipeline.cache import StageCache
 from aezoo.pipeline.fitter import Fitter
-from aezoo.training import total_loss
-from aezoo_plugins.regularised import ContractiveAe, Rae, SparseAe, keep_largest
+from aezoo.training import keep_largest, total_loss
+from aezoo_plugins.regularised import ContractiveAe, Rae, SparseAe
 
 DIGITS = (load_digits().images[..., None] / 16).astype(np.float32)
 SPEC = Spec((8, 8, 1), (8, 8, 1), bounded=True)

@@ -12,7 +12,7 @@ from aezoo.data import limits
 from aezoo.data.labels import folded
 from aezoo.data.preparation import EMPTY_CELL, Preparation
 from aezoo.data.samples import ArraySamples, Samples, listed, quoted
-from aezoo.errors import AezooError, counted
+from aezoo.errors import AezooError, Unsuitable, counted
 from aezoo.kinds.tables.cells import is_unnamed, match_columns
 from aezoo.kinds.tables.columns import (
     CategoryColumn,
@@ -22,7 +22,7 @@ from aezoo.kinds.tables.columns import (
     PluginColumn,
     ways_in,
 )
-from aezoo.kinds.tables.scaling import SCALINGS_IN_WORDS, standardised
+from aezoo.kinds.tables.scaling import FARTHEST, SCALINGS_IN_WORDS, standardised
 from aezoo.progress import printable
 
 if TYPE_CHECKING:
@@ -269,6 +269,15 @@ class TablePreparation(Preparation):
 
         placed = zip(self.columns, self._slices, strict=True)
         return pd.DataFrame({column.name: column.decode(x[:, own]) for column, own in placed})
+
+    def origin_and_units(self) -> tuple[np.ndarray, np.ndarray]:
+        found = super().origin_and_units()
+        for column in self.columns:
+            if not isinstance(column, NumberColumn) or min(column.knee, column.limit) < FARTHEST:
+                raise Unsuitable(
+                    f"column {quoted(column.name)} is not scaled linearly. Try --scaling shared."
+                )
+        return found
 
     def describe(self) -> list[str]:
         scaling = f"scaling: {self.scaling} ({SCALINGS_IN_WORDS[self.scaling]})"
