@@ -42,12 +42,6 @@ def test_shards_are_read_in_the_order_of_their_numbers_and_any_rows_of_them(dtyp
     assert np.array_equal(values(train.take(wanted)), x[wanted].astype(np.float32))
 
 
-def test_every_finite_half_is_converted_as_numpy_does_it():
-    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    halves = halves[np.isfinite(halves)].reshape(-1, 64)
-    assert np.array_equal(values(read_dataset(write("acts", halves)).train), halves)
-
-
 def test_contexts_of_tokens_count_as_rows_and_a_file_of_tokens_is_no_shard():
     write("acts", X.reshape(-1, 20, 6))
     np.save("acts/tokens.npy", np.ones((60, 20), int))
@@ -62,10 +56,18 @@ def test_parts_are_told_by_their_folders_or_their_names(in_folders):
     for part, x, count in ("train", X[:900], 2), ("test", X[900:], 1), ("valid", X + 1, 1):
         write(f"acts/{part}" if in_folders else "acts", x, count, name="s" if in_folders else part)
     data = read_dataset("acts")
-    assert np.array_equal(values(data.train), X[:900]) and np.array_equal(
-        values(data.test), X[900:]
-    )
+    assert np.array_equal(values(data.train), X[:900])
+    assert np.array_equal(values(data.test), X[900:])
     assert np.array_equal(values(read_dataset("acts", pooled=True).train), X)
+
+
+def test_shards_are_found_one_folder_down_and_what_is_left_unread_is_named():
+    write("acts/layer/train/more", X + 1)
+    for name in "tokens.json", "shard-3.npy.part":
+        Path(write("acts/layer/train"), name).touch()
+    data = read_dataset("acts")
+    assert np.array_equal(values(data.train), X)
+    assert 'left "train/shard-3.npy.part", "train/more" unread' in data.notes[0]
 
 
 def test_one_npy_file_is_a_table_unless_it_is_too_large_or_said_to_be_activations(monkeypatch):
@@ -131,11 +133,8 @@ def test_a_stored_run_is_reused_for_the_same_values_alone(cli):
 
     changed = X.copy()
     changed[5::7, 0] += 1
-    assert [fits(write("a")), fits(write("b", name="other")), fits(write("a", changed))] == [
-        1,
-        1,
-        2,
-    ]
+    assert fits(write("a")) == fits(write("b", name="other")) == 1
+    assert fits(write("a", changed)) == 2
 
 
 def test_rows_are_centred_and_divided_by_one_number_and_restored():

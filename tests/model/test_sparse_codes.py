@@ -94,7 +94,7 @@ def test_explain_gives_each_latents_frequency_and_strongest_samples(model, dense
     latent = int(dense[300].argmax())
     text = cli("explain", "model.aezoo", "rows.npy", "--latent", latent).out
     count, first = np.count_nonzero(dense[:, latent]), dense[:, latent].argmax() + 1
-    assert f"latent {latent} fires on {count} ({count / 700:.2%}), most on {first} (" in text
+    assert f"latent {latent} fires on {count} ({count / 7:.3g}%), most on {first} (" in text
     assert model.explain(X, [301]).frame()["latent"].iloc[0] == latent
     with pytest.raises(aezoo.AezooError, match=r"no latent 48\. They run from 0 to 47"):
         model.explain(X, latents=[WIDTH])

@@ -38,7 +38,7 @@ class Kind(Protocol):
     def defaults(self) -> Mapping[str, str]:
         """The combination for "classifier" and for "detector"; and for "outliers", if another.
 
-        With one for "unlabelled", `fit` takes samples without labels to be normal ones.
+        With one for "unlabelled", `fit` also takes samples that have no labels.
         """
 
     def read(

@@ -16,7 +16,7 @@ from aezoo.table_options import NO_OPTIONS, TableOptions
 
 USUAL_DATA = (
     "a table (csv, tsv, parquet, xlsx), an npz or npy file, a picture, or a folder of IDX files, "
-    "of pictures, of class folders, or with train.* and test.*"
+    "of pictures, of class folders, of npy or safetensors shards, or with train.* and test.*"
 )
 
 

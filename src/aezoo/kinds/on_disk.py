@@ -87,7 +87,7 @@ def _folder(folder: Path, notes: list[str], above: tuple[Path, ...] = ()) -> Par
     if wrapped and (not data_files or holds_pictures(folder)):
         # Unpacking an archive often leaves the data one folder further down.
         if folder.resolve() not in above:
-            return _with_tables(
+            return shard_parts(folders[0], notes) or _with_tables(
                 _folder(folders[0], notes, (*above, folder.resolve())), folder, files
             )
     elif holds_pictures(folder):

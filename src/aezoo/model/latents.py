@@ -65,7 +65,7 @@ class LatentExplanation(Explanation):
         for each in map(self._record, self.shown.tolist()):
             pairs = zip(each["samples"], each["values"], strict=True)
             most = ", ".join(f"{printable(name)} ({value:.3g})" for name, value in pairs)
-            count = f"{firings[each['latent']]:,} ({each['frequency']:.2%})"
+            count = f"{firings[each['latent']]:,} ({100 * each['frequency']:.3g}%)"
             does = f"fires on {count}, most on {most}" if most else "never fires"
             lines.append(f"latent {each['latent']} {does}")
         return "\n".join(lines) + "\n"

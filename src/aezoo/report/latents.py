@@ -1,7 +1,6 @@
 """Figures of a dictionary's latents: how often they fire, and on which samples most."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -66,38 +65,33 @@ def strongest(
         values: (k, m) its value on each.
         images: (k, m, height, width, channels), if the samples can be drawn.
     """
-    labels = [
-        f"{latent} ({percent(share)})" for latent, share in zip(latents, frequencies, strict=True)
-    ]
+    labels = [f"{j} ({_percent(share)})" for j, share in zip(latents, frequencies, strict=True)]
 
-    def draw(fill: partial[float], axes: Axes) -> None:
-        axes.set_yticks(fill(axes) + np.arange(len(labels)), labels)
+    def draw(axes: Axes) -> None:
+        if images is None:
+            _write_names(axes, names, values)
+        else:
+            sheet(axes, [own[: len(line)] for own, line in zip(images, names, strict=True)])
+        axes.set_yticks(np.arange(len(labels)) + (0 if images is None else 0.5), labels)
         axes.set(ylabel="latent (frequency)", xlabel="samples, the strongest first", xticks=[])
 
-    if images is None:
-        return Panel(title, 0.7 + 0.32 * len(labels), partial(draw, partial(_named, names, values)))
-    return Panel(title, 0.7 + 0.42 * len(labels), partial(draw, partial(_drawn, names, images)))
+    return Panel(title, 0.7 + (0.32 if images is None else 0.42) * len(labels), draw)
 
 
-def percent(share: float) -> str:
-    """
-    >>> percent(0.000123), percent(1.0), percent(0.0)
+def _percent(share: float) -> str:
+    """To two significant digits.
+
+    >>> _percent(0.000123), _percent(1.0), _percent(0.0)
     ('0.012%', '100%', '0%')
     """
     return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
 
 
-def _named(names: Sequence[Sequence[str]], values: np.ndarray, axes: Axes) -> float:
-    """Each sample's name over its value. Returns the height of the first line's middle."""
+def _write_names(axes: Axes, names: Sequence[Sequence[str]], values: np.ndarray) -> None:
+    """Each sample's name over its value."""
     values = np.where(np.isfinite(values), values, 0)
     canvas.tint(axes, -0.6 * values / np.maximum(values[:, :1], 1e-30))
     for y, line in enumerate(names):
         for x, name in enumerate(line):
             text = f"{plain(name, 8)}\n{values[y, x]:.3g}"
             axes.text(x, y, text, ha="center", va="center", size=6.5)
-    return 0
-
-
-def _drawn(names: Sequence[Sequence[str]], images: np.ndarray, axes: Axes) -> float:
-    sheet(axes, [own[: len(line)] for own, line in zip(images, names, strict=True)])
-    return 0.5

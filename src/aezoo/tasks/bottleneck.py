@@ -86,11 +86,8 @@ class Bottleneck:
         """For a dictionary: each latent's frequency, and the strongest rows of a few latents."""
         if outputs.sparse_codes is None:
             return {}
-        latents, preparation = (
-            Latents.of(outputs.sparse_codes),
-            outputs.experiment.fitted.preparation,
-        )
-        shown = latents.typical()
+        latents = Latents.of(outputs.sparse_codes)
+        shown, preparation = latents.typical(), outputs.experiment.fitted.preparation
         found = {
             "latent_frequencies": latents.frequencies.astype(np.float32),
             "shown_latents": shown,

@@ -25,7 +25,7 @@ class Activations:
     """Rows of numbers in npy or safetensors shards, which are streamed from disk."""
 
     name = "activations"
-    defaults: ClassVar = Tables.defaults
+    defaults: ClassVar = Tables.defaults | {"unlabelled": "topk-ae"}
 
     @property
     def preparation(self) -> type[ActivationPreparation]:
@@ -34,16 +34,19 @@ class Activations:
         return ActivationPreparation
 
     def read(self, source: Any, options: TableOptions, notes: list[str]) -> Parts | Samples | None:
-        """What is surely shards is left to the readers that the built-in kinds share."""
+        """What is said to be activations, or is too large for a table.
+
+        Other shards are found by `stored_parts`, since a model of a table can read them too.
+        """
         from aezoo.data.samples import ArraySamples
         from aezoo.kinds.activations.reading import shard_parts
         from aezoo.kinds.on_disk import stored_parts
 
         named = options.kind == self.name
+        if named and len(getattr(source, "shape", ())) > 2:  # contexts of tokens, in memory
+            return ArraySamples.of("the array", source.reshape(-1, source.shape[-1]))
         if not isinstance(source, Path):
-            has_contexts = named and len(getattr(source, "shape", ())) > 2
-            rows = source.reshape(-1, source.shape[-1]) if has_contexts else None
-            return None if rows is None else ArraySamples.of("the array", rows)
+            return None
         if named:
             return shard_parts(source, notes, asked=True) or stored_parts(source, notes)
         with suppress(AezooError):  # which is for the reader of a table to report

@@ -38,8 +38,8 @@ class ShardSamples(ArraySamples):
 
     def why_no_labels(self) -> str:
         return (
-            f"{self.origin} holds activations, which have no labels. To fit a sparse dictionary to "
-            "them, give --combination topk-ae."
+            f"{self.origin} holds activations, which have no labels. Name a model that needs none, "
+            "such as topk-ae."
         )
 
     def sketch(self) -> np.ndarray:
@@ -118,10 +118,9 @@ def shard_parts(path: Path, notes: list[str], *, asked: bool = False) -> Parts |
         return None
     _check_widths([*parts[0], *parts[1]])
     read = {*files[0], *files[1]}
-    if unread := [file.name for file in (*named[0], *named[1]) if file.absolute() not in read]:
-        notes.append(f"{path}: left {listed(unread, 5)} unread, as they hold no rows of floats.")
-    if others:
-        notes.append(f"{path}: left {listed([each.name for each in others], 5)} unread.")
+    if unread := [file for file in (*named[0], *named[1]) if file.absolute() not in read] + others:
+        names = listed([each.relative_to(path).as_posix() for each in unread], 5)
+        notes.append(f"{path}: read only its shards of floats, and left {names} unread.")
     train, test = (
         _part(path, shards, role if parts[1] else "")
         for shards, role in zip(parts, ("training", "test"), strict=True)
@@ -141,7 +140,6 @@ def _files_by_part(path: Path) -> tuple[list[Path], list[Path], list[Path]]:
     if not path.is_dir():
         return [path] * (path.suffix.lower() in SUFFIXES), [], []
     found = listing(path)
-    entries = [path / name for name in found.files + found.folders]
     by_role: dict[str | None, list[Path]] = {"train": [], "test": [], "other": [], None: []}
     for name in found.files:
         if Path(name).suffix.lower() in SUFFIXES:
@@ -152,15 +150,23 @@ def _files_by_part(path: Path) -> tuple[list[Path], list[Path], list[Path]]:
     train, test = by_role["train"] or by_role[None], by_role["test"]
     if not train:
         train, test = test or by_role["other"], []
-    used = {each for file in train + test for each in (file, file.parent)}
+    folders = sorted({path, *(file.parent for file in train + test)})
+    entries = (folder / name for folder in folders for name in _names(folder))
+    used = {*train, *test, *folders}
     return train, test, [each for each in entries if each not in used]
+
+
+def _names(folder: Path) -> list[str]:
+    """Those of its entries, other than the notes and tokens that are often kept beside shards."""
+    found = listing(folder)
+    return [name for name in found.files if not name.endswith((".json", ".txt"))] + found.folders
 
 
 def _are_surely_shards(path: Path, parts: list[list[Path]], others: list[Path]) -> bool:
     tensors = any(file.suffix.lower() == ".safetensors" for files in parts for file in files)
     if not (tensors or max(map(len, parts)) > 1):
         return False
-    rivals = [each for each in others if each.suffix.lower() not in (*SUFFIXES, ".json", ".txt")]
+    rivals = [each for each in others if each.suffix.lower() not in SUFFIXES]
     has_rival = "train" in roles(each.stem for each in rivals).values()
     return not (has_rival or (path.is_dir() and holds_pictures(path)))
 

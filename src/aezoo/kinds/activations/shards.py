@@ -20,7 +20,7 @@ from aezoo.data.arrays import npy_header
 from aezoo.data.samples import listed, reading
 from aezoo.errors import AezooError
 from aezoo.files import aligned
-from aezoo.lazy_rows import StreamedRows
+from aezoo.lazy_rows import StreamedRows, finite_rows
 
 SUFFIXES = (".npy", ".safetensors")
 
@@ -112,26 +112,16 @@ class Shard:
         return np.frombuffer(content, self.dtype).reshape(stop - start, self.width)
 
     def _floats(self, stored: np.ndarray, start: int) -> np.ndarray:
-        floats, infinity = _as_float32(stored)
-        if not (floats.max() < infinity and floats.min() > -infinity):
-            row = start + np.argmin((np.abs(floats) < infinity).all(axis=1))
-            hint = " Large activations overflow float16, but not bfloat16." * (infinity < np.inf)
-            raise AezooError(f"{self.path}, row {row + 1:,}, has a value that is not finite.{hint}")
+        if self.dtype == _BFLOAT16:  # which is the upper half of a float32
+            stored = np.left_shift(stored.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+        with np.errstate(over="ignore"):
+            floats = stored.astype(np.float32, copy=False)
+        if not np.isfinite(floats).all():
+            row = start + finite_rows(floats).argmin() + 1
+            hint = " Large activations overflow float16, but not bfloat16."
+            hint = hint if self.dtype == np.float16 else ""
+            raise AezooError(f"{self.path}, row {row:,}, has a value that is not finite.{hint}")
         return floats
-
-
-def _as_float32(stored: np.ndarray) -> tuple[np.ndarray, float]:
-    """The values, and the least size that one which is not finite can have among them."""
-    if stored.dtype == _BFLOAT16:
-        return np.left_shift(stored.view("<u2"), 16, dtype=np.uint32).view(np.float32), np.inf
-    if stored.dtype == np.dtype("<f2"):
-        # NumPy's own conversion takes five times as long. The sign, exponent and fraction move to
-        # float32's places, and the product makes up for the exponent's other bias.
-        bits = np.left_shift(stored.view("<i2"), 13, dtype=np.int32).view(np.uint32)
-        bits &= 0x8FFFE000
-        return bits.view(np.float32) * np.float32(2.0**112), 2.0**16
-    with np.errstate(over="ignore"):
-        return stored.astype(np.float32, copy=False), np.inf
 
 
 def _stamp(file: IO[bytes]) -> tuple[int, int]:
