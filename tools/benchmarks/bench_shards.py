@@ -1,10 +1,10 @@
 """The memory and the step's time of one pass over shards, and the memory of wide sparse codes.
 
-    python tools/benchmarks/bench_shards.py pass ROWS.npy [--gigabytes 10] [--width 6144]
+    python tools/benchmarks/bench_shards.py pass ROWS.npy [--gigabytes 10] [--size 6144 32]
     python tools/benchmarks/bench_shards.py codes
 
-ROWS.npy holds activations. The shards are copies of it, in the system's temporary folder. It runs
-on Linux, whose cache of files it can empty.
+ROWS.npy holds activations. The shards are copies of it, in the system's temporary folder. The size
+is the latents, and the active ones. It runs on Linux, whose cache of files it can empty.
 """
 
 import argparse
@@ -20,15 +20,15 @@ from timing import AEZOO, CONTENDERS, hardware, print_heading, print_row, timed
 WIDE = ("--set=topk-ae.width=32000", "--set=topk-ae.active=16", "--set=topk-ae.epochs=1")
 
 
-def one_pass(root: Path, rows: Path, gigabytes: float, width: int) -> None:
+def one_pass(root: Path, rows: Path, gigabytes: float, size: list[int]) -> None:
     (folder := root / "shards").mkdir()
     count = math.ceil(gigabytes * 1e9 / rows.stat().st_size)
     for index in range(count):
         shutil.copyfile(rows, folder / f"{index}.npy")
     print_heading("Rows", "A step, ms", "Peak MB", "Processor seconds in all")
-    size = f"{count * rows.stat().st_size / 1e9:.1f} GB of shards"
-    for title, data in ("in memory", rows), (size, folder), ("in memory, again", rows):
-        found = timed(sys.executable, CONTENDERS / "fit_shards.py", data, width, root / "m.aezoo")
+    streamed = f"{count * rows.stat().st_size / 1e9:.1f} GB of shards"
+    for title, data in ("in memory", rows), (streamed, folder), ("in memory, again", rows):
+        found = timed(sys.executable, CONTENDERS / "fit_shards.py", data, *size, root / "m.aezoo")
         print_row(title, *(f"{x:,.1f}" for x in (1000 * found.seconds, found.megabytes, found.cpu)))
 
 
@@ -53,12 +53,12 @@ def main() -> None:
     passing = parts.add_parser("pass")
     passing.add_argument("rows", type=Path)
     passing.add_argument("--gigabytes", type=float, default=10)
-    passing.add_argument("--width", type=int, default=6144)
+    passing.add_argument("--size", type=int, nargs=2, default=[6144, 32])
     asked = parser.parse_args()
     print(hardware())
     with tempfile.TemporaryDirectory() as scratch:
         if asked.part == "pass":
-            one_pass(Path(scratch), asked.rows, asked.gigabytes, asked.width)
+            one_pass(Path(scratch), asked.rows, asked.gigabytes, asked.size)
         else:
             wide_codes(Path(scratch))
 

@@ -42,7 +42,7 @@ def histogram(title: str, frequencies: np.ndarray) -> Panel:
         axes.hist(np.minimum(living, least * edges[-1]), least * edges, color=canvas.BLUE)
         axes.set(xscale="log", ylabel="latents")
         dead = f"{len(frequencies) - len(living):,} of {len(frequencies):,} never fire"
-        axes.set_xlabel(f"share of the samples that fire a latent ({dead})")
+        axes.set_xlabel(f"frequency ({dead})")
         axes.grid(axis="y")
 
     return Panel(title, 2.4, draw)

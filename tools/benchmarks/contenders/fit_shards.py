@@ -1,6 +1,6 @@
 """Fit topk-ae, score it and save it, and print the seconds of a step.
 
-    fit_shards.py FOLDER|ROWS.npy WIDTH MODEL
+    fit_shards.py FOLDER|ROWS.npy WIDTH ACTIVE MODEL
 
 A folder of shards gets one pass, whose whole time counts, less compiling. They are dropped from
 the system's cache every second, as they would be if they were larger than memory. One file is read
@@ -30,11 +30,11 @@ def keep_out_of_the_cache(folder: Path) -> None:
         time.sleep(1)
 
 
-def main(source: Path, width: int, output: Path) -> None:
+def main(source: Path, width: int, active: int, output: Path) -> None:
     if streamed := source.is_dir():
         os.sync()  # only what has reached the disk can be dropped
         threading.Thread(target=keep_out_of_the_cache, args=[source], daemon=True).start()
-    given = {"width": width, "active": 32, "epochs": 1 if streamed else 2, "batch_size": BATCH}
+    given = {"width": width, "active": active, "epochs": 1 if streamed else 2, "batch_size": BATCH}
     ends: dict[int, float] = {}
     model = aezoo.fit(
         source if streamed else np.load(source),
@@ -50,4 +50,4 @@ def main(source: Path, width: int, output: Path) -> None:
     print(json.dumps({"seconds": seconds / math.ceil(model.fitted.train_size / BATCH)}))
 
 
-main(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))
+main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
