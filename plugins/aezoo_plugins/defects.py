@@ -110,6 +110,12 @@ class PatchClassifier(nnx.Module):
         maps = distances[jnp.arange(len(x)), best].reshape(x.shape[:3])
         return jax.vmap(partial(_blurred, middle=2))(maps)
 
+    def fault_features(self, x: Array) -> Array:
+        """The mean of each picture's strangest patches."""
+        _, worst = self._worst(self._distances(x)[:, 0])
+        patches = jax.vmap(partial(in_context, context=self.recipe.context))(x)
+        return patches[jnp.arange(len(x))[:, None], worst].mean(axis=1)
+
     def select(self, classes: Sequence[int]) -> "PatchClassifier":
         kept = jnp.asarray(classes)
         return PatchClassifier(self.means[kept], self.axes[kept], self.recipe)
@@ -132,8 +138,11 @@ class PatchClassifier(nnx.Module):
 
     def _of_worst(self, distances: Array) -> Array:
         """(n, classes) the mean distance of each picture's strangest patches."""
+        return self._worst(distances)[0].mean(axis=-1)
+
+    def _worst(self, distances: Array) -> tuple[Array, Array]:
         count = max(1, round(self.recipe.worst * distances.shape[-1]))
-        return jax.lax.top_k(distances, count)[0].mean(axis=-1)
+        return jax.lax.top_k(distances, count)
 
 
 @dataclass(frozen=True)

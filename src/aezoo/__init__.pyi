@@ -35,6 +35,7 @@ from aezoo.protocols import Decoder as Decoder
 from aezoo.protocols import Detector as Detector
 from aezoo.protocols import Discloser as Discloser
 from aezoo.protocols import Encoder as Encoder
+from aezoo.protocols import FaultDescriber as FaultDescriber
 from aezoo.protocols import Growable as Growable
 from aezoo.protocols import LatentVariableModel as LatentVariableModel
 from aezoo.protocols import Localiser as Localiser

@@ -203,11 +203,27 @@ class RowDrawer(Protocol):
 class ModeKeeper(RowDrawer, Protocol):
     """A `Mergeable` detector that can keep a new way of being normal apart from the earlier."""
 
+    def novelty_by_mode(self, x: Array) -> Array:
+        """(batch, *own input) -> (batch, modes), of which `class_novelty` is the least."""
+
+    def draw_rows(
+        self, count: int, rng: np.random.Generator, mode: int | None = None
+    ) -> np.ndarray:
+        """As for a `RowDrawer`: from one `mode`, or else from each in proportion."""
+
     def with_mode(self, other: Self, allowance: float) -> Self:
         """A detector with the novelty min(this one's, `other`'s - `allowance`). Not traced.
 
         `refit` made `other` from this one.
         """
+
+
+@runtime_checkable
+class FaultDescriber(Protocol):
+    """A detector whose input is too large to compare with confirmed faults as it is."""
+
+    def fault_features(self, x: Array) -> Array:
+        """(batch, *own input) -> (batch, features) that say what is strangest in each sample."""
 
 
 @runtime_checkable

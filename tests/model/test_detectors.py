@@ -67,13 +67,6 @@ def test_a_rare_but_normal_mode_is_not_all_rejected_at_a_lower_rate():
     assert np.mean(answers["rejected"]) < 0.02
 
 
-def test_a_detector_can_learn_a_second_class(model):
-    grown = model.add_class(machines(40, 2, faults=40), name="worn")
-    answers = grown.predict(machines(40, 3, faults=20))
-    assert answers["prediction"].tolist() == ["worn"] * 20 + ["fine"] * 20
-    assert "anomaly_score" not in answers
-
-
 def test_predict_counts_what_it_caught_and_never_says_accuracy(cli, files):
     finished = cli("predict", "m.aezoo", "new.csv", "--false-reject-rate", 0.05)
     lost = pd.read_csv(io.StringIO(finished.out))["rejected"][20:].sum()

@@ -26,7 +26,7 @@ REPEATS_COUNTED, TOO_SMALL, UNWEIGHTED, SUMMARISED, HOLDS_PATTERNS = range(5)
 """A class's `exposure`: how well its arrays hide its rows. `disclosures` explains each."""
 
 _STRAY_PENALTY = 4.0
-_SCORING = ("class_scores", "class_probabilities", "class_novelty")
+_SCORING = ("class_scores", "class_probabilities", "class_novelty", "novelty_by_mode")
 _DRAWING = ("reconstruct_by_class", "impute")
 _FEW_VALUES, _FEW_ROWS, _FEW_GAPS = 2**16, (512, 2048), 16
 """NumPy answers so many values, within these bounds on the rows, sooner than XLA compiles."""

@@ -30,15 +30,15 @@ class MixtureDetector(MixtureClassifier):
     def class_novelty(self, x: Array) -> Array:
         if not self.further_modes:
             return super().class_novelty(x)
-        return self._novelty_by_mode(x).min(axis=1, keepdims=True)
+        return self.novelty_by_mode(x).min(axis=1, keepdims=True)
 
     def reconstruct_by_class(self, x: Array) -> Array:
         drawn = super().reconstruct_by_class(x)
         if not self.further_modes:
             return drawn
-        return drawn[np.arange(len(x)), self._novelty_by_mode(x).argmin(axis=1)][:, None]
+        return drawn[np.arange(len(x)), self.novelty_by_mode(x).argmin(axis=1)][:, None]
 
-    def _novelty_by_mode(self, x: Array) -> Array:
+    def novelty_by_mode(self, x: Array) -> Array:
         xp, allowances = x.__array_namespace__(), self._arrays_like(x).allowances
         return super().class_novelty(x) - xp.concat([xp.zeros(1, xp.float32), allowances])[None]
 
@@ -58,9 +58,12 @@ class MixtureDetector(MixtureClassifier):
         allowances = np.append(arrays.allowances, np.float32(allowance))
         return self._with(arrays._replace(allowances=allowances))
 
-    def draw_rows(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_rows(
+        self, count: int, rng: np.random.Generator, mode: int | None = None
+    ) -> np.ndarray:
         arrays = self.host_arrays
         sizes, members = np.exp(arrays.summaries.log_counts.astype(float)), arrays.blend.size
+        sizes = sizes if mode is None else np.arange(len(sizes)) == mode
         counts = rng.multinomial(count, np.repeat(sizes / sizes.sum() / members, members))
         parts = (_drawn(arrays, *divmod(model, members), n, rng) for model, n in enumerate(counts))
         return rng.permutation(np.concatenate(list(parts))).reshape(count, *self.shape)

@@ -54,10 +54,8 @@ def outputs(
         "anomaly_score": given.anomaly_scores,
         "rejected": given.rejected,
     }
-    if given.scores is not None:
-        found["prediction"] = given.scores.argmax(axis=1)
-    elif predicted_classes(fitted):
-        found["prediction"] = np.zeros(len(x), np.int64)
+    if predicted_classes(fitted):
+        found["prediction"] = given.best
     if chain.localises:
         found["anomaly_map"] = chain.anomaly_maps(x)
     if chain.encoders:
@@ -115,7 +113,10 @@ class Check:
         for name, wanted in expected.items():
             if found[name].shape != wanted.shape:
                 yield f'"{name}" has the shape {found[name].shape} in place of {wanted.shape}'
-        if (best := expected.pop("prediction", None)) is not None:
+        if self.fitted.chain.faults:  # whose prediction is no score's, and is compared by itself
+            positions = {name: i for i, name in enumerate(predicted_classes(self.fitted))}
+            found["prediction"] = np.array([positions[name] for name in found["prediction"]])
+        elif (best := expected.pop("prediction", None)) is not None:
             # The scores are compared, so where the file's own best class is another, two are tied.
             own_best = found["scores"].argmax(axis=1) if "scores" in found else best
             if (found["prediction"] != np.array(self.fitted.classes, object)[own_best]).any():
@@ -212,7 +213,7 @@ def export(
         _graph(fitted, rejection, interface, gaps=True) if fitted.chain.marginalises else None
     )
     with _refusing(fitted, "its ONNX graph does not run"):
-        model = assembled(interface, fitted.classes, whole, with_gaps)
+        model = assembled(interface, predicted_classes(fitted), whole, with_gaps)
         model.producer_version = version("aezoo")
         facts = _metadata(fitted, false_reject_rate) | interface.metadata
         model.metadata_props.update({key: json.dumps(value) for key, value in facts.items()})

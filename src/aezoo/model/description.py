@@ -58,6 +58,11 @@ def _lines(fitted: Fitted, plugins: Plugins) -> Iterator[str]:
     elif classes:
         more = ", ..." if len(classes) > _LISTED_CLASSES else ""
         yield f"{len(classes):,} classes: {', '.join(classes[:_LISTED_CLASSES])}{more}"
+    if chain.faults:
+        counts = zip(chain.faults.kinds, chain.faults.counts, strict=True)
+        named = [f"{name} ({count:,})" for name, count in counts]
+        more = ", ..." * (len(named) > _LISTED_CLASSES)
+        yield f"confirmed faults: {', '.join(named[:_LISTED_CLASSES])}{more}"
     if fitted.balanced:
         yield "class priors: equal (--balanced)"
     yield "expects:"

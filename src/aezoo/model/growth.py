@@ -1,7 +1,8 @@
 """Learning further rows and classes, and dropping classes, without the old data.
 
 `update` and `add-class` take one path. `new_rows` reads the rows, and a `Lesson` teaches them. Of a
-detector's normal rows, those unlike the earlier ones go to `modes`. `gains` says what came of it.
+detector's normal rows, those unlike the earlier ones go to `modes`. Its other rows go to
+`confirming`. `gains` says what came of it.
 """
 
 from dataclasses import replace
@@ -13,8 +14,9 @@ from aezoo.data import Samples, limits, sorted_classes
 from aezoo.data.samples import listed
 from aezoo.datasets import locate
 from aezoo.errors import AezooError, suggestion
+from aezoo.model.confirming import check_kinds, rejudged, with_faults, without_fault
 from aezoo.model.description import disclosures
-from aezoo.model.gains import UNMEASURED, Gain
+from aezoo.model.gains import UNMEASURED, FaultGain, Gain, say_gains
 from aezoo.model.label_values import class_named, label_values, parsed, value_of
 from aezoo.model.lesson import Lesson
 from aezoo.model.modes import mode_rows, with_mode
@@ -26,7 +28,10 @@ from aezoo.pipeline.fitter import Fitter
 from aezoo.progress import log, printable
 from aezoo.registry import Registry
 from aezoo.table_options import TableOptions
+from aezoo.threads import one_thread
 from aezoo.training.local_pca import LEAST_ROWS
+
+_AS_FAULTS = " to the confirmed faults, which `predict` names if it is given a false-reject rate"
 
 
 def update(
@@ -41,11 +46,11 @@ def update(
 ) -> Fitted:
     """See `Model.update`. With `only_new`, a classifier takes no rows of a class that it has."""
     _growing_stage(fitted)
-    detects, earlier = is_detector(fitted.chain), fitted.label_values or fitted.classes
+    detects, earlier = is_detector(fitted.chain), [*fitted.labels.values()]
     if normal is not None and not (detects and name is None):
         raise AezooError("--normal is for a detector, and for data that has labels of its own.")
     only_new &= not detects
-    text = None if name is None else class_named(name, fitted.classes, earlier)
+    text = None if name is None else class_named(name, [*fitted.labels], earlier)
     if text == "":
         raise AezooError("--name needs the name of a class.")
     remembered = None if text else getattr(fitted.preparation, "label_column", None)
@@ -56,14 +61,13 @@ def update(
     _check_labels(fitted, sorted_classes(np.asarray(samples.labels)), only_new)
 
     widened = _widened(fitted, samples)
-    learned, gain = learn(widened, NewRows.read(fitted.chain, prepared(widened, [samples])))
-    if added := learned.classes[len(earlier) :]:
-        log.info("added %s", printable(", ".join(added)))
+    learned, gains = learn(widened, NewRows.read(fitted.chain, prepared(widened, [samples])))
+    if added := [*learned.labels][len(earlier) :]:
+        log.info("added %s%s", printable(", ".join(added)), _AS_FAULTS * detects)
     changes = set(widened.preparation.describe()) - set(fitted.preparation.describe())
     for line in sorted(changes):
         log.info("%s", printable(line))
-    if gain:
-        gain.say(detects=len(learned.classes) == 1, changed_columns=bool(changes))
+    say_gains(gains, detects=len(learned.classes) == 1, changed_columns=bool(changes))
     for sentence in disclosures(learned):
         log.warning("%s", sentence)
 
@@ -71,6 +75,9 @@ def update(
         values = label_values(located.source, samples, added, earlier)
     else:
         values = parsed(added, earlier) if isinstance(name, str) else (value_of(name, text),)
+    if faults := learned.chain.faults:
+        faults = replace(faults, kinds=faults.kinds | dict(zip(added, values, strict=False)))
+        return replace(learned, chain=replace(learned.chain, faults=faults))
     return replace(learned, label_values=(*earlier, *values[: len(added)]))
 
 
@@ -100,7 +107,9 @@ def _check_labels(fitted: Fitted, labels: list[str], only_new: bool) -> None:
             f"{fitted.combination} can gain classes, but cannot be updated with further rows of "
             f"{listed(known, 3)}. Fit it again on all the rows, or fit the default, which can."
         )
-    if (count := len({*fitted.classes, *labels})) > limits.CLASSES:
+    if is_detector(fitted.chain) and len(known) < len(labels):
+        check_kinds(fitted, [label for label in labels if label not in known])
+    if (count := len({*fitted.labels, *labels})) > limits.CLASSES:
         raise AezooError(f"that makes {count:,} classes; the limit is {limits.CLASSES:,}.")
 
 
@@ -113,7 +122,7 @@ def _widened(fitted: Fitted, samples: Samples) -> Fitted:
     return replace(fitted, preparation=fitted.preparation.widened(samples))
 
 
-def learn(fitted: Fitted, new: NewRows) -> tuple[Fitted, Gain | None]:
+def learn(fitted: Fitted, new: NewRows) -> tuple[Fitted, list[Gain | FaultGain]]:
     """The model after these rows, and what it gained."""
     chain, fitter = fitted.chain, Fitter(StageCache(), fitted.seed, new.classes)
     for encoder in chain.encoders:
@@ -125,15 +134,16 @@ def learn(fitted: Fitted, new: NewRows) -> tuple[Fitted, Gain | None]:
             )
     if not is_detector(chain):
         lesson = Lesson(fitted, new, fitter)
-        return _counted(lesson.learned(), fitted, new), lesson.gain()
-    gain = None
-    if (normal := new.of(fitted.classes)).classes:
-        learned, gain = _with_normal_rows(fitted, normal, fitter)
-        fitted = _counted(learned, fitted, normal)
-    if set(new.classes) - set(fitted.classes):  # FAULTS: the call of `with_faults` goes here
-        lesson = Lesson(fitted, faults := new.of(set(new.classes) - set(fitted.classes)), fitter)
-        fitted = _counted(lesson.learned(), fitted, faults)
-    return fitted, gain
+        return _counted(lesson.learned(), fitted, new), [lesson.gain()]
+    normal, faults = new.of(fitted.classes), new.of(set(new.classes) - set(fitted.classes))
+    learned, of_normal, of_faults = fitted, None, None
+    if normal.classes:
+        learned, of_normal = _with_normal_rows(fitted, normal, fitter)
+    if faults.classes or chain.faults:
+        with one_thread("blas"):
+            learned, of_faults = with_faults(fitted, learned, faults)
+        of_normal = of_normal and rejudged(of_normal, fitted, learned)
+    return _counted(learned, fitted, new), [*filter(None, [of_normal, of_faults])]
 
 
 def _with_normal_rows(fitted: Fitted, normal: NewRows, fitter: Fitter) -> tuple[Fitted, Gain]:
@@ -152,7 +162,8 @@ def _counted(learned: Fitted, earlier: Fitted, new: NewRows) -> Fitted:
     """With the new rows among its counts, and its record of classes that got too few of them."""
     added = dict(zip(new.classes, np.bincount(new.rows.y).tolist(), strict=True))
     counts = dict(zip(earlier.classes, earlier.class_counts, strict=False))
-    known = (name for name in new.classes if name in earlier.classes)
+    # A new class says so itself if it is too small.
+    known = (name for name in new.classes if name in earlier.classes or name not in learned.classes)
     few = [name for name in known if len(new.of([name]).distinct()) < LEAST_ROWS]
     return replace(
         learned,
@@ -166,8 +177,11 @@ def _counted(learned: Fitted, earlier: Fitted, new: NewRows) -> Fitted:
 
 def drop_class(fitted: Fitted, name: str) -> Fitted:
     stage = _growing_stage(fitted)
+    if name not in fitted.labels:
+        raise AezooError(f'the model has no class "{name}". {suggestion(name, fitted.labels)}')
+    fitted = replace(fitted, given_away=tuple(each for each in fitted.given_away if each != name))
     if name not in fitted.classes:
-        raise AezooError(f'the model has no class "{name}". {suggestion(name, fitted.classes)}')
+        return without_fault(fitted, name)
     if len(fitted.classes) == 1:
         raise AezooError(f'"{name}" is the model\'s only class.')
     dropped, mixtures = fitted.classes.index(name), fitted.code_mixtures
@@ -182,5 +196,4 @@ def drop_class(fitted: Fitted, name: str) -> Fitted:
         calibration=fitted.calibration and fitted.calibration.without(dropped),
         code_mixtures=mixtures and {key: each for key, each in mixtures.items() if key != name},
         undrawn=tuple(each for each in fitted.undrawn if each != name),
-        given_away=tuple(each for each in fitted.given_away if each != name),
     )

@@ -10,8 +10,7 @@ import numpy as np
 from aezoo.data import Samples
 from aezoo.data.labels import label_texts, spelling_among
 from aezoo.data.locating import given_parts
-
-Label = bool | int | float | str
+from aezoo.pipeline.faults import Label
 
 
 def label_values(

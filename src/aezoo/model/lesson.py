@@ -65,9 +65,11 @@ class Lesson:
             earlier, now = self.fitted.calibration, self._calibration
             if not (earlier and now):
                 return UNMEASURED
-            _, before, after = self._novelty
+            rows, before, after = self._novelty
             return Gain(
-                before > conformal_bound(earlier.novelty), after > conformal_bound(now.novelty)
+                before > conformal_bound(earlier.novelty),
+                after > conformal_bound(now.novelty),
+                ((self.new.asked[rows], after),),
             )
         if not (held := self._scores):
             return UNMEASURED
@@ -109,7 +111,7 @@ class Lesson:
 
     @cached_property
     def _novelty(self) -> tuple[np.ndarray, ...]:
-        """The labels of held-out rows of known classes, and their novelty before and after."""
+        """The positions of held-out rows of known classes, and their novelty before and after."""
         folds = np.where(self.labels < self.earlier, self.folds, -1)
         found = [(self.labels[:0], np.zeros(0, np.float32), np.zeros(0, np.float32))]
         for fold, rows in sampled_folds(self.labels, folds, self.fitted.seed):
@@ -117,14 +119,15 @@ class Lesson:
             before, after = (
                 own_novelty(each, x, labels) for each in (self.stage, self.without(fold))
             )
-            found.append((labels, before, after))
+            found.append((rows, before, after))
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     @cached_property
     def _calibration(self) -> Calibration | None:
         if not (calibration := self.fitted.calibration):
             return None
-        labels, before, after = self._novelty
+        rows, before, after = self._novelty
+        labels = self.labels[rows]
         shares = self.new_counts / (self.new_counts + self.old_counts)
         if calibration.has_seen(labels, before):
             log.warning(

@@ -21,12 +21,18 @@ from aezoo.model.description import describe
 from aezoo.model.drift import noting_drift
 from aezoo.model.episodes import episodes_of, refuse_by_row
 from aezoo.model.growth import drop_class, update
-from aezoo.model.label_values import Label, class_named, label_array
+from aezoo.model.label_values import class_named, label_array
 from aezoo.model.latents import explain_latents
 from aezoo.model.modules import module_of, warn_of_edits_in_place, with_module
 from aezoo.model.results import answers_for, drawn, indexed_as, sparse_codes_of
 from aezoo.pipeline import Fitted
-from aezoo.pipeline.answers import Predictor, class_scores, prepared, with_equal_priors
+from aezoo.pipeline.answers import (
+    Predictor,
+    class_scores,
+    predicted_classes,
+    prepared,
+    with_equal_priors,
+)
 from aezoo.pipeline.reconstruction import decoded, reconstructor
 from aezoo.registry import Registry
 from aezoo.table_options import NO_OPTIONS, TableOptions
@@ -140,7 +146,8 @@ class Model:
         """One row a sample, with the columns that `aezoo predict` writes.
 
         A detector, a decoder and a model of one class add `anomaly_score`.
-        `prediction` holds labels in the type that they were given in. A DataFrame's index is kept.
+        `prediction` holds labels in the type that they were given in. With confirmed faults, that
+        of a rejected sample is its kind, or "unknown". A DataFrame's index is kept.
 
         Args:
             data, balanced, encoding: See `Model`.
@@ -163,7 +170,7 @@ class Model:
             return answers_for(None, [alarms], None)
         found = map(Predictor(fitted, false_reject_rate, probabilities, mark_imputed), chunks)
         noted = noting_drift(found, fitted, false_reject_rate, self.registry.plugins)
-        labels = label_array(self._label_values)
+        labels = label_array([fitted.labels.get(name, name) for name in predicted_classes(fitted)])
         return answers_for(data, (each.columns(id_column, labels) for each in noted), id_column)
 
     def stream(self, *, false_reject_rate: float | None = None) -> Any:
@@ -370,8 +377,8 @@ class Model:
         return Model(grown, self.registry)
 
     def drop_class(self, name: object) -> "Model":
-        """A model without the class `name`. No other class's score moves."""
-        text = class_named(name, self.classes, self._label_values)
+        """A model without the class or confirmed fault `name`. No other class's score moves."""
+        text = class_named(name, [*self.fitted.labels], [*self.fitted.labels.values()])
         return Model(drop_class(self.fitted, text), self._registry)
 
     def module(self, stage: str | None = None) -> Any:
@@ -441,10 +448,6 @@ class Model:
 
     def _with_priors(self, balanced: bool) -> Fitted:
         return with_equal_priors(self.fitted) if balanced else self.fitted
-
-    @property
-    def _label_values(self) -> tuple[Label, ...]:
-        return self.fitted.label_values or self.classes
 
 
 def load(path: str | Path, *, registry: str | Path | None = None) -> Model:

@@ -32,11 +32,9 @@ def mode_rows(fitted: Fitted, normal: NewRows) -> np.ndarray:
     stage, calibration, count = classifier_of(fitted), fitted.calibration, len(normal.rows)
     if not (calibration and isinstance(stage.model, ModeKeeper)):
         return np.zeros(count, bool)
-    novelty, earlier = (
-        stage.apply("class_novelty", normal.asked)[:, 0],
-        np.sort(calibration.novelty),
-    )
-    chances = 1 - np.searchsorted(earlier, novelty) / (len(earlier) + 1)
+    scores = fitted.chain.anomaly_scores(normal.asked, normal.asked)
+    earlier = np.sort(calibration.scores)
+    chances = 1 - np.searchsorted(earlier, scores) / (len(earlier) + 1)
     ordered = np.sort(chances)
     significant = ordered <= _FALSE_DISCOVERIES * np.arange(1, count + 1) / count
     apart = chances <= ordered[significant].max(initial=0)
@@ -69,7 +67,8 @@ def with_mode(fitted: Fitted, new: NewRows, fitter: Fitter) -> tuple[Fitted, Gai
         # For the gain, even the allowance of a row comes from the other folds.
         by_fold = [conformal_bound(novelty[folds[rows] != k]) for k in range(folds.max() + 1)]
         allowances = np.minimum(np.array(by_fold)[folds[rows]] - threshold, most)
-        gain = Gain(before > threshold, np.minimum(before, novelty - allowances) > threshold)
+        after = np.minimum(before, novelty - allowances)
+        gain = Gain(before > threshold, after > threshold, ((new.asked[rows], after),))
         if wanted <= most:  # or else they are the far end of the earlier rows, and no further group
             share = len(new.rows) / (len(new.rows) + sum(fitted.class_counts))
             calibration = calibration.with_share(0, np.minimum(before, novelty - wanted), share)

@@ -46,7 +46,7 @@ def with_module(fitted: Fitted, module: Any, name: str | None) -> Fitted:
         raise AezooError(f"{lost} was changed, which would be lost. {_ONLY_ARRAYS}")
     changed = replace(
         fitted,
-        chain=replace(chain, stages=chain.stages | {name: new}, codes=None),
+        chain=replace(chain, stages=chain.stages | {name: new}, codes=None, faults=None),
         calibration=None,
         held_out=None,
         code_mixtures={} if fitted.code_mixtures == {} else None,
@@ -127,6 +127,7 @@ def _say_what_no_longer_holds(fitted: Fitted, name: str) -> None:
     dropped = {
         "its thresholds for rejecting samples": fitted.calibration,
         "the calibration of its probabilities": fitted.calibration and len(fitted.classes) > 1,
+        "its confirmed faults": fitted.chain.faults,
         "the mixture of codes that it drew new samples from": fitted.code_mixtures,
     }
     if parts := [part for part, present in dropped.items() if present]:

@@ -92,7 +92,7 @@ def labelled_samples(
     dataset = with_order(dataset, None)
     for note in dataset.notes:
         log.info("%s", note)
-    samples, spell = dataset.train, spelling_among(fitted.classes if respell else ())
+    samples, spell = dataset.train, spelling_among([*fitted.labels] if respell else ())
     if name is not None:
         return replace(samples, labels=np.full(len(samples), spell(name)))
     if samples.labels is None:

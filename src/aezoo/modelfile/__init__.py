@@ -34,6 +34,7 @@ from aezoo.pipeline import Chain, Fitted, Stage
 from aezoo.pipeline.cache import holds_pretrained, library_versions
 from aezoo.pipeline.calibration import Calibration
 from aezoo.pipeline.code_mixture import CodeMixture
+from aezoo.pipeline.faults import Faults, Label
 from aezoo.progress import log
 from aezoo.recipes import Spec
 from aezoo.records import Store
@@ -47,7 +48,7 @@ from aezoo.xla import refuse_if_forked
 FORMAT = 3
 
 _MANIFEST, _WEIGHTS, _CALIBRATION = "manifest.json", "weights", "calibration"
-_SIZES, _MIXTURES = "sizes", "mixtures"
+_SIZES, _MIXTURES, _FAULTS = "sizes", "mixtures", "faults"
 _SAFE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*", re.ASCII)
 _MOST_EXPANSION = 100
 """Members are stored as they are, so a file that unpacks to far more than its size is not ours."""
@@ -75,6 +76,8 @@ class _Manifest(BaseModel):
     classes: tuple[str, ...]
     label_values: tuple[bool | int | float | str, ...] = ()
     class_counts: tuple[PositiveInt, ...] = ()
+    faults: dict[str, Label] = {}
+    """The kinds that have been confirmed to a detector: each one's label, by its text."""
     balanced: bool = False
     code_mixtures: tuple[str, ...] | None = None
     """Their names. Their arrays go by position."""
@@ -113,6 +116,8 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
     weights = {name: array for name, array in weights.items() if name not in digests}
     if fitted.calibration:
         weights |= with_prefix(_CALIBRATION, fitted.calibration.arrays())
+    if chain.faults:
+        weights |= with_prefix(_FAULTS, chain.faults.arrays())
     mixtures = fitted.code_mixtures
     for position, mixture in enumerate((mixtures or {}).values()):
         weights |= with_prefix(f"{_MIXTURES}.{position}", mixture._asdict())
@@ -132,6 +137,7 @@ def save(fitted: Fitted, path: Path, plugins: Plugins, shared: SharedArrays | No
             classes=fitted.classes,
             label_values=fitted.label_values,
             class_counts=fitted.class_counts,
+            faults=chain.faults.kinds if chain.faults else {},
             balanced=fitted.balanced,
             code_mixtures=None if mixtures is None else tuple(mixtures),
             undrawn=fitted.undrawn,
@@ -209,15 +215,16 @@ def _assembled(
     calibrating = under_prefix(_CALIBRATION, weights)
     names, drawing = manifest.code_mixtures, under_prefix(_MIXTURES, weights)
     mixtures = {name: CodeMixture(**under_prefix(i, drawing)) for i, name in enumerate(names or ())}
-    parts = (calibrating, *mixtures.values(), *(stage.weights for stage in stages.values()))
+    confirmed = under_prefix(_FAULTS, weights) if manifest.faults else {}
+    faults = Faults.from_arrays(manifest.faults, confirmed) if manifest.faults else None
+    parts = (calibrating, confirmed, *mixtures.values(), *(s.weights for s in stages.values()))
     if sum(map(len, parts)) < len(weights):
         raise ValueError("it holds arrays that belong to none of its stages")
     if manifest.format == 1:
         stages = {name: stage_from_format_1(each, preparation) for name, each in stages.items()}
     stages = {name: with_later_arrays(each) for name, each in stages.items()}
-    chain = Chain(
-        stages, manifest.encoders, manifest.decoder, manifest.classifier, manifest.detector
-    )
+    slots = manifest.encoders, manifest.decoder, manifest.classifier, manifest.detector
+    chain = Chain(stages, *slots, faults=faults)
     if manifest.format == 1 and calibrating:
         counts = class_counts_from_format_1(calibrating, len(manifest.classes))
         columns = manifest.preparation.get("columns", []) if chain.marginalises else []

@@ -17,6 +17,7 @@ from aezoo.data import limits
 from aezoo.errors import explain
 from aezoo.pipeline import Fitted, Stage
 from aezoo.pipeline.calibration import Calibration
+from aezoo.pipeline.faults import UNKNOWN
 from aezoo.pipeline.fitting import check_seed
 from aezoo.pipeline.sampling import decoder_of
 from aezoo.pipeline.stage import limited_draws
@@ -49,6 +50,29 @@ def check_consistency(fitted: Fitted) -> None:
         _check_calibration(fitted.calibration, count, math.prod(fitted.preparation.shape))
     _check_chain(fitted)
     _check_code_mixtures(fitted)
+    _check_faults(fitted)
+
+
+def _check_faults(fitted: Fitted) -> None:
+    faults, calibration = fitted.chain.faults, fitted.calibration
+    if bool(calibration and calibration.with_faults is not None) != bool(faults):
+        raise ValueError("its calibration is not of its confirmed faults")
+    if not faults:
+        return
+    stage = fitted.chain.stages[str(fitted.chain.classifier)]
+    kinds = set(range(len(faults.kinds)))
+    if not (
+        fitted.chain.detects
+        and all(np.isfinite(array).all() for array in faults.arrays().values())
+        and set(faults.clusters.kinds.tolist()) == kinds
+        and not {*fitted.classes, UNKNOWN} & faults.kinds.keys()
+        and {len(each) for each in faults.likeness} == {len(kinds)}
+        and len({len(each) for each in faults.clusters}) == 1
+    ):
+        raise ValueError("the arrays of its confirmed faults do not agree")
+    with _blamed_on("its confirmed faults"):
+        rows = Rows((_ROWS, *stage.spec.input_shape), np.float32), Rows((_ROWS,), np.float32)
+        jax.eval_shape(fitted.chain.traceable().judged, *rows)
 
 
 def _check_code_mixtures(fitted: Fitted) -> None:
@@ -77,8 +101,9 @@ def _check_code_mixtures(fitted: Fitted) -> None:
 
 def _check_calibration(calibration: Calibration, classes: int, features: int) -> None:
     labels, starts = calibration.labels, calibration.category_features
-    scores = (each for each in (calibration.novelty, calibration.live_novelty) if each is not None)
-    if any(each.shape != (labels.size,) for each in (labels, *scores)) or labels.dtype.kind != "i":
+    scores = calibration.novelty, calibration.live_novelty, calibration.with_faults
+    shapes = {each.shape for each in (labels, *scores) if each is not None}
+    if shapes != {(labels.size,)} or labels.dtype.kind != "i":
         raise ValueError("its calibration arrays do not have one entry for each held-out row")
     paired = starts.shape == calibration.new_category_rates.shape == (starts.size,)
     if not paired or starts.dtype.kind != "i" or ((starts < 0) | (starts >= features)).any():

@@ -19,6 +19,7 @@ from aezoo.data.rows import Rows
 from aezoo.errors import AezooError
 from aezoo.pipeline.calibration import USUAL_RATE, Rejection, rows_needed
 from aezoo.pipeline.chain import Chain, Stage
+from aezoo.pipeline.faults import UNKNOWN
 from aezoo.pipeline.fitting import Fitted
 from aezoo.progress import bar, log
 from aezoo.protocols import NoveltyScorer, PriorWeighted, Probabilistic
@@ -118,6 +119,8 @@ class Answers(NamedTuple):
     anomaly_scores: Any
     rejected: Any
     probabilities: Any
+    best: Any
+    """Each row's prediction, as a position in `predicted_classes`."""
 
 
 @dataclass(frozen=True)
@@ -130,12 +133,9 @@ class Predictions:
     anomaly_scores: np.ndarray | None
     rejected: np.ndarray
     probabilities: np.ndarray | None
+    best: np.ndarray
+    """(samples,) each one's class, as a position in `classes`."""
     mark_imputed: bool
-
-    @property
-    def best(self) -> np.ndarray:
-        """(samples,) each one's class, as a position in `classes`."""
-        return np.zeros(len(self.rejected), int) if self.scores is None else self.scores.argmax(1)
 
     def columns(self, id_column: str | None, labels: np.ndarray | None = None) -> dict[str, Any]:
         """The output by column. `labels` stands for `classes`, in another type than text."""
@@ -144,7 +144,7 @@ class Predictions:
         found["rejected"] = self.rejected
         for prefix, values in (("score", self.scores), ("probability", self.probabilities)):
             if values is not None:
-                found |= {f"{prefix}:{name}": values[:, i] for i, name in enumerate(self.classes)}
+                found |= {f"{prefix}:{self.classes[i]}": each for i, each in enumerate(values.T)}
         if self.mark_imputed:
             found["imputed"] = self.chunk.incomplete
         if self.anomaly_scores is not None:
@@ -183,7 +183,7 @@ class Predictor:
             self.rejection = rejection_of(fitted, false_reject_rate)
 
     def __call__(self, chunk: Rows) -> Predictions:
-        scores, strangeness, rejected, chances = answers(
+        scores, strangeness, rejected, chances, best = answers(
             self.fitted, chunk.x, chunk.gaps, self.rejection, self.probabilities, chunk.finite
         )
         rejected = np.zeros(len(chunk.x), bool) if rejected is None else rejected
@@ -191,12 +191,17 @@ class Predictor:
             rejected &= chunk.x.whole
         classes = predicted_classes(self.fitted)
         return Predictions(
-            chunk, classes, scores, strangeness, rejected, chances, self.mark_imputed
+            chunk, classes, scores, strangeness, rejected, chances, best, self.mark_imputed
         )
 
 
 def predicted_classes(fitted: Fitted) -> tuple[str, ...]:
-    """Those that may be predicted: none, without a classifier, unless it was fitted on one."""
+    """Those that may be predicted: none, without a classifier, unless it was fitted on one.
+
+    With confirmed faults, they are the normal class, each kind of fault, and "unknown".
+    """
+    if fitted.chain.faults:
+        return (*fitted.labels, UNKNOWN)
     return fitted.classes if fitted.chain.classifier or len(fitted.classes) == 1 else ()
 
 
@@ -219,34 +224,37 @@ def answers(
     Scores pass through `checked` before anything is concluded from them.
     """
     reached = fitted.chain.through(fitted.chain.to_head, x)
+    scores, strangeness, kinds = _scores_and_strangeness(fitted, x, reached)
     scores, strangeness = (
-        None if each is None else checked(each)
-        for each in _scores_and_strangeness(fitted, x, reached)
+        None if each is None else checked(each) for each in (scores, strangeness)
     )
+    best = np.zeros(len(x), np.int64) if scores is None else scores.argmax(axis=1)
     rejected = chances = None
     if rejection and strangeness is not None:
         rejected = rejections(rejection, strangeness, gaps)
+        best = best if kinds is None else rejected * (1 + kinds)
     elif rejection and scores is not None:
-        best = scores.argmax(axis=1)
         novelty = classifier_of(fitted).apply("class_novelty", reached)
         rejected = rejections(rejection, novelty[np.arange(len(best)), best], gaps, best)
     if probabilities and scores is not None:
         own = partial(classifier_of(fitted).apply, "class_probabilities", reached)
         chances = class_probabilities(fitted, scores, own)
-    return Answers(scores, strangeness, rejected, chances)
+    return Answers(scores, strangeness, rejected, chances, best)
 
 
-def _scores_and_strangeness(fitted: Fitted, x: Any, reached: Any) -> tuple[Any, Any]:
-    """`reached` is what the last stage reads. Each is None where the model has none."""
+def _scores_and_strangeness(fitted: Fitted, x: Any, reached: Any) -> tuple[Any, Any, Any]:
+    """And kinds of fault. Each is None if the model has none. The last stage reads `reached`."""
     chain = fitted.chain
-    if chain.classifier and chain.detects and not fitted.balanced:
+    if chain.classifier and chain.detects:
         stage = chain.stages[chain.classifier]
         if isinstance(stage.model, NoveltyScorer):
             scores, novelty = stage.scores_and_novelty(reached)
-            return scores, novelty[:, 0]
+            scores = own_scores(fitted, reached) if fitted.balanced else scores
+            return scores, *chain.judged(reached, novelty[:, 0])
     return (
         own_scores(fitted, reached) if chain.classifier else None,
         chain.anomaly_scores(x, reached) if chain.detects else None,
+        None,
     )
 
 

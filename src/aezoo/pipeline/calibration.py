@@ -90,7 +90,7 @@ class Rejection:
 
 @dataclass(frozen=True)
 class Calibration:
-    """It holds no feature of any row."""
+    """It holds no row's own features."""
 
     labels: np.ndarray
     """(held-out rows,)"""
@@ -104,6 +104,15 @@ class Calibration:
     """For each of those columns, the share of good new rows that will bring a new category."""
     live_novelty: np.ndarray | None = None
     """`novelty` where no later row is read, for a model of a series whose scores then differ."""
+    usual_features: np.ndarray | None = None
+    """For a detector that is no `RowDrawer`, the `sketched` features of its normal samples."""
+    with_faults: np.ndarray | None = None
+    """The anomaly scores to expect of as many normal rows, for a detector with confirmed faults."""
+
+    @property
+    def scores(self) -> np.ndarray:
+        """(held-out rows,) of what a row is rejected by."""
+        return self.novelty if self.with_faults is None else self.with_faults
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(each) for name, each in vars(self).items() if each is not None}
@@ -195,8 +204,8 @@ class Calibration:
             )
 
         bound = partial(conformal_bound, rate=rate - spent)
-        pooled = bound(self.novelty)
-        by_class = (self.novelty[self.labels == label] for label in range(classes))
+        pooled = bound(self.scores)
+        by_class = (self.scores[self.labels == label] for label in range(classes))
         enough = rows_needed(rate)
         return np.array([bound(n) if len(n) >= enough else n.max(initial=pooled) for n in by_class])
 

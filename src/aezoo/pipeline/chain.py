@@ -10,8 +10,10 @@ from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
 from aezoo.errors import AezooError
 from aezoo.lazy_rows import SparseRows
 from aezoo.pipeline.codes import CodeCache
+from aezoo.pipeline.faults import Faults
 from aezoo.pipeline.stage import Stage, TracedStage
 from aezoo.protocols import (
+    FaultDescriber,
     Localiser,
     NoveltyScorer,
 )
@@ -37,6 +39,8 @@ class Chain:
 
     Its keys take no account of weights, so a chain in which those have moved must not have it.
     """
+    faults: Faults | None = None
+    """Those that have been confirmed to a detector, which is then a classifier of one class."""
 
     @classmethod
     def wired_as(cls, combination: Combination, stages: dict[str, Stage]) -> "Chain":
@@ -201,7 +205,24 @@ class Chain:
             return cast(Windows, x).scores(detector)
         if self.detector:
             return self.stages[self.detector].apply("anomaly_scores", reached)
-        return self.novelty(x, reached)
+        return self.judged(reached, self.novelty(x, reached))[0]
+
+    def judged(self, reached: np.ndarray, novelty: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The anomaly scores for this novelty; and with `faults`, each row's kind of fault."""
+        if not self.faults:
+            return novelty, None
+        novelty = novelty[:, None]
+        if self.faults.likeness.hinges.shape[1] > 1:
+            by_mode = self.stages[str(self.head)].apply("novelty_by_mode", reached)
+            novelty = novelty + (by_mode - by_mode.min(axis=1, keepdims=True))
+        return self.faults.judge(self.fault_features(reached), novelty)
+
+    def fault_features(self, reached: np.ndarray) -> np.ndarray:
+        """(n, features) in which the detector's input is compared with confirmed faults."""
+        stage = self.stages[str(self.head)]
+        if isinstance(stage.model, FaultDescriber):
+            return stage.apply("fault_features", reached)
+        return reached.reshape(len(reached), -1)
 
     def anomaly_maps(self, x: np.ndarray, reached: np.ndarray | None = None) -> np.ndarray:
         """(n, rows, columns) an even grid over each picture, for a chain that `localises`."""

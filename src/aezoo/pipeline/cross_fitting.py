@@ -16,22 +16,25 @@ from aezoo.data.rows import Rows
 from aezoo.errors import Unsuitable
 from aezoo.pipeline.calibration import ROWS_FOR_A_THRESHOLD, Calibration, HeldOutScores, as_if_new
 from aezoo.pipeline.chain import Chain
-from aezoo.pipeline.classwise import can_cross_fit, own_novelty, refit
+from aezoo.pipeline.classwise import can_cross_fit, is_detector, own_novelty, refit
+from aezoo.pipeline.faults import sketched
 from aezoo.pipeline.fitter import Fitter, folds_of, uses_unlabelled
 from aezoo.pipeline.stage import Stage
 from aezoo.progress import bar
-from aezoo.protocols import Batch
+from aezoo.protocols import Batch, RowDrawer
 from aezoo.recipes import NoveltyRefitter, RecipeOptions
 from aezoo.registry import Combination
 from aezoo.series import Windows
 from aezoo.settings import is_outside, needs_validation
 from aezoo.splits import stratified_split, taken
 from aezoo.training.devices import standard_settings
+from aezoo.training.local_pca import LEAST_ROWS
 from aezoo.training.weights import Weights
 
 _LEAST_CALIBRATION_ROWS, _MOST_SPARE_ROWS = 200, 2000
 _WANTED_OF_A_CLASS, _WANTED_IN_ALL = 200, 2000
 _PROBED_ROWS = 500
+_SKETCHED_VALUES, _SKETCHED_ROWS = 2**20, (64, 2000)
 _MOST_STEPS = 20_000
 
 
@@ -144,7 +147,18 @@ def calibrated(
     if held_out:
         temperature = 1.0 if offered else held_out.temperature(np.bincount(rows.known.y))
     starts = np.array([column.start for column in columns], int)
-    return Calibration(labels, novelty, temperature, starts, rates), held_out
+    usual = _usual_features(chain, codes, fitter.seed)
+    return Calibration(labels, novelty, temperature, starts, rates, usual_features=usual), held_out
+
+
+def _usual_features(chain: Chain, codes: Rows, seed: int) -> np.ndarray | None:
+    """What confirmed faults will be set against, if a detector cannot draw rows for that."""
+    if not is_detector(chain) or isinstance(chain.stages[str(chain.head)].model, RowDrawer):
+        return None
+    count = np.clip(_SKETCHED_VALUES // math.prod(codes.x.shape[1:]), *_SKETCHED_ROWS)
+    chosen = np.sort(np.random.default_rng(seed).permutation(len(codes))[:count])
+    features = np.unique(np.nan_to_num(chain.fault_features(codes.x[chosen])), axis=0)
+    return sketched(features) if len(features) >= LEAST_ROWS else None
 
 
 def _of_a_series(x: Windows, offered: Weights, seed: int) -> Calibration | None:

@@ -20,6 +20,7 @@ from aezoo.pipeline.chain import Chain
 from aezoo.pipeline.classwise import can_reject
 from aezoo.pipeline.code_mixture import CodeMixture
 from aezoo.pipeline.cross_fitting import assign_roles, calibrated
+from aezoo.pipeline.faults import Label
 from aezoo.pipeline.fine_tuning import fine_tune
 from aezoo.pipeline.fitter import Fitter, named_curves, uses_unlabelled
 from aezoo.pipeline.stage import Stage
@@ -55,7 +56,7 @@ class Fitted:
     calibration: Calibration | None = None
     encoding: Duration = field(default_factory=Duration)
     """Spent turning the rows into the codes that later stages were fitted on."""
-    label_values: tuple[bool | int | float | str, ...] = ()
+    label_values: tuple[Label, ...] = ()
     """Each class's label in the type that it was given in. If empty, the labels are text."""
     class_counts: tuple[int, ...] = ()
     """Each class's training rows. Empty where a file from 0.1.0 does not say."""
@@ -73,6 +74,12 @@ class Fitted:
     """The stages whose weights were changed after the fit."""
     given_away: tuple[str, ...] = ()
     """The classes that an update gave too few rows to summarise."""
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        """Its classes and then any confirmed faults: each label's own value, by its text."""
+        own = dict(zip(self.classes, self.label_values or self.classes, strict=True))
+        return own | (self.chain.faults.kinds if self.chain.faults else {})
 
     @property
     def duration(self) -> Duration:

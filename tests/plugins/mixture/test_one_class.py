@@ -65,13 +65,13 @@ def test_an_empty_cell_is_filled_from_the_column_that_it_follows(model, new):
     assert np.std(filled - new["x1"]) < 0.3
 
 
-def test_an_added_class_is_told_apart(model, new):
+def test_a_confirmed_fault_that_only_breaks_a_relation_is_named(model, new):
     def faulty(rows):
         return rows.assign(x1=rows["x1"] + 1)
 
     grown = model.add_class(faulty(plant(100, 2)), name="fault")
-    assert (grown.predict(new)["prediction"] == "normal").mean() > 0.9
-    assert (grown.predict(faulty(new))["prediction"] == "fault").mean() > 0.9
+    for rows, label in (new, "normal"), (faulty(new), "fault"):
+        assert (grown.predict(rows, false_reject_rate=0.05)["prediction"] == label).mean() > 0.9
 
 
 def test_a_few_rows_are_answered_without_compiling(new, monkeypatch):

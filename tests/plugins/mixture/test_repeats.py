@@ -105,9 +105,9 @@ def test_a_row_that_a_patient_repeats_at_each_visit_is_not_stored(name, ids):
     assert "whole" not in model.info()
 
 
-def test_nor_is_it_stored_in_an_added_class():
+def test_nor_is_it_stored_by_an_update():
     added = patients(seed=1) + 4
-    model = aezoo.fit(patients(720), "anomaly").add_class(visits(added, 12), name="other")
+    model = aezoo.fit(patients(720), "anomaly").update(visits(added, 12), name="normal")
     assert distances_to_means(model, added).min() > 0.1
 
 
@@ -148,11 +148,10 @@ def test_a_column_in_which_one_patient_differs_does_not_give_that_patient(rng):
     np.testing.assert_allclose(stretch(np.eye(6))[5, :5], 0, atol=1e-5)
 
 
-def test_info_warns_of_an_older_detector_for_as_long_as_it_has_its_old_class():
+def test_info_warns_of_an_older_detector_also_once_it_has_confirmed_faults():
     old, warning = aezoo.load(STORED / "format-2/detector.aezoo"), "one subject repeated"
     old.add_class(patients(seed=1) + 20, name="other").save("grown.aezoo")
     grown = aezoo.load("grown.aezoo")
     assert warning in old.info() and warning in grown.info()
-    assert warning not in grown.drop_class("normal").info()
     for name in ("format-2/mixture", "format-2/pictures", "format-2/bank", "format-1/mixture"):
         assert warning not in aezoo.load(STORED / f"{name}.aezoo").info()

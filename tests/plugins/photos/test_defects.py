@@ -42,11 +42,15 @@ def test_four_good_pictures_are_enough_to_rank_and_to_show_defects(fit, cloth):
     assert few.explain(new).full_size(5)[6:18, 30:42].min() > few.explain(new).scale[0]
 
 
-def test_a_second_kind_of_good_part_can_be_added(model, cloth):
-    grown = model.add_class(cloth(6, 3) // 2, name="dark")
-    new = np.concatenate([cloth(2, 4), cloth(2, 5) // 2])
-    assert grown.predict(new)["prediction"].tolist() == ["normal"] * 2 + ["dark"] * 2
-    assert np.array_equal(grown.class_scores(new)[:, :1], model.class_scores(new))
+def test_a_confirmed_defect_is_named_and_another_is_unknown(model, cloth):
+    model.add_class(cloth(8, 3, BLOT), name="blot").save("grown.aezoo")
+    grown, new = aezoo.load("grown.aezoo"), cloth(4, 4, BLOT)
+    blots, stains, good = (
+        grown.predict(pictures, false_reject_rate=0.1)["prediction"]
+        for pictures in (new, cloth(4, 5, (0, 0, 255)), cloth(60, 1))
+    )
+    assert set(blots) == {"blot"} and set(stains) == {"unknown"}
+    assert np.mean(good == "normal") >= 0.75
     assert np.array_equal(grown.explain(new[:2]).heat_maps, model.explain(new[:2]).heat_maps)
 
 

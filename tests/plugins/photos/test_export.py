@@ -28,6 +28,7 @@ def test_the_classifier_answers_as_predict_does(tiny, cloth, exported):
 def test_the_detector_answers_as_predict_does_and_maps_the_defect(tiny, cloth, exported):
     settings = tiny("dinov2-patches") | {"patch-subspaces.rank": 4}
     model = aezoo.fit(cloth(20), "defects", settings=settings)
+    model = model.update(cloth(6, 5, (40, 40, 40)), name="blot")
     file = exported(model, false_reject_rate=0.2)
     new = np.concatenate([cloth(3, 1), cloth(3, 2, (40, 40, 40))])
     predicted = model.predict(new, false_reject_rate=0.2)

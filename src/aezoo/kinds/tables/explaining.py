@@ -232,7 +232,7 @@ def explain_rows(
         gaps=np.concatenate(gaps)[:, preparation.column_starts],
         contributions=contributions,
         survey=survey,
-        held_out=fitted.calibration.novelty if fitted.calibration else None,
+        held_out=fitted.calibration.scores if fitted.calibration else None,
     )
 
 
