@@ -78,7 +78,8 @@ class Fitted:
     @property
     def labels(self) -> dict[str, Label]:
         """Its classes and then any confirmed faults: each label's own value, by its text."""
-        own = dict(zip(self.classes, self.label_values or self.classes, strict=True))
+        values = (*self.label_values, *self.classes[len(self.label_values) :])
+        own = dict(zip(self.classes, values, strict=True))
         return own | (self.chain.faults.kinds if self.chain.faults else {})
 
     @property
