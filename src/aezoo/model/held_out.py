@@ -127,7 +127,8 @@ def _say_sparse_score(fitted: Fitted, samples: Samples, where: str, *, held_out:
     found = evaluation_of(fitted, in_chunks(fitted, samples), Measures(tasks, {}))
     first, *others = (m for m in ("explained_variance", "l0", "dead_share") if m in found.metrics)
     rows = f"{counted(len(samples), 'sample')} ({where})"
-    _say(first, found.metrics[first], rows, found.groups, "held-out" if held_out else "training")
+    groups = found.groups if found.groups != len(samples) else None
+    _say(first, found.metrics[first], rows, groups, "held-out" if held_out else "training")
     log.info("  %s", ", ".join(f"{name} {found.metrics[name].mean:.4g}" for name in others))
 
 
