@@ -13,6 +13,7 @@ from aezoo_plugins.series.signals import LONGEST_HOLD, Errors, Scaling, Signal, 
 from aezoo_plugins.series.units import Units
 
 _PIECE_VALUES = 2**18
+_MOST_MISFIT = 2
 _PARTS: dict[str, Any] = {"view": Subspaces, "forecast": Weights, "relation": Weights}
 ARRAYS = ["lengths", "scalings", "units"]
 ARRAYS += [f"{part}_{name}" for part, model in _PARTS.items() for name in model._fields]
@@ -53,12 +54,15 @@ class SubspaceDetector(nnx.Module):
         return np.linalg.norm(self._scores(series, Errors.least, live=False), axis=1)
 
     def expected(self, series: Series) -> np.ndarray:
+        """Long windows follow a fault least, so a channel is drawn by the longest that fits it."""
         levels = [each for each in self._fitted_judges()[:-2] if each[0].reads == "level"]
-        view, model = levels[len(levels) // 2]
 
         def draw(values: Signal) -> np.ndarray:
+            drawn = np.array([v.expected(model, values) for v, model in levels[len(levels) // 2 :]])
+            misfit = np.median(np.abs(drawn - values.values), axis=2)
+            longest = (misfit <= _MOST_MISFIT * misfit[0]).cumsum(axis=0).argmax(axis=0)
             mean, deviation, _ = (each[:, None] for each in values.scaling)
-            return mean + deviation * view.expected(model, values)
+            return mean + deviation * drawn[longest, np.arange(len(longest))]
 
         return self._in_pieces(draw, series)
 

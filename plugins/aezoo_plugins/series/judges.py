@@ -53,6 +53,11 @@ class View:
     rank: int
 
     @property
+    def weight(self) -> float:
+        """Of its errors in the score. Levels count for less, since sound machines drift."""
+        return 0.7 if self.reads == "level" else 1
+
+    @property
     def edges(self) -> np.ndarray:
         return np.linspace(0, self.length, self.segments + 1).round().astype(int)
 
@@ -187,6 +192,11 @@ class Regression:
     def length(self) -> int:
         return int(self.edges[-1])
 
+    @property
+    def weight(self) -> float:
+        """Of its errors in the score. A forecast counts for more, as it marks the very rows."""
+        return 1 if self.across else 1.4
+
     def fit(self, signal: Signal, ends: np.ndarray, rng: np.random.Generator) -> Weights:
         windows = signal.windows(ends, self.edges)
         (channels, _, segments), where = windows.shape, signal.fullest(ends, self.length)
@@ -227,7 +237,7 @@ class Regression:
         for length in SMOOTHINGS:
             stops = scored_windows(series, length, 1) + 1
             means = (totals.take(stops, axis=1) - totals.take(stops - length, axis=1)) / length
-            smoothed.append(Errors(length, 1, means, means))
+            smoothed.append(Errors(length, 1, means, means, self.length - 1))
         return smoothed
 
 

@@ -84,8 +84,8 @@ class WindowSubspaces:
                 signal = roughness if judge.reads == "roughness" else values
                 models.append(self._learn(judge, signal, fold >= 0, rng))
                 for centred, latest in self._held_out(judge, signal, fold, rng):
-                    usual.add(centred)
-                    live.add(latest)
+                    usual.add(centred, judge.weight)
+                    live.add(latest, judge.weight)
         seen = ~values.series.missing.all(axis=1)
         ctx.report_held_out(steps[seen], np.column_stack([usual.scores(), live.scores()])[seen])
         scalings, units = [scaling, roughness.scaling], [usual.units, live.units]

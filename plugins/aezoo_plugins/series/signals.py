@@ -142,6 +142,8 @@ class Errors(NamedTuple):
     """(channels, windows)"""
     recent: np.ndarray
     """(channels, windows) of just their last steps, so that a live alarm ends with its cause."""
+    echo: int = 0
+    """For how many steps a regression goes on reading a faulty value, and so erring."""
 
     def mean(self, series: Series) -> np.ndarray:
         """(channels, steps) the mean over the windows that cover each step; 0 if there are none."""
@@ -151,7 +153,11 @@ class Errors(NamedTuple):
 
     def least(self, series: Series) -> np.ndarray:
         """(channels, steps) the least of those, which is high only where the fault itself is."""
-        from scipy.ndimage import minimum_filter1d  # slow to import, and only alarms need it
+        # It is slow to import, and only alarms need it.
+        from scipy.ndimage import maximum_filter1d, minimum_filter1d
+
+        def least_ahead(errors: np.ndarray, steps: int) -> np.ndarray:
+            return minimum_filter1d(errors, steps, mode="nearest", origin=-(steps // 2))
 
         ends, errors = scored_windows(series, self.length, self.every), self.whole
         if self.every > 1:
@@ -162,9 +168,10 @@ class Errors(NamedTuple):
             errors = np.minimum(errors, np.minimum(errors[:, before], errors[:, after]))
         at_ends = np.full((len(errors), len(series)), np.inf)
         at_ends[:, ends] = errors
-        ahead = -(self.length // 2)
-        found = minimum_filter1d(at_ends, self.length, mode="constant", cval=np.inf, origin=ahead)
-        return np.nan_to_num(found, posinf=0)
+        found = np.nan_to_num(least_ahead(at_ends, self.length), posinf=0)
+        # An error that follows a greater one counts only so far as it outlasts that one's echo.
+        greatest = maximum_filter1d(found, self.echo + 1, mode="nearest", origin=self.echo // 2)
+        return np.where(found < greatest, least_ahead(found, self.echo + 1), found)
 
     def latest(self, series: Series) -> np.ndarray:
         """(channels, steps) the recent error of the latest window to have ended; 0 if none has."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from aezoo_plugins.series.signals import Signal
 
-_LEAST_ALONE, _LEAST_AMONG_SEVERAL, _LEAST_IF_CONSTANT = 1e-3, 0.06, 0.25
+_LEAST_ALONE, _LEAST_AMONG_SEVERAL, _LEAST_IF_CONSTANT = 1e-3, 0.09, 0.25
 """Spreads, in a channel's deviations. With less, the smoothest channel would drown the others."""
 _MOST_RAISED = 1.25
 
@@ -16,6 +16,7 @@ class Units(NamedTuple):
 
     median: np.ndarray
     spread: np.ndarray
+    """Divided by the judge's weight."""
 
     def excess(self, errors: np.ndarray) -> np.ndarray:
         """max(0, error - median) / spread, of (channels, steps) `errors`."""
@@ -36,7 +37,7 @@ class Ruler:
         # Many switches, such as a category's, weigh as much together as one sensor.
         self._dilution = np.where(counts <= 2, np.sqrt(max(np.sum(counts == 2), 1)), 1)
 
-    def units(self, errors: np.ndarray, steps: np.ndarray) -> Units:
+    def units(self, errors: np.ndarray, steps: np.ndarray, weight: float) -> Units:
         """From held-out (channels, steps) `errors`, at the `steps` of this mask that have values.
 
         The spread is the distance from the median to the 95th percentile, or the standard deviation
@@ -48,7 +49,7 @@ class Ruler:
             median, top = np.quantile(own, [0.5, high])
             found.append((median, max(top - median, own.std())))
         medians, spreads = np.array(found).T
-        return Units(medians, self._dilution * np.maximum(spreads, self._least))
+        return Units(medians, self._dilution * np.maximum(spreads, self._least) / weight)
 
 
 class HeldOutScores:
@@ -63,12 +64,12 @@ class HeldOutScores:
         self._own_squares, self._other_squares = np.zeros((2, len(fold)))
         self.units: list[Units] = []
 
-    def add(self, errors: np.ndarray) -> None:
+    def add(self, errors: np.ndarray, weight: float) -> None:
         """Take in held-out (channels, steps) `errors`, and note their `units`."""
-        self.units.append(units := self._ruler.units(errors, self._fold >= 0))
+        self.units.append(units := self._ruler.units(errors, self._fold >= 0, weight))
         self._own_squares += np.sum(units.excess(errors) ** 2, axis=0)
         for own in self._fold == np.unique(self._fold)[:, None]:
-            others = self._ruler.units(errors, ~own)
+            others = self._ruler.units(errors, ~own, weight)
             self._other_squares[own] += np.sum(others.excess(errors[:, own]) ** 2, axis=0)
 
     def scores(self) -> np.ndarray:

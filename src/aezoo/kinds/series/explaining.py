@@ -90,8 +90,12 @@ def explain_series(
     # Each class has a threshold of its own, so one line would not say which rows are rejected.
     threshold = fitted.calibration.thresholds(rate, 1)[0] if fitted.chain.detects else np.nan
 
+    each_alarm, in_alarm = alarm_rows(x, rejected), np.zeros(len(x), bool)
+    for own in each_alarm:
+        in_alarm[own] = True
+
     def view(title: str, own: np.ndarray) -> tuple[str, dict[str, np.ndarray], np.ndarray]:
-        return title, trace(fitted, x[own], scores[own], rejected[own], threshold), times[own]
+        return title, trace(fitted, x[own], scores[own], in_alarm[own], threshold), times[own]
 
     def around(own: np.ndarray) -> np.ndarray:
         first, last = x.steps[own[[0, -1]]]
@@ -102,7 +106,7 @@ def explain_series(
         [named] = named_samples([samples], wanted, _MOST_CLOSE_UPS)
         close = list(np.searchsorted(samples.rows, named.rows)[:, None])
     else:
-        close = sorted(alarm_rows(x, rejected), key=lambda own: -scores[own].max())[:_CLOSE_UPS]
+        close = sorted(each_alarm, key=lambda own: -scores[own].max())[:_CLOSE_UPS]
     peaks = np.array([own[scores[own].argmax()] for own in close] or [scores.argmax()])
     chosen = rows.take(peaks)
     ranking, best = ranked_classes(fitted, [chosen])

@@ -132,7 +132,8 @@ def _seconds(texts: pd.Series, *forms: str | None) -> np.ndarray:
     is_sound = ~texts.str.match(r"[\d.,]+$|\d{4}-(1[3-9]|[23]\d)-").to_numpy(bool)
     # None is the form of the first cell, and "mixed" is that of each cell, which is slow.
     for form in forms or ("ISO8601", None, "mixed"):
-        left = np.isnan(seconds) & (is_sound | bool(forms))
+        if not (left := np.isnan(seconds) & (is_sound | bool(forms))).any():
+            break
         with warnings.catch_warnings(action="ignore"):
             moments = pd.to_datetime(texts[left], format=form, errors="coerce", utc=True)
         seconds[left] = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
