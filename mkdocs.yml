@@ -12,6 +12,7 @@ nav:
       - your-data.md
       - pictures.md
       - anomalies.md
+      - series.md
       - service.md
       - data.md
       - picture-files.md

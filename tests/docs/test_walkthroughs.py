@@ -50,8 +50,12 @@ def follow(cli):
 
 def test_the_readme_gives_each_reader_a_first_result(follow):
     Path("registry.toml").write_text("models.mlp.epochs = 1")
+    log = pd.DataFrame({"time": range(600), "flow": [step % 10 for step in range(600)]})
+    log.to_csv("good.csv", index=False)
+    log.assign(flow=log["flow"].mask(log["time"] == 300, 30)).to_csv("today.csv", index=False)
     printed = follow(page("README.md").partition("\n## ")[0])
     assert "digits: classify" in printed and "sample,prediction,rejected" in printed
+    assert re.search(r"(?m)^(299|300),3[01]\d,.*,flow$", printed)
     assert Path("aezoo-report.html").exists() and Path("why.png").exists()
 
 

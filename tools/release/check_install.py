@@ -2,11 +2,12 @@
 
     python tools/release/check_install.py DATA [--python python3.11 python3.13] [--source wheel git]
 
-DATA holds penguins, photos/flowers and defects/mvtec_bottle, to stand in for the README's files.
+DATA holds penguins, series, photos/flowers and defects/mvtec_bottle, for the README's files.
 Each Python and source gets a new environment. The first command that fails ends the check.
 """
 
 import argparse
+import gzip
 import os
 import re
 import shlex
@@ -32,6 +33,9 @@ def call(*command: object, folder: Path) -> None:
 def lay_out_files(data: Path, folder: Path) -> None:
     for name, part in ("train", "train"), ("test", "test"), ("new", "test"):
         shutil.copy(data / f"penguins/{part}.csv", folder / f"{name}.csv")
+    for name, part in ("good", "train"), ("today", "test"):
+        packed = data / f"series/m_skab_valve1_3/{part}.csv.gz"
+        (folder / f"{name}.csv").write_bytes(gzip.decompress(packed.read_bytes()))
     pictures = {
         "photos": ("photos/flowers/train", PICTURES_A_CLASS),
         "new-photos": ("photos/flowers/test", 1),
