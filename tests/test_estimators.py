@@ -88,3 +88,31 @@ def test_minus_one_on_most_rows_is_no_class_in_silence(blobs):
     classifier = ZooClassifier("nearest-neighbour", unlabelled=-1).fit(x, few)
     assert classifier.classes_.tolist() == list(classifier.model_.fitted.label_values) == [0, 1, 2]
     assert classifier.score(x, y) > 0.9
+
+
+@pytest.mark.parametrize("labels", [[10, 9, 100], ["oak", "Oak", " elm"]])
+def test_partial_fit_takes_a_class_that_comes_late(blobs, labels):
+    x, y, late = blobs[0], np.array(labels)[blobs[1]], blobs[1] == 1
+    classifier = ZooClassifier().partial_fit(x[:60][~late[:60]], y[:60][~late[:60]], labels)
+    assert classifier.classes_.tolist() == sorted(labels)
+    assert not classifier.predict_proba(x)[:, sorted(labels).index(labels[1])].any()
+    assert classifier.partial_fit(x[60:], y[60:]).score(x[:60], y[:60]) > 0.95
+    assert classifier.model_.predict(x)["prediction"].tolist() == classifier.predict(x).tolist()
+
+
+def test_partial_fit_is_offered_only_where_it_can_work(blobs):
+    assert not hasattr(ZooClassifier("logistic"), "partial_fit")
+    assert not hasattr(ZooDetector("autoencoder"), "partial_fit")
+    x, y = blobs
+    with pytest.raises(AezooError, match="all of one class"):
+        ZooClassifier().partial_fit(x[y == 0], y[y == 0]).partial_fit(x, y)
+
+
+def test_partial_fit_teaches_a_detector_normal_rows_and_faults():
+    rows = np.random.default_rng(0).normal(size=(500, 3))
+    harmless, faulty = rows[300:] + np.array([9, 0, 0]), rows[300:] / 20 + 0.5
+    detector = ZooDetector().partial_fit(rows[:300])
+    assert (detector.predict(harmless) == -1).all() and (detector.predict(faulty) == 1).all()
+    detector.partial_fit(harmless[:40]).partial_fit(faulty[:40], np.full(40, -1))
+    assert np.mean(detector.predict(harmless[40:]) == 1) > 0.85
+    assert np.mean(detector.predict(faulty[40:]) == -1) > 0.8

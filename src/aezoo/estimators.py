@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ from sklearn.utils.validation import (
 )
 
 from aezoo.data import limits, read_dataset
-from aezoo.data.labels import check_minus_one, label_texts, marked
+from aezoo.data.labels import check_minus_one, label_texts, marked, spelling_among
 from aezoo.data.rows import NORMAL
 from aezoo.data.samples import as_frame
 from aezoo.errors import AezooError
@@ -37,20 +38,29 @@ from aezoo.model.defaults import resolve
 from aezoo.model.label_values import value_of
 from aezoo.pipeline.answers import Predictor, without_values
 from aezoo.pipeline.calibration import USUAL_RATE, check_rate, rows_needed
-from aezoo.pipeline.classwise import can_reject
+from aezoo.pipeline.classwise import can_reject, is_detector, merges
 from aezoo.pipeline.fitting import MOST_SEED, check_seed
+from aezoo.progress import log
 from aezoo.protocols import Probabilistic
 from aezoo.recipes import Needs
 from aezoo.registry import Combination, Registry
 
+_FAULT = "fault"
 
-def _class_names(classes: np.ndarray) -> np.ndarray:
-    """The labels as text; or their positions, if reading would change or drop any of them."""
-    texts = classes.astype(str)
+
+def _class_names(classes: np.ndarray, earlier: dict[Any, str]) -> dict[Any, str]:
+    """Each label's name in the model, beside those of the `earlier` labels.
+
+    That is its text; or a number, if reading would change or drop any, or take it for an earlier.
+    """
+    new = [label for label in classes.tolist() if label not in earlier]
+    texts, taken = list(map(str, new)), set(earlier.values())
     with suppress(AezooError):  # raised for a label that is too long
-        if "" not in texts and np.array_equal(label_texts(texts, "y"), texts):
-            return texts
-    return np.arange(len(classes)).astype(str)
+        kept = "" not in texts and np.array_equal(label_texts(texts, "y"), texts)
+        if kept and taken.isdisjoint(map(spelling_among(taken), texts)):
+            return earlier | dict(zip(new, texts, strict=True))
+    free = (name for name in map(str, count()) if spelling_among(taken)(name) not in taken)
+    return earlier | dict(zip(new, free, strict=False))
 
 
 class _ZooEstimator(BaseEstimator):
@@ -85,8 +95,8 @@ class _ZooEstimator(BaseEstimator):
         )
         return X if self._columns is None else pd.DataFrame(X, columns=self._columns)
 
-    def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """`y` as text, with "" for no label; and its classes, in scikit-learn's order."""
+    def _labels(self, y: Any, earlier: dict[Any, str]) -> tuple[np.ndarray, dict[Any, str]]:
+        """`y` as text, with "" for no label; and each label's text, with the `earlier` ones."""
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         if self.unlabelled is None:
             way_out = 'pass unlabelled=-1. If it is a class, pass unlabelled="none"'
@@ -98,10 +108,11 @@ class _ZooEstimator(BaseEstimator):
         classes, positions = np.unique(y[known], return_inverse=True)
         if len(classes) > limits.CLASSES:
             raise AezooError(f"y has {len(classes):,} classes; the limit is {limits.CLASSES:,}.")
-        names = _class_names(classes)
-        labels = np.zeros(len(y), names.dtype)
-        labels[known] = names[positions]
-        return labels, classes
+        names = _class_names(classes, earlier)
+        texts = np.array([names[label] for label in classes.tolist()])
+        labels = np.zeros(len(y), texts.dtype)
+        labels[known] = texts[positions]
+        return labels, names
 
     def _seed(self) -> int:
         seed = self.random_state
@@ -109,19 +120,28 @@ class _ZooEstimator(BaseEstimator):
             return check_seed(int(seed))
         return int(check_random_state(seed).randint(MOST_SEED))
 
-    def _fit(self, samples: Any, y: Any, **options: Any) -> np.ndarray:
-        """Sets `model_`. Returns the classes in scikit-learn's order, which may not be its own."""
-        labels, classes = (None, np.array([])) if y is None else self._labels(y)
+    def _fit(self, samples: Any, y: Any, **options: Any) -> None:
+        labels, classes = (None, {}) if y is None else self._labels(y, {})
         check_consistent_length(samples, labels)
         names, seed = Registry.load(self.registry), self._seed()
         chosen = resolve(self.combination, names, self.settings) if self.combination else None
         # Read without asking whether the labels look like classes: those of an estimator are.
         dataset = read_dataset((samples, labels), kinds=names.plugins.kinds(), keep_unlabelled=True)
         fitted = fit_dataset(dataset, chosen, names, self.settings, seed=seed, **options)
-        given = dict(zip(_class_names(classes).tolist(), classes, strict=True))
-        values = tuple(value_of(given[name], str(given[name])) for name in fitted.classes)
-        self.model_ = Model(replace(fitted, label_values=values), names)
-        return classes
+        self._keep(Model(fitted, names), classes)
+
+    def _keep(self, model: Model, classes: dict[Any, str]) -> None:
+        """Sets `model_`, which then predicts the labels as they were given."""
+        given = {name: value_of(label, str(label)) for label, name in classes.items()}
+        values = tuple(given[name] for name in model.classes)
+        self.model_ = Model(replace(model.fitted, label_values=values), model.registry)
+        self._names = classes
+
+    def _can_update(self) -> bool:
+        if self.combination is None:
+            return True
+        combination = self._resolved()
+        return bool(combination.classifier) and merges(combination.recipes[combination.classifier])
 
     def _chunks(self, X: Any) -> Iterator[Any]:
         """New samples, prepared for the fitted model."""
@@ -170,7 +190,27 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
             raise AezooError(f'"{self.combination}" is a detector. Use ZooDetector.')
         if combination and not combination.classifier:
             raise AezooError(f'"{self.combination}" has no classifier. Use ZooTransformer.')
-        self.classes_ = self._fit(self._samples(X, reset=True), y, balanced=self.balanced)
+        self._fit(self._samples(X, reset=True), y, balanced=self.balanced)
+        self.classes_ = np.array(list(self._names), np.asarray(y).dtype)
+        return self
+
+    @available_if(_ZooEstimator._can_update)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn further samples `X` and labels `y`, as `Model.update` does. The first call fits.
+
+        A label may come at any time. Any of `classes` that has not yet come gets a probability of
+        0. The first samples set the scalings for good, so begin with as many as you can.
+        """
+        if not hasattr(self, "model_"):
+            self.fit(X, y)
+        elif is_detector(self.model_.fitted.chain):
+            raise AezooError("the first samples were all of one class. Begin with two or more.")
+        else:
+            samples, (labels, names) = self._samples(X, reset=False), self._labels(y, self._names)
+            check_consistent_length(samples, labels)
+            self._keep(self.model_.update((samples, labels)), names)
+        wanted = list(self._names) if classes is None else [*self._names, *classes]
+        self.classes_ = np.union1d(self.classes_, wanted)
         return self
 
     def _answer(self, X: Any, field: str) -> np.ndarray:
@@ -178,7 +218,10 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
         chunks = self._chunks(X)
         predictor = Predictor(self.model_.fitted, probabilities=field == "probabilities")
         values = np.concatenate([getattr(predictor(chunk), field) for chunk in chunks])
-        return values[:, [self.model_.classes.index(name) for name in _class_names(self.classes_)]]
+        places = {label: self.model_.classes.index(name) for label, name in self._names.items()}
+        unseen = np.full((len(values), 1), -np.inf if field == "scores" else 0, values.dtype)
+        columns = [places.get(label, -1) for label in self.classes_.tolist()]
+        return np.hstack([values, unseen])[:, columns]
 
     def predict(self, X: Any) -> np.ndarray:
         """(samples,) the class of each row of `X`."""
@@ -201,6 +244,15 @@ class ZooClassifier(ClassifierMixin, _ZooEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """(samples, classes) probabilities for `X`, in the order of `classes_`."""
         return self._answer(X, "probabilities").astype(np.float32)  # the scores' own precision
+
+
+def _verdicts(y: np.ndarray) -> np.ndarray:
+    """A detector's labels. scikit-learn asks that it take any numbers, so others only warn."""
+    if all(isinstance(label, str) for label in y):
+        return y
+    if not np.isin(y, (-1, 1)).all():
+        log.warning("Only -1 in y marks a fault. The samples with any other number are normal.")
+    return np.where(y == -1, _FAULT, NORMAL)
 
 
 class ZooDetector(OutlierMixin, _ZooEstimator):
@@ -246,6 +298,26 @@ class ZooDetector(OutlierMixin, _ZooEstimator):
             raise AezooError(f'"{self.combination}" is no detector. Try "anomaly".')
         samples = self._samples(X, reset=True)
         self._fit(samples, np.full(len(samples), NORMAL))
+        return self._with_offset()
+
+    @available_if(_ZooEstimator._can_update)
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn further samples `X`, as `Model.update` does. The first call fits.
+
+        They are normal, unless `y` says otherwise. As in `predict`, 1 is normal and -1 a confirmed
+        fault. Or `y` is text, in which anything but "normal" is a kind of fault.
+        """
+        samples = self._samples(X, reset=(is_first := not hasattr(self, "model_")))
+        labels = np.full(len(samples), NORMAL) if y is None else _verdicts(column_or_1d(y))
+        check_consistent_length(samples, labels)
+        if is_first:
+            self.fit(samples[normal := labels == NORMAL])
+            samples, labels = samples[~normal], labels[~normal]
+        if len(samples):
+            self.model_ = self.model_.update((samples, labels))
+        return self._with_offset()
+
+    def _with_offset(self) -> Self:
         calibration = self.model_.fitted.calibration
         if not (calibration and (rows := len(calibration.labels))):
             raise AezooError("one sample, or its copies, cannot show what is normal. Give more.")

@@ -19,7 +19,7 @@ from aezoo.table_options import TableOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-EMPTY_CELL, NEW_CATEGORY, CARRIED_FORWARD = 1, 2, 3
+LATER_CATEGORY, EMPTY_CELL, NEW_CATEGORY, CARRIED_FORWARD = -1, 1, 2, 3
 """The marks in `Preparation.gaps`. The last is for an empty cell of a series."""
 
 
@@ -85,7 +85,8 @@ class Preparation(Stored, ABC):
         """int8, (n, features): what is missing. None for pictures, or if nothing is.
 
         All the features of a column have 0 where its cell was read, `EMPTY_CELL` where that is
-        empty, and `NEW_CATEGORY` where it holds a category that the training rows lacked.
+        empty, and `NEW_CATEGORY` where it holds a category that the training rows lacked. One
+        that an update brought is a `LATER_CATEGORY`: it has no feature, and yet is no flaw.
         """
         return None
 

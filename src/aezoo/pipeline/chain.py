@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
+from aezoo.data.preparation import EMPTY_CELL, LATER_CATEGORY, NEW_CATEGORY
 from aezoo.errors import AezooError
 from aezoo.lazy_rows import SparseRows
 from aezoo.pipeline.codes import CodeCache
@@ -114,7 +114,7 @@ class Chain:
             return x
         xp = x.__array_namespace__()
         x = xp.where(gaps == NEW_CATEGORY, np.float32(self.new_category), x)
-        return xp.where(gaps == EMPTY_CELL, np.float32(np.nan), x)
+        return xp.where((gaps == EMPTY_CELL) | (gaps == LATER_CATEGORY), np.float32(np.nan), x)
 
     @property
     def new_category(self) -> float:

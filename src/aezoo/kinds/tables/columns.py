@@ -16,7 +16,7 @@ from pydantic import Field, JsonValue, TypeAdapter, model_validator
 
 from aezoo.data import limits
 from aezoo.data.labels import folded, lookalikes, spelling_among, tidy
-from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY, Stored
+from aezoo.data.preparation import EMPTY_CELL, LATER_CATEGORY, NEW_CATEGORY, Stored
 from aezoo.data.samples import listed, quoted
 from aezoo.errors import AezooError, Unsuitable, counted
 from aezoo.kinds.tables import cells
@@ -45,7 +45,7 @@ REASON_BY_ROLE = {
     "index": "it is the saved DataFrame's index",
 }
 
-_EMPTY, _UNSEEN = -1, -2
+_EMPTY, _UNSEEN, _LATER = -1, -2, -3
 """The codes of an empty cell, and of a category that the training rows lacked."""
 
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -93,7 +93,7 @@ class Column(Stored, ABC):
         """Write the features of what `read` gave into `out`, (n, width) of zeros."""
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
-        """(n,) 0, `EMPTY_CELL` or `NEW_CATEGORY`."""
+        """(n,) 0, or one of the marks of `Preparation.gaps`."""
         return np.zeros(len(values), np.int8)
 
     @abstractmethod
@@ -108,8 +108,8 @@ class Column(Stored, ABC):
         """A decoded value as a cell, in the manner of the cells `like`."""
         return str(value)
 
-    def widened(self, values: np.ndarray, groups: np.ndarray | None) -> Self:
-        """The column once it has also seen these values, of further training rows."""
+    def widened(self, table: "TableSamples", name: str) -> Self:
+        """The column once it has also seen these further training rows, which call it `name`."""
         return self
 
     @abstractmethod
@@ -205,10 +205,10 @@ class NumberColumn(Column):
             return cells.time_text(value) if self.notation == "time" else cells.date_text(value)
         return cells.number_text(value, self.unit or self.symbol or "", like, decimal)
 
-    def widened(self, values: np.ndarray, groups: np.ndarray | None) -> Self:
+    def widened(self, table: "TableSamples", name: str) -> Self:
         if not self.bounds:
             return self
-        both = *self.bounds, *(bounds_of(values, groups) or ())
+        both = *self.bounds, *(bounds_of(self.read(table, name), table.groups) or ())
         return self.model_copy(update={"bounds": (min(both), max(both))})
 
     def describe(self) -> list[str]:
@@ -269,6 +269,8 @@ class CategoryColumn(Column):
     """Of the training rows. They stand in for an empty cell, as the mean does for a number."""
     typed: bool = False
     """Whether the training data had nulls of its own, and so no word for an empty cell."""
+    later: tuple[str, ...] = Field(default=(), max_length=limits.CATEGORIES)
+    """The categories that updates brought. A feature of theirs would move every class's score."""
 
     @model_validator(mode="after")
     def _one_share_each(self) -> Self:
@@ -303,11 +305,12 @@ class CategoryColumn(Column):
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {category: code for code, category in enumerate(self.categories)}
+        codes = {category: code for code, category in enumerate(self.categories)}
+        return dict.fromkeys(self.later, _LATER) | codes
 
     @cached_property
     def _spelling(self) -> Callable[[str], str]:
-        return spelling_among(self.categories)
+        return spelling_among(self._codes)
 
     def _code(self, text: str, unknown: int = _UNSEEN) -> int:
         return self._codes.get(self._spelling(tidy(text)), unknown)
@@ -328,7 +331,8 @@ class CategoryColumn(Column):
         out[values == _EMPTY] = self.shares
 
     def gaps(self, values: np.ndarray) -> np.ndarray:
-        return (values == _EMPTY) * EMPTY_CELL + (values == _UNSEEN) * NEW_CATEGORY
+        found = [values == code for code in (_EMPTY, _UNSEEN, _LATER)]
+        return np.select(found, [EMPTY_CELL, NEW_CATEGORY, LATER_CATEGORY])
 
     def decode(self, features: np.ndarray, figures: int | None = None) -> np.ndarray:
         return np.array(self.categories, object)[features.argmax(axis=-1)]
@@ -336,9 +340,22 @@ class CategoryColumn(Column):
     def written(self, value: str, like: Sequence[str] = (), decimal: str = ".") -> str:
         return next((text for text in like if self._code(text) == self._codes[value]), value)
 
+    def widened(self, table: "TableSamples", name: str) -> Self:
+        texts, positions = table.texts(name)
+        unseen = np.unique(positions[self.read(table, name) == _UNSEEN])
+        later = (*self.later, *sorted({tidy(texts[position]) for position in unseen}))
+        if (count := self.width + len(later)) > limits.CATEGORIES:
+            raise AezooError(
+                f"{table.origin} would give the column {quoted(name)} {count:,} categories; the "
+                f"limit is {limits.CATEGORIES:,}."
+            )
+        return self.model_validate(self.model_dump() | {"later": later})  # and no cached codes
+
     def describe(self) -> list[str]:
         name = quoted(self.name)
         lines = [f"category column {name}: {listed(self.categories, 10)}"]
+        if self.later:
+            lines.append(f"in {name}, no longer strange: {listed(self.later, 10)}")
         if words := [each for each in self.categories if folded(each) in cells.MISSING]:
             lines.append(f"in {name}, {listed(words)} is a category, not an empty cell")
         if alike := lookalikes(set(self.categories)):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aezoo.data import Samples, limits
-from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
+from aezoo.data.preparation import EMPTY_CELL, LATER_CATEGORY, NEW_CATEGORY
 from aezoo.datasets import Located
 from aezoo.errors import counted
 from aezoo.explain import (
@@ -94,7 +94,8 @@ class TableExplanation(Explanation):
         values[self.cells == ""] = None
         squares = (self.reconstructions - self.samples[:, None]).astype(float) ** 2
         parts = np.add.reduceat(squares, self.preparation.column_starts, axis=2)
-        parts[np.broadcast_to(self.gaps[:, None] == EMPTY_CELL, shape)] = 0
+        unread = np.isin(self.gaps, (EMPTY_CELL, LATER_CATEGORY))
+        parts[np.broadcast_to(unread[:, None], shape)] = 0
         contributions = np.full(shape, np.nan)
         contributions[:, 0] = [each.columns for each in self.contributions]
         table = {

@@ -21,7 +21,7 @@ import onnx_ir as ir
 import pandas as pd
 
 from aezoo.data import Samples, labels
-from aezoo.data.preparation import EMPTY_CELL, NEW_CATEGORY
+from aezoo.data.preparation import EMPTY_CELL, LATER_CATEGORY, NEW_CATEGORY
 from aezoo.export.graph import OUTPUTS, Builder
 from aezoo.kinds.tables.cells import MISSING
 from aezoo.kinds.tables.columns import CategoryColumn, NumberColumn
@@ -30,7 +30,7 @@ from aezoo.kinds.tables.samples import TableSamples
 from aezoo.kinds.tables.scaling import FARTHEST, standardised
 
 NEW, EMPTY, FIRST = 0, 1, 2
-"""The codes of a new category, of an empty cell, and of the first category."""
+"""The codes of a new category, an empty cell and the first category. Later ones come last."""
 
 _BLANK = r"[\t-\r\x1c-\x1f\x85\pZ]"
 _GROUP_LENGTH = 10_000
@@ -47,7 +47,7 @@ def category_codes(op: Builder, column: CategoryColumn, texts: ir.Value) -> ir.V
         found = op("Concat", *(op("RegexFullMatch", texts, pattern=p) for p in patterns), axis=1)
         return op("Cast", found, to=ir.DataType.DOUBLE)
 
-    patterns, weights = zip(*_weighted_patterns(column.categories), strict=True)
+    patterns, weights = zip(*_weighted_patterns(column.categories + column.later), strict=True)
     known = op("MatMul", matches(*patterns), np.array(weights, float)[:, None])
     # A word for an empty cell that is also a category keeps that code, which is the larger.
     return op("Max", known, matches(_any_of(map(_any_case, sorted(column.missing())))))
@@ -200,9 +200,11 @@ class TableInterface:
         return op("Concat", *cells, axis=1)
 
     def incomplete(self, op: Builder, samples: ir.Value) -> ir.Value:
-        """(rows,) whether each has an empty cell or a new category."""
+        """(rows,) whether each has an empty cell, or a category that has no feature."""
         least = [-np.inf if each.numeric else FIRST for each in self._columns]
+        most = [np.inf if each.numeric else FIRST + each.width - 1 for each in self._columns]
         known = op("GreaterOrEqual", samples, np.array(least, float))  # false for NaN
+        known = op("And", known, op("LessOrEqual", samples, np.array(most, float)))
         return op("Not", op("ReduceMin", known, [1], keepdims=0))
 
     def prepared(self, samples: Any) -> tuple[Any, Any]:
@@ -214,7 +216,8 @@ class TableInterface:
         one_hot = jnp.where(empty, self.preparation.empty_row()[None], cells == own_code)
         x = jnp.where(is_number, standardised(cells, *self._scaling).astype(np.float32), one_hot)
         new = ~is_number & (cells == NEW)
-        return x, empty * EMPTY_CELL + new * NEW_CATEGORY
+        later = ~is_number & (cells >= FIRST + np.repeat(widths, widths)[None])
+        return x, empty * EMPTY_CELL + new * NEW_CATEGORY + later * LATER_CATEGORY
 
     def restored(self, x: Any) -> Any:
         centre, scale, *_ = self._scaling
@@ -252,7 +255,7 @@ class TableInterface:
 
 def _described(column: BuiltIn) -> dict[str, Any]:
     if isinstance(column, CategoryColumn):
-        return {"column": column.name, "categories": column.categories}
+        return {"column": column.name, "categories": column.categories + column.later}
     sign = "fraction of 1" if column.symbol == "%" else column.symbol
     return {"column": column.name, "unit": _UNITS.get(column.notation, column.unit or sign or "")}
 
@@ -260,7 +263,7 @@ def _described(column: BuiltIn) -> dict[str, Any]:
 def _kinds_of_cell(columns: Sequence[BuiltIn], rng: np.random.Generator) -> np.ndarray:
     """(rows, columns) what to make up for each cell."""
     is_number = np.array([column.numeric for column in columns])
-    categories = max(column.width for column in columns)
+    categories = max(1 if each.numeric else each.width + len(each.later) for each in columns)
 
     def rows(kind: str, count: int) -> np.ndarray:
         return np.full((count, len(columns)), kind, object)
@@ -297,7 +300,8 @@ def _made_up_cells(column: BuiltIn, kinds: np.ndarray, rng: np.random.Generator)
         texts = np.array(list(map(column.written, values.tolist())), object)
     else:
         # Any run of as many rows as there are categories holds them all.
-        texts = np.resize(rng.permutation(np.array(column.categories, object)), len(kinds))
+        categories = np.array(column.categories + column.later, object)
+        texts = np.resize(rng.permutation(categories), len(kinds))
         texts[kinds == "upper"] = [text.upper() for text in texts[kinds == "upper"]]
         texts[kinds == "lower"] = [f" {text.lower()} " for text in texts[kinds == "lower"]]
         texts[kinds == "word for empty"] = [word.upper() for word in sorted(MISSING)]

@@ -1,6 +1,7 @@
 """Tables as model input: numbers standardised, categories one-hot, columns found by name."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeGuard
@@ -185,9 +186,10 @@ class TablePreparation(Preparation):
         return texts, numbers
 
     def widened(self, samples: Samples) -> Self:
-        """With bounds that also cover `samples`, which are further training rows."""
-        read = self.read_columns(samples)
-        columns = (column.widened(values, samples.groups) for column, values in read)
+        """With the bounds and the categories of `samples` too, which are further training rows."""
+        table = replace(self._as_table(samples), groups=samples.groups)
+        named = zip(self.columns, self._present_names(table), strict=True)
+        columns = (column.widened(table, name) for column, name in named)
         return self.model_copy(update={"columns": tuple(columns)})
 
     def empty_row(self) -> np.ndarray:
