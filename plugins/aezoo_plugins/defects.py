@@ -19,6 +19,8 @@ from jax import Array
 import aezoo
 from aezoo import Batch, Context, Spec
 from aezoo.threads import one_thread
+from aezoo.training.local_pca import Components
+from aezoo.training.merging import merged
 
 _PATCHES_A_CLUSTER, _PATCHES_A_CENTRE = 128, 256
 """How many a cluster has at the least, on average; and how many place each centre."""
@@ -36,10 +38,19 @@ class Subspaces(NamedTuple):
     """(clusters, width)"""
     axes: Any
     """(clusters, rank, width), orthonormal or zero."""
+    variances: Any = None
+    """(clusters, rank) along the axes. Only merging needs these, and the `sizes`."""
+    sizes: Any = None
+    """(clusters,) in pictures. A cluster that only fills up the shape has 0."""
 
     @classmethod
     def fit(
-        cls, patches: np.ndarray, clusters: int, rank: int, rng: np.random.Generator
+        cls,
+        patches: np.ndarray,
+        clusters: int,
+        rank: int,
+        rng: np.random.Generator,
+        pictures: int = 1,
     ) -> "Subspaces":
         """Few patches get fewer clusters, which are repeated so that all fits have one shape."""
         from scipy.cluster.vq import kmeans, vq  # every command loads every plugin
@@ -54,11 +65,27 @@ class Subspaces(NamedTuple):
             if len(own) < (least := _PATCHES_AN_AXIS * max(rank, 1)):
                 distances = vq(patches, centre[None], check_finite=False)[1]
                 own = patches[np.argsort(distances)[:least]]
-            mean, axes, _ = map(np.asarray, aezoo.principal_axes(own, rank))
-            fits.append((mean, (axes * (np.arange(rank) < len(own) // _PATCHES_AN_AXIS)).T))
-        return cls(
-            *(np.stack(part)[np.arange(clusters) % len(fits)] for part in zip(*fits, strict=True))
-        )
+            mean, axes, variances = map(np.asarray, aezoo.principal_axes(own, rank))
+            kept = np.arange(rank) < len(own) // _PATCHES_AN_AXIS
+            fits.append(
+                (mean, (axes * kept).T, variances * kept, pictures * len(own) / len(patches))
+            )
+        return cls(*map(np.stack, zip(*fits, strict=True))).filled(clusters)
+
+    def filled(self, clusters: int) -> "Subspaces":
+        """With so many clusters, by repeating its own."""
+        places, own = np.arange(clusters), len(self.means)
+        found = Subspaces(*(np.asarray(each, np.float32)[places % own] for each in self))
+        return found._replace(sizes=found.sizes * (places < own))
+
+    def merge(self, other: "Subspaces") -> "Subspaces":
+        def mixture(own: Subspaces) -> Components:
+            means, axes, variances, sizes = (each[own.sizes > 0] for each in own)
+            return Components(means, axes, variances, 0 * sizes, sizes / sizes.sum())
+
+        total, clusters = self.sizes.sum() + other.sizes.sum(), len(self.means)
+        both = merged(mixture(self), mixture(other), other.sizes.sum() / total, clusters)
+        return Subspaces(*both[:3], both.weights * total).filled(clusters)
 
     def residuals(self, patches: Array) -> Array:
         """(patches,) the squared distance of each (patches, width) from its nearest subspace."""
@@ -92,11 +119,23 @@ def in_context(tokens: Array, context: float) -> Array:
 
 
 class PatchClassifier(nnx.Module):
-    """Each class has its own `Subspaces`, stacked along the first axis of `means` and `axes`."""
+    """Each class has its own `Subspaces`, stacked along the first axis of each array."""
 
-    def __init__(self, means: Array, axes: Array, recipe: "PatchSubspaces") -> None:
-        self.means, self.axes = nnx.Variable(means), nnx.Variable(axes)
+    def __init__(self, classes: Sequence[Subspaces], recipe: "PatchSubspaces") -> None:
+        stacked = (nnx.Variable(jnp.asarray(np.stack(each))) for each in zip(*classes, strict=True))
+        self.means, self.axes, self.variances, self.sizes = stacked
         self.recipe = recipe
+
+    def by_class(self) -> list[Subspaces]:
+        arrays = [
+            np.asarray(each[...]) for each in (self.means, self.axes, self.variances, self.sizes)
+        ]
+        if not arrays[3].size:  # a file from before they were stored
+            arrays[2:] = (
+                np.zeros(self.axes.shape[:3], np.float32),
+                np.zeros(self.axes.shape[:2], np.float32),
+            )
+        return [Subspaces(*each) for each in zip(*arrays, strict=True)]
 
     def class_scores(self, x: Array) -> Array:
         return -self.class_novelty(x)
@@ -117,13 +156,20 @@ class PatchClassifier(nnx.Module):
         return patches[jnp.arange(len(x))[:, None], worst].mean(axis=1)
 
     def select(self, classes: Sequence[int]) -> "PatchClassifier":
-        kept = jnp.asarray(classes)
-        return PatchClassifier(self.means[kept], self.axes[kept], self.recipe)
+        own = self.by_class()
+        return PatchClassifier([own[label] for label in classes], self.recipe)
 
     def extend(self, other: "PatchClassifier") -> "PatchClassifier":
-        means = jnp.concatenate([self.means[...], other.means[...]])
-        axes = jnp.concatenate([self.axes[...], other.axes[...]])
-        return PatchClassifier(means, axes, self.recipe)
+        return PatchClassifier(self.by_class() + other.by_class(), self.recipe)
+
+    def merge(self, other: "PatchClassifier") -> "PatchClassifier":
+        if not all(own.sizes.any() for own in self.by_class()):
+            raise aezoo.AezooError(
+                "this detector was fitted by aezoo 0.2.0, which did not store the sizes of its "
+                "clusters. Fit it again, and it can then be updated."
+            )
+        both = map(Subspaces.merge, self.by_class(), other.by_class())
+        return PatchClassifier(list(both), self.recipe)
 
     def _distances(self, x: Array) -> Array:
         """(n, classes, patches), a class at a time, so that no class's scores depend on another."""
@@ -175,7 +221,10 @@ class PatchSubspaces:
     def build(self, spec: Spec, rngs: nnx.Rngs) -> PatchClassifier:
         if len(spec.input_shape) != 3:
             raise aezoo.Unsuitable("it needs a grid of patches, such as dinov2-patches gives.")
-        return PatchClassifier(jnp.zeros(()), jnp.zeros(()), self)
+        return PatchClassifier([Subspaces(*np.zeros(4, np.float32))], self)
+
+    def later_arrays(self) -> dict[str, np.ndarray]:
+        return dict.fromkeys(("variances", "sizes"), np.zeros(0, np.float32))
 
     def fit(self, data: Batch, ctx: Context) -> PatchClassifier:
         self.build(ctx.spec, ctx.rngs)
@@ -196,11 +245,10 @@ class PatchSubspaces:
         members = (np.flatnonzero(data.y == label) for label in range(data.y.max() + 1))
         with one_thread("blas"):
             classes = [
-                Subspaces.fit(self._patches(data.x, own, rng), self.clusters, rank, rng)
+                Subspaces.fit(self._patches(data.x, own, rng), self.clusters, rank, rng, len(own))
                 for own in members
             ]
-        means, axes = (jnp.asarray(np.stack(part)) for part in zip(*classes, strict=True))
-        return PatchClassifier(means, axes, self)
+        return PatchClassifier(classes, self)
 
     def _patches(self, x: Any, pictures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """(patches, width), as many from each picture, which are read one at a time.

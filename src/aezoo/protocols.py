@@ -212,9 +212,9 @@ class ModeKeeper(RowDrawer, Protocol):
         """As for a `RowDrawer`: from one `mode`, or else from each in proportion."""
 
     def with_mode(self, other: Self, allowance: float) -> Self:
-        """A detector with the novelty min(this one's, `other`'s - `allowance`). Not traced.
+        """A detector with `other` as its last mode, whose novelty is less by `allowance`.
 
-        `refit` made `other` from this one.
+        `refit` made `other` from this one. Not traced.
         """
 
 

@@ -10,8 +10,7 @@ Start at `recipes`, whose `fit` calls all the rest, or at `detectors`, which are
   core's `local_pca`, and scored by `density`, which also marginalises a row's gaps (empty cells).
 - `ensemble` sums several members, each a scaling and one model a class. `tuning` cross-validates
   the candidate members, and `stacking` weights the best.
-- `classifier` is the fitted model. `merging` lets it learn further rows, and `modes` lets a
-  detector learn further ways of being normal.
+- `classifier` is the fitted model, and `modes` lets a detector learn further ways of being normal.
 
 Fitting is in NumPy. Scoring takes NumPy and JAX arrays alike: a small table is answered without
 compiling (0.05 CPU seconds against 1.3), and a large one or an exported model by XLA.

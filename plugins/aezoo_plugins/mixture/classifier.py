@@ -127,6 +127,8 @@ class Arrays(NamedTuple):
         """(n, classes) minus the log density, plus how far a row strays outside the class's box.
 
         The box catches a wild value in one column among many, which heavy tails would let pass.
+        A further mode has its density alone, less its allowance. The box and the marginals of its
+        few rows would be so erratic that the allowance had to excuse real faults too.
         """
         xp, ensemble = x.__array_namespace__(), self.for_novelty
         _, centres, reaches, _ = self.summaries
@@ -139,6 +141,10 @@ class Arrays(NamedTuple):
         penalties = _STRAY_PENALTY * map_over(strayed, centres, reaches).T
         if self.marginals:
             penalties = penalties + self.marginals(x)
+        if self.allowances is not None and len(self.allowances):
+            penalties = xp.concat(
+                [penalties[:, :1], xp.tile(-self.allowances, (len(x), 1))], axis=1
+            )
         return penalties - scores / ensemble.members.weight.sum()
 
 

@@ -1,7 +1,7 @@
 """The fitted `one-class-mixture`, whose normal class may gain further modes in service.
 
-A mode is stored as one more class, with its own mixtures, marginals and box. A row's novelty is
-the least over the modes, each less its allowance. The first mode is the original, and has none.
+A mode is stored as one more class, with its own mixtures. A row's novelty is the least over the
+modes, each less its allowance. The first mode is the original, and has none.
 """
 
 from collections.abc import Sequence
@@ -39,8 +39,7 @@ class MixtureDetector(MixtureClassifier):
         return drawn[np.arange(len(x)), self.novelty_by_mode(x).argmin(axis=1)][:, None]
 
     def novelty_by_mode(self, x: Array) -> Array:
-        xp, allowances = x.__array_namespace__(), self._arrays_like(x).allowances
-        return super().class_novelty(x) - xp.concat([xp.zeros(1, xp.float32), allowances])[None]
+        return super().class_novelty(x)
 
     def select(self, classes: Sequence[int]) -> Self:
         return self if self.further_modes else super().select(classes)

@@ -12,6 +12,7 @@ from jax import Array
 
 import aezoo
 from aezoo.training.local_pca import Components, kmeans, local_pca, partitions
+from aezoo.training.merging import merged
 from aezoo_plugins.mixture.class_rows import ClassRows
 from aezoo_plugins.mixture.density import (
     FEW_GAPS,
@@ -27,7 +28,6 @@ from aezoo_plugins.mixture.density import (
     variance_ratios,
 )
 from aezoo_plugins.mixture.ensemble import Packed, nearest_in_ratio
-from aezoo_plugins.mixture.merging import merged
 from aezoo_plugins.mixture.scaling import Stretch
 
 _USUAL_ROWS, _USUAL_FLOOR = 100, 0.15
@@ -109,11 +109,14 @@ class Subspaces:
         return Packed.of(components._asdict(), sizes)
 
     def merge(self, first: Packed, second: Packed, counts: np.ndarray, clusters: int) -> Packed:
-        """It gets as many components as a fit to all the rows would, and no fewer than it had."""
+        """It gets as many components as a fit to all the rows would, or more.
+
+        A fit to many more rows would also choose more clusters, so they grow as the cube root.
+        """
         mixtures, rows = [Components(**each.own()) for each in (first, second)], int(counts.sum())
         clusters = min(clusters, rows // self.cell_rows)
-        refitted = clusters * partitions(rows, self.restarts) if clusters > 1 else 1
-        most = max(refitted, *(len(each.weights) for each in mixtures))
+        grown = round(len(mixtures[0].weights) * (rows / counts[0]) ** (1 / 3))
+        most = max(clusters * partitions(rows, self.restarts), grown) if clusters > 1 else 1
         both = merged(mixtures[0], mixtures[1], counts[1] / rows, most)
         return Packed.of(both._asdict(), [len(both.weights)])
 

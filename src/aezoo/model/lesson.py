@@ -113,14 +113,11 @@ class Lesson:
     def _novelty(self) -> tuple[np.ndarray, ...]:
         """The positions of held-out rows of known classes, and their novelty before and after."""
         folds = np.where(self.labels < self.earlier, self.folds, -1)
-        found = [(self.labels[:0], np.zeros(0, np.float32), np.zeros(0, np.float32))]
-        for fold, rows in sampled_folds(self.labels, folds, self.fitted.seed):
-            x, labels = self.new.asked[rows], self.labels[rows]
-            before, after = (
-                own_novelty(each, x, labels) for each in (self.stage, self.without(fold))
-            )
-            found.append((rows, before, after))
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
+        if not (held := list(sampled_folds(self.labels, folds, self.fitted.seed))):
+            return np.zeros(0, int), np.zeros(0, np.float32), np.zeros(0, np.float32)
+        x, y, rows = self.new.asked, self.labels, np.concatenate([own for _, own in held])
+        after = [own_novelty(self.without(fold), x[own], y[own]) for fold, own in held]
+        return rows, own_novelty(self.stage, x[rows], y[rows]), np.concatenate(after)
 
     @cached_property
     def _calibration(self) -> Calibration | None:

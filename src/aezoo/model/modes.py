@@ -5,21 +5,24 @@ a model of their own, whose novelty is lowered by an allowance until rows like t
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
+from aezoo.data.rows import Rows
 from aezoo.model.gains import UNMEASURED, Gain
 from aezoo.model.new_rows import NewRows
-from aezoo.pipeline import Fitted
+from aezoo.pipeline import Fitted, Stage
 from aezoo.pipeline.answers import classifier_of
-from aezoo.pipeline.calibration import conformal_bound
+from aezoo.pipeline.calibration import USUAL_RATE, conformal_bound
 from aezoo.pipeline.classwise import refit
-from aezoo.pipeline.cross_fitting import calibration_folds, held_out_novelty
-from aezoo.pipeline.fitter import Fitter
+from aezoo.pipeline.fitter import Fitter, folds_of
 from aezoo.protocols import ModeKeeper
 from aezoo.training.local_pca import LEAST_ROWS
 
-_FALSE_DISCOVERIES = 0.1
+_FALSE_DISCOVERIES, _FOLDS = 0.1, 10
+_JUST_PASSING = 0.85
+"""A lone false alarm gets this quantile of the normal rows' novelty."""
 _STAND_INS, _MOST_COVERED = 400, 0.25
 """Of so many made-up earlier rows, a mode alone may pass this share.
 
@@ -46,32 +49,59 @@ def mode_rows(fitted: Fitted, normal: NewRows) -> np.ndarray:
 
 def with_mode(fitted: Fitted, new: NewRows, fitter: Fitter) -> tuple[Fitted, Gain]:
     """The detector with these rows as a further mode, and its gain on them."""
-    stage, calibration = classifier_of(fitted), fitted.calibration
+    calibration, folds = fitted.calibration, folds_of(new.rows, _FOLDS, fitted.seed)
     assert calibration
-    mode, threshold = (
-        refit(stage, new.rows, new.classes, fitter),
-        conformal_bound(calibration.novelty),
-    )
-    stand_ins = stage.model.draw_rows(_STAND_INS, np.random.default_rng(fitted.seed))
-    most = np.quantile(mode.apply("class_novelty", stand_ins), _MOST_COVERED) - threshold
+    if len(distinct := new.distinct()) < LEAST_ROWS or folds.max() < 0:
+        # They cannot show how far others like them will stray, so they just pass.
+        for rows in distinct[:, None] if len(distinct) < LEAST_ROWS else [distinct]:
+            mode = _Mode(fitted, new.rows.take(rows), fitter)
+            passing = np.quantile(calibration.novelty, _JUST_PASSING)
+            fitted = mode.added(mode.novelty(new.asked[rows]).max() - passing)
+        return fitted, UNMEASURED
 
-    folds = calibration_folds(new.rows, fitted.seed)
-    if len(new.distinct()) < LEAST_ROWS or folds.max() < 0:
-        # They cannot show how far others like them will stray, so they become as usual as any row.
-        wanted = mode.apply("class_novelty", new.asked).max() - np.median(calibration.novelty)
-        gain = UNMEASURED
-    else:
-        rows, novelty = held_out_novelty(mode, new.rows, new.asked, folds, fitter)
-        wanted = conformal_bound(novelty) - threshold
-        before = stage.apply("class_novelty", new.asked[rows])[:, 0]
-        # For the gain, even the allowance of a row comes from the other folds.
-        by_fold = [conformal_bound(novelty[folds[rows] != k]) for k in range(folds.max() + 1)]
-        allowances = np.minimum(np.array(by_fold)[folds[rows]] - threshold, most)
-        after = np.minimum(before, novelty - allowances)
-        gain = Gain(before > threshold, after > threshold, ((new.asked[rows], after),))
-        if wanted <= most:  # or else they are the far end of the earlier rows, and no further group
-            share = len(new.rows) / (len(new.rows) + sum(fitted.class_counts))
-            calibration = calibration.with_share(0, np.minimum(before, novelty - wanted), share)
-    model = stage.model.with_mode(mode.model, float(min(wanted, most)))
-    chain = fitted.chain.with_classifier(stage.with_model(model, 1))
-    return replace(fitted, chain=chain, calibration=calibration), gain
+    mode, novelty = _Mode(fitted, new.rows, fitter), np.zeros(len(folds), np.float32)
+    for fold in range(folds.max() + 1):
+        without = _Mode(fitted, new.rows.take(folds != fold), fitter)
+        novelty[folds == fold] = without.novelty(new.asked[folds == fold])
+    wanted = _bound(novelty) - mode.threshold
+    # For the gain, even the allowance of a row comes from the other folds.
+    by_fold = np.array([_bound(novelty[folds != fold]) for fold in range(folds.max() + 1)])
+    before = classifier_of(fitted).apply("class_novelty", new.asked)[:, 0]
+    after = np.minimum(before, novelty - np.minimum(by_fold[folds] - mode.threshold, mode.most))
+    gain = Gain(before > mode.threshold, after > mode.threshold, ((new.asked, after),))
+    if wanted <= mode.most:  # or else they are the far end of the earlier rows, and no new group
+        share = len(new.rows) / (len(new.rows) + sum(fitted.class_counts))
+        calibration = calibration.with_share(0, np.minimum(before, novelty - wanted), share)
+    return replace(mode.added(wanted), calibration=calibration), gain
+
+
+class _Mode:
+    """A model of some `rows`, which has yet to be added to the detector."""
+
+    def __init__(self, fitted: Fitted, rows: Rows, fitter: Fitter) -> None:
+        assert fitted.calibration
+        self.fitted, self.threshold = fitted, conformal_bound(fitted.calibration.novelty)
+        self.stage = classifier_of(fitted)
+        self.model = refit(self.stage, rows, rows.classes, fitter).model
+        self._bare = self._with_allowance(0)
+
+    def _with_allowance(self, allowance: float) -> Stage:
+        return self.stage.with_model(self.stage.model.with_mode(self.model, allowance), 1)
+
+    def novelty(self, x: np.ndarray) -> np.ndarray:
+        return self._bare.apply("novelty_by_mode", x)[:, -1]
+
+    @cached_property
+    def most(self) -> float:
+        """The greatest allowance that it may have."""
+        stand_ins = self.stage.model.draw_rows(_STAND_INS, np.random.default_rng(self.fitted.seed))
+        return float(np.quantile(self.novelty(stand_ins), _MOST_COVERED)) - self.threshold
+
+    def added(self, wanted: float) -> Fitted:
+        stage = self._with_allowance(min(wanted, self.most))
+        return replace(self.fitted, chain=self.fitted.chain.with_classifier(stage))
+
+
+def _bound(novelty: np.ndarray) -> float:
+    """The one nearest the usual rate. A bound for that rate would often be the very greatest."""
+    return conformal_bound(novelty, USUAL_RATE + 0.5 / (len(novelty) + 1))

@@ -54,6 +54,19 @@ def test_a_confirmed_defect_is_named_and_another_is_unknown(model, cloth):
     assert np.array_equal(grown.explain(new[:2]).heat_maps, model.explain(new[:2]).heat_maps)
 
 
+def test_good_pictures_teach_a_harmless_mark_away_and_a_defect_is_still_found(model, cloth):
+    mark = (200, 200, 90)
+    model.update(cloth(30, 3, mark), name="normal").save("updated.aezoo")
+    before, after = (
+        [
+            each.predict(new, false_reject_rate=0.1)["rejected"].mean()
+            for new in (cloth(30, 4, mark), cloth(30, 5), cloth(5, 6, (0, 0, 255)))
+        ]
+        for each in (model, aezoo.load("updated.aezoo"))
+    )
+    assert before[0] == 1 and max(after[:2]) < 0.3 and after[2] == 1
+
+
 def test_a_good_part_looks_clean_whatever_it_is_shown_with(model, cloth, write_pictures):
     good = cloth(9, 1)
     typical = good[np.argsort(model.anomaly_scores(good))[3]]
@@ -70,7 +83,7 @@ def test_a_good_part_looks_clean_whatever_it_is_shown_with(model, cloth, write_p
 def test_the_model_keeps_no_patch_and_no_subspace_through_one(count, rank):
     rng = np.random.default_rng(0)
     patches = rng.normal(size=(count, 16)).astype(np.float32)
-    for mean, axes in zip(*Subspaces.fit(patches, 8, rank, rng), strict=True):
+    for mean, axes in zip(*Subspaces.fit(patches, 8, rank, rng)[:2], strict=True):
         centred = patches - mean
         assert np.linalg.norm(centred - centred @ axes.T @ axes, axis=1).min() > 0.5
 

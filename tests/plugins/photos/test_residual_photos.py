@@ -141,3 +141,16 @@ def test_the_allowance_lets_a_class_of_three_rows_win_beside_large_ones():
         for settings in ({"allowance": 0}, {})
     )
     assert with_it > without + 0.05
+
+
+def test_a_merged_class_scores_as_one_that_was_fitted_on_all_its_rows():
+    rng, y = np.random.default_rng(0), np.arange(40) % 2
+    x, new = (np.float32(rng.normal(size=(40, 30)) + y[:, None]) for _ in range(2))
+    first, recipe = fitted(x[:14], y[:14], whitening=0), RidgeSubspaces()
+
+    def refitted(rows):
+        ctx = SimpleNamespace(subjects=lambda data: np.arange(len(data.x)))
+        return recipe.refit(first, aezoo.Batch(x[rows], y[rows], x[rows]), ctx)
+
+    merged, whole = first.merge(refitted(slice(14, None))), refitted(slice(None))
+    np.testing.assert_allclose(merged.class_scores(new), whole.class_scores(new), atol=0.01)

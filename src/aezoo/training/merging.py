@@ -16,7 +16,19 @@ _PAIRS_AT_ONCE = 256
 
 
 def merged(first: Components, second: Components, share: float, most: int) -> Components:
-    """At most `most` components. The second mixture gets the weight `share`."""
+    """One mixture that stands for the rows of two.
+
+    Args:
+        first, second: Mixtures of one rank, each with positive weights that add up to 1.
+        share: The second one's share of all the rows.
+        most: The most components to keep.
+
+    >>> from aezoo.training.local_pca import local_pca
+    >>> rows, cluster = np.float32([[0], [1], [2]]), [(np.arange(3), np.ones(3) / 3)]
+    >>> both = merged(local_pca(rows, cluster, 1), local_pca(rows + 8, cluster, 1), 0.25, 1)
+    >>> both.means.round(3).tolist()
+    [[3.0]]
+    """
     both = _concatenated(
         first._replace(weights=first.weights * np.float32(1 - share)),
         second._replace(weights=second.weights * np.float32(share)),
