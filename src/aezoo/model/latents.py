@@ -126,7 +126,7 @@ def explain_latents(
 
 def _summary(chain: Chain, chunks: Iterator[Rows]) -> tuple[Latents, dict[int, str]]:
     """Only the names of samples that have been among some latent's strongest are kept."""
-    summary, names = None, {}
+    summary, names = None, dict[int, str]()
     for chunk in chunks:
         start, own = summary.total if summary else 0, chunk.samples.names
         found = Latents.of(sparse_codes_of(chain, chunk))

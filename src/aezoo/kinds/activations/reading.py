@@ -121,18 +121,15 @@ def shard_parts(path: Path, notes: list[str], *, asked: bool = False) -> Parts |
     if unread := [file for file in (*named[0], *named[1]) if file.absolute() not in read] + others:
         names = listed([each.relative_to(path).as_posix() for each in unread], 5)
         notes.append(f"{path}: read only its shards of floats, and left {names} unread.")
-    train, test = (
-        _part(path, shards, role if parts[1] else "")
-        for shards, role in zip(parts, ("training", "test"), strict=True)
-    )
-    return train and Parts(path.resolve().name if path.is_dir() else path.stem, train, test)
+    train = _part(f"{path} (the training part)" if parts[1] else str(path), parts[0])
+    test = _part(f"{path} (the test part)", parts[1]) if parts[1] else None
+    return Parts(path.resolve().name if path.is_dir() else path.stem, train, test)
 
 
-def _part(path: Path, shards: list[Shard], role: str) -> ShardPart | None:
-    part = ShardPart(f"{path} (the {role} part)" if role else str(path), tuple(shards))
-    if shards and not part.count:
-        raise AezooError(f"{part.origin} holds no samples.")
-    return part if shards else None
+def _part(origin: str, shards: list[Shard]) -> ShardPart:
+    if not (part := ShardPart(origin, tuple(shards))).count:
+        raise AezooError(f"{origin} holds no samples.")
+    return part
 
 
 def _files_by_part(path: Path) -> tuple[list[Path], list[Path], list[Path]]:

@@ -26,7 +26,7 @@ SUFFIXES = (".npy", ".safetensors")
 
 _BFLOAT16 = np.dtype("V2")
 """NumPy has no such type, and `numpy.save` writes ml_dtypes's as two plain bytes."""
-_TENSOR_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": _BFLOAT16}
+_TENSOR_TYPES: dict[str, Any] = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": _BFLOAT16}
 _MOST_HEADER_BYTES = 2**24
 _READ_BYTES = 2**17
 """The most in one read, so that its rows are converted while they are in the processor's cache."""
