@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from flax import nnx
 from numpy.lib.stride_tricks import sliding_window_view
@@ -72,6 +73,17 @@ def test_faults_among_the_training_rows_are_still_faults(log):
     assert found["rejected"][[*range(START, END), 1200]].all()
     scores = found["anomaly_score"]
     assert scores[[START + 30, 1200]].min() > 5 * scores[700:950].max()
+
+
+def test_a_log_that_often_skips_rows_still_shows_a_fault_among_them():
+    rng, steps = np.random.default_rng(0), np.arange(5000)
+    faulty = (steps >= 3200) & (steps < 3300)
+    rows = pd.DataFrame({"step": steps, "speed": rng.normal(size=5000) + 1.5 * faulty})
+    rows = rows[rng.random(5000) > np.where(steps % 1000 < 500, 0.6, 0.05)]
+    model = aezoo.fit(rows.loc[:2999], time_column="step")
+    rejected = model.predict(rows.loc[3000:], false_reject_rate=0.01)["rejected"]
+    assert rejected.loc[3200:3299].mean() > 0.7
+    assert rejected.loc[3600:].mean() < 0.05
 
 
 @pytest.mark.parametrize("rows", [100, 1500])

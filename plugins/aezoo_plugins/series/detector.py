@@ -61,7 +61,7 @@ class SubspaceDetector(nnx.Module):
             drawn = np.array([v.expected(model, values) for v, model in levels[len(levels) // 2 :]])
             misfit = np.median(np.abs(drawn - values.values), axis=2)
             longest = (misfit <= _MOST_MISFIT * misfit[0]).cumsum(axis=0).argmax(axis=0)
-            mean, deviation, _ = (each[:, None] for each in values.scaling)
+            mean, deviation, *_ = (each[:, None] for each in values.scaling)
             return mean + deviation * drawn[longest, np.arange(len(longest))]
 
         return self._in_pieces(draw, series)

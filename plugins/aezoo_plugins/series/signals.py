@@ -2,6 +2,7 @@
 
 A gap holds the last value before it, and has a *slack*: how far off that value may be. A window's
 error is discounted by its slack, so a gap raises no alarm, and what is seen around it still can.
+Gaps as short as those that are usual in training have no slack, since the judges have learned them.
 """
 
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from aezoo import Series
 LONGEST_HOLD = 32
 """Past so many steps of a gap, and before a stretch's first value, nothing is known."""
 _MOST_SLACK = 3.0
+_USUAL_SHARE, _LONGEST_USUAL = 0.97, 8
 _LEAST_CHANGE = 0.05
 """As a share of a channel's usual change from step to step, this is as good as none."""
 _EMPTY = 1e30
@@ -28,6 +30,8 @@ class Scaling(NamedTuple):
     """0 for a channel that was constant, and vast for one that was empty."""
     change: np.ndarray
     """The mean distance from one value to the next, in deviations."""
+    hold: np.ndarray
+    """Nearly every step is at most so many steps after a value."""
 
     @classmethod
     def of(cls, series: Series) -> Self:
@@ -35,10 +39,18 @@ class Scaling(NamedTuple):
         for values, missing in zip(series.values.T, series.missing.T, strict=True):
             seen = values[~missing].astype(float)
             if len(seen) and np.ptp(seen):
-                found.append((seen.mean(), seen.std(), np.abs(np.diff(seen)).mean() / seen.std()))
+                change = np.abs(np.diff(seen)).mean() / seen.std()
+                found.append((seen.mean(), seen.std(), change, _usual_hold(missing)))
             else:
-                found.append((seen[0], 0, 0) if len(seen) else (0, _EMPTY, 0))
+                found.append((seen[0], 0, 0, 0) if len(seen) else (0, _EMPTY, 0, 0))
         return cls(*np.array(found, np.float32).T)
+
+
+def _usual_hold(missing: np.ndarray) -> float:
+    """Of one channel's (steps,) gaps. Long ones do not count, or they would seem a stuck sensor."""
+    steps = np.arange(len(missing))
+    age = steps - np.maximum.accumulate(np.where(missing, 0, steps))
+    return np.quantile(age[age <= _LONGEST_USUAL], _USUAL_SHARE, method="lower")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +67,14 @@ class Signal:
         age = steps - np.maximum.accumulate(np.where(self.series.missing.T, -1, steps), axis=1)
         return np.where(age > self.series.since_start, LONGEST_HOLD + 1, age)
 
+    @property
+    def _overdue(self) -> np.ndarray:
+        """The steps by which a gap has outlasted the usual ones."""
+        return np.maximum(self._age - self.scaling.hold[:, None], 0)
+
     @cached_property
     def values(self) -> np.ndarray:
-        mean, deviation, _ = (each[:, None] for each in self.scaling)
+        mean, deviation, *_ = (each[:, None] for each in self.scaling)
         offsets = np.subtract(self.series.values.T, mean, dtype=float, order="C")
         # A constant channel has no unit of its own, so any move at all is one unit or more.
         moved = np.sign(offsets) * np.maximum(np.abs(offsets), 1)
@@ -85,7 +102,7 @@ class Signal:
         """In a gap, a channel may go on at its usual pace, plus the pace that it last had."""
         last_seen = np.maximum(np.arange(len(self.series)) - self._age, 0)
         pace = np.nan_to_num(np.take_along_axis(self._changes, last_seen, axis=1))
-        slack = np.minimum(self._age * (self.scaling.change[:, None] + pace), _MOST_SLACK)
+        slack = np.minimum(self._overdue * (self.scaling.change[:, None] + pace), _MOST_SLACK)
         return running_sums(np.where(self._age > LONGEST_HOLD, _MOST_SLACK, slack))
 
     def windows(self, ends: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -114,7 +131,7 @@ class Signal:
 
     @cached_property
     def _gap_sums(self) -> np.ndarray:
-        return running_sums(self.series.missing.T)
+        return running_sums(self._overdue > 0)
 
     def _bounds(self, ends: np.ndarray, edges: np.ndarray) -> np.ndarray:
         firsts = ends - self.series.since_start[ends]
