@@ -95,3 +95,16 @@ def test_a_plugins_metric_still_gets_pictures_as_floats(splits, pictures):
     aezoo.register(metrics={"top": aezoo.Metric("reconstruct", lambda o: (o.x + o.clean).max())})
     board = aezoo.run("small", data={"train": pictures[:8], "test": pictures[8:]})
     assert board["top"][0] == pytest.approx(2 * 225 / 255)
+
+
+def test_a_model_file_of_another_picture_size_has_that_sizes_board(pictures):
+    aezoo.fit(pictures[:, :4, :4], "pca", settings={"pca.components": 1}).save("small.aezoo")
+    aezoo.fit(pictures, "pca", settings={"pca.components": 1}).save("same.aezoo")
+
+    aezoo.run("small.aezoo", "same.aezoo", data=pictures)
+
+    board = aezoo.leaderboard(metric="reconstruction_mse")
+    assert dict(zip(board.combination, board.task, strict=True)) == {
+        "small.aezoo": "reconstruct at 4x4x1",
+        "same.aezoo": "reconstruct",
+    }
