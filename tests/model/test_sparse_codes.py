@@ -107,7 +107,7 @@ def test_a_later_stage_is_trained_on_sparse_codes_in_batches(shrink):
         '[combinations.probe]\nencoder = "topk-ae"\nclassifier = "mlp"'
     )
     y = X[:, 0] > X[:, 1]
-    settings = {f"topk-ae.{k}": v for k, v in SETTINGS.items()} | {"mlp.epochs": 20}
+    settings = {f"topk-ae.{k}": v for k, v in SETTINGS.items()} | {"mlp.epochs": 60}
     shrink(limits, CHUNK_VALUES=256 * 8)
     model = aezoo.fit((X[:500], y[:500]), "probe", settings=settings)
     assert np.mean(model.predict(X[500:])["prediction"] == y[500:]) > 0.7

@@ -97,6 +97,13 @@ def test_uniform_shapes_change_nothing_and_take_only_the_steps_that_the_rows_nee
     assert sum(steps) == 2 * math.ceil(count / 16)
 
 
+def test_a_wide_step_is_compiled_by_itself_and_is_the_same_step(shrink):
+    shrink(together, WIDE=1, train_steps=None)
+    model = Mean()
+    Loop("m", (0,)).train(model, rows(4), SGD, epochs=1, batch_size=1)
+    assert model.value[...] == pytest.approx(0.25 * 8)
+
+
 def test_the_schedule_scales_the_step():
     model = Mean()
     Loop("m", (0,)).train(model, rows(4), SGD, epochs=1, batch_size=1, schedule=lambda t: t / 5)

@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -13,7 +15,13 @@ from jax import Array
 
 import aezoo
 from aezoo import Batch, Context, Spec
-from aezoo.training import Entries, largest_entries, sampled_product, sparse_product
+from aezoo.training import (
+    Entries,
+    largest_entries,
+    sampled_product,
+    sparse_product,
+    squared_lengths,
+)
 
 _USUAL_ACTIVE, _LATENTS_A_FEATURE = 32, 8
 _SAMPLED_ROWS = 16_384
@@ -21,13 +29,17 @@ _CONSTANT = 2.0
 """The input that a detector's bias multiplies. The larger it is, the faster the bias learns."""
 _ATOM_LENGTH, _DETECTOR_LENGTH = 0.4, 0.25
 """At the start. An atom is used at unit length, so its own only sets how fast it turns."""
-_NOISE = 1.0
 _REVIVING_ONE_IN = 8
 _MISSED_TURNS = 30
+_REVIVING_GAIN = 16
+"""Dead latents that fit the small residual at its own size would stay too weak ever to fire."""
 
 
 class TrainedDictionary(nnx.Module, ABC):
     """It is trained on rows that it has centred and scaled, and answers in its input's units."""
+
+    prefixes: tuple[int, ...] = ()
+    """Counts of first latents that must also reconstruct a row. They need groups of one entry."""
 
     def __init__(self, spec: Spec, recipe: "DictionaryRecipe") -> None:
         self.width, self.active = recipe.sizes(spec)
@@ -42,6 +54,14 @@ class TrainedDictionary(nnx.Module, ABC):
     @abstractmethod
     def thresholds(self) -> Array:
         """(width,) the pre-activations that a latent must exceed."""
+
+    @abstractmethod
+    def pick(self, drive: Array) -> Entries:
+        """Of a batch's (n, width) pre-activations, those that take part in a step of training."""
+
+    def gate(self, picked: Entries, rows: int) -> tuple[Entries, dict[str, Array]]:
+        """The batch's code, from what was picked, and any further parts of the loss."""
+        return picked, {}
 
     def fire(self, drive: Array) -> Array:
         """(n, width) the code for these pre-activations, row by row."""
@@ -73,36 +93,46 @@ class TrainedDictionary(nnx.Module, ABC):
         """(n, width) every pre-activation. This is the only dense product in a step of training."""
         return _with_constant(x) @ self.detectors[...].T
 
-    def rectified(self, picked: Entries, x: Array) -> Entries:
-        """Entries that were picked from `drive(x)`, with their gradient, and none below zero."""
-        picked = sampled_product(picked, _with_constant(x), self.detectors[...])
-        return picked._replace(values=jax.nn.relu(picked.values))
-
-    def summed_atoms(self, codes: Entries, rows: int) -> Array:
-        """(rows, features) the codes times the atoms of unit length."""
-        # Scaling the few codes spares a pass over all the atoms.
-        factors = jax.lax.rsqrt(jnp.sum(self.atoms[...] ** 2, axis=1) + 1e-12)
-        codes = codes._replace(values=codes.values * factors[codes.columns])
-        return sparse_product(codes, self.atoms[...], rows)
-
-    def errors(self, x: Array, drive: Array, codes: Entries, output: Array) -> dict[str, Array]:
-        """The parts of the loss that every family has, where `output` is `codes`' summed atoms."""
-        residual = x - output - self.bias[None]
-        parts = {"reconstruction": jnp.mean(residual**2, axis=1)}
-        if self.revival:
-            fired = jnp.zeros(self.width).at[codes.columns].max(jax.lax.stop_gradient(codes.values))
-            self.idle_rows[...] = jnp.where(fired > 0, 0, self.idle_rows[...] + len(x))
-            parts["revival"] = self.revival * self._dead_latents_error(x, drive, residual)
-        return parts
-
-    def _dead_latents_error(self, x: Array, drive: Array, residual: Array) -> Array:
-        """(n,) how badly they alone explain the residual. A few shuffled rows stand for all."""
+    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
+        x = self.standardised(batch.x)
+        drive = self.drive(x)
+        # The rows are shuffled, so the first few can stand for all in the auxiliary loss.
         few = math.ceil(len(x) / _REVIVING_ONE_IN)
         dead = self.idle_rows[None] > _MISSED_TURNS * self.width / self.active
-        picked = largest_entries(jnp.where(dead, drive[:few], 0), self.active)
-        output = self.summed_atoms(self.rectified(picked, x[:few]), few)
-        errors = jnp.mean((jax.lax.stop_gradient(residual[:few]) - output) ** 2, axis=1)
-        return jnp.pad(errors * len(x) / few, (0, len(x) - few))
+        spare = largest_entries(jnp.where(dead, drive[:few], 0), self.active)
+        codes, spare = self._rectified(x, self.pick(drive), spare)
+        codes, parts = self.gate(codes, len(x))
+        fired = jnp.zeros(self.width, bool).at[codes.columns].max(codes.values > 0)
+        self.idle_rows[...] = jnp.where(fired, 0, self.idle_rows[...] + len(x))
+
+        outputs, revived = self._summed_atoms(codes, len(x), spare, few)
+        *inner, residual = (x - self.bias[None] - output for output in outputs)
+        parts["reconstruction"] = _mean_square(residual)
+        if inner:
+            parts["prefixes"] = jnp.asarray(sum(map(_mean_square, inner)))
+        errors = _mean_square(jax.lax.stop_gradient(residual[:few]) - revived / _REVIVING_GAIN)
+        return parts | {"revival": jnp.pad(self.revival * errors * len(x) / few, (0, len(x) - few))}
+
+    def _rectified(self, x: Array, codes: Entries, spare: Entries) -> tuple[Entries, Entries]:
+        """Both were picked from `drive(x)`. This gives them their gradient, and none below zero."""
+        both = sampled_product(_joined(codes, spare), _with_constant(x), self.detectors[...])
+        own, others = jnp.split(jax.nn.relu(both.values), [len(codes.rows)])
+        return codes._replace(values=own), spare._replace(values=others.reshape(-1, self.active))
+
+    def _summed_atoms(
+        self, codes: Entries, rows: int, spare: Entries, few: int
+    ) -> tuple[Iterable[Array], Array]:
+        """The atoms' sums under each prefix of `codes` and then all of it; and under `spare`."""
+        # Each stretch of latents writes to rows of its own, and the dead ones to the last.
+        stretch = sum(codes.columns[:, 0] >= end for end in self.prefixes)
+        last = (len(self.prefixes) + 1) * rows
+        codes = codes._replace(rows=codes.rows + stretch * rows)
+        both = _joined(codes, spare._replace(rows=spare.rows + last))
+        # Scaling the few codes gives the atoms unit length without another pass over them.
+        factors = jax.lax.rsqrt(squared_lengths(self.atoms[...]) + 1e-12)
+        both = both._replace(values=both.values * factors[both.columns])
+        sums = sparse_product(both, self.atoms[...], last + few)
+        return accumulate(jnp.split(sums[:last], last // rows)), sums[last:]
 
     def start_from(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         """Learn the centre and the scale from (n, features) rows, and draw the first weights."""
@@ -112,10 +142,22 @@ class TrainedDictionary(nnx.Module, ABC):
         # Atoms that start as rows are useful sooner, and those that start as noise die less often.
         drawn = rows[rng.integers(len(rows), size=self.width)]
         noise = rng.standard_normal(self.atoms.shape, np.float32)
-        atoms = _unit_rows(_unit_rows(drawn) + _NOISE * _unit_rows(noise))
+        atoms = _unit_rows(_unit_rows(drawn) + _unit_rows(noise))
         self.mean[...], self.scale[...] = jnp.asarray(mean), jnp.float32(scale)
         self.atoms[...] = jnp.asarray(_ATOM_LENGTH * atoms)
         self.detectors[...] = jnp.asarray(np.pad(_DETECTOR_LENGTH * atoms, ((0, 0), (0, 1))))
+
+
+def _joined(codes: Entries, spare: Entries) -> Entries:
+    """One matrix, since each further product would cost several passes over all the weights."""
+    size = codes.values.shape[1]
+    rows = spare.rows.repeat(spare.values.shape[1] // size)
+    regrouped = rows, spare.columns.reshape(-1, size), spare.values.reshape(-1, size)
+    return Entries(*map(jnp.concatenate, zip(codes, regrouped, strict=True)))
+
+
+def _mean_square(x: Array) -> Array:
+    return squared_lengths(x) / x.shape[1]
 
 
 def _with_constant(x: Array) -> Array:
@@ -145,7 +187,7 @@ class DictionaryRecipe(aezoo.Training):
 
     width: aezoo.Count | None = None
     active: aezoo.Count | None = None
-    revival: aezoo.NonNegative = 1 / 32
+    revival: aezoo.NonNegative = 2.0
     usual_epochs: aezoo.Count = 1
     least_steps: aezoo.Count = 256
     batch_size: aezoo.Count = 1024
@@ -162,7 +204,7 @@ class DictionaryRecipe(aezoo.Training):
         """It leaves out `width` and `active`, since more of either always reconstructs better."""
         return {
             "learning_rate": super().search_space["learning_rate"],
-            "revival": sorted({self.revival, 0.0, 1 / 32, 1 / 4}),
+            "revival": sorted({self.revival, 0.0, 0.5, 2.0}),
         }
 
     def sizes(self, spec: Spec) -> tuple[int, int]:

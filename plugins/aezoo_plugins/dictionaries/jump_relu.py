@@ -10,7 +10,8 @@ from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Spec
+from aezoo import Spec
+from aezoo.training import Entries
 from aezoo_plugins.dictionaries.base import DictionaryRecipe, TrainedDictionary
 from aezoo_plugins.dictionaries.top_k import largest_of_batch
 
@@ -27,19 +28,19 @@ class JumpRelu(TrainedDictionary):
     def thresholds(self) -> Array:
         return jnp.exp(self.log_thresholds[:, 0])
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        x, thresholds = self.standardised(batch.x), self.thresholds()
-        drive = self.drive(x)
-        near = largest_of_batch(drive / thresholds[None], _CANDIDATES * self.active * len(x))
-        near = self.rectified(near._replace(values=drive[near.rows[:, None], near.columns]), x)
-        excess = near.values / thresholds[near.columns] - 1
+    def pick(self, drive: Array) -> Entries:
+        ratios = drive / self.thresholds()[None]
+        near = largest_of_batch(ratios, _CANDIDATES * self.active * len(drive))
+        return near._replace(values=drive[near.rows[:, None], near.columns])
+
+    def gate(self, picked: Entries, rows: int) -> tuple[Entries, dict[str, Array]]:
+        excess = picked.values / self.thresholds()[picked.columns] - 1
         # The step's value, with the gradient of a sigmoid.
         smooth = jax.nn.sigmoid(excess / self.bandwidth)
         fires = (excess > 0) + (smooth - jax.lax.stop_gradient(smooth))
-        codes = near._replace(values=near.values * fires)
-        miss = fires.sum() / len(x) / self.active - 1
-        parts = self.errors(x, drive, codes, self.summed_atoms(codes, len(x)))
-        return parts | {"sparsity": jnp.full(len(x), self.penalty * miss**2)}
+        miss = fires.sum() / rows / self.active - 1
+        parts = {"sparsity": jnp.full(rows, self.penalty * miss**2)}
+        return picked._replace(values=picked.values * fires), parts
 
     def start_from(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         """All thresholds start where `active` latents fire on average."""

@@ -1,17 +1,16 @@
 """The dictionaries that keep their largest pre-activations: of each row, or of a whole batch."""
 
+import math
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Annotated, Any, ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from annotated_types import Gt, Lt, MaxLen, MinLen
 from flax import nnx
 from jax import Array
 
 import aezoo
-from aezoo import Batch, Spec
+from aezoo import Spec
 from aezoo.training import Entries, keep_largest, largest_entries
 from aezoo_plugins.dictionaries.base import DictionaryRecipe, TrainedDictionary
 
@@ -26,11 +25,8 @@ class TopK(TrainedDictionary):
     def linear_encoder(self) -> aezoo.LinearEncoder:
         return super().linear_encoder()._replace(active=self.active)
 
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        x = self.standardised(batch.x)
-        drive = self.drive(x)
-        codes = self.rectified(largest_entries(drive, self.active), x)
-        return self.errors(x, drive, codes, self.summed_atoms(codes, len(x)))
+    def pick(self, drive: Array) -> Entries:
+        return largest_entries(drive, self.active)
 
 
 @dataclass(frozen=True)
@@ -39,8 +35,8 @@ class TopkAe(DictionaryRecipe):
 
     For a row x that is centred and scaled, the code is z = TopK(ReLU(x W + b)). It is decoded as
     z D + c, where the atoms D have unit length. The loss is the mean of e^2 for the residual
-    e = x - z D - c, plus `revival` times that of (e - z' D)^2, where z' is the code that the dead
-    latents alone would give.
+    e = x - z D - c, plus `revival` times that of (e - z' D / 16)^2, where z' is the code that the
+    dead latents alone would give. The 16 is not in the paper: it makes them strong enough to fire.
     """
 
     model: ClassVar = TopK
@@ -61,19 +57,13 @@ class BatchTopK(TrainedDictionary):
     def thresholds(self) -> Array:
         return jnp.full(self.width, self.threshold[...])
 
-    def batch_codes(self, x: Array, drive: Array) -> Entries:
-        """The batch's codes. The threshold moves towards the least of them."""
-        picked = largest_of_batch(drive, len(x) * self.active)
+    def pick(self, drive: Array) -> Entries:
+        """The threshold moves towards the least that is picked."""
+        picked = largest_of_batch(drive, len(drive) * self.active)
         self.steps[...] += 1
-        share = jnp.maximum(1 / self.steps[...], 0.1)
+        share = jnp.clip(10 / self.steps[...], 0.1, 1)  # early steps are soon out of date
         self.threshold[...] += share * (picked.values.min().clip(0) - self.threshold[...])
-        return self.rectified(picked, x)
-
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        x = self.standardised(batch.x)
-        drive = self.drive(x)
-        codes = self.batch_codes(x, drive)
-        return self.errors(x, drive, codes, self.summed_atoms(codes, len(x)))
+        return picked
 
 
 @dataclass(frozen=True)
@@ -91,19 +81,7 @@ class BatchTopkAe(DictionaryRecipe):
 class Matryoshka(BatchTopK):
     def __init__(self, spec: Spec, recipe: "MatryoshkaAe") -> None:
         super().__init__(spec, recipe)
-        self.ends = tuple(sorted(max(1, round(share * self.width)) for share in recipe.prefixes))
-
-    def loss(self, batch: Batch, rngs: nnx.Rngs) -> dict[str, Array]:
-        x = self.standardised(batch.x)
-        drive = self.drive(x)
-        codes = self.batch_codes(x, drive)
-        # Each stretch of latents writes to rows of its own, so that one product gives every prefix.
-        stretch = jnp.sum(codes.columns >= np.array([self.ends]), axis=1)
-        apart = codes._replace(rows=stretch * len(x) + codes.rows)
-        sums = self.summed_atoms(apart, (len(self.ends) + 1) * len(x))
-        *prefixes, whole = accumulate(sums.reshape(-1, *x.shape))
-        inner = sum(jnp.mean((x - each - self.bias[None]) ** 2, axis=1) for each in prefixes)
-        return self.errors(x, drive, codes, whole) | {"prefixes": inner}
+        self.prefixes = tuple(sorted(math.ceil(share * self.width) for share in recipe.prefixes))
 
 
 @dataclass(frozen=True)

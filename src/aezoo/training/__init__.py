@@ -27,6 +27,7 @@ from aezoo.training.sparse import (
     largest_entries,
     sampled_product,
     sparse_product,
+    squared_lengths,
 )
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "sampled_product",
     "sigmoid_cross_entropy",
     "sparse_product",
+    "squared_lengths",
     "squash",
     "total_loss",
     "unit_length",

@@ -14,6 +14,7 @@ from aezoo.protocols import Batch
 from aezoo.recipes import Context, Module, RecipeOptions
 from aezoo.settings import Count, Fraction, NonNegative, Positive
 from aezoo.training.devices import placed
+from aezoo.training.sparse import squared_lengths
 from aezoo.training.steps import Rated
 
 
@@ -160,7 +161,7 @@ def _scale_by_row_rms(decay: float) -> optax.GradientTransformation:
     """
 
     def squares(array: Array) -> Array:
-        return jnp.sum(array**2, axis=-1 if array.ndim else None, keepdims=True)
+        return squared_lengths(array)[..., None] if array.ndim else array**2
 
     def init(params: Any) -> Any:
         return jnp.zeros(()), jax.tree.map(lambda array: jnp.zeros_like(squares(array)), params)

@@ -9,7 +9,9 @@ the one that finds which latents fire.
 [[6.0, 8.0]]
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +26,7 @@ _CHUNK = 128
 """Entries that are handled at once, so that their terms stay in the cache."""
 _PART = 2**21
 """The most values in one `top_k`, which on a CPU has only one thread."""
+_STRETCHES = 12
 
 
 class Entries(NamedTuple):
@@ -52,11 +55,35 @@ def keep_largest(x: Array, count: int) -> Array:
 
 def largest_entries(x: Array, count: int) -> Entries:
     """The `count` largest values in each row of `x`, in falling order and without a gradient."""
-    parts = jnp.array_split(jax.lax.stop_gradient(x), 1 + x.size // _PART)
+    parts = jnp.array_split(jax.lax.stop_gradient(x), min(len(x), 1 + x.size // _PART))
     # On a CPU, `top_k` turns into a full sort if XLA sees its result cut.
     found = jax.lax.optimization_barrier([jax.lax.top_k(part, count) for part in parts])
     values, columns = map(jnp.concatenate, zip(*found, strict=True))
     return Entries(jnp.arange(len(x)), columns, values)
+
+
+@jax.custom_jvp
+def squared_lengths(x: Array) -> Array:
+    """The sums of squares along the last axis, in one pass.
+
+    >>> squared_lengths(jnp.array([[3.0, 4]])).tolist()
+    [25.0]
+    """
+    return _summed(lambda own: x[..., own] ** 2, x.shape[-1])
+
+
+squared_lengths.defjvps(lambda change, _, x: 2 * jnp.sum(x * change, axis=-1))
+
+
+def _summed(terms: Callable[[slice], Array], length: int) -> Array:
+    """Sums along a last axis of this length, where `terms` gives any stretch of it."""
+    # XLA vectorises a sum of arrays and not a sum along an axis, so the axis is first made short.
+    whole = length - length % _STRETCHES
+    if whole < _STRETCHES**2:
+        return terms(slice(None)).sum(axis=-1)
+    ends = range(0, whole + 1, whole // _STRETCHES)
+    short = reduce(jnp.add, (terms(slice(*each)) for each in pairwise(ends)))
+    return short.sum(axis=-1) + terms(slice(whole, None)).sum(axis=-1)
 
 
 def sparse_product(entries: Entries, matrix: Array, rows: int) -> Array:
@@ -110,14 +137,10 @@ def _product(entries: Entries, matrix: Array, rows: int) -> Array:
 def _product_gradients(rows: int, saved: Any, output: Array) -> tuple[Any, Array]:
     entries, matrix = saved
 
-    def terms(start: int, stop: int | None) -> Array:
-        own = slice(start, stop)
+    def terms(own: slice) -> Array:
         return _at(output, (entries.rows, own))[:, None] * _at(matrix, (entries.columns, own))
 
-    # XLA vectorises a sum of arrays and not a sum along an axis, so the axis is first made short.
-    step = matrix.shape[1] // 12
-    blocks = jnp.asarray(sum(terms(i * step, (i + 1) * step) for i in range(12)))
-    slopes = blocks.sum(axis=2) + terms(12 * step, None).sum(axis=2)
+    slopes = _summed(terms, matrix.shape[1])
     return Entries(None, None, slopes), _transposed(entries, output, len(matrix))  # type: ignore[arg-type]
 
 

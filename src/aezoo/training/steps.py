@@ -33,6 +33,10 @@ _CPU_OPTIONS = {
     # as little as half. A convolutional one takes about 5% more.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+# With only AVX2, YNNPACK takes little more than half the time over a very large product.
+_WIDE_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+WIDE = 2**28
+"""A step is wide if its rows times the values in its largest array are at least this many."""
 
 
 class Rated(NamedTuple):
@@ -248,10 +252,12 @@ def _train(program: Program, leaves: Leaves, arrays: Any, steps: Steps) -> tuple
     return leaves, losses
 
 
-_compiled = partial(
-    jax.jit, static_argnums=0, donate_argnums=1, compiler_options=compiler_options() | _CPU_OPTIONS
-)
-train_steps = _compiled(_train)
+def _compiled(function: Any, **options: str) -> Any:
+    every = compiler_options() | _CPU_OPTIONS | options
+    return jax.jit(function, static_argnums=0, donate_argnums=1, compiler_options=every)
+
+
+train_steps, train_wide_steps = _compiled(_train), _compiled(_train, **_WIDE_OPTIONS)
 
 
 @_compiled

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from aezoo.training.loader import Steps, Table
-from aezoo.training.steps import Leaves, Program, train_stack, train_steps
+from aezoo.training.steps import WIDE, Leaves, Program, train_stack, train_steps, train_wide_steps
 
 
 class Call(NamedTuple):
@@ -34,7 +34,9 @@ def train_alone(trainer: Trainer, call: Call | None = None) -> None:
             if any(isinstance(leaf, np.ndarray) for leaf in leaves[:1]):
                 # A call overwrites its state's buffers, which on a CPU may be NumPy's own.
                 leaves = jax.device_put([leaf.copy() for leaf in leaves], program.sharding)
-            leaves, losses = train_steps(program, leaves, table.on(program.sharding), steps)
+            wide = steps.rows.shape[1] * max((leaf.size for leaf in leaves), default=0) >= WIDE
+            advance = train_wide_steps if wide else train_steps
+            leaves, losses = advance(program, leaves, table.on(program.sharding), steps)
             call = _answered(trainer, leaves, np.asarray(losses))
     finally:
         trainer.close()

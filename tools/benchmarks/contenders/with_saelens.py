@@ -1,8 +1,8 @@
-"""Train one of SAELens's dictionaries in its quickest mode, and print how well it does as JSON.
+"""Train one of SAELens's dictionaries in its quickest mode, and save it in the rows' own units.
 
-    with_saelens.py FAMILY TRAIN TEST WIDTH ACTIVE EPOCHS
+with_saelens.py FAMILY ROWS.npy SETTINGS FOLDER
 
-TRAIN and TEST are .npy files.
+SETTINGS is JSON, with `width`, `active`, `epochs`, and perhaps `learning_rate`.
 """
 
 import json
@@ -20,15 +20,15 @@ BATCH = 1024
 
 def configuration(family: str, features: int, width: int, active: int) -> object:
     sizes = {"d_in": features, "d_sae": width}
+    # At its usual rate, the threshold would still lag after a few hundred steps.
+    by_batch = sizes | {"k": active, "topk_threshold_lr": 0.1}
     if family == "topk-ae":
         return sae_lens.TopKTrainingSAEConfig(**sizes, k=active, use_sparse_activations=True)
     if family == "batch-topk-ae":
-        return sae_lens.BatchTopKTrainingSAEConfig(**sizes, k=active)
+        return sae_lens.BatchTopKTrainingSAEConfig(**by_batch)
     if family == "matryoshka-ae":
         widths = [width // 16, width // 4, width]
-        return sae_lens.MatryoshkaBatchTopKTrainingSAEConfig(
-            **sizes, k=active, matryoshka_widths=widths
-        )
+        return sae_lens.MatryoshkaBatchTopKTrainingSAEConfig(**by_batch, matryoshka_widths=widths)
     # From its usual threshold of 0.01, a few hundred steps come nowhere near the target.
     return sae_lens.JumpReLUTrainingSAEConfig(
         **sizes,
@@ -40,31 +40,34 @@ def configuration(family: str, features: int, width: int, active: int) -> object
     )
 
 
-def main(family: str, train: str, test: str, *sizes: str) -> None:
-    width, active, epochs = map(int, sizes)
-    rows, held_out = (torch.from_numpy(np.load(path)) for path in (train, test))
+def train(
+    family: str,
+    rows: torch.Tensor,
+    width: int,
+    active: int,
+    epochs: int,
+    learning_rate: float = 1e-3,
+) -> sae_lens.TrainingSAE:
     torch.manual_seed(0)
-    started, cpu = time.perf_counter(), time.process_time()
-    mean, scale = rows.mean(0), rows.var(0).mean().sqrt()
+    mean, scale = rows.mean(0), rows.var(0).mean().sqrt().item()
     rows = (rows - mean) / scale
     settings = configuration(family, rows.shape[1], width, active)
     sae = sae_lens.TrainingSAE.from_dict(settings.to_dict())
     orders = (torch.randperm(len(rows)) for _ in range(epochs))
     batches = (rows[batch] for order in orders for batch in order.split(BATCH))
     total = epochs * len(rows)
-    schedule = {"lr": 1e-3, "lr_end": 1e-4, "lr_decay_steps": total // BATCH // 5}
-    SAETrainer(SAETrainerConfig(total, BATCH, **schedule), sae, batches).fit()
-    found = {"seconds": time.perf_counter() - started, "fit_cpu": time.process_time() - cpu}
-
-    held_out = (held_out - mean) / scale
-    with torch.no_grad():
-        # BatchTopK chooses within each batch here. Its running threshold lags after so few steps.
-        codes = torch.cat([sae.encode(batch).to_dense() for batch in held_out.split(BATCH)])
-        error = (sae.decode(codes) - held_out).square().mean() / held_out.var(0).mean()
-    found["explained_variance"] = 1 - error.item()
-    found["l0"] = (codes != 0).sum().item() / len(codes)
-    found["dead_share"] = 1 - (codes != 0).any(0).float().mean().item()
-    print(json.dumps(found))
+    rates = {"lr": learning_rate, "lr_end": learning_rate / 10}
+    schedule = SAETrainerConfig(total, BATCH, lr_decay_steps=total // BATCH // 5, **rates)
+    SAETrainer(schedule, sae, batches).fit()
+    sae.fold_activation_norm_scaling_factor(1 / scale)
+    sae.b_dec.data += mean
+    return sae
 
 
-main(*sys.argv[1:])
+if __name__ == "__main__":
+    FAMILY, ROWS, SETTINGS, FOLDER = sys.argv[1:]
+    x = torch.from_numpy(np.load(ROWS)).float()
+    started = time.perf_counter()
+    trained = train(FAMILY, x, **json.loads(SETTINGS))
+    print(json.dumps({"seconds": time.perf_counter() - started}))
+    trained.save_inference_model(FOLDER)
