@@ -1,10 +1,9 @@
-"""Fit topk-ae, score it and save it, and print the seconds of a step.
+"""Fit topk-ae, score it and save it, and print the seconds of a step in the last epoch.
 
-    fit_shards.py FOLDER|ROWS.npy WIDTH ACTIVE MODEL
+    fit_shards.py FOLDER|ROWS.npy MODEL WIDTH ACTIVE EPOCHS
 
-A folder of shards gets one pass, whose whole time counts, less compiling. They are dropped from
-the system's cache every second, as they would be if they were larger than memory. One file is read
-into memory and gets two passes, of which only the second counts.
+One file is read into memory. A folder's shards are dropped from the system's cache every second,
+as they would be if they were larger than memory.
 """
 
 import json
@@ -30,24 +29,23 @@ def keep_out_of_the_cache(folder: Path) -> None:
         time.sleep(1)
 
 
-def main(source: Path, width: int, active: int, output: Path) -> None:
+def main(source: Path, output: Path, width: int, active: int, epochs: int) -> None:
     if streamed := source.is_dir():
         os.sync()  # only what has reached the disk can be dropped
         threading.Thread(target=keep_out_of_the_cache, args=[source], daemon=True).start()
-    given = {"width": width, "active": active, "epochs": 1 if streamed else 2, "batch_size": BATCH}
+    given = {"width": width, "active": active, "epochs": epochs, "batch_size": BATCH}
     ends: dict[int, float] = {}
     model = aezoo.fit(
         source if streamed else np.load(source),
         "topk-ae",
         kind="activations",
         settings={f"topk-ae.{name}": value for name, value in given.items()},
-        score=streamed,
+        score=True,
         callback=lambda event: ends.setdefault(event.epoch, time.perf_counter()),
     )
     model.save(output)
-    taken = model.fitted.duration
-    seconds = taken.seconds - taken.compile_seconds if streamed else ends[2] - ends[1]
+    seconds = ends[epochs] - ends[epochs - 1]
     print(json.dumps({"seconds": seconds / math.ceil(model.fitted.train_size / BATCH)}))
 
 
-main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
+main(*map(Path, sys.argv[1:3]), *map(int, sys.argv[3:]))
