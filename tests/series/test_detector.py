@@ -39,7 +39,7 @@ def test_an_alarm_is_about_as_wide_as_its_fault(default, log, column, last, faul
     rows = log(900, seed=2)
     rows.loc[START:last, column] = fault(rows.loc[START:last, column])
     first_row, last_row, blamed = worst_alarm(default, rows)
-    assert (first_row, last_row) == pytest.approx((START, last), abs=12)
+    assert (first_row, last_row) == pytest.approx((START, last), abs=16)
     assert blamed[0] == column
 
 

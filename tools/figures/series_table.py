@@ -55,16 +55,21 @@ def wander(rng: np.random.Generator, shape: tuple[int, int], correlation: float)
     return lfilter([gain], [1, -correlation], rng.normal(size=shape), axis=0)
 
 
-def cycles(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-    """Sine waves with periods from 20 to 200 rows."""
-    return np.sin(2 * np.pi * np.arange(shape[0])[:, None] / rng.uniform(20, 200, shape[1]))
+def cycles(rows: int, periods: np.ndarray) -> np.ndarray:
+    return np.sin(2 * np.pi * np.arange(rows)[:, None] / periods)
 
 
 def stationary_series(rows: int, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
-    for shape in (rows, 1), (rows, 4):
+    """With so many `rows` to fit, and 5,000 more.
+
+    Two cycles are in step if they part by less than one turn in the rows that are fitted.
+    """
+    for shape in (rows + 5000, 1), (rows + 5000, 4):
         yield "noise", wander(rng, shape, 0)
         yield "wandering", wander(rng, shape, 0.95)
-        yield "periodic", cycles(rng, shape) + 0.1 * wander(rng, shape, 0.5)
+        periods = rng.uniform(20, 200, shape[1])
+        name = "periodic" + ", two in step" * any(np.diff(np.sort(rows / periods)) < 1)
+        yield name, cycles(shape[0], periods) + 0.1 * wander(rng, shape, 0.5)
 
 
 def stationary(combination: str, repeats: int) -> pd.DataFrame:
@@ -72,7 +77,7 @@ def stationary(combination: str, repeats: int) -> pd.DataFrame:
     found = []
     for rows in 500, 5000:
         for seed in range(repeats):
-            for name, values in stationary_series(rows + 5000, np.random.default_rng([rows, seed])):
+            for name, values in stationary_series(rows, np.random.default_rng([rows, seed])):
                 model = aezoo.fit(values[:rows], combination, kind="series")
                 shares = {
                     mode: model.predict(values[rows:], false_reject_rate=RATE, live=live)[
@@ -81,7 +86,7 @@ def stationary(combination: str, repeats: int) -> pd.DataFrame:
                     for mode, live in MODES.items()
                 }
                 found.append({"series": name, "training rows": rows} | shares)
-    return pd.DataFrame(found).groupby(["training rows", "series"]).mean()
+    return pd.DataFrame(found).groupby(["training rows", "series"]).agg(["mean", "size"])
 
 
 def with_faults(sensor: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -99,7 +104,7 @@ def blame(combination: str, repeats: int) -> pd.DataFrame:
     """Of each fault in each of ten sensors that mix four sources, what its worst alarm says."""
     found, start = [], 400
     for rng in map(np.random.default_rng, range(repeats)):
-        sources = np.hstack([cycles(rng, (4000, 2)), wander(rng, (4000, 2), 0.95)])
+        sources = np.hstack([cycles(4000, rng.uniform(20, 200, 2)), wander(rng, (4000, 2), 0.95)])
         values = sources @ rng.normal(size=(4, 10))
         log = pd.DataFrame(values / values.std(axis=0) + rng.normal(0, 0.1, values.shape))
         log = log.add_prefix("sensor")

@@ -233,11 +233,11 @@ class Regression:
             found[:, block] = np.abs(sums - model.offsets[:, None]) * _discount(
                 model.typical, slack
             )
-        totals, smoothed = running_sums(found), []
+        totals, smoothed, echo = running_sums(found), [], 0 if self.across else self.length - 1
         for length in SMOOTHINGS:
             stops = scored_windows(series, length, 1) + 1
             means = (totals.take(stops, axis=1) - totals.take(stops - length, axis=1)) / length
-            smoothed.append(Errors(length, 1, means, means, self.length - 1))
+            smoothed.append(Errors(length, 1, means, means, echo))
         return smoothed
 
 

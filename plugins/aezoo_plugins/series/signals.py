@@ -160,7 +160,7 @@ class Errors(NamedTuple):
     recent: np.ndarray
     """(channels, windows) of just their last steps, so that a live alarm ends with its cause."""
     echo: int = 0
-    """For how many steps a regression goes on reading a faulty value, and so erring."""
+    """For how many steps a forecast goes on reading a faulty value, and so erring."""
 
     def mean(self, series: Series) -> np.ndarray:
         """(channels, steps) the mean over the windows that cover each step; 0 if there are none."""
