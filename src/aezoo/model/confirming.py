@@ -6,6 +6,7 @@ normal rows. So the order of updates hardly matters, and the file reveals no mor
 `aezoo.pipeline.faults` gives the score.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -49,6 +50,9 @@ _HINGE_AT_CHANCE, _HINGE_SLOPE = -0.4, 5
 _NAMED_SHARE = 0.4
 """A row may be named from this share of the mean likeness of the kind's own rows."""
 _COUPLING = 0.1
+
+_Direction = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
+"""From faulty and normal draws, and the number of confirmed rows, to weights that part the two."""
 
 
 def check_kinds(fitted: Fitted, kinds: list[str]) -> None:
@@ -218,8 +222,11 @@ class _Teacher:
 
     def faults(self, kinds: dict[str, Label], clusters: Clusters) -> Faults:
         by_kind = (clusters.take(clusters.kinds == kind) for kind in range(len(kinds)))
-        found = [[_likeness(own, normal, self.seed) for normal in self.modes] for own in by_kind]
-        likeness = _stacked(list(map(_stacked, found)))
+        drawn = self.calibration.usual_features is None
+        fit = partial(
+            _likeness, direction=_adaptive_logistic if drawn else _between_means, seed=self.seed
+        )
+        likeness = _stacked([_stacked([fit(own, each) for each in self.modes]) for own in by_kind])
         low, median, high = np.quantile(self.calibration.novelty, [0.1, 0.5, 0.9])
         # A normal distribution's outer deciles are 2.56 standard deviations apart.
         usual = np.array([median, (high - low) / 2.56 or 1], np.float32)
@@ -241,7 +248,7 @@ class _Teacher:
         return _evenly(faults.judge(draws, novelty)[0], len(real))
 
 
-def _likeness(own: Clusters, normal: np.ndarray, seed: int) -> Likeness:
+def _likeness(own: Clusters, normal: np.ndarray, direction: _Direction, seed: int) -> Likeness:
     """One kind's against one mode: the log odds less half the log distance, each standardised.
 
     Whatever lifts normal rows costs other kinds of fault their place among those. So the better
@@ -249,11 +256,7 @@ def _likeness(own: Clusters, normal: np.ndarray, seed: int) -> Likeness:
     """
     own = own._replace(kinds=np.zeros_like(own.kinds))
     faulty = _drawn(Components(*own[:5]), _FAULTY_DRAWS, np.random.default_rng(seed))
-    penalty = _PENALTY / min(own.weights.sum(), _MOST_COUNTED)
-    # Fitted again with less penalty where it found more, since most faults show in few columns.
-    first = _logistic(bounded(faulty), bounded(normal), penalty)
-    trust = np.float32(np.abs(first) / (np.sqrt(np.mean(first**2)) or 1))
-    weights = trust * _logistic(bounded(faulty) * trust, bounded(normal) * trust, penalty)
+    weights = direction(bounded(faulty), bounded(normal), own.weights.sum())
     weights /= (bounded(normal) @ weights).std() or 1
     distance_weight = _DISTANCE_WEIGHT / (own.log_distances(normal).std() or 1)
     of_normal, of_faulty = (
@@ -315,6 +318,19 @@ def _drawn(mixture: Components, count: int, rng: np.random.Generator) -> np.ndar
         steps = along @ axes + np.sqrt(rest) * rng.normal(size=(rows, len(mean)))
         parts += [mean + steps, mean - steps]
     return np.concatenate(parts, dtype=np.float32)
+
+
+def _between_means(faulty: np.ndarray, normal: np.ndarray, rows: float) -> np.ndarray:
+    """For draws from a sketch, in which a fitted model would find directions that seem constant."""
+    return faulty.mean(axis=0) - normal.mean(axis=0)
+
+
+def _adaptive_logistic(faulty: np.ndarray, normal: np.ndarray, rows: float) -> np.ndarray:
+    """Fitted again with less penalty where it found more, since most faults show in few columns."""
+    penalty = _PENALTY / min(rows, _MOST_COUNTED)
+    first = _logistic(faulty, normal, penalty)
+    trust = np.float32(np.abs(first) / (np.sqrt(np.mean(first**2)) or 1))
+    return trust * _logistic(faulty * trust, normal * trust, penalty)
 
 
 def _logistic(faulty: np.ndarray, normal: np.ndarray, penalty: float) -> np.ndarray:

@@ -21,7 +21,7 @@ from aezoo.pipeline.faults import sketched
 from aezoo.pipeline.fitter import Fitter, folds_of, uses_unlabelled
 from aezoo.pipeline.stage import Stage
 from aezoo.progress import bar
-from aezoo.protocols import Batch, RowDrawer
+from aezoo.protocols import Batch, FaultDescriber, RowDrawer
 from aezoo.recipes import NoveltyRefitter, RecipeOptions
 from aezoo.registry import Combination
 from aezoo.series import Windows
@@ -147,18 +147,30 @@ def calibrated(
     if held_out:
         temperature = 1.0 if offered else held_out.temperature(np.bincount(rows.known.y))
     starts = np.array([column.start for column in columns], int)
-    usual = _usual_features(chain, codes, fitter.seed)
+    usual = _usual_features(chain, codes, fitter)
     return Calibration(labels, novelty, temperature, starts, rates, usual_features=usual), held_out
 
 
-def _usual_features(chain: Chain, codes: Rows, seed: int) -> np.ndarray | None:
+def _usual_features(chain: Chain, codes: Rows, fitter: Fitter) -> np.ndarray | None:
     """What confirmed faults will be set against, if a detector cannot draw rows for that."""
-    if not is_detector(chain) or isinstance(chain.stages[str(chain.head)].model, RowDrawer):
+    if not is_detector(chain) or len(codes) < LEAST_ROWS:
         return None
+    stage, rng = chain.stages[str(chain.head)], np.random.default_rng(fitter.seed)
+    if isinstance(stage.model, RowDrawer):
+        return None
+    codes = codes.known
+    order = rng.permutation(len(codes))
     count = np.clip(_SKETCHED_VALUES // math.prod(codes.x.shape[1:]), *_SKETCHED_ROWS)
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(codes))[:count])
-    features = np.unique(np.nan_to_num(chain.fault_features(codes.x[chosen])), axis=0)
-    return sketched(features) if len(features) >= LEAST_ROWS else None
+    if isinstance(stage.model, FaultDescriber):
+        # What is strangest in a sample is far tamer if the model has seen that sample.
+        first = folds_of(codes, 3, fitter.seed)[order] == 0
+        if not first.any():
+            return None
+        seen, order = np.sort(order[first][: count // 2]), order[~first]
+        chain = chain.with_classifier(refit(stage, codes.take(seen), fitter.classes, fitter))
+    features = chain.fault_features(codes.x[np.sort(order[:count])])
+    features = np.unique(np.nan_to_num(features), axis=0)
+    return sketched(features, rng) if len(features) >= LEAST_ROWS else None
 
 
 def _of_a_series(x: Windows, offered: Weights, seed: int) -> Calibration | None:

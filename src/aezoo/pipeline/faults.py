@@ -18,7 +18,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from aezoo.training.local_pca import local_pca
 from aezoo.training.weights import Weights, under_prefix, with_prefix
 
 Label = bool | int | float | str
@@ -33,7 +32,7 @@ _USUAL_VARIANCE = 0.5
 _FARTHEST, _FARTHEST_A_FEATURE = 10, 3
 """A row is not of a kind from which its squared distance is more than these add up to."""
 _WIDEST, _SLOPE, _VERY_NOVEL = 3, 2, 1.5
-_SKETCHED_AXES = 16
+_MOST_MIXTURES = 256
 
 
 class Scale(NamedTuple):
@@ -155,17 +154,18 @@ class Faults:
 _PARTS = {"scale": Scale, "clusters": Clusters, "likeness": Likeness}
 
 
-def sketched(rows: np.ndarray) -> np.ndarray:
-    """A Gaussian of distinct `rows` as one array: its mean, its noise, and then its scaled axes."""
-    everything = np.arange(len(rows)), np.ones(len(rows))
-    found = local_pca(rows, [everything], min(_SKETCHED_AXES, rows.shape[1]))
-    mean, axes, variances, rest, _ = (each[0] for each in found)
-    lengths = np.sqrt((variances - rest).clip(0))
-    return np.vstack([mean, np.full_like(mean, np.sqrt(rest)), lengths[:, None] * axes])
+def sketched(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The mean of distinct `rows`, then random mixtures S of them, with E[SᵀS] their covariance.
+
+    The mixtures are under half as many as the rows, so they give none away. Unlike principal
+    axes, they have about the right variance in every direction.
+    """
+    count, mean = min((len(rows) - 1) // 2, _MOST_MIXTURES), rows.mean(axis=0)
+    weights = rng.standard_normal((len(rows), count))
+    weights = np.linalg.qr(weights - weights.mean(axis=0))[0]
+    return np.vstack([mean, weights.T @ (rows - mean) / math.sqrt(count)], dtype=np.float32)
 
 
 def drawn_from_sketch(sketch: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, features) from a Gaussian that was `sketched`."""
-    mean, noise, axes = sketch[0], sketch[1], sketch[2:]
-    along, off = (rng.standard_normal((count, len(each)), np.float32) for each in (axes, noise))
-    return mean + along @ axes + off * noise
+    """(count, features) from the Gaussian of rows that were `sketched`."""
+    return sketch[0] + rng.standard_normal((count, len(sketch) - 1), np.float32) @ sketch[1:]
