@@ -56,6 +56,11 @@ def test_ten_faults_rank_their_kind_better_and_leave_another_as_it_was(model):
     assert auroc(hot, "worn") > auroc(model, "worn") - 0.02
 
 
+def test_kinds_that_lift_many_normal_rows_do_not_hide_a_clear_fault_of_another(model):
+    alike = [rows("normal", 2, seed).assign(label=f"kind {seed}") for seed in range(1, 9)]
+    assert named(model.update(pd.concat(alike)), "leak").get("normal", 0) < 0.02
+
+
 def test_a_rejected_row_is_given_its_kind_or_unknown(taught):
     assert taught.classes == ("normal",)
     assert named(taught, "hot")["hot"] > 0.9 and named(taught, "worn")["worn"] > 0.35

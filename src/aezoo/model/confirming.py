@@ -45,11 +45,10 @@ _LEAST_SPREAD, _CATEGORY_SPREAD = 0.1, 0.5
 _RANK, _ROWS_A_CLUSTER, _MOST_CLUSTERS, _LONE_VARIANCE = 8, 24, 16, 0.5
 _PENALTY, _MOST_COUNTED = 0.2, 100
 """The logistic model's L2 penalty is the first over the kind's rows, counted up to the second."""
-_DISTANCE_WEIGHT = 0.5
-_HINGE_AT_CHANCE, _HINGE_SLOPE = -0.4, 5
-_NAMED_SHARE = 0.4
+_HINGE_AT_CHANCE, _HINGE_SLOPE = -0.5, 6
+_NAMED_SHARE = 1 / 3
 """A row may be named from this share of the mean likeness of the kind's own rows."""
-_COUPLING = 0.1
+_COUPLING = 0.15
 
 _Direction = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 """From faulty and normal draws, and the number of confirmed rows, to weights that part the two."""
@@ -227,9 +226,9 @@ class _Teacher:
             _likeness, direction=_adaptive_logistic if drawn else _between_means, seed=self.seed
         )
         likeness = _stacked([_stacked([fit(own, each) for each in self.modes]) for own in by_kind])
-        low, median, high = np.quantile(self.calibration.novelty, [0.1, 0.5, 0.9])
+        low, high, knee = np.quantile(self.calibration.novelty, [0.1, 0.9, 0.99])
         # A normal distribution's outer deciles are 2.56 standard deviations apart.
-        usual = np.array([median, (high - low) / 2.56 or 1], np.float32)
+        usual = np.array([(high - low) / 2.56 or 1, knee], np.float32)
         return Faults(kinds, usual, self.scale, clusters, likeness)
 
     def normal_scores(self, faults: Faults) -> np.ndarray:
@@ -242,14 +241,14 @@ class _Teacher:
         """
         real, (draws, novelty) = self.calibration.novelty, self.scored
         least = novelty.min(axis=1, keepdims=True)
-        lifts = faults.judge(draws, novelty - least)[0]
+        lifts = faults.judge(draws, novelty - least + real.min())[0]
         order = _ranks(_ranks(least[:, 0]) + _COUPLING * _ranks(lifts))
         novelty = novelty - least + _evenly(real, len(draws))[order, None]
         return _evenly(faults.judge(draws, novelty)[0], len(real))
 
 
 def _likeness(own: Clusters, normal: np.ndarray, direction: _Direction, seed: int) -> Likeness:
-    """One kind's against one mode: the log odds less half the log distance, each standardised.
+    """One kind's against one mode: the log odds less the log distance, each standardised.
 
     Whatever lifts normal rows costs other kinds of fault their place among those. So the better
     the novelty alone already ranks this kind, the higher is its hinge.
@@ -258,7 +257,7 @@ def _likeness(own: Clusters, normal: np.ndarray, direction: _Direction, seed: in
     faulty = _drawn(Components(*own[:5]), _FAULTY_DRAWS, np.random.default_rng(seed))
     weights = direction(bounded(faulty), bounded(normal), own.weights.sum())
     weights /= (bounded(normal) @ weights).std() or 1
-    distance_weight = _DISTANCE_WEIGHT / (own.log_distances(normal).std() or 1)
+    distance_weight = 1 / (own.log_distances(normal).std() or 1)
     of_normal, of_faulty = (
         bounded(u) @ weights - distance_weight * own.log_distances(u)[:, 0]
         for u in (normal, faulty)

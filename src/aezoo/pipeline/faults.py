@@ -1,12 +1,13 @@
 """Confirmed faults: what a detector holds of them, and how they enter its scores and verdicts.
 
-A detector's own score is its novelty, of which n is the standardised value. Each kind of fault k
-has a *likeness* g, which is standardised on normal rows. The anomaly score is then
+A detector's own score is its novelty. Each kind of fault k has a *likeness* g, standardised
+on normal rows. With s as the spread of those rows' novelty, and the knee as its 99th percentile,
+the anomaly score is
 
-    novelty + unit · (2 log(1 + Σ exp(g_k - hinge_k)) + max(n - 1.5, 0)).
+    novelty + 2 s log(1 + Σ exp(g_k - hinge_k)) + 4 max(novelty - knee, 0).
 
-The first term lifts the rows that are like a confirmed kind, and lowers no others. The second
-keeps very novel rows ahead of the normal rows that were lifted, so unseen kinds are still caught.
+The second term lifts the rows that are like a confirmed kind, and lowers none. The third keeps very
+novel rows ahead of the normal rows that were lifted, so that unseen kinds are still caught.
 With several normal modes, each has its own novelty and likenesses, and the least score counts.
 
 `aezoo.model.confirming` fits all this. Scoring takes NumPy's and JAX's arrays alike.
@@ -31,7 +32,7 @@ _USUAL_VARIANCE = 0.5
 """That of the asinh of a standard normal value, nearly."""
 _FARTHEST, _FARTHEST_A_FEATURE = 10, 3
 """A row is not of a kind from which its squared distance is more than these add up to."""
-_WIDEST, _SLOPE, _VERY_NOVEL = 3, 2, 1.5
+_WIDEST, _SLOPE, _SLOPE_PAST_KNEE = 3, 2, 4
 _MOST_MIXTURES = 256
 
 
@@ -109,7 +110,7 @@ class Faults:
     kinds: dict[str, Label]
     """Each kind's label as text, and in the type that it was given in."""
     usual_novelty: np.ndarray
-    """(2,) the median and the unit that standardise the novelty of normal rows."""
+    """(2,) the spread and the knee of normal rows' novelty."""
     scale: Scale
     clusters: Clusters
     likeness: Likeness
@@ -119,7 +120,7 @@ class Faults:
 
         `novelty` is (n, modes).
         """
-        xp, (median, unit) = features.__array_namespace__(), self.usual_novelty
+        xp, (spread, knee) = features.__array_namespace__(), self.usual_novelty
         # In 64 bits, since BLAS rounds a row differently beside other rows.
         u = self.scale(features.astype(float) if xp is np else features)
         log_distances = self.clusters.log_distances(u)
@@ -127,7 +128,7 @@ class Faults:
         lifts = likeness - self.likeness.hinges[None]
         top = lifts.max(axis=1).clip(0)
         lift = top + xp.log(xp.exp(-top) + xp.exp(lifts - top[:, None]).sum(axis=1))
-        scores = novelty + _SLOPE * unit * lift + (novelty - median - _VERY_NOVEL * unit).clip(0)
+        scores = novelty + _SLOPE * spread * lift + _SLOPE_PAST_KNEE * (novelty - knee).clip(0)
         alike = (likeness >= self.likeness.least_named[None]).all(axis=2)
         alike &= log_distances <= math.log1p(_FARTHEST + _FARTHEST_A_FEATURE * u.shape[1])
         nearest = xp.where(alike, log_distances, np.inf).argmin(axis=1)
