@@ -61,6 +61,18 @@ def test_kinds_that_lift_many_normal_rows_do_not_hide_a_clear_fault_of_another(m
     assert named(model.update(pd.concat(alike)), "leak").get("normal", 0) < 0.02
 
 
+def test_a_tight_kind_among_the_normal_rows_is_caught(model):
+    def stuck(count, seed):
+        frame = rows("normal", count, seed)
+        return frame.assign(**{name: 1 + frame[name] / 10 for name in "abcd"}, label="stuck")
+
+    before, after = (
+        each.predict(stuck(200, 9), false_reject_rate=0.05)
+        for each in (model, model.update(stuck(40, 1)))
+    )
+    assert before["rejected"].mean() < 0.1 and np.mean(after["prediction"] == "stuck") > 0.7
+
+
 def test_a_rejected_row_is_given_its_kind_or_unknown(taught):
     assert taught.classes == ("normal",)
     assert named(taught, "hot")["hot"] > 0.9 and named(taught, "worn")["worn"] > 0.35

@@ -42,12 +42,12 @@ _BLOCK = 500
 """The default detector scores so many rows without compiling."""
 _FOLDS = 5
 _LEAST_SPREAD, _CATEGORY_SPREAD = 0.1, 0.5
-_RANK, _ROWS_A_CLUSTER, _MOST_CLUSTERS, _LONE_VARIANCE = 8, 24, 16, 0.5
+_RANK, _ROWS_A_CLUSTER, _MOST_CLUSTERS = 8, 24, 16
 _PENALTY, _MOST_COUNTED = 0.2, 100
 """The logistic model's L2 penalty is the first over the kind's rows, counted up to the second."""
 _HINGE_AT_CHANCE, _HINGE_SLOPE = -0.5, 6
-_NAMED_SHARE = 1 / 3
-"""A row may be named from this share of the mean likeness of the kind's own rows."""
+_NAMED_SHARE, _NAMED_DEVIATIONS = 1 / 3, 2.5
+"""A row may be named at this share of its kind's mean likeness, or so many deviations below it."""
 _COUPLING = 0.15
 
 _Direction = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
@@ -221,9 +221,10 @@ class _Teacher:
 
     def faults(self, kinds: dict[str, Label], clusters: Clusters) -> Faults:
         by_kind = (clusters.take(clusters.kinds == kind) for kind in range(len(kinds)))
-        drawn = self.calibration.usual_features is None
+        sketch = self.calibration.usual_features
+        thin = sketch is not None and len(sketch) < 2 * sketch.shape[1]
         fit = partial(
-            _likeness, direction=_adaptive_logistic if drawn else _between_means, seed=self.seed
+            _likeness, direction=_between_means if thin else _adaptive_logistic, seed=self.seed
         )
         likeness = _stacked([_stacked([fit(own, each) for each in self.modes]) for own in by_kind])
         low, high, knee = np.quantile(self.calibration.novelty, [0.1, 0.9, 0.99])
@@ -263,12 +264,13 @@ def _likeness(own: Clusters, normal: np.ndarray, direction: _Direction, seed: in
         for u in (normal, faulty)
     )
     mean, unit = of_normal.mean(), of_normal.std() or 1
+    lead = of_faulty.mean() - mean
     return Likeness(
         weights / unit,
         distance_weight / unit,
         -mean / unit,
         _HINGE_AT_CHANCE + _HINGE_SLOPE * (np.average(own.ranks, weights=own.weights) - 0.5),
-        _NAMED_SHARE * (of_faulty.mean() - mean) / unit,
+        min(_NAMED_SHARE * lead, lead - _NAMED_DEVIATIONS * of_faulty.std()) / unit,
     )
 
 
@@ -303,7 +305,7 @@ def _summarised(u: np.ndarray, ranks: np.ndarray, kind: int, rng: np.random.Gene
     weighted = [(rows, 1 + uneven * rng.random(len(rows))) for rows in groups]
     found = local_pca(u, weighted, min(_RANK, u.shape[1]))
     sizes = np.array([len(rows) for rows in groups], np.float32)
-    found.rest[sizes == 1], found.weights[:] = _LONE_VARIANCE, sizes * len(u) / sizes.sum()
+    found.weights[:] = sizes * len(u) / sizes.sum()
     mean_ranks = np.array([ranks[rows].mean() for rows in groups], np.float32)
     return Clusters(*found, np.full(len(groups), kind, np.int32), mean_ranks)
 
@@ -320,7 +322,7 @@ def _drawn(mixture: Components, count: int, rng: np.random.Generator) -> np.ndar
 
 
 def _between_means(faulty: np.ndarray, normal: np.ndarray, rows: float) -> np.ndarray:
-    """For draws from a sketch, in which a fitted model would find directions that seem constant."""
+    """For a sketch of few rows, in which a fitted model would find directions that seem still."""
     return faulty.mean(axis=0) - normal.mean(axis=0)
 
 

@@ -26,8 +26,8 @@ Label = bool | int | float | str
 UNKNOWN = "unknown"
 """The prediction for a rejected row that is like no confirmed kind."""
 
-_FLOOR = 0.1
-"""A variance that is added in every direction, since a few rows understate their kind's spread."""
+_FLOOR, _MOST_TRUSTED = 0.6, 60
+"""Over a cluster's rows, a variance that is added to it, since a few understate their spread."""
 _USUAL_VARIANCE = 0.5
 """That of the asinh of a standard normal value, nearly."""
 _FARTHEST, _FARTHEST_A_FEATURE = 10, 3
@@ -72,11 +72,12 @@ class Clusters(NamedTuple):
         """
         xp, (count, rank, size) = u.__array_namespace__(), self.axes.shape
         squares = xp.where(u == u, u**2, _USUAL_VARIANCE).sum(axis=1, keepdims=True)
-        u, noise = xp.where(u == u, u, 0), self.rest + _FLOOR
+        u, floors = xp.where(u == u, u, 0), _FLOOR / self.weights.clip(max=_MOST_TRUSTED)
+        noise = self.rest + floors
         squares = squares - 2 * u @ self.means.T + (self.means**2).sum(axis=1)[None]
         along = (u @ self.axes.reshape(-1, size).T).reshape(len(u), count, rank)
         along = along - np.einsum("crd,cd->cr", self.axes, self.means)[None]
-        explained = (1 - noise[:, None] / (self.variances + _FLOOR)).clip(0)
+        explained = (1 - noise[:, None] / (self.variances + floors[:, None])).clip(0)
         distances = (squares - (along**2 * explained[None]).sum(axis=2)).clip(0) / noise[None]
         own = (np.flatnonzero(self.kinds == kind) for kind in range(self.kinds.max() + 1))
         return xp.log1p(xp.stack([distances[:, each].min(axis=1) for each in own], axis=1))
@@ -131,8 +132,9 @@ class Faults:
         scores = novelty + _SLOPE * spread * lift + _SLOPE_PAST_KNEE * (novelty - knee).clip(0)
         alike = (likeness >= self.likeness.least_named[None]).all(axis=2)
         alike &= log_distances <= math.log1p(_FARTHEST + _FARTHEST_A_FEATURE * u.shape[1])
-        nearest = xp.where(alike, log_distances, np.inf).argmin(axis=1)
-        kinds = xp.where(alike.any(axis=1), nearest, len(self.kinds))
+        # Distance alone would favour a wide kind, and likeness alone a strange one.
+        best = xp.where(alike, likeness.min(axis=2) - 2 * log_distances, -np.inf).argmax(axis=1)
+        kinds = xp.where(alike.any(axis=1), best, len(self.kinds))
         return scores.min(axis=1).astype(np.float32), kinds
 
     @property
