@@ -141,7 +141,8 @@ class _ZooEstimator(BaseEstimator):
         if self.combination is None:
             return True
         combination = self._resolved()
-        return bool(combination.classifier) and merges(combination.recipes[combination.classifier])
+        name = combination.classifier
+        return name is not None and merges(combination.recipes[name])
 
     def _chunks(self, X: Any) -> Iterator[Any]:
         """New samples, prepared for the fitted model."""

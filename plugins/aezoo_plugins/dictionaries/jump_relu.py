@@ -45,7 +45,7 @@ class JumpRelu(TrainedDictionary):
     def start_from(self, rows: np.ndarray, rng: np.random.Generator) -> None:
         """All thresholds start where `active` latents fire on average."""
         super().start_from(rows, rng)
-        drive = self.drive(self.standardised(rng.choice(rows, 256)))
+        drive = self.drive(self.standardised(jnp.asarray(rng.choice(rows, 256))))
         threshold = max(np.quantile(drive, 1 - self.active / self.width), 1e-3)
         self.log_thresholds[...] = jnp.full((self.width, 1), np.log(threshold), jnp.float32)
 

@@ -44,8 +44,10 @@ class LoadedDictionary(nnx.Module):
         return (z @ self.atoms[...] + self.bias[None]).reshape(-1, *self.shape)
 
     def linear_encoder(self) -> aezoo.LinearEncoder:
-        arrays = (np.asarray(each[...]) for each in (self.weights, self.biases, self.thresholds))
-        return aezoo.LinearEncoder(*arrays)._replace(active=self.k)
+        weights, biases, thresholds = (
+            np.asarray(each[...]) for each in (self.weights, self.biases, self.thresholds)
+        )
+        return aezoo.LinearEncoder(weights, biases, thresholds, self.k)
 
     def linear_decoder(self) -> aezoo.LinearDecoder:
         return aezoo.LinearDecoder(np.asarray(self.atoms[...]), np.asarray(self.bias[...]))
@@ -138,7 +140,7 @@ def _config(folder: Path) -> dict[str, Any]:
 def _arrays(path: Path, config: dict[str, Any]) -> Any:
     """Exactly the float32 arrays that `config` promises. Any other would change the answers."""
     features, width = config["d_in"], config["d_sae"]
-    shapes = {"W_enc": (features, width), "W_dec": (width, features)}
+    shapes: dict[str, tuple[int, ...]] = {"W_enc": (features, width), "W_dec": (width, features)}
     shapes |= {"b_enc": (width,), "b_dec": (features,)}
     if config["architecture"] == "jumprelu":
         shapes["threshold"] = (width,)

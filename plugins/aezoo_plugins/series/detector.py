@@ -95,7 +95,7 @@ class SubspaceDetector(nnx.Module):
     def _in_pieces(self, answer: Callable[[Signal], np.ndarray], series: Series) -> np.ndarray:
         """(steps, channels) from overlapping pieces, so that little is held besides the answer."""
         found, memory = np.empty(series.values.shape, np.float32), self.memory()
-        size = max(_PIECE_VALUES // found.shape[1], 16 * memory)
+        size = max(_PIECE_VALUES // series.values.shape[1], 16 * memory)
         scaling = Scaling(*self._array("scalings")[0])
         for start in range(0, len(series), size):
             first = max(start - memory, 0)

@@ -69,7 +69,7 @@ class View:
         found, places = [], ends // self.length
         every = zip(self._windows(signal, ends), signal.fullest(ends, self.length), strict=True)
         for windows, full in every:
-            own = self._components(np.float32(windows[full]), places[full], rng)
+            own = self._components(windows[full].astype(np.float32), places[full], rng)
             shares, spanned = own.weights / own.weights.sum(), np.sum(own.variances > 0, axis=1)
             outside = own.rest * (self.segments - spanned)
             scatter = shares @ (own.variances.sum(axis=1) + outside) / self.segments
@@ -215,7 +215,7 @@ class Regression:
             weights /= weights[:, -1:]
         sums = self._weighted(weights, windows)
         found = weights, sums.mean(axis=1, where=where), sums.std(axis=1, where=where)
-        return Weights(*map(np.float32, found))
+        return Weights(*(each.astype(np.float32) for each in found))
 
     def _weighted(self, weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
         """(channels, windows)"""

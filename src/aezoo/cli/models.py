@@ -428,8 +428,9 @@ def export(
     registry: options.Registry = None,
 ) -> None:
     """Write a model as an ONNX file or for SAELens, which give the same answers without aezoo."""
+    name: Any = format.value
     _open(model, registry).export(
-        output, format=format.value, false_reject_rate=false_reject_rate, balanced=balanced
+        output, format=name, false_reject_rate=false_reject_rate, balanced=balanced
     )
     log.info("saved %s", output)
 

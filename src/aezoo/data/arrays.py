@@ -240,7 +240,9 @@ def numpy_file(path: Path) -> Parts:
     def part(*patterns: str) -> ArrayPart | None:
         x = find(tuple(members) if len(members) == 1 else _X_NAMES, *patterns)
         others = find(_Y_NAMES, *patterns), find(("factors",), *patterns), find(("atoms",), "{}")
-        return x and (ArrayPart(x, *others) if len(members) > 1 else ArrayPart(x))
+        if x is None:
+            return None
+        return ArrayPart(x, *others) if len(members) > 1 else ArrayPart(x)
 
     train = part("{}", "{}_train", "train_{}")
     if train is None:

@@ -182,7 +182,7 @@ class Rows:
         """(n,) whether a cell was empty or a category new."""
         return np.zeros(len(self), bool) if self.gaps is None else self.gaps.max(axis=1) > 0
 
-    def finite(self, answers: np.ndarray) -> np.ndarray:
+    def finite(self, answers: Any) -> Any:
         return finite(self.samples, answers)
 
 

@@ -61,5 +61,6 @@ class Latents(NamedTuple):
         Those that fire too seldom to show all their rows are left out, if there are enough others.
         """
         ranked = np.argsort(-self.firings, kind="stable")
-        count = max(np.sum(self.firings >= STRONGEST), min(np.sum(self.firings > 0), SHOWN))
+        common, alive = (int(np.sum(self.firings >= least)) for least in (STRONGEST, 1))
+        count = max(common, min(alive, SHOWN))
         return ranked[np.linspace(0, count - 1, min(count, SHOWN)).round().astype(int)]

@@ -88,7 +88,7 @@ def with_faults(earlier: Fitted, fitted: Fitted, new: NewRows) -> tuple[Fitted, 
     new = new.take(np.isin(np.arange(len(new.rows)), new.distinct()))
     places = np.array([list(kinds).index(name) for name in new.classes])
     rows = _Confirmed(*teacher.seen(new.asked), places[new.rows.y])
-    gathered = partial(teacher.gathered, known and known.clusters)
+    gathered = partial(teacher.gathered, known.clusters if known else None)
 
     folds, after = folds_of(new.rows, _FOLDS, fitted.seed), np.zeros((2, len(new.rows)), int)
     for fold in np.unique(folds[folds >= 0]):
@@ -186,7 +186,7 @@ class _Teacher:
             spread[column] = _CATEGORY_SPREAD
         known = fitted.chain.faults
         self.scale = known.scale if known else Scale(np.median(modes[0], axis=0), spread)
-        self.modes = list(map(self.scale, modes))
+        self.modes = [self.scale(mode) for mode in modes]
 
     def seen(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features of the detector's input `x`, and its novelty under each normal mode."""

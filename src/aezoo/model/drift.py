@@ -34,8 +34,8 @@ class Rejections:
     def plus(self, verdicts: np.ndarray) -> Self:
         return type(self)(
             self.samples + len(verdicts),
-            self.rejected + np.count_nonzero(verdicts),
-            self.switches + np.count_nonzero(np.diff(verdicts)),
+            self.rejected + int(np.count_nonzero(verdicts)),
+            self.switches + int(np.count_nonzero(np.diff(verdicts))),
         )
 
     @property

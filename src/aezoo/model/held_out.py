@@ -50,8 +50,8 @@ def say_score(
         log.info("There are no anomalies to measure it on. `aezoo evaluate` takes a file of some.")
     elif fitted.is_dictionary and len(data.train) > _MOST_TRIAL_ROWS:
         # A twin that was fitted on so few rows would say nothing of this dictionary.
-        rows = np.linspace(0, len(data.train) - 1, _MOST_TRIAL_ROWS).astype(int)
-        _say_sparse_score(fitted, data.train.take(rows), "its own training rows", held_out=False)
+        some = np.linspace(0, len(data.train) - 1, _MOST_TRIAL_ROWS).astype(int)
+        _say_sparse_score(fitted, data.train.take(some), "its own training rows", held_out=False)
         log.info("  For a held-out score, give data with a test part, or use `aezoo evaluate`.")
     else:
         # The saved model has seen every row, so the score comes from a smaller twin.

@@ -139,7 +139,7 @@ class Calibration:
             )
         kept = self.labels != label
         others = replace(self, labels=self.labels[kept], novelty=self.novelty[kept])
-        return others.with_rows(np.full(len(novelty), label, np.int32), np.float32(novelty))
+        return others.with_rows(np.full(len(novelty), label, np.int32), novelty.astype(np.float32))
 
     def shifted(self, label: int, before: np.ndarray, after: np.ndarray) -> "Calibration":
         """With a class's novelties moved as an update moved those of held-out new rows.
@@ -154,7 +154,7 @@ class Calibration:
             return self
         source, target = np.sort(before[before <= top]), np.sort(after[before <= top])
         steps = likeness * np.interp(self.novelty, source, target - source)
-        return replace(self, novelty=np.float32(self.novelty + own * steps))
+        return replace(self, novelty=(self.novelty + own * steps).astype(np.float32))
 
     def has_seen(self, labels: np.ndarray, novelty: np.ndarray) -> bool:
         """Whether rows of these classes are so unsurprising that they must be training rows."""

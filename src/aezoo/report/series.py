@@ -38,7 +38,8 @@ def trace_panel(title: str, trace: Samples, time_at: Callable[[int], str] = str)
         if np.isfinite(trace["trace_expected"]).any():
             keys["expected"] = Line2D([], [], color=canvas.BLUE)
         if np.isfinite(threshold):
-            keys["threshold"] = axes.axhline(lift(threshold), color=canvas.MUTED, lw=0.7, ls=":")
+            height = float(lift(threshold))
+            keys["threshold"] = axes.axhline(height, color=canvas.MUTED, lw=0.7, ls=":")
         if "trace_anomalous" in trace:
             marked = trace["trace_anomalous"]
             keys["anomaly"] = axes.fill_between(

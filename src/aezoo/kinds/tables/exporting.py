@@ -263,7 +263,9 @@ def _described(column: BuiltIn) -> dict[str, Any]:
 def _kinds_of_cell(columns: Sequence[BuiltIn], rng: np.random.Generator) -> np.ndarray:
     """(rows, columns) what to make up for each cell."""
     is_number = np.array([column.numeric for column in columns])
-    categories = max(1 if each.numeric else each.width + len(each.later) for each in columns)
+    categories = max(
+        each.width + len(each.later) if isinstance(each, CategoryColumn) else 1 for each in columns
+    )
 
     def rows(kind: str, count: int) -> np.ndarray:
         return np.full((count, len(columns)), kind, object)
