@@ -63,6 +63,13 @@ def test_it_sees_two_sensors_stop_agreeing_while_each_looks_sound(log):
     assert in_step["rejected"].mean() < 0.1
 
 
+def test_two_cycles_that_are_slowly_parting_are_not_taken_to_agree():
+    phases = 2 * np.pi * np.arange(4000)[:, None] / [60, 60.2]
+    values = np.sin(phases) + 0.1 * np.random.default_rng(0).normal(size=phases.shape)
+    found = aezoo.fit(values[:2000], kind="series").predict(values[2000:], false_reject_rate=0.01)
+    assert found["rejected"].mean() < 0.05
+
+
 def test_faults_among_the_training_rows_are_still_faults(log):
     train, rows = log(3000), log(1500, seed=2)
     train.loc[[500, 1400, 2600], "pressure"] += 4

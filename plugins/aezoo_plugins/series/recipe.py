@@ -1,5 +1,6 @@
 """The recipe: it fits each judge, and measures its errors on held-out blocks of time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -19,6 +20,7 @@ _ROUGHNESS_SEGMENTS, _ROUGHNESS_LENGTHS = 2, (16, 64)
 _FORECAST_STEPS, _RELATION_STEPS = 32, 16
 _REGRESSION_WINDOWS = 8000
 _PERIOD_REACH = 2048
+_DRIFTS_ALLOWED = 10
 
 Length = Annotated[int, Ge(4), Le(2**14)]
 
@@ -83,9 +85,9 @@ class WindowSubspaces:
             for judge in self.judges(lengths):
                 signal = roughness if judge.reads == "roughness" else values
                 models.append(self._learn(judge, signal, fold >= 0, rng))
-                for centred, latest in self._held_out(judge, signal, fold, rng):
-                    usual.add(centred, judge.weight)
-                    live.add(latest, judge.weight)
+                for (centred, latest), least in self._held_out(judge, signal, fold, rng):
+                    usual.add(centred, judge.weight, least)
+                    live.add(latest, judge.weight, least)
         seen = ~values.series.missing.all(axis=1)
         ctx.report_held_out(steps[seen], np.column_stack([usual.scores(), live.scores()])[seen])
         scalings, units = [scaling, roughness.scaling], [usual.units, live.units]
@@ -117,11 +119,18 @@ class WindowSubspaces:
 
     def _held_out(
         self, judge: Judge, signal: Signal, fold: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """(errors, 2, channels, steps) usual and live, by a fit without each step's fold."""
-        found = np.zeros(())
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each error, its (2, channels, steps) usual and live values, and its least spread.
+
+        A step's values are by a fit without its fold. If the early and the late folds give unlike
+        relations, the channels only happen to move together, and are not held to it.
+        """
+        found, usual = np.zeros(()), []
         for each in range(layout.FOLDS):
             errors = judge.errors(self._learn(judge, signal, fold != each, rng), signal)
             by_step = [[own.mean(signal.series), own.latest(signal.series)] for own in errors]
             found = np.where(fold == each, by_step, found)
-        return found
+            usual.append([centred for centred, _ in by_step])
+        drift = np.abs(np.subtract(usual[0], usual[-1])).mean(axis=2)
+        is_relation = isinstance(judge, Regression) and judge.across
+        return zip(found, _DRIFTS_ALLOWED * is_relation * drift, strict=True)

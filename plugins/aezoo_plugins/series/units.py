@@ -16,7 +16,6 @@ class Units(NamedTuple):
 
     median: np.ndarray
     spread: np.ndarray
-    """Divided by the judge's weight."""
 
     def excess(self, errors: np.ndarray) -> np.ndarray:
         """max(0, error - median) / spread, of (channels, steps) `errors`."""
@@ -37,11 +36,14 @@ class Ruler:
         # Many switches, such as a category's, weigh as much together as one sensor.
         self._dilution = np.where(counts <= 2, np.sqrt(max(np.sum(counts == 2), 1)), 1)
 
-    def units(self, errors: np.ndarray, steps: np.ndarray, weight: float) -> Units:
+    def units(
+        self, errors: np.ndarray, steps: np.ndarray, weight: float, least: np.ndarray
+    ) -> Units:
         """From held-out (channels, steps) `errors`, at the `steps` of this mask that have values.
 
         The spread is the distance from the median to the 95th percentile, or the standard deviation
-        if that is more. So a channel that is given to bursts counts for less.
+        if that is more. So a channel that is given to bursts counts for less. It is then divided
+        by the judge's `weight`, and raised to the (channels,) `least`.
         """
         found = []
         for own, seen, high in zip(errors, self._seen & steps, self._high, strict=True):
@@ -49,7 +51,8 @@ class Ruler:
             median, top = np.quantile(own, [0.5, high])
             found.append((median, max(top - median, own.std())))
         medians, spreads = np.array(found).T
-        return Units(medians, self._dilution * np.maximum(spreads, self._least) / weight)
+        spreads = self._dilution * np.maximum(spreads, self._least) / weight
+        return Units(medians, np.maximum(spreads, least))
 
 
 class HeldOutScores:
@@ -64,12 +67,12 @@ class HeldOutScores:
         self._own_squares, self._other_squares = np.zeros((2, len(fold)))
         self.units: list[Units] = []
 
-    def add(self, errors: np.ndarray, weight: float) -> None:
-        """Take in held-out (channels, steps) `errors`, and note their `units`."""
-        self.units.append(units := self._ruler.units(errors, self._fold >= 0, weight))
+    def add(self, errors: np.ndarray, weight: float, least: np.ndarray) -> None:
+        """Take in held-out (channels, steps) `errors`, and note their `Ruler.units`."""
+        self.units.append(units := self._ruler.units(errors, self._fold >= 0, weight, least))
         self._own_squares += np.sum(units.excess(errors) ** 2, axis=0)
         for own in self._fold == np.unique(self._fold)[:, None]:
-            others = self._ruler.units(errors, ~own, weight)
+            others = self._ruler.units(errors, ~own, weight, least)
             self._other_squares[own] += np.sum(others.excess(errors[:, own]) ** 2, axis=0)
 
     def scores(self) -> np.ndarray:
