@@ -50,8 +50,8 @@ def test_the_products_and_their_gradients_are_the_dense_ones_under_vmap(
         np.testing.assert_allclose(own, dense, rtol=1e-4, atol=1e-4)
 
 
-def test_the_largest_entries_are_those_that_a_sort_finds(shrink):
-    shrink(sparse, _PART=64)
+def test_the_largest_entries_are_those_that_a_sort_finds(shrink, as_on_a_cpu):
+    shrink(sparse, _PARTS=3, _LEAST_PARTED=1)
     x = np.random.default_rng(0).normal(size=(ROWS, WIDTH)).astype(np.float32)
     rows, columns, values = jax.jit(largest_entries, static_argnums=1)(x, 4)
     np.testing.assert_array_equal(columns, np.argsort(-x)[:, :4])

@@ -193,7 +193,8 @@ def fit_dataset(
     # Blocks of time are too large to sample by, so their copies are looked for again.
     copies = train.groups if train.groups.max() + 1 < len(train) else None
     known = Splitter(len(train), samples.labels, copies)
-    splitter = splitter_of(samples) if train.ordered else known
+    # That takes a pass over the samples, and only a search or a score cuts them.
+    splitter = splitter_of(samples) if train.ordered and (tune or score) else known
     cache = StageCache()  # which also remembers each picture's code, for the score
 
     untouched = None

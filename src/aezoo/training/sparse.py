@@ -24,8 +24,8 @@ _CELLS_AN_ENTRY = 20
 """On a CPU, one entry costs about as much as this many cells of a dense product."""
 _CHUNK = 128
 """Entries that are handled at once, so that their terms stay in the cache."""
-_PART = 2**21
-"""The most values in one `top_k`, which on a CPU has only one thread."""
+_PARTS, _LEAST_PARTED = 16, 2**21
+"""On a CPU, a `top_k` has one thread, and XLA shares such tasks out only if there are many."""
 _STRETCHES = 12
 
 
@@ -55,7 +55,8 @@ def keep_largest(x: Array, count: int) -> Array:
 
 def largest_entries(x: Array, count: int) -> Entries:
     """The `count` largest values in each row of `x`, in falling order and without a gradient."""
-    parts = jnp.array_split(jax.lax.stop_gradient(x), min(len(x), 1 + x.size // _PART))
+    parted = x.size >= _LEAST_PARTED and len(x) >= _PARTS and not accelerated()
+    parts = jnp.array_split(jax.lax.stop_gradient(x), _PARTS if parted else 1)
     # On a CPU, `top_k` turns into a full sort if XLA sees its result cut.
     found = jax.lax.optimization_barrier([jax.lax.top_k(part, count) for part in parts])
     values, columns = map(jnp.concatenate, zip(*found, strict=True))

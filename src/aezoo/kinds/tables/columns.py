@@ -30,6 +30,7 @@ from aezoo.kinds.tables.scaling import (
     standardised,
     summary_of,
 )
+from aezoo.threads import threaded_map, usable_cores
 
 if TYPE_CHECKING:
     from aezoo.kinds.tables.samples import TableSamples
@@ -51,7 +52,7 @@ _EMPTY, _UNSEEN, _LATER = -1, -2, -3
 _Share = Annotated[float, Field(ge=0, le=1)]
 _UNKNOWN_SHARE = 0.8
 """Where a model file does not say, only a column that is all blank or stuck is called so."""
-_SHARE_ROWS = 2000
+_SHARE_ROWS, _THREADED_ROWS = 2000, 2**16
 
 
 class Column(Stored, ABC):
@@ -228,6 +229,18 @@ class NumberLearner:
 
     def add(self, values: np.ndarray, **fields: Any) -> None:
         """`fields` are those of `NumberColumn` that name it and say how its cells are written."""
+        self.found.append(self._measured(values, fields))
+
+    def add_array(self, rows: np.ndarray) -> None:
+        """Each column of these rows. Long ones are measured in threads."""
+
+        def measured(position: int) -> tuple[dict[str, Any], Summary]:
+            return self._measured(np.ascontiguousarray(rows[:, position]), {"name": f"x{position}"})
+
+        workers = min(usable_cores(), 4) if len(rows) >= _THREADED_ROWS else 1
+        self.found += threaded_map(measured, range(rows.shape[1]), workers)
+
+    def _measured(self, values: np.ndarray, fields: Any) -> tuple[dict[str, Any], Summary]:
         fields["whole"] = are_whole(values, percent=fields.get("symbol") == "%")
         some = values[:: 1 + len(values) // _SHARE_ROWS]
         counts = np.unique(some[~np.isnan(some)], return_counts=True)[1]
@@ -235,7 +248,7 @@ class NumberLearner:
         fields["commonest_share"] = round(counts.max(initial=0) / len(some), 2)
         if fields.get("notation") != "date":  # new dates lie beyond the old
             fields["bounds"] = bounds_of(values, self.groups)
-        self.found.append((fields, summary_of(values)))
+        return fields, summary_of(values)
 
     def columns(self) -> list[NumberColumn]:
         summaries = [summary for _, summary in self.found]

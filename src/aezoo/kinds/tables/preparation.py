@@ -70,8 +70,7 @@ class TablePreparation(Preparation):
             return cls(columns=columns, left_out=left_out, label_column=label, scaling=scaling)
         _refuse_infinite(train)
         numbers = NumberLearner(train.groups, scaling)
-        for position, values in enumerate(np.asarray(train.values).T):
-            numbers.add(np.ascontiguousarray(values), name=f"x{position}")
+        numbers.add_array(np.asarray(train.values))
         return cls(columns=tuple(numbers.columns()), named=False, scaling=scaling)
 
     @property
