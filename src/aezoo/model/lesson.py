@@ -73,8 +73,10 @@ class Lesson:
             )
         if not (held := self._scores):
             return UNMEASURED
-        before = self.stage.apply("class_scores", self.new.asked[held.rows]).argmax(axis=1)
-        after = held.scores.argmax(axis=1)
+        before, after = np.full(len(held.rows), -1), held.scores.argmax(axis=1)
+        if (known := held.labels < self.earlier).any():
+            x = self.new.asked[held.rows[known]]
+            before[known] = self.stage.apply("class_scores", x).argmax(axis=1)
         for label in range(self.earlier, len(self.classes)):
             self._warn_if_confused(label, after[held.labels == label])
         return Gain(before != held.labels, after != held.labels)
