@@ -80,3 +80,11 @@ def test_a_format_1_mixture_marginalises_empty_cells(cases):
     counts = train["label"].value_counts()[list(model.classes)]
     scores = model.class_scores(nothing.assign(**dict.fromkeys(nothing, np.nan)))
     np.testing.assert_allclose(scores[0], np.log(counts), rtol=1e-6)
+
+
+def test_a_format_1_mixture_is_updated_and_still_warns_that_it_leaks(cases):
+    model, rows = aezoo.load(FORMAT_1 / "mixture.aezoo"), cases / "save_load/train.csv"
+    updated = model.update(rows)
+    assert updated.predict(rows)["prediction"].equals(model.predict(rows)["prediction"])
+    assert (updated.class_scores(rows) != model.class_scores(rows)).all()
+    assert "training rows can be recovered" in updated.info()

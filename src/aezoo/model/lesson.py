@@ -46,7 +46,10 @@ class Lesson:
         self.added = new.of(self.classes[self.earlier :])
         self.new_counts = np.bincount(self.labels, minlength=len(self.classes))
         self.old_counts = np.zeros_like(self.new_counts)
-        self.old_counts[: self.earlier] = fitted.class_counts or 1
+        # A file of format 1 has no counts, so its calibration rows stand in for them.
+        calibrated = fitted.calibration.labels if fitted.calibration else np.zeros(0, int)
+        guessed = np.bincount(calibrated, minlength=self.earlier).clip(1)
+        self.old_counts[: self.earlier] = fitted.class_counts or guessed
         self.without = cache(self._without)
 
     def learned(self) -> Fitted:

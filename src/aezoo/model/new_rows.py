@@ -79,30 +79,31 @@ def labelled_samples(
 ) -> Samples:
     """The samples that have a label, which is `name` if that is given.
 
-    A detector's label `normal` becomes the name of its class. With `respell`, so does every
-    label that differs from a class only in letter case.
+    A detector's label `normal` becomes the name of its class. With `respell`, a `name` that
+    differs from a known label only in letter case is that label.
     """
     dataset = read_dataset(
         located.source,
         located.options,
         kinds=located.kinds,
-        classes=fitted.classes,
+        classes=[*fitted.labels],
         keep_unlabelled=name is not None,
     )
     dataset = with_order(dataset, None)
     for note in dataset.notes:
         log.info("%s", note)
-    samples, spell = dataset.train, spelling_among([*fitted.labels] if respell else ())
+    samples = dataset.train
     if name is not None:
+        spell = spelling_among(fitted.labels if respell else ())
         return replace(samples, labels=np.full(len(samples), spell(name)))
     if samples.labels is None:
         example = f", as in --name {fitted.classes[0]}" * (len(fitted.classes) == 1)
         raise AezooError(
             f"{samples.origin} has no labels. To take all of it as one class, give --name{example}."
         )
-    renamed = {} if normal is None else {normal_class(normal, samples): fitted.classes[0]}
-    written, positions = np.unique(samples.labels, return_inverse=True)
-    labels = np.array([renamed.get(each) or spell(each) for each in written.tolist()])[positions]
+    labels = samples.labels
+    if normal is not None:
+        labels = np.where(labels == normal_class(normal, samples), fitted.classes[0], labels)
     new = labels[~np.isin(labels, fitted.classes)]
     check_classes(new.tolist(), by_folder=samples.labelled_by_folder)
     return replace(samples, labels=labels)
