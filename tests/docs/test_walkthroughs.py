@@ -21,7 +21,7 @@ def code(text, language):
 
 @pytest.fixture(autouse=True)
 def files(cases):
-    for name in "trees.csv", "test-trees.csv", "train.csv":
+    for name in "trees.csv", "test-trees.csv", "more-trees.csv", "train.csv":
         shutil.copy(cases / "save_load/train.csv", name)
     for name in "new-trees.csv", "new.csv":
         shutil.copy(cases / "save_load/predict.csv", name)

@@ -121,7 +121,7 @@ def test_a_harmless_mode_is_taught_away_and_other_strange_rows_are_not(detector)
     assert 0.02 < rejected(updated, rows) < 0.08
 
 
-@pytest.mark.parametrize("count", [2, 15])
+@pytest.mark.parametrize("count", [2, 7, 15])
 def test_scattered_false_alarms_pass_and_excuse_few_faults(count):
     x, y = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(x))

@@ -60,7 +60,7 @@ def with_mode(fitted: Fitted, new: NewRows, fitter: Fitter) -> tuple[Fitted, Gai
         return fitted, UNMEASURED
 
     mode, novelty = _Mode(fitted, new.rows, fitter), np.zeros(len(folds), np.float32)
-    for fold in range(folds.max() + 1):
+    for fold in np.unique(folds):
         without = _Mode(fitted, new.rows.take(folds != fold), fitter)
         novelty[folds == fold] = without.novelty(new.asked[folds == fold])
     wanted = _bound(novelty) - mode.threshold
