@@ -28,16 +28,26 @@ FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{each}" for eac
         (FORMAT_3, "mixture", "impute_region_na/new.csv"),
         (FORMAT_3, "detector", "outliers_plateau/pump.csv"),
         (FORMAT_3, "pictures", "mixed_sizes/train"),
+        (FORMAT_3, "series", "outliers_plateau/pump.csv"),
+        (FORMAT_3, "updated", "outliers_plateau/pump.csv"),
     ],
 )
 def test_a_model_file_gives_the_answers_that_it_gave(cases, folder, name, data):
     model = aezoo.load(folder / f"{name}.aezoo")
-    found = model.predict(cases / data, false_reject_rate=0.1, probabilities=True)
     expected = pd.read_csv(folder / f"{name}.csv")
+    probabilities = any(column.startswith("probability:") for column in expected)
+    found = model.predict(cases / data, false_reject_rate=0.1, probabilities=probabilities)
     assert list(found) == list(expected)
     for column in ("prediction", "rejected"):
         assert found[column].tolist() == expected[column].tolist()
     np.testing.assert_allclose(found.iloc[:, 3:], expected.iloc[:, 3:], rtol=1e-3, atol=1e-3)
+
+
+def test_a_dictionary_rebuilds_rows_as_it_did(cli, cases):
+    pump = cases / "outliers_plateau/pump.csv"
+    cli("reconstruct", FORMAT_3 / "dictionary.aezoo", pump, "-o", "rebuilt.csv")
+    expected = pd.read_csv(FORMAT_3 / "dictionary.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("rebuilt.csv"), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_a_plugins_model_still_knows_its_code_and_gives_the_answers_that_it_gave(cases, caplog):

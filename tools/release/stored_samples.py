@@ -40,6 +40,17 @@ def make_samples(folder: Path, scratch: Path) -> None:
         options = [] if name == "plugin" else ["--false-reject-rate", "0.1"]
         aezoo("predict", model, new, "--probabilities", *options, "-o", folder / f"{name}.csv")
 
+    normal, pump = MODELS["detector"][:2]
+    for name, command in {
+        "series": ("fit", normal, "--kind", "series"),
+        "updated": ("update", folder / "detector.aezoo", pump, "--normal", "idle"),
+    }.items():
+        aezoo(*command, "-o", model := folder / f"{name}.aezoo")
+        aezoo("predict", model, pump, "--false-reject-rate", "0.1", "-o", folder / f"{name}.csv")
+    small = "--set", "topk-ae.width=8", "--set", "topk-ae.active=2"
+    aezoo("fit", normal, "--combination", "topk-ae", *small, "-o", folder / "dictionary.aezoo")
+    aezoo("reconstruct", folder / "dictionary.aezoo", pump, "-o", folder / "dictionary.csv")
+
     aezoo("run", "residual-svd", "logistic", "--data", "column_order", "--repeats", "1")
     (folder / "leaderboard.json").write_bytes(aezoo("leaderboard", "--format", "json"))
     shutil.copytree(scratch / "aezoo-runs/runs", folder / "store/runs")
