@@ -96,7 +96,7 @@ def test_embed_writes_positions_or_a_picture(cli, cases):
 
 def test_a_picture_model_grows_by_a_folder_and_explains_by_pixel(cli, predict, cases):
     shutil.copytree(cases / "png_16bit/train/across", "first/across")
-    cli("fit", "first", "-o", "m.aezoo")
+    cli("fit", "first", "--combination", "residual-gradients", "-o", "m.aezoo")
     cli("add-class", "m.aezoo", cases / "png_16bit/train/down", "--name", "down", "-o", "m.aezoo")
     asked = cases / "png_16bit/predict"
     assert predict(asked)["prediction"].tolist() == ["down", "down"]
