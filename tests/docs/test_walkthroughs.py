@@ -72,3 +72,9 @@ def test_the_page_on_pictures_drops_a_class_and_adds_it_again(follow, cli):
 def test_the_page_on_python_rejects_the_strange_row_and_tunes_a_classifier():
     exec(code(page("docs/python.md"), "python"), names := {})
     assert names["answers"]["rejected"].iloc[-1] and names["search"].best_score_ > 0.9
+
+
+def test_the_page_on_the_residual_classifier_updates_one(follow, cli):
+    follow(page("docs/residual.md").partition("\n## How")[0])
+    rows = len(pd.read_csv("trees.csv")) + len(pd.read_csv("more-trees.csv"))
+    assert f"fitted on: {rows} samples" in cli("info", "updated.aezoo").out
