@@ -27,6 +27,7 @@ _CHUNK = 128
 _PARTS, _LEAST_PARTED = 16, 2**21
 """On a CPU, a `top_k` has one thread, and XLA shares such tasks out only if there are many."""
 _STRETCHES = 12
+"""A long axis is cut into this many, which are added up before the axis is summed."""
 
 
 class Entries(NamedTuple):
