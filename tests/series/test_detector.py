@@ -76,10 +76,21 @@ def test_faults_among_the_training_rows_are_still_faults(log):
     train.loc[1900:1929, "flow"] = 80
     rows.loc[START:END, "flow"] = 80
     rows.loc[1200, "pressure"] += 4
-    found = aezoo.fit(train, time_column="when").predict(rows, false_reject_rate=0.05)
+    found = aezoo.fit(train, time_column="when").predict(rows, false_reject_rate=0.01)
     assert found["rejected"][[*range(START, END), 1200]].all()
+    assert found["rejected"][700:950].mean() < 0.05
     scores = found["anomaly_score"]
     assert scores[[START + 30, 1200]].min() > 5 * scores[700:950].max()
+
+
+def test_gross_faults_in_training_do_not_hide_a_mild_one():
+    values = np.random.default_rng(0).normal(size=(9000, 1))
+    values[[500, 1400, 2600]] += 15
+    values[3500:3560] += 1.5
+    rejected = aezoo.fit(values[:3000], kind="series").predict(
+        values[3000:], false_reject_rate=0.01
+    )["rejected"]
+    assert rejected[500:560].mean() > 0.8 and rejected[1000:].mean() < 0.03
 
 
 def test_a_log_that_often_skips_rows_still_shows_a_fault_among_them():

@@ -14,7 +14,7 @@ from aezoo_plugins.series import layout
 from aezoo_plugins.series.detector import ARRAYS, SubspaceDetector, as_arrays
 from aezoo_plugins.series.judges import Judge, Regression, View
 from aezoo_plugins.series.signals import Scaling, Signal
-from aezoo_plugins.series.units import HeldOutScores
+from aezoo_plugins.series.units import HeldOutScores, in_faults
 
 _ROUGHNESS_SEGMENTS, _ROUGHNESS_LENGTHS = 2, (16, 64)
 _FORECAST_STEPS, _RELATION_STEPS = 32, 16
@@ -89,7 +89,9 @@ class WindowSubspaces:
                     usual.add(centred, judge.weight, least)
                     live.add(latest, judge.weight, least)
         seen = ~values.series.missing.all(axis=1)
-        ctx.report_held_out(steps[seen], np.column_stack([usual.scores(), live.scores()])[seen])
+        scores = np.column_stack([usual.scores(), live.scores()])[seen]
+        good = ~(in_faults(scores[:, 0]) | in_faults(scores[:, 1]))
+        ctx.report_held_out(steps[seen][good], scores[good])
         scalings, units = [scaling, roughness.scaling], [usual.units, live.units]
         return SubspaceDetector(self.judges, as_arrays(lengths, scalings, units, models))
 

@@ -9,6 +9,7 @@ from aezoo_plugins.series.signals import Signal
 _LEAST_ALONE, _LEAST_AMONG_SEVERAL, _LEAST_IF_CONSTANT = 1e-3, 0.09, 0.25
 """Spreads, in a channel's deviations. With less, the smoothest channel would drown the others."""
 _MOST_RAISED = 1.25
+_FENCE, _MOST_FAULTS = 6, 5
 
 
 class Units(NamedTuple):
@@ -78,3 +79,15 @@ class HeldOutScores:
     def scores(self) -> np.ndarray:
         squares = np.minimum(self._other_squares, _MOST_RAISED**2 * self._own_squares)
         return np.sqrt(squares / len(self.units))
+
+
+def in_faults(scores: np.ndarray) -> np.ndarray:
+    """(steps,) which held-out `scores` are a fault's, and so would raise the thresholds too far.
+
+    A fault is a run above the upper quartile, whose peak exceeds that by six interquartile ranges.
+    More than five such runs are the bursts that the series is given to, and none is then a fault.
+    """
+    lower, upper = np.quantile(scores, [0.25, 0.75])
+    runs = np.cumsum(np.diff(scores > upper, prepend=False))
+    faults = np.unique(runs[scores > upper + _FENCE * (upper - lower)])
+    return np.isin(runs, faults) & (len(faults) <= _MOST_FAULTS)
