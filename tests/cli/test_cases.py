@@ -33,7 +33,8 @@ def scores(table):
 @pytest.mark.parametrize("options", [(), ("--combination", "autoencoder")])
 @pytest.mark.parametrize("name", ["bytes.npz", "signed.npz"])
 def test_pictures_outside_zero_to_one_come_back_in_their_own_units(fit, cli, cases, name, options):
-    crossed = ("--set", "autoencoder.loss=cross-entropy") if options else ()
+    small = "--set", "autoencoder.sizes=[64, 16]"
+    crossed = ("--set", "autoencoder.loss=cross-entropy", *small) if options else ()
     fit(f"bce_out_of_range/{name}", *options, *crossed)
     cli("reconstruct", "m.aezoo", cases / "bce_out_of_range" / name, "-o", "out.npz")
     x, drawn = np.load(cases / "bce_out_of_range" / name)["x"], np.load("out.npz")["x"]

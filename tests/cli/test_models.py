@@ -117,7 +117,7 @@ def test_info_says_when_a_model_keeps_its_training_rows(cli, cases):
 @pytest.mark.optimised
 def test_sample_draws_new_rows_in_the_tables_units(cli, cases):
     data = cases / "save_load/train.csv"
-    cli("fit", data, "-o", "m.aezoo", "--combination", "vae")
+    cli("fit", data, "-o", "m.aezoo", "--combination", "vae", "--set", "vae.sizes=[32, 4]")
     cli("sample", "m.aezoo", "-o", "new.csv", "-n", 300)
     new, old = pd.read_csv("new.csv"), pd.read_csv(data)
     assert new["a"].nunique() > 250

@@ -184,7 +184,8 @@ def test_the_stored_form_is_stable(write, prepare):
     train, preparation, _ = prepare(write("id,a,b,label\n1,1,x,p\n2,3,y,q\n"))
     number, category = FORMAT_1["columns"]
     later = {"symbol": "", "notation": "number", "whole": True, "knee": 1e6, "bounds": [2.0, 2.0]}
-    columns = [number | later | {"centre": None, "divisor": None}, category | {"typed": False}]
+    later |= {"centre": None, "divisor": None, "blank_share": 0.0, "commonest_share": 0.5}
+    columns = [number | later, category | {"typed": False, "blank_share": 0.0, "later": []}]
     expected = FORMAT_1 | {"columns": columns, "scaling": "columns"}
     assert json.loads(json.dumps(preparation.to_json())) == expected
     loaded = preparation_from_json(FORMAT_1)

@@ -9,7 +9,7 @@ from aezoo.data import read_dataset
 from aezoo.data.rows import Rows
 from aezoo.kinds.pictures import preparation
 from aezoo.lazy_rows import Pixels
-from aezoo.pipeline import cross_fitting
+from aezoo.pipeline import classwise
 from aezoo.training import steps
 
 SMALL = {"class-autoencoder.sizes": [8, 2], "class-autoencoder.epochs": 5}
@@ -63,7 +63,7 @@ def test_many_classes_are_calibrated_without_scoring_every_row_under_every_class
     y = np.repeat(np.arange(6), [20, 20, 20, 20, 40, 1])
     data = rng.normal(size=(len(y), 6)) + 3 * np.eye(6)[y], y
     whole = aezoo.fit(data, "residual-svd").fitted.calibration
-    shrink(cross_fitting, _CLASSES_AT_ONCE=2)
+    shrink(classwise, _CLASSES_AT_ONCE=2)
     sparing = aezoo.fit(data, "residual-svd").fitted.calibration
     np.testing.assert_allclose(sparing.novelty, whole.novelty, atol=1e-4)
     assert np.bincount(sparing.labels).tolist() == [20, 20, 20, 20, 40]

@@ -15,7 +15,7 @@ from aezoo.tuning.proposals import Proposer
 SMALL = {"vae.sizes": [16, 3], "vae.epochs": 150, "vae.learning_rate": 0.01}
 BETA = {"tune": 2, "search": {"vae.beta": [0.0, 1.0]}}
 
-OPTIMISER = {"learning_rate", "weight_decay"}
+OPTIMISER = {"bandwidth", "revival", "learning_rate", "weight_decay"}
 AGAINST_OVERFITTING = {"dropout", "label_smoothing", "noise", "warp", "c", "ridge", "whitening"}
 STRUCTURE = {"rank", "cell_rows", "members", "neighbours", "components", "prior_steps"}
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import jax.numpy as jnp
 from annotated_types import Gt, Lt, MaxLen, MinLen
@@ -102,8 +102,3 @@ class MatryoshkaAe(DictionaryRecipe):
         1 / 16,
         1 / 4,
     )
-
-    @property
-    def search_space(self) -> dict[str, Any]:
-        prefixes = {self.prefixes, (1 / 4,), (1 / 16, 1 / 4), (1 / 32, 1 / 8, 1 / 2)}
-        return super().search_space | {"prefixes": sorted(prefixes)}
