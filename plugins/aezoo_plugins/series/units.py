@@ -86,8 +86,9 @@ def in_faults(scores: np.ndarray) -> np.ndarray:
 
     A fault is a run above the upper quartile, whose peak exceeds that by six interquartile ranges.
     More than five such runs are the bursts that the series is given to, and none is then a fault.
+    Nor is a run at either end, where few windows cover a step and any series may score high.
     """
     lower, upper = np.quantile(scores, [0.25, 0.75])
     runs = np.cumsum(np.diff(scores > upper, prepend=False))
-    faults = np.unique(runs[scores > upper + _FENCE * (upper - lower)])
+    faults = np.setdiff1d(runs[scores > upper + _FENCE * (upper - lower)], runs[[0, -1]])
     return np.isin(runs, faults) & (len(faults) <= _MOST_FAULTS)
