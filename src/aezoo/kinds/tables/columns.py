@@ -47,7 +47,7 @@ REASON_BY_ROLE = {
 }
 
 _EMPTY, _UNSEEN, _LATER = -1, -2, -3
-"""The codes of an empty cell, and of a category that the training rows lacked."""
+"""The codes of an empty cell, a category that training lacked, and one that an update brought."""
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _UNKNOWN_SHARE = 0.8
